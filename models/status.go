@@ -1,0 +1,141 @@
+package models
+
+import "time"
+
+// WatchMode says how a source learns of changes.
+type WatchMode string
+
+// The watch modes.
+const (
+	WatchConnecting WatchMode = "connecting"
+	WatchStream     WatchMode = "stream"
+	WatchBlocking   WatchMode = "blocking"
+	WatchDisabled   WatchMode = "disabled"
+)
+
+// Health is a server's state in HAProxy.
+type Health string
+
+// The states of a server.
+const (
+	// HealthUp takes traffic.
+	HealthUp Health = "up"
+	// HealthStarting has not passed its check yet.
+	HealthStarting Health = "starting"
+	// HealthDown has served, and now fails its check.
+	HealthDown Health = "down"
+	// HealthDrained was set to drain by the operator.
+	HealthDrained Health = "drained"
+	// HealthLeaving is gone from Nomad and still has connections.
+	HealthLeaving Health = "leaving"
+)
+
+// Severity says whether a problem costs traffic.
+type Severity string
+
+// The severities.
+const (
+	SeverityError   Severity = "error"
+	SeverityWarning Severity = "warning"
+)
+
+// EventKind tells changes from reloads.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventChange EventKind = "change"
+	EventReload EventKind = "reload"
+)
+
+// NomadStatus is what the provider knows of one source. Its lists are never nil.
+type NomadStatus struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name,omitempty"`
+	WatchMode WatchMode `json:"watch_mode"`
+	// LastSync is when the source was last known to be complete and current.
+	LastSync time.Time `json:"last_sync,omitzero"`
+	// LastError stays after recovery; Problems lists only what is wrong now.
+	LastError   string    `json:"last_error,omitempty"`
+	LastErrorAt time.Time `json:"last_error_at,omitzero"`
+	// Errors counts failed requests to Nomad since the watch started.
+	Errors   int64           `json:"errors"`
+	HAProxy  HAProxyStatus   `json:"haproxy"`
+	Problems []Problem       `json:"problems"`
+	Services []ServiceStatus `json:"services"`
+	LeftOut  []LeftOut       `json:"left_out"`
+	// Events are the most recent changes and reloads, newest first.
+	Events []Event `json:"events"`
+}
+
+// HAProxyStatus describes the HAProxy that all sources share.
+type HAProxyStatus struct {
+	Reachable bool   `json:"reachable"`
+	Worker    string `json:"worker,omitempty"`
+	// Errors counts failed commands, writes and reloads since the start.
+	Errors int64 `json:"errors"`
+	// Reloads counts confirmed reloads by their first reason.
+	Reloads map[string]int64 `json:"reloads"`
+}
+
+// Problem is something that is wrong now. Without a Service it concerns the
+// whole namespace, source or HAProxy.
+type Problem struct {
+	Severity  Severity `json:"severity"`
+	Namespace string   `json:"namespace,omitempty"`
+	Service   string   `json:"service,omitempty"`
+	Message   string   `json:"message"`
+}
+
+// ServiceStatus describes one backend.
+type ServiceStatus struct {
+	Namespace string `json:"namespace"`
+	Service   string `json:"service"`
+	// Canary marks the extra backend of canaries that have a domain of their own.
+	Canary  bool   `json:"canary,omitempty"`
+	Backend string `json:"backend"`
+	// Check describes the health check, such as "GET /health every 5s".
+	Check string `json:"check"`
+	// Routes are hosts with their path, such as "shop.example.com/api".
+	Routes []string `json:"routes"`
+	// Slots is 0 until HAProxy has the backend.
+	Slots   int            `json:"slots"`
+	Servers []ServerStatus `json:"servers"`
+}
+
+// ServerStatus describes one instance.
+type ServerStatus struct {
+	// Name is the slot, such as SRV_00001; empty while the instance waits for one.
+	Name       string `json:"name,omitempty"`
+	Address    string `json:"address"`
+	Health     Health `json:"health"`
+	Weight     int    `json:"weight"`
+	Backup     bool   `json:"backup,omitempty"`
+	Canary     bool   `json:"canary,omitempty"`
+	Namespace  string `json:"namespace"`
+	Job        string `json:"job,omitempty"`
+	Group      string `json:"group,omitempty"`
+	Allocation string `json:"allocation,omitempty"`
+	Node       string `json:"node,omitempty"`
+	// Detail says why the instance takes no traffic, if that is known.
+	Detail string `json:"detail,omitempty"`
+}
+
+// LeftOut is a service, or one registration of it, that has no place in HAProxy.
+type LeftOut struct {
+	Namespace string `json:"namespace"`
+	Service   string `json:"service"`
+	// Allocation is set when only that allocation's registration is left out.
+	Allocation string `json:"allocation,omitempty"`
+	Reason     string `json:"reason"`
+	// Filtered is true when the operator or the job asked for it.
+	Filtered bool `json:"filtered,omitempty"`
+}
+
+// Event is a change or a reload.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Kind    EventKind `json:"kind"`
+	Backend string    `json:"backend,omitempty"`
+	Message string    `json:"message"`
+}
