@@ -1,0 +1,133 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"time"
+)
+
+// allocationsPerPage keeps each reply at a few megabytes.
+const allocationsPerPage = "2000"
+
+// Allocation is the part of an allocation that discovery needs.
+type Allocation struct {
+	ID        string
+	Namespace string
+	JobID     string
+	// JobVersion is not set in an event.
+	JobVersion         uint64
+	TaskGroup          string
+	NodeName           string
+	ClientStatus       string
+	DesiredStatus      string
+	DeploymentStatus   struct{ Canary bool }
+	AllocatedResources struct{ Shared struct{ Ports []Port } }
+	ModifyIndex        uint64
+}
+
+// Port is a port that Nomad gave an allocation.
+type Port struct {
+	Label string
+	Value int
+}
+
+// Ended reports whether the allocation is lost or finished.
+func (a Allocation) Ended() bool {
+	return a.ClientStatus == "lost" || a.ClientStatus == "complete" || a.ClientStatus == "failed"
+}
+
+// Job is the part of a job specification that discovery needs. Nothing in it is interpolated.
+type Job struct {
+	CreateIndex    uint64
+	JobModifyIndex uint64
+	TaskGroups     []TaskGroup
+}
+
+// TaskGroup is a group block.
+type TaskGroup struct {
+	Name     string
+	Services []ServiceBlock
+	Tasks    []Task
+}
+
+// Task is a task block.
+type Task struct {
+	Name     string
+	Services []ServiceBlock
+}
+
+// ServiceBlock is a service block.
+type ServiceBlock struct {
+	Name       string
+	PortLabel  string
+	Tags       []string
+	CanaryTags []string
+	Meta       map[string]string
+	CanaryMeta map[string]string
+	Checks     []CheckBlock
+}
+
+// CheckBlock is a check block.
+type CheckBlock struct {
+	Type      string
+	Protocol  string
+	Method    string
+	Path      string
+	Body      string
+	Header    map[string][]string
+	PortLabel string
+	OnUpdate  string
+	Interval  time.Duration
+	Timeout   time.Duration
+}
+
+func allocationsQuery(namespace string) url.Values {
+	return url.Values{"namespace": {namespace}, "task_states": {"false"}, "resources": {"true"}}
+}
+
+// Allocations lists the allocations of a namespace, or of AllNamespaces.
+func (c *Client) Allocations(ctx context.Context, namespace string) ([]Allocation, error) {
+	query := allocationsQuery(namespace)
+	query.Set("per_page", allocationsPerPage)
+	var all []Allocation
+	for {
+		page, meta, err := get[[]Allocation](ctx, c, "/v1/allocations", query, Blocking{})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, page...)
+		if meta.nextToken == "" {
+			return all, nil
+		}
+		if meta.nextToken == query.Get("next_token") {
+			return nil, fmt.Errorf("%w: the same page of allocations twice", ErrBadReply)
+		}
+		query.Set("next_token", meta.nextToken)
+	}
+}
+
+// Allocation looks up one allocation without fetching its job. It reports
+// false if Nomad no longer has it.
+func (c *Client) Allocation(ctx context.Context, namespace, id string) (Allocation, bool, error) {
+	query := allocationsQuery(namespace)
+	query.Set("prefix", id)
+	found, _, err := get[[]Allocation](ctx, c, "/v1/allocations", query, Blocking{})
+	for _, allocation := range found {
+		if allocation.ID == id {
+			return allocation, true, err
+		}
+	}
+	return Allocation{}, false, err
+}
+
+// AllocationJob reads the job as an allocation runs it, and that job's version.
+func (c *Client) AllocationJob(ctx context.Context, namespace, id string) (Job, uint64, error) {
+	type versionedJob struct {
+		Job
+		Version uint64
+	}
+	path := "/v1/allocation/" + url.PathEscape(id)
+	reply, _, err := get[struct{ Job versionedJob }](ctx, c, path, url.Values{"namespace": {namespace}}, Blocking{})
+	return reply.Job.Job, reply.Job.Version, err
+}

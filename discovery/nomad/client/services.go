@@ -1,0 +1,63 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+)
+
+// AllNamespaces stands for every namespace that the token can read.
+const AllNamespaces = "*"
+
+// ServiceID names a service.
+type ServiceID struct {
+	Namespace string
+	Name      string
+}
+
+func (s ServiceID) String() string { return s.Namespace + "/" + s.Name }
+
+// Registration is one instance of a service. Nomad checks none of its text.
+type Registration struct {
+	ID          string
+	ServiceName string
+	Namespace   string
+	NodeID      string
+	Datacenter  string
+	JobID       string
+	AllocID     string
+	Tags        []string
+	Address     string
+	Port        int
+	CreateIndex uint64
+	ModifyIndex uint64
+}
+
+// Services lists the services of a namespace, or of AllNamespaces, with the
+// index of the registrations table. A list of AllNamespaces silently lacks the
+// namespaces that the token cannot read, and has index 0 if that is all of them.
+func (c *Client) Services(ctx context.Context, namespace string, blocking Blocking) ([]ServiceID, uint64, error) {
+	type group struct {
+		Namespace string
+		Services  []struct{ ServiceName string }
+	}
+	groups, meta, err := get[[]group](ctx, c, "/v1/services", url.Values{"namespace": {namespace}}, blocking)
+	var services []ServiceID
+	for _, group := range groups {
+		for _, service := range group.Services {
+			services = append(services, ServiceID{group.Namespace, service.ServiceName})
+		}
+	}
+	return services, meta.index, err
+}
+
+// Service reads the registrations of one service, with the index of their table.
+func (c *Client) Service(ctx context.Context, service ServiceID, blocking Blocking) ([]Registration, uint64, error) {
+	if service.Namespace == "" || service.Namespace == AllNamespaces {
+		// Nomad would answer with an empty list, or for another namespace.
+		return nil, 0, fmt.Errorf("reading service %q needs its namespace", service.Name)
+	}
+	path := "/v1/service/" + url.PathEscape(service.Name)
+	registrations, meta, err := get[[]Registration](ctx, c, path, url.Values{"namespace": {service.Namespace}}, blocking)
+	return registrations, meta.index, err
+}

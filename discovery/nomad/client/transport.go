@@ -1,0 +1,76 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+)
+
+// maxConnections stays far below the 100 that Nomad allows one address.
+const maxConnections = 10
+
+// newTransport returns the transport for a config, and the start of its URLs.
+func newTransport(config Config) (*http.Transport, string, error) {
+	address, err := url.Parse(config.Address)
+	if err != nil {
+		return nil, "", fmt.Errorf("the Nomad address: %w", err)
+	}
+	dialer := &net.Dialer{Timeout: config.Timeout, KeepAlive: 15 * time.Second}
+	transport := &http.Transport{
+		DialContext:         dialer.DialContext,
+		MaxConnsPerHost:     maxConnections,
+		MaxIdleConnsPerHost: maxConnections,
+		IdleConnTimeout:     90 * time.Second,
+	}
+	switch {
+	case address.Scheme == "unix" && address.Path != "":
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", address.Path)
+		}
+		return transport, "http://localhost", nil
+	case address.Scheme == "http" && address.Host != "":
+	case address.Scheme == "https" && address.Host != "":
+		if _, err := loadTLS(config, address.Hostname()); err != nil {
+			return nil, "", err
+		}
+		transport.DialTLSContext = func(ctx context.Context, network, target string) (net.Conn, error) {
+			settings, err := loadTLS(config, address.Hostname())
+			if err != nil {
+				return nil, err
+			}
+			return (&tls.Dialer{NetDialer: dialer, Config: settings}).DialContext(ctx, network, target)
+		}
+	default:
+		return nil, "", fmt.Errorf("the Nomad address %q must be http://host, https://host or unix:///path", config.Address)
+	}
+	return transport, address.Scheme + "://" + address.Host, nil
+}
+
+func loadTLS(config Config, host string) (*tls.Config, error) {
+	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(config.TLSServerName, host)}
+	if config.CAFile != "" {
+		pem, err := os.ReadFile(config.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the CA: %w", err)
+		}
+		settings.RootCAs = x509.NewCertPool()
+		if !settings.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", config.CAFile)
+		}
+	}
+	if config.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(config.CertFile, config.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the client certificate %s: %w", config.CertFile, err)
+		}
+		settings.Certificates = []tls.Certificate{pair}
+	}
+	return settings, nil
+}

@@ -1,0 +1,111 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Target is an HAProxy that the provider keeps up to date.
+//
+// Check, Save and Reload are called one at a time, and Apply never overlaps
+// Reload. All other calls may overlap, and none should make Apply wait.
+type Target interface {
+	// Load returns the stored sections that the provider owns, and the stored
+	// routes. The provider retries on ErrUnavailable and stops on any other error.
+	Load(ctx context.Context) (Config, []Route, error)
+	// Surroundings describes the rest of HAProxy's configuration.
+	Surroundings(ctx context.Context) (Surroundings, error)
+
+	// Worker identifies the serving process. It is called several times a second.
+	Worker(ctx context.Context) (Worker, error)
+	// Observe reads the state of every server in the worker.
+	Observe(ctx context.Context, worker Worker) (Running, error)
+	// Busy reports which slots of a backend still have connections.
+	Busy(ctx context.Context, worker Worker, backend string) ([]bool, error)
+	// Apply makes the changes in the worker, in order and without a reload. With
+	// a Refusals error, the changes to all other backends were made.
+	Apply(ctx context.Context, worker Worker, changes []Change) error
+	// SetRoutes stores the routes and, unless worker is empty, swaps them in
+	// atomically and without a reload.
+	SetRoutes(ctx context.Context, worker Worker, routes []Route) error
+
+	// Check reports whether HAProxy would load the config, and changes nothing.
+	// A refusal wraps ErrInvalid.
+	Check(ctx context.Context, config Config) error
+	// Save stores a config that differs from the stored one only as Apply can
+	// make it differ. It does not reload, and writes nothing if nothing differs.
+	Save(ctx context.Context, config Config) error
+	// Reload stores a config, reloads, and returns the new worker once it serves.
+	// If HAProxy is not running it stores the config and returns an empty worker.
+	// After an error, the previous config is still the stored one.
+	Reload(ctx context.Context, config Config) (Worker, error)
+}
+
+var (
+	// ErrUnavailable means that HAProxy, or the way to it, is down for now.
+	ErrUnavailable = errors.New("HAProxy is not reachable")
+	// ErrInvalid means that HAProxy does not accept a config.
+	ErrInvalid = errors.New("HAProxy refuses the configuration")
+)
+
+// Refusals holds, by backend name, why HAProxy refused a runtime change.
+type Refusals map[string]string
+
+func (r Refusals) Error() string {
+	var parts []string
+	for _, backend := range slices.Sorted(maps.Keys(r)) {
+		parts = append(parts, fmt.Sprintf("%s: %s", backend, r[backend]))
+	}
+	return "HAProxy refused a change to " + strings.Join(parts, "; ")
+}
+
+// Worker identifies one HAProxy worker process. It changes with each reload.
+type Worker string
+
+// Change takes one slot from one state to another. Link never differs. The
+// address of a slot changes only while From.State is Free.
+type Change struct {
+	Backend string
+	// Index is the slot's place in Backend.Slots.
+	Index    int
+	From, To Slot
+}
+
+// Running is the state of a worker.
+type Running struct {
+	// Backends holds the slots of each backend, in order.
+	Backends map[string][]Server
+	// Outdated is true when the worker started before the last Reload stored its config.
+	Outdated bool
+}
+
+// Server is a slot as HAProxy reports it.
+type Server struct {
+	Address     netip.AddrPort
+	CheckPort   uint16
+	Weight      int
+	Maintenance bool
+	Drain       bool
+	Up          bool
+}
+
+// Surroundings is what the provider must know of the operator's configuration.
+type Surroundings struct {
+	// Proxies holds the names of the operator's frontends, backends and listens.
+	Proxies map[string]bool
+	// Referenced holds the names of our backends that the operator's lines use.
+	Referenced map[string]bool
+	// Modes holds the mode of each named defaults section, and under "" the
+	// mode that a backend inherits when it names none.
+	Modes map[string]Mode
+	// RoutesMap is the path by which HAProxy finds the routes.
+	RoutesMap string
+	// CheckLimit is how many checked slots of ours fit in HAProxy's file
+	// descriptor limit. Nil means that it is not known.
+	CheckLimit *int
+}
