@@ -1,0 +1,46 @@
+package configuration
+
+import (
+	"regexp"
+	"strings"
+)
+
+const maxHost = 253
+
+var domainName = regexp.MustCompile(`^(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// Domain gives a host name to a namespace.
+type Domain struct {
+	// Host is in lower case, and may start with "*.".
+	Host      string
+	Namespace string
+}
+
+func (d *decoder) domains(block entry) error {
+	entries, err := d.entries(block, canonicalHost)
+	if err != nil {
+		return err
+	}
+	lines := map[string]int{}
+	for _, e := range entries {
+		host := canonicalHost(e.key)
+		// These keys are data, so faults are reported under the block's key.
+		e.key = block.key
+		namespace, err := e.text()
+		switch {
+		case len(host) > maxHost || !domainName.MatchString(host):
+			return e.fail(`should have host names as keys, such as "shop.example.com" or "*.example.com"`)
+		case lines[host] != 0:
+			return e.fail("%s is already set on line %d", host, lines[host])
+		case err != nil || !namespaceName.MatchString(namespace):
+			return e.fail("%s should have the name of one namespace as its value", host)
+		}
+		lines[host] = e.line
+		d.file.Domains = append(d.file.Domains, Domain{Host: host, Namespace: namespace})
+	}
+	return nil
+}
+
+func canonicalHost(host string) string {
+	return strings.TrimSuffix(strings.ToLower(host), ".")
+}

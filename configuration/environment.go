@@ -1,0 +1,61 @@
+package configuration
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// FromEnvironment returns the source named "nomad" that Nomad's own NOMAD_*
+// variables describe: valid, and with its id and defaults.
+func FromEnvironment(getenv func(string) string) (models.Nomad, error) {
+	variables := map[string]string{} // by the field they set
+	get := func(field, variable string) string {
+		variables[field] = variable
+		return strings.TrimSpace(getenv(variable))
+	}
+	n := models.Nomad{
+		Name:          "nomad",
+		Address:       get("address", "NOMAD_ADDR"),
+		SecretID:      get("secret_id", "NOMAD_TOKEN"),
+		CAFile:        get("ca_file", "NOMAD_CACERT"),
+		CertFile:      get("cert_file", "NOMAD_CLIENT_CERT"),
+		KeyFile:       get("key_file", "NOMAD_CLIENT_KEY"),
+		TLSServerName: get("tls_server_name", "NOMAD_TLS_SERVER_NAME"),
+	}
+	if n.Address == "" {
+		n.Address = cmp.Or(get("address", "NOMAD_UNIX_ADDR"), "http://127.0.0.1:4646")
+		if strings.HasPrefix(n.Address, "/") {
+			n.Address = "unix://" + n.Address
+		}
+	}
+	n.Port = schemePort(n.Address)
+	// Inside a task these two describe the task, not what to watch.
+	if getenv("NOMAD_ALLOC_ID") == "" {
+		n.Namespace = get("namespace", "NOMAD_NAMESPACE")
+		n.Region = get("region", "NOMAD_REGION")
+	}
+	n, err := complete(n)
+	if err != nil {
+		field, cause := explain(err)
+		cause = strings.NewReplacer("secret_id", "NOMAD_TOKEN", "cert_file", "NOMAD_CLIENT_CERT", "key_file", "NOMAD_CLIENT_KEY").Replace(cause)
+		return models.Nomad{}, fmt.Errorf("%s: %s", cmp.Or(variables[field], field), cause)
+	}
+	return n, nil
+}
+
+// schemePort gives a URL without a port the one that Nomad's CLI would use.
+func schemePort(address string) *int64 {
+	if u, err := url.Parse(address); err == nil && u.Host != "" && u.Port() == "" {
+		switch u.Scheme {
+		case "http":
+			return new(int64(80))
+		case "https":
+			return new(int64(443))
+		}
+	}
+	return nil
+}

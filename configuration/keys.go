@@ -1,0 +1,80 @@
+package configuration
+
+import (
+	"math"
+	"strings"
+	"unicode"
+)
+
+// maxKey is longer than any key and shorter than any token.
+const maxKey = 35
+
+// fold gives every spelling of a key the same form.
+func fold(key string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, key)
+}
+
+// shown is the part of a key that is safe to print. A missing space or colon
+// can make a token part of a key.
+func shown(key string) string {
+	end := strings.IndexFunc(key, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '-'
+	})
+	switch {
+	case key == "<<":
+		return key
+	case end < 0 && key != "" && len(key) <= maxKey:
+		return key
+	case end > 0 && end <= maxKey:
+		return key[:end] + "..."
+	}
+	return "(key not shown)"
+}
+
+// keySet finds keys that come twice, in any spelling.
+type keySet map[string]entry
+
+func (s keySet) add(e entry) error {
+	earlier, found := s[fold(e.key)]
+	makesList := earlier.isBlock && e.isBlock && (e.is("nomads") || e.is("tcp") || e.is("consuls") || e.is("aws_regions"))
+	if found && !makesList {
+		return e.fail("is already set on line %d", earlier.line)
+	}
+	s[fold(e.key)] = e
+	return nil
+}
+
+// nearest returns the name that takes the fewest edits to reach from key.
+func nearest(key string, names ...string) (best string, edits int) {
+	key, edits = fold(key), math.MaxInt
+	for _, name := range names {
+		if n := distance(key[:min(len(key), 2*maxKey)], fold(name)); n < edits {
+			best, edits = name, n
+		}
+	}
+	return best, edits
+}
+
+// distance is Levenshtein's.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

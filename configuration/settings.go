@@ -1,0 +1,37 @@
+package configuration
+
+// Option is one of the daemon's flags, as set in the haproxy_nomad block. The
+// caller decides whether there is such a flag.
+type Option struct {
+	// Key is as typed.
+	Key   string
+	Value string
+	Line  int
+}
+
+// Is reports whether the option sets flag, whatever the case, underscores or hyphens.
+func (o Option) Is(flag string) bool { return fold(o.Key) == fold(flag) }
+
+// setting decodes one entry of the haproxy_nomad block.
+func (d *decoder) setting(e entry) error {
+	switch {
+	case e.is("tcp"):
+		return d.each(e, d.addTCPPort)
+	case e.is("domains"):
+		return d.domains(e)
+	case shown(e.key) != e.key:
+		// The caller prints unknown keys, and this one is not safe to print.
+		return e.fail("is not the name of a flag")
+	case e.isNull():
+		return nil
+	}
+	value, err := e.text()
+	if err != nil {
+		if name, edits := nearest(e.key, "tcp", "domains"); edits <= 2 {
+			return e.unknown(name)
+		}
+		return err
+	}
+	d.file.Options = append(d.file.Options, Option{Key: e.key, Value: value, Line: e.line})
+	return nil
+}

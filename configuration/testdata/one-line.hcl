@@ -1,0 +1,1 @@
+service_discovery{nomads=[{Address ="http://127.0.0.1" Description ="Nomad test system" Enabled =true ID ="b40eb63b-2fb2-4996-b870-20f50ca173de" Name ="my-nomad-service" Namespace ="*" Port =4646 RetryTimeout =15 SecretID ="" ServerSlotsBase =10 ServerSlotsGrowthIncrement =10 ServerSlotsGrowthType ="linear" }, ] }
