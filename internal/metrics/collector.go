@@ -1,0 +1,171 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// statusTimeout is half of Prometheus's default scrape timeout, so that a
+// provider that hangs still leaves a scrape that says so.
+const statusTimeout = 5 * time.Second
+
+// collector derives its series from the status on each scrape, so the series of
+// a source or server end with it.
+type collector struct {
+	source StatusSource
+	all    []*prometheus.Desc
+
+	statusAvailable, syncAge, nomadErrors, problems, rejected metric
+	slotsUsed, slotsFree, serversUp, serverInfo               metric
+	reachable, haproxyErrors, reloads                         metric
+}
+
+func newCollector(source StatusSource) *collector {
+	c := &collector{source: source}
+	c.statusAvailable = c.gauge("status_available", "Whether the source's status could be read for this scrape.", "source")
+	c.syncAge = c.gauge("sync_age_seconds", "Time since an enabled source was last known to be current; +Inf before its first sync.", "source")
+	c.nomadErrors = c.counter("nomad_errors_total", "Failed requests to Nomad.", "source")
+	c.problems = c.gauge("problems", "Things that are wrong now.", "source", "severity")
+	c.rejected = c.gauge("rejected_services", "Services that are left out, wholly or in part, though nobody asked for that.", "source")
+	c.slotsUsed = c.gauge("slots_used", "Slots of a backend that hold an instance.", "source", "proxy")
+	c.slotsFree = c.gauge("slots_free", "Slots of a backend that can be filled without a reload.", "source", "proxy")
+	c.serversUp = c.gauge("servers_up", "Servers of a backend that are up.", "source", "proxy")
+	// Prometheus sets "job" itself, and would rename ours.
+	c.serverInfo = c.gauge("server_info", "The Nomad instance in a slot. Always 1.",
+		"source", "proxy", "server", "namespace", "service", "nomad_job", "group", "allocation", "node")
+	c.reachable = c.gauge("haproxy_reachable", "Whether HAProxy answers.")
+	c.haproxyErrors = c.counter("haproxy_errors_total", "Failed commands, writes and reloads.")
+	c.reloads = c.counter("reloads_total", "Confirmed reloads, by their first reason.", "reason")
+	return c
+}
+
+func (c *collector) gauge(name, help string, labels ...string) metric {
+	return metric{c.describe(name, help, labels), prometheus.GaugeValue}
+}
+
+func (c *collector) counter(name, help string, labels ...string) metric {
+	return metric{c.describe(name, help, labels), prometheus.CounterValue}
+}
+
+func (c *collector) describe(name, help string, labels []string) *prometheus.Desc {
+	desc := prometheus.NewDesc(prefix+name, help, labels, nil)
+	c.all = append(c.all, desc)
+	return desc
+}
+
+func (c *collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range c.all {
+		ch <- desc
+	}
+}
+
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), statusTimeout)
+	defer cancel()
+
+	var haproxy *models.HAProxyStatus
+	for _, source := range c.source.Sources() {
+		status, err := c.source.Status(ctx, source.ID)
+		if errors.Is(err, models.ErrNotFound) {
+			continue // deleted since it was listed
+		}
+		label := cmp.Or(source.Name, source.ID)
+		ch <- c.statusAvailable.sample(boolValue(err == nil), label)
+		if err == nil {
+			c.collectSource(ch, label, status)
+			haproxy = &status.HAProxy
+		}
+	}
+	// All sources describe the same HAProxy.
+	if haproxy != nil {
+		ch <- c.reachable.sample(boolValue(haproxy.Reachable))
+		ch <- c.haproxyErrors.sample(float64(haproxy.Errors))
+		for reason, count := range haproxy.Reloads {
+			ch <- c.reloads.sample(float64(count), reason)
+		}
+	}
+}
+
+func (c *collector) collectSource(ch chan<- prometheus.Metric, source string, status models.NomadStatus) {
+	if status.WatchMode != models.WatchDisabled {
+		ch <- c.syncAge.sample(age(status.LastSync), source)
+	}
+	ch <- c.nomadErrors.sample(float64(status.Errors), source)
+	ch <- c.rejected.sample(float64(countRejected(status.LeftOut)), source)
+
+	problems := map[models.Severity]float64{models.SeverityError: 0, models.SeverityWarning: 0}
+	for _, problem := range status.Problems {
+		problems[problem.Severity]++
+	}
+	for severity, count := range problems {
+		ch <- c.problems.sample(count, source, string(severity))
+	}
+	for _, service := range status.Services {
+		c.collectService(ch, source, service)
+	}
+}
+
+func (c *collector) collectService(ch chan<- prometheus.Metric, source string, service models.ServiceStatus) {
+	var used, up int
+	for _, server := range service.Servers {
+		if server.Name == "" {
+			continue // waits for a slot
+		}
+		used++
+		if server.Health == models.HealthUp {
+			up++
+		}
+		ch <- c.serverInfo.sample(1, source, service.Backend, server.Name,
+			service.Namespace, service.Service, server.Job, server.Group, server.Allocation, server.Node)
+	}
+	ch <- c.slotsUsed.sample(float64(used), source, service.Backend)
+	ch <- c.slotsFree.sample(float64(max(service.Slots-used, 0)), source, service.Backend)
+	ch <- c.serversUp.sample(float64(up), source, service.Backend)
+}
+
+type metric struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func (m metric) sample(value float64, labels ...string) prometheus.Metric {
+	// The constructor panics on a label that is not UTF-8.
+	for i, label := range labels {
+		labels[i] = strings.ToValidUTF8(label, "\uFFFD")
+	}
+	return prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
+}
+
+// age is infinite for "never", so that one threshold catches both a source that
+// has stalled and one that never started.
+func age(t time.Time) float64 {
+	if t.IsZero() {
+		return math.Inf(1)
+	}
+	return time.Since(t).Seconds()
+}
+
+func countRejected(leftOut []models.LeftOut) int {
+	services := map[[2]string]bool{}
+	for _, entry := range leftOut {
+		if !entry.Filtered {
+			services[[2]string{entry.Namespace, entry.Service}] = true
+		}
+	}
+	return len(services)
+}
+
+func boolValue(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
