@@ -1,0 +1,65 @@
+package api
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// confineFiles refuses a source that names a file outside dir, since the
+// provider sends secret_id_file to an address of the client's choosing. For that
+// reason it checks paths that a PUT leaves unchanged too.
+//
+// The paths that it returns are absolute and keep their links, so that a file
+// can be rotated by moving a link.
+func confineFiles(source models.Nomad, dir string) (models.Nomad, error) {
+	for _, field := range []struct {
+		name string
+		path *string
+	}{
+		{"secret_id_file", &source.SecretIDFile},
+		{"ca_file", &source.CAFile},
+		{"cert_file", &source.CertFile},
+		{"key_file", &source.KeyFile},
+	} {
+		if *field.path == "" {
+			continue
+		}
+		if dir == "" {
+			return models.Nomad{}, refuse(http.StatusUnprocessableEntity,
+				"%s in body cannot be set over REST, because the server has no files directory", field.name)
+		}
+		root, err := filepath.Abs(dir)
+		if err != nil {
+			return models.Nomad{}, err
+		}
+		path := filepath.Clean(*field.path)
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(root, path)
+		}
+		// One answer for every cause, so that it tells nothing of other files.
+		if !isFileUnder(path, root) {
+			return models.Nomad{}, refuse(http.StatusUnprocessableEntity,
+				"%s in body should name an existing file under %s", field.name, root)
+		}
+		*field.path = path
+	}
+	return source, nil
+}
+
+func isFileUnder(path, root string) bool {
+	root, err := filepath.EvalSymlinks(root)
+	if err != nil {
+		return false
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return false
+	}
+	if relative, err := filepath.Rel(root, path); err != nil || !filepath.IsLocal(relative) {
+		return false
+	}
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}

@@ -1,0 +1,32 @@
+package api
+
+import "net/http"
+
+type probe struct {
+	Status string `json:"status"`
+}
+
+func serveHealth(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, probe{"ok"})
+}
+
+func (s *server) serveReadiness(w http.ResponseWriter, r *http.Request) error {
+	if err := s.Provider.Ready(); err != nil {
+		return refuse(http.StatusServiceUnavailable, "%s", s.redactor().Replace(err.Error()))
+	}
+	return serveHealth(w, r)
+}
+
+func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
+	s.Metrics.ServeHTTP(w, r)
+	return nil
+}
+
+func (s *server) serveSpecification(w http.ResponseWriter, _ *http.Request) error {
+	document, err := s.specification()
+	if err != nil {
+		return err
+	}
+	write(w, http.StatusOK, jsonType, document)
+	return nil
+}

@@ -1,0 +1,43 @@
+package api
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// minTokenLength keeps a placeholder such as "x" from garbling every message.
+// Nomad's tokens have 36 characters or more.
+const minTokenLength = 8
+
+func withoutToken(source models.Nomad) models.Nomad {
+	source.SecretID = ""
+	return source
+}
+
+// redactor removes the given and the stored tokens from a text. It is a second
+// line of defence: a provider should never put them there.
+func (s *server) redactor(tokens ...string) *strings.Replacer {
+	for _, source := range s.Provider.Sources() {
+		tokens = append(tokens, source.SecretID)
+	}
+	var pairs []string
+	for _, token := range tokens {
+		if len(token) >= minTokenLength {
+			pairs = append(pairs, token, "[redacted]")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// redactStatus covers the texts that can quote a reply from Nomad.
+func (s *server) redactStatus(status models.NomadStatus) models.NomadStatus {
+	redactor := s.redactor()
+	status.LastError = redactor.Replace(status.LastError)
+	status.Problems = slices.Clone(status.Problems)
+	for i, problem := range status.Problems {
+		status.Problems[i].Message = redactor.Replace(problem.Message)
+	}
+	return status
+}
