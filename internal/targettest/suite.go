@@ -1,0 +1,48 @@
+// Package targettest is the behaviour that every plan.Target must show, tested
+// on the real HAProxy with real requests to servers on loopback.
+package targettest
+
+import (
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+)
+
+// Start runs HAProxy with operatorConfig in its ConfigFile. Each call of
+// newTarget stands for a start of the daemon, and closes the previous target.
+type Start func(t *testing.T, operatorConfig string) (newTarget func() plan.Target, haproxy *testbed.HAProxy)
+
+// Run tests a Target. The tests run one by one, each on an HAProxy of its own.
+func Run(t *testing.T, start Start) {
+	for _, test := range []struct {
+		name string
+		run  func(*bench)
+	}{
+		{"Load returns what Reload stored", roundTrip},
+		{"settings and links take effect", settingsTakeEffect},
+		{"frontends serve TCP and TLS", frontendsServe},
+		{"Reload adds, changes and removes sections", reloadChangesStructure},
+		{"Reload stores while HAProxy is stopped", reloadWhileStopped},
+		{"Check refuses and changes nothing", checkChangesNothing},
+		{"a refused Reload keeps the stored config", refusedReload},
+		{"a Reload that cannot bind keeps the stored config", failedReload},
+		{"Save survives an outside reload", saveSurvivesReload},
+		{"Apply moves a slot between all states", allTransitions},
+		{"Apply keeps the order of changes to one slot", changesInOrder},
+		{"Checking takes no request before its check passes", checkingWaits},
+		{"Apply moves between IPv4 and IPv6", addressFamilies},
+		{"Apply sets weights", weights},
+		{"Apply sets and clears a check port", checkPorts},
+		{"Observe sees an operator's drain", operatorDrain},
+		{"Busy while a request is in flight", busy},
+		{"a refusal for one backend spares the others", refusals},
+		{"routes match hosts and paths", routesMatch},
+		{"routes change without a reload or a gap", routesChange},
+		{"routes serve an operator's frontend", routesForOperator},
+		{"the operator's sections are left alone", operatorLeftAlone},
+		{"Surroundings describes the operator's sections", surroundings},
+	} {
+		t.Run(test.name, func(t *testing.T) { test.run(&bench{T: t, start: start}) })
+	}
+}
