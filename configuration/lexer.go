@@ -41,8 +41,11 @@ func (l *lexer) fail(line int, cause string) {
 }
 
 func (l *lexer) next() {
-	for l.kind = l.scanner.Scan(); l.kind == '#'; l.kind = l.scanner.Scan() {
-		l.restOfLine()
+	// The scanner skips only ASCII white space; pasted text has no-break spaces.
+	for l.kind = l.scanner.Scan(); l.kind == '#' || unicode.IsSpace(l.kind); l.kind = l.scanner.Scan() {
+		if l.kind == '#' {
+			l.restOfLine()
+		}
 	}
 	l.text, l.line = l.scanner.TokenText(), max(l.scanner.Line, 1)
 	switch {

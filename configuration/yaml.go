@@ -62,8 +62,14 @@ func syntaxError(err error, data []byte) error {
 		}
 		cause = "unknown anchor: " + quoteStar
 	}
-	if strings.Contains(cause, "expected alphabetic or numeric") {
+	// The library does not name these causes, and two of them cannot be seen.
+	switch {
+	case strings.Contains(cause, "expected alphabetic or numeric"):
 		cause = quoteStar
+	case strings.Contains(cause, "cannot start any token"):
+		cause = "found a tab, `, @ or %: indent with spaces, and quote a value that starts with such a sign"
+	case bytes.Contains(data, []byte(":\u00a0")):
+		cause += "; a colon is followed by a no-break space"
 	}
 	return fmt.Errorf("%d: invalid YAML on or after this line: %s", line, cause)
 }
