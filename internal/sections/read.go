@@ -106,7 +106,7 @@ func readSlot(address string, options []string) (plan.Slot, error) {
 			slot.Link.TLS = true
 		case "ca-file":
 			slot.Link.CAFile, err = strings.Clone(argument), CheckPath(argument)
-		case "proto":
+		case "proto", "alpn":
 			slot.Link.H2 = argument == "h2"
 		case "send-proxy":
 			slot.Link.ProxyProtocol = 1

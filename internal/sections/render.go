@@ -219,7 +219,8 @@ func (s *sectionText) server(index int, slot plan.Slot, check plan.Check) {
 		when(link.TLS, "ssl"),
 		when(link.CAFile != "", "verify required ca-file "+link.CAFile),
 		when(link.CAFile == "" && (link.TLS || check.TLS), "verify none"),
-		when(link.H2, "proto h2"),
+		// Over TLS, ALPN alone chooses HTTP/2: with "proto h2", 2.6 times out every HTTP check.
+		when(link.H2 && !link.TLS, "proto h2"),
 		when(link.H2 && link.TLS, "alpn h2"),
 		when(link.H2 && link.TLS && !check.Direct, "check-alpn h2"),
 		when(link.ProxyProtocol == 1, "send-proxy"),
