@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -22,13 +23,13 @@ func nearNames(statuses []models.NomadStatus, query string) []string {
 	distances := map[string]int{}
 	for _, status := range statuses {
 		for _, key := range known(status) {
-			d := editDistance(name, strings.ToLower(key.service))
+			d := suggest.Distance(name, strings.ToLower(key.service))
 			if d <= tolerance || strings.Contains(strings.ToLower(key.String()), query) {
 				distances[key.String()] = d
 			}
 		}
 		for _, s := range status.Services {
-			if d := editDistance(query, strings.ToLower(s.Backend)); d <= 2 {
+			if d := suggest.Distance(query, strings.ToLower(s.Backend)); d <= 2 {
 				distances[serviceKey{s.Namespace, s.Service}.String()] = d
 			}
 		}
@@ -37,28 +38,4 @@ func nearNames(statuses []models.NomadStatus, query string) []string {
 		return cmp.Or(cmp.Compare(distances[a], distances[b]), cmp.Compare(a, b))
 	})
 	return names[:min(len(names), maxSuggestions)]
-}
-
-// editDistance counts the bytes to insert, delete, replace or swap with their
-// neighbour to turn a into b.
-func editDistance(a, b string) int {
-	older, previous, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		older, previous, row = previous, row, older
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := previous[j]
-			if a[i] != b[j] {
-				replace++
-			}
-			row[j+1] = min(replace, previous[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], older[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
 }

@@ -54,22 +54,25 @@ type Client struct {
 	http   *http.Client
 }
 
-// New checks the config and the files that it names. It sends nothing.
+// New checks the address. It reads no file and sends nothing.
 func New(config Config) (*Client, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	transport, base, err := newTransport(config)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{config: config, base: base, http: &http.Client{
+	return &Client{config: config, base: base, http: &http.Client{
 		Transport: transport,
 		// A redirect would carry the token to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
-	if _, err := c.token(); err != nil {
-		return nil, err
-	}
-	return c, nil
+	}}, nil
+}
+
+// CheckFiles reports whether the files that the config names can be used now.
+func (c *Client) CheckFiles() error {
+	_, tokenErr := c.token()
+	_, tlsErr := loadTLS(c.config, "")
+	return errors.Join(tokenErr, tlsErr)
 }
 
 // Close drops the idle connections.

@@ -37,9 +37,6 @@ func newTransport(config Config) (*http.Transport, string, error) {
 		return transport, "http://localhost", nil
 	case address.Scheme == "http" && address.Host != "":
 	case address.Scheme == "https" && address.Host != "":
-		if _, err := loadTLS(config, address.Hostname()); err != nil {
-			return nil, "", err
-		}
 		transport.DialTLSContext = func(ctx context.Context, network, target string) (net.Conn, error) {
 			settings, err := loadTLS(config, address.Hostname())
 			if err != nil {

@@ -1,0 +1,96 @@
+package nomad
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+)
+
+// Ingress is what the operator, and no job, decides. A bind is ":port" or "ip:port".
+type Ingress struct {
+	// HTTPBind and HTTPSBind, if set, get a frontend that routes by tags.
+	HTTPBind  string
+	HTTPSBind string
+	// CertDir holds the certificates for HTTPSBind.
+	CertDir string
+	// BackendCAFile verifies the servers of services tagged ssl=verify.
+	BackendCAFile string
+	TCP           []TCPPort
+	// Domains assigns a host, or with "*." all hosts under one, to a namespace.
+	Domains map[string]string
+}
+
+// TCPPort sends all connections on a bind to a service.
+type TCPPort struct {
+	Bind string
+	// Source is a source's name. It may be empty if only one source has the service.
+	Source    string
+	Namespace string
+	Service   string
+}
+
+// SetIngress replaces the ingress settings, before or during Run.
+func (p *Provider) SetIngress(ingress Ingress) error {
+	var errs []error
+	taken := map[string]bool{}
+	bind := func(what, address string) string {
+		normal, err := parseBind(address)
+		if err == nil && normal != "" && taken[normal] {
+			err = fmt.Errorf("%s is used twice", normal)
+		}
+		if taken[normal] = true; err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", what, err))
+		}
+		return normal
+	}
+	path := func(path string) string {
+		if path != "" {
+			absolute, err := filepath.Abs(path)
+			path, errs = absolute, append(errs, cmp.Or(err, sections.CheckPath(absolute)))
+		}
+		return path
+	}
+	checked := writer.Ingress{
+		HTTPBind: bind("the HTTP bind", ingress.HTTPBind), HTTPSBind: bind("the HTTPS bind", ingress.HTTPSBind),
+		CertDir: path(ingress.CertDir), CAFile: path(ingress.BackendCAFile), Domains: map[string]string{},
+	}
+	if ingress.HTTPSBind != "" && ingress.CertDir == "" {
+		errs = append(errs, errors.New("the HTTPS bind needs a folder of certificates"))
+	}
+	for _, port := range ingress.TCP {
+		service := client.ServiceID{Namespace: port.Namespace, Name: port.Service}
+		checked.TCP = append(checked.TCP, writer.TCPPort{Bind: bind("the TCP port of "+service.String(), cmp.Or(port.Bind, "?")), Source: port.Source, Service: service})
+	}
+	for host, namespace := range ingress.Domains {
+		if strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(":/;#", r) }) {
+			errs = append(errs, fmt.Errorf("%q is not a domain", host))
+		}
+		checked.Domains[strings.ToLower(host)] = namespace
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	p.writer.SetIngress(checked)
+	return nil
+}
+
+func parseBind(bind string) (string, error) {
+	if bind == "" {
+		return "", nil
+	}
+	if address, err := netip.ParseAddrPort(bind); err == nil && address.Port() != 0 && address.Addr().Zone() == "" {
+		return address.String(), nil
+	}
+	if port, err := strconv.ParseUint(strings.TrimPrefix(strings.TrimPrefix(bind, "*"), ":"), 10, 16); err == nil && port != 0 {
+		return fmt.Sprintf(":%d", port), nil
+	}
+	return "", fmt.Errorf("%q must be :port or ip:port", bind)
+}

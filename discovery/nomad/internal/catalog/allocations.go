@@ -1,0 +1,228 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+type jobID struct{ namespace, id string }
+
+// job holds the allocations of a job that has registrations.
+type job struct {
+	id          jobID
+	allocations map[string]*allocation
+	// turn lets one request at a time fetch a specification that the others can then share.
+	turn chan struct{}
+}
+
+// allocation is the catalog's record of one allocation.
+type allocation struct {
+	id       string
+	job      *job
+	services map[client.ServiceID]bool
+
+	info *client.Allocation
+	// collected means that Nomad no longer has it.
+	collected   bool
+	spec        jobSpec
+	specVersion uint64
+	// inDoubt means that the last look failed in a way that may pass.
+	inDoubt bool
+
+	lookedAt  uint64
+	changedAt uint64
+}
+
+func (a *allocation) stale() bool { return a.lookedAt <= a.changedAt }
+
+func (a *allocation) ended() bool { return a.collected || a.info != nil && a.info.Ended() }
+
+// listing is the allocations as a sweep listed them.
+type listing struct {
+	at          uint64
+	allocations map[string]client.Allocation
+}
+
+// allocationOf finds or makes the record of a registration's allocation. The caller holds mu.
+func (c *Catalog) allocationOf(r *client.Registration) *allocation {
+	id := jobID{r.Namespace, r.JobID}
+	j := c.jobs[id]
+	if j == nil {
+		j = &job{id: id, allocations: map[string]*allocation{}, turn: make(chan struct{}, 1)}
+		c.jobs[id] = j
+	}
+	return j.allocation(r.AllocID)
+}
+
+func (j *job) allocation(id string) *allocation {
+	if j.allocations[id] == nil {
+		j.allocations[id] = &allocation{id: id, job: j, services: map[client.ServiceID]bool{}}
+	}
+	return j.allocations[id]
+}
+
+// forgetIfDone drops a record that nothing uses, unless its allocation is known
+// to run and so may register again. The caller holds mu.
+func (c *Catalog) forgetIfDone(a *allocation) {
+	if len(a.services) > 0 || a.info != nil && !a.ended() && a.info.DesiredStatus == "run" {
+		return
+	}
+	if a.job.allocations[a.id] == a {
+		delete(a.job.allocations, a.id)
+	}
+	if len(a.job.allocations) == 0 && c.jobs[a.job.id] == a.job {
+		delete(c.jobs, a.job.id)
+	}
+}
+
+// noteAllocation queues a look at an allocation that an event says has changed.
+// A placement is heard of well before it registers, so its check is ready in time.
+func (c *Catalog) noteAllocation(event client.Event) {
+	news := event.Payload.Allocation
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	j := c.jobs[jobID{news.Namespace, news.JobID}]
+	if j == nil {
+		return
+	}
+	// The event lacks the job version, which only the scheduler's writes change.
+	scheduled := event.Type == "PlanResult"
+	a := j.allocations[news.ID]
+	switch {
+	case a == nil && (!scheduled || news.DesiredStatus != "run"):
+		return
+	case a == nil:
+		a = j.allocation(news.ID)
+	case a.info != nil && !scheduled && a.info.Ended() == news.Ended() &&
+		a.info.DesiredStatus == news.DesiredStatus && a.info.DeploymentStatus == news.DeploymentStatus:
+		return
+	}
+	a.changedAt = c.tick()
+	c.refreshes.push(a, hint{})
+}
+
+// resolve brings a stale allocation and its job specification up to date. After
+// a failure, what was known stays.
+func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
+	select {
+	case a.job.turn <- struct{}{}:
+		defer func() { <-a.job.turn }()
+	case <-ctx.Done():
+		return
+	}
+	c.mu.Lock()
+	if !a.stale() {
+		c.mu.Unlock()
+		return
+	}
+	var info client.Allocation
+	var found bool
+	if listed != nil && listed.at > a.changedAt {
+		info, found = listed.allocations[a.id]
+	}
+	started := c.tick()
+	if found {
+		started = listed.at
+	}
+	c.mu.Unlock()
+
+	var err error
+	if !found {
+		// A list may silently lack it, while a look in its namespace is conclusive.
+		info, found, err = c.config.Nomad.Allocation(ctx, a.job.id.namespace, a.id)
+	}
+	var spec jobSpec
+	version := info.JobVersion
+	if found && !info.Ended() {
+		if spec = c.knownSpec(a, version); spec == nil {
+			var fetched client.Job
+			if fetched, version, err = c.config.Nomad.AllocationJob(ctx, a.job.id.namespace, a.id); err == nil {
+				spec = newJobSpec(fetched)
+			}
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a.lookedAt = started
+	if found && (a.info == nil || a.info.ModifyIndex != info.ModifyIndex) {
+		a.info = &info
+	}
+	if found || err == nil {
+		a.collected = !found
+	}
+	if spec != nil {
+		a.spec, a.specVersion = spec, version
+	}
+	a.inDoubt = err != nil && !errors.Is(err, client.ErrDenied) && !errors.Is(err, client.ErrNotFound)
+	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {
+		c.health.resolved(key)
+	} else {
+		c.health.warned(key, "a job's checks and meta could not be read, which needs capability read-job, so new backends get a TCP check: "+err.Error())
+	}
+	if a.inDoubt {
+		signal(c.failedRead)
+	}
+	for id := range a.services {
+		c.publish(id, time.Time{})
+	}
+	if a.ended() || a.info != nil {
+		c.forgetIfDone(a)
+	}
+}
+
+// knownSpec finds a version's specification in the allocation itself or in one
+// that runs beside it. A stopped one's won't do: a job that is purged and run
+// again counts its versions anew.
+func (c *Catalog) knownSpec(a *allocation, version uint64) jobSpec {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, other := range a.job.allocations {
+		running := !other.stale() && other.info != nil && other.info.DesiredStatus == "run"
+		if other.spec != nil && other.specVersion == version && (other == a || running) {
+			return other.spec
+		}
+	}
+	return nil
+}
+
+// markStale marks and returns the allocations that a filter picks.
+func (c *Catalog) markStale(pick func(*allocation) bool) []*allocation {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var marked []*allocation
+	now := c.tick()
+	for _, j := range c.jobs {
+		for _, a := range j.allocations {
+			if a.info == nil {
+				c.forgetIfDone(a)
+			}
+			if j.allocations[a.id] == a && pick(a) {
+				a.changedAt, marked = now, append(marked, a)
+			}
+		}
+	}
+	return marked
+}
+
+// listAllocations gives nil if the list fails: each allocation is then looked up by itself.
+func (c *Catalog) listAllocations(ctx context.Context) *listing {
+	c.mu.Lock()
+	listed := &listing{at: c.tick(), allocations: map[string]client.Allocation{}}
+	c.mu.Unlock()
+	allocations, err := c.config.Nomad.Allocations(ctx, c.config.Namespace)
+	if err != nil {
+		c.config.Log.WithError(err).Debug("listing allocations")
+		return nil
+	}
+	for _, a := range allocations {
+		listed.allocations[a.ID] = a
+	}
+	return listed
+}

@@ -1,0 +1,132 @@
+// Package catalog keeps a complete snapshot of one source's registrations.
+// Events only say where to look: an instance comes or goes on nothing but a
+// successful read of its own service.
+package catalog
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+// With the stream, the watch loop and the allocation refresher, these workers
+// make ten connections at most.
+const (
+	hintWorkers  = 3
+	sweepWorkers = 4
+)
+
+// Nomad is the part of the client that a catalog uses, less the stream.
+type Nomad interface {
+	Services(ctx context.Context, namespace string, blocking client.Blocking) ([]client.ServiceID, uint64, error)
+	Service(ctx context.Context, service client.ServiceID, blocking client.Blocking) ([]client.Registration, uint64, error)
+	Allocations(ctx context.Context, namespace string) ([]client.Allocation, error)
+	Allocation(ctx context.Context, namespace, id string) (client.Allocation, bool, error)
+	AllocationJob(ctx context.Context, namespace, id string) (client.Job, uint64, error)
+}
+
+// Stream is an open event stream.
+type Stream interface {
+	Next() ([]client.Event, error)
+	Close()
+}
+
+// Sink receives what a catalog learns. Its methods must not block.
+type Sink interface {
+	// Changed gives a service's new state, and when the change was first heard of.
+	Changed(service *Service, noticed time.Time)
+	// Swept is called after each attempt to read every service.
+	Swept()
+}
+
+// Config is what a catalog needs.
+type Config struct {
+	Nomad      Nomad
+	OpenStream func(ctx context.Context, namespace string) (Stream, error)
+	Lookup     func(ctx context.Context, host string) ([]netip.Addr, error)
+	Log        logrus.FieldLogger
+
+	Namespace     string
+	RetryTimeout  time.Duration
+	SweepInterval time.Duration
+	// Wants says which services to read.
+	Wants func(client.ServiceID) bool
+}
+
+// Catalog watches one source.
+type Catalog struct {
+	config Config
+	sink   Sink
+	health health
+
+	hints     *queue[client.ServiceID]
+	refreshes *queue[*allocation]
+	lookups   *queue[string]
+	// failedRead wakes the watch loop, which retries.
+	failedRead chan struct{}
+
+	// mu guards the rest, and is never held across a request.
+	mu sync.Mutex
+	// clock orders requests by their start, so that a slow reply can't undo a later one.
+	clock    uint64
+	services map[client.ServiceID]*service
+	// unread holds the services whose last read failed.
+	unread map[client.ServiceID]bool
+	jobs   map[jobID]*job
+	hosts  map[string]*host
+	// seenIndex is the table index that events or a sweep have brought us to.
+	seenIndex uint64
+}
+
+// New returns a catalog that does nothing until Run.
+func New(config Config) *Catalog {
+	return &Catalog{
+		config: config, health: newHealth(config.Log),
+		hints: newQueue[client.ServiceID](), refreshes: newQueue[*allocation](), lookups: newQueue[string](),
+		failedRead: make(chan struct{}, 1),
+		services:   map[client.ServiceID]*service{}, unread: map[client.ServiceID]bool{},
+		jobs: map[jobID]*job{}, hosts: map[string]*host{},
+	}
+}
+
+// Run watches until ctx ends. The known services, which have a backend already,
+// are read even if Nomad does not list them.
+func (c *Catalog) Run(ctx context.Context, known []client.ServiceID, sink Sink) {
+	c.sink = sink
+	c.mu.Lock()
+	for _, id := range known {
+		if c.config.Wants(id) {
+			c.services[id], c.unread[id] = &service{inherited: true}, true
+		} else {
+			sink.Changed(&Service{ID: id}, time.Time{})
+		}
+	}
+	c.mu.Unlock()
+
+	var workers sync.WaitGroup
+	for range hintWorkers {
+		workers.Go(func() {
+			c.hints.drain(ctx, func(id client.ServiceID, h hint) { c.followHint(ctx, id, h) })
+		})
+	}
+	workers.Go(func() {
+		c.refreshes.drain(ctx, func(a *allocation, _ hint) { c.resolve(ctx, a, nil) })
+	})
+	for range lookupWorkers {
+		workers.Go(func() { c.lookups.drain(ctx, func(name string, _ hint) { c.lookUp(ctx, name) }) })
+	}
+	workers.Go(func() { c.refreshHosts(ctx) })
+	c.watch(ctx)
+	workers.Wait()
+}
+
+// tick gives the next moment of the clock. The caller holds mu.
+func (c *Catalog) tick() uint64 {
+	c.clock++
+	return c.clock
+}

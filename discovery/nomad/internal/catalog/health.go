@@ -1,0 +1,120 @@
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// problemKey is what a problem is about: the source, a namespace or a service.
+type problemKey struct{ namespace, service string }
+
+// These stand in the place of a service's name, and can't be one.
+const (
+	jobsProblem = "/jobs"
+	listProblem = "/list"
+)
+
+// Status is how a watch is doing.
+type Status struct {
+	Mode        models.WatchMode
+	LastSync    time.Time
+	LastError   string
+	LastErrorAt time.Time
+	Errors      int64
+	Problems    []models.Problem
+}
+
+// health tracks a watch's problems, and logs each when it begins and ends.
+type health struct {
+	log      logrus.FieldLogger
+	mu       *sync.Mutex
+	status   Status
+	problems map[problemKey]models.Problem
+}
+
+func newHealth(log logrus.FieldLogger) health {
+	return health{log: log, mu: new(sync.Mutex), status: Status{Mode: models.WatchConnecting}, problems: map[problemKey]models.Problem{}}
+}
+
+// Status may be called at any time.
+func (c *Catalog) Status() Status {
+	h := &c.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	status := h.status
+	status.Problems = slices.SortedFunc(maps.Values(h.problems), func(a, b models.Problem) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Message, b.Message))
+	})
+	return status
+}
+
+func (h *health) failed(key problemKey, message string) { h.raise(key, models.SeverityError, message) }
+
+func (h *health) warned(key problemKey, message string) {
+	h.raise(key, models.SeverityWarning, message)
+}
+
+func (h *health) raise(key problemKey, severity models.Severity, message string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.status.Errors++
+	h.status.LastError, h.status.LastErrorAt = message, time.Now()
+	problem := models.Problem{Severity: severity, Namespace: key.namespace, Message: message}
+	if key.service != jobsProblem && key.service != listProblem {
+		problem.Service = key.service
+	}
+	_, known := h.problems[key]
+	h.problems[key] = problem
+	switch log := h.about(problem); {
+	case known:
+		log.Debug(message)
+	case severity == models.SeverityError:
+		log.Error(message)
+	default:
+		log.Warn(message)
+	}
+}
+
+func (h *health) resolved(keys ...problemKey) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, key := range keys {
+		if problem, known := h.problems[key]; known {
+			delete(h.problems, key)
+			h.about(problem).Info("Nomad can be read again")
+		}
+	}
+}
+
+func (h *health) about(problem models.Problem) logrus.FieldLogger {
+	fields := logrus.Fields{}
+	if problem.Namespace != "" {
+		fields["namespace"] = problem.Namespace
+	}
+	if problem.Service != "" {
+		fields["service"] = problem.Service
+	}
+	return h.log.WithFields(fields)
+}
+
+// setMode reports whether the mode is new.
+func (h *health) setMode(mode models.WatchMode) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	before := h.status.Mode
+	h.status.Mode = mode
+	return before != mode
+}
+
+func (h *health) synced() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.status.LastSync = time.Now()
+}

@@ -1,0 +1,91 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+const (
+	lookupWorkers  = 4
+	lookupTimeout  = 5 * time.Second
+	lookupInterval = 10 * time.Second
+)
+
+// host is a name that some registration has for an address.
+type host struct {
+	services map[client.ServiceID]bool
+	ip       netip.Addr
+	failure  string
+}
+
+func (h *host) answer() (ip netip.Addr, failure string) {
+	if h.ip.IsValid() {
+		return h.ip, ""
+	}
+	return h.ip, h.failure
+}
+
+// useHost notes that a service has an address, which may be a name. The caller holds mu.
+func (c *Catalog) useHost(id client.ServiceID, address string) {
+	if _, literal := parseIP(address); literal || !hostName.MatchString(address) {
+		return
+	}
+	if c.hosts[address] == nil {
+		c.hosts[address] = &host{services: map[client.ServiceID]bool{}, failure: LookupPending}
+		c.lookups.push(address, hint{})
+	}
+	c.hosts[address].services[id] = true
+}
+
+// LookupPending is the LookupFailure of a name whose first look-up is under way.
+const LookupPending = "the look-up is under way"
+
+func (c *Catalog) refreshHosts(ctx context.Context) {
+	for pause(ctx, lookupInterval) {
+		c.mu.Lock()
+		for name, h := range c.hosts {
+			if len(h.services) == 0 {
+				delete(c.hosts, name)
+			} else {
+				c.lookups.push(name, hint{})
+			}
+		}
+		c.mu.Unlock()
+	}
+}
+
+func (c *Catalog) lookUp(ctx context.Context, name string) {
+	limited, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	ips, err := c.config.Lookup(limited, name)
+	for i := range ips {
+		ips[i] = ips[i].Unmap().WithZone("")
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h := c.hosts[name]
+	switch {
+	case h == nil || ctx.Err() != nil:
+		return
+	case err != nil || len(ips) == 0:
+		h.failure = "no address"
+		// The whole error names a source port, and would be news each time.
+		if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
+			h.failure = "the name server does not answer"
+		}
+		c.config.Log.WithError(err).Debugf("looking up %s", name)
+	case !slices.Contains(ips, h.ip):
+		// One registration is one server. The least address is the same on each replica.
+		h.ip = slices.MinFunc(ips, netip.Addr.Compare)
+	}
+	for id := range h.services {
+		c.publish(id, time.Time{})
+	}
+}

@@ -1,0 +1,165 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+// hintWait bounds the wait for a server to catch up with an event.
+const hintWait = 2 * time.Second
+
+// service is the catalog's record of one service.
+type service struct {
+	registrations []client.Registration
+	published     *Service
+	// inherited is true from the start until the first good read.
+	inherited bool
+	// readAt is the clock at the start of the read that gave the registrations.
+	readAt uint64
+	// reading counts the reads in flight, which keep the record alive.
+	reading int
+}
+
+func (s *service) hasBackend() bool { return s.inherited || len(s.registrations) > 0 }
+
+func (c *Catalog) followHint(ctx context.Context, id client.ServiceID, h hint) {
+	// One below the event's index, so that the reply is at least as new as the event.
+	err := c.read(ctx, id, client.Blocking{Index: h.index - 1, Wait: hintWait}, h.noticed, nil)
+	if err != nil && !errors.Is(err, client.ErrDenied) {
+		signal(c.failedRead)
+	}
+}
+
+// read brings one service up to date. listed may hold allocations that a sweep has listed.
+func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client.Blocking, noticed time.Time, listed *listing) error {
+	c.mu.Lock()
+	s := c.services[id]
+	if s == nil {
+		s = &service{}
+		c.services[id] = s
+	}
+	s.reading++
+	started := c.tick()
+	c.mu.Unlock()
+
+	registrations, index, err := c.config.Nomad.Service(ctx, id, blocking)
+	if err == nil && index == 0 {
+		err = fmt.Errorf("%w: index 0", client.ErrBadReply)
+	}
+	if err == nil {
+		slices.SortFunc(registrations, func(a, b client.Registration) int { return cmp.Compare(a.ID, b.ID) })
+		// A newcomer's check must be known before it is let in. Removals wait for nothing.
+		for _, a := range c.unresolved(s, registrations) {
+			c.resolve(ctx, a, listed)
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.reading--
+	switch {
+	case ctx.Err() != nil:
+		// The session that follows sweeps.
+		err = ctx.Err()
+	case err == nil:
+		if started > s.readAt {
+			s.readAt = started
+			c.store(id, s, registrations, noticed)
+			delete(c.unread, id)
+		}
+		c.health.resolved(problemKey{namespace: id.Namespace}, problemKey{id.Namespace, id.Name})
+	case !errors.Is(err, client.ErrDenied):
+		c.unread[id] = true
+		c.health.failed(problemKey{id.Namespace, id.Name}, "reading the service: "+err.Error())
+	case s.hasBackend():
+		// A stream may tell of namespaces that the token was never meant to read.
+		c.unread[id] = true
+		c.health.failed(problemKey{namespace: id.Namespace}, deniedMessage(id.Namespace, err))
+	default:
+		delete(c.unread, id)
+	}
+	if s.reading == 0 && !s.hasBackend() {
+		delete(c.services, id)
+	}
+	return err
+}
+
+func deniedMessage(namespace string, err error) string {
+	return fmt.Sprintf("the token lacks capability read-job in namespace %q, or is no longer valid (%v); the backends stay as they are", namespace, err)
+}
+
+// unresolved lists the allocations of new or changed registrations that need a look.
+func (c *Catalog) unresolved(s *service, registrations []client.Registration) []*allocation {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var pending []*allocation
+	for i := range registrations {
+		r := &registrations[i]
+		at, known := slices.BinarySearchFunc(s.registrations, r.ID, func(old client.Registration, id string) int { return cmp.Compare(old.ID, id) })
+		if known && s.registrations[at].ModifyIndex == r.ModifyIndex {
+			continue
+		}
+		if a := c.allocationOf(r); a.stale() {
+			pending = append(pending, a)
+		}
+	}
+	return pending
+}
+
+// store replaces a service's registrations. The caller holds mu.
+func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.Registration, noticed time.Time) {
+	if !s.inherited && slices.EqualFunc(s.registrations, registrations, sameRegistration) {
+		return
+	}
+	before := s.registrations
+	for i := range before {
+		c.unlink(id, &before[i])
+	}
+	s.registrations, s.inherited = registrations, false
+	for i := range registrations {
+		c.allocationOf(&registrations[i]).services[id] = true
+		c.useHost(id, registrations[i].Address)
+	}
+	for i := range before {
+		c.forgetIfDone(c.allocationOf(&before[i]))
+	}
+	c.publish(id, noticed)
+}
+
+func (c *Catalog) unlink(id client.ServiceID, r *client.Registration) {
+	delete(c.allocationOf(r).services, id)
+	if h := c.hosts[r.Address]; h != nil {
+		delete(h.services, id)
+	}
+}
+
+// sameRegistration does not trust the index alone, which repeats after a snapshot restore.
+func sameRegistration(a, b client.Registration) bool {
+	return a.ID == b.ID && a.ModifyIndex == b.ModifyIndex && a.Address == b.Address && a.Port == b.Port && slices.Equal(a.Tags, b.Tags)
+}
+
+// publish tells the sink of a service if anything about it has changed. The caller holds mu.
+func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
+	s := c.services[id]
+	next := &Service{ID: id, Instances: make([]Instance, len(s.registrations))}
+	for i := range s.registrations {
+		r := &s.registrations[i]
+		a := c.allocationOf(r)
+		instance := Instance{Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: a.inDoubt && a.spec == nil}
+		var literal bool
+		if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {
+			instance.IP, instance.LookupFailure = c.hosts[r.Address].answer()
+		}
+		next.Instances[i] = instance
+	}
+	if s.published == nil || !slices.Equal(s.published.Instances, next.Instances) {
+		s.published = next
+		c.sink.Changed(next, noticed)
+	}
+}

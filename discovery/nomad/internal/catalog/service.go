@@ -1,0 +1,113 @@
+package catalog
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+// Service is all that is known of one service. It is never modified once published.
+type Service struct {
+	ID client.ServiceID
+	// Skipped marks a listed service that Config.Wants turned down, so it was not read.
+	Skipped bool
+	// Instances are sorted by registration id. A service that is gone has none.
+	Instances []Instance
+}
+
+// Instance is a registration, with what the rest of Nomad says about it.
+type Instance struct {
+	*client.Registration
+	// IP is invalid if Address is neither an IP address nor a name that has resolved.
+	IP netip.Addr
+	// LookupFailure is set for a host name that has never resolved.
+	LookupFailure string
+	// Allocation is nil if it could not be read, or if Nomad no longer has it.
+	Allocation *client.Allocation
+	// Ended means that the registration has outlived its allocation.
+	Ended bool
+	// Spec is nil if the job could not be read.
+	Spec *Spec
+	// SpecInDoubt means that Spec is nil because of a fault that may pass.
+	SpecInDoubt bool
+}
+
+// Spec is a service block in one version of a job.
+type Spec struct {
+	client.ServiceBlock
+	JobCreated  uint64
+	JobModified uint64
+	// owner is the task, or "group-" and the group, as it stands in a registration id.
+	owner string
+}
+
+// jobSpec holds the service blocks of one version of a job, by name.
+// Blocks with an interpolated name are under "".
+type jobSpec map[string][]*Spec
+
+func newJobSpec(job client.Job) jobSpec {
+	spec := jobSpec{}
+	add := func(owner string, blocks []client.ServiceBlock) {
+		for _, block := range blocks {
+			name := block.Name
+			if strings.Contains(name, "${") {
+				name = ""
+			}
+			spec[name] = append(spec[name], &Spec{block, job.CreateIndex, job.JobModifyIndex, owner})
+		}
+	}
+	for _, group := range job.TaskGroups {
+		add("group-"+group.Name, group.Services)
+		for _, task := range group.Tasks {
+			add(task.Name, task.Services)
+		}
+	}
+	return spec
+}
+
+// find returns the block that made a registration. A registration's id cannot
+// be split, so each candidate's id is put together and compared.
+func (j jobSpec) find(r *client.Registration) *Spec {
+	for _, spec := range slices.Concat(j[r.ServiceName], j[""]) {
+		id := "_nomad-task-" + r.AllocID + "-" + spec.owner + "-" + r.ServiceName + "-" + spec.PortLabel
+		if id == r.ID && CouldExpandTo(spec.Name, r.ServiceName) {
+			return spec
+		}
+	}
+	return nil
+}
+
+// CouldExpandTo reports whether interpolating the ${...} in a template could give a text.
+func CouldExpandTo(template, text string) bool {
+	literal, rest, found := strings.Cut(template, "${")
+	if !found {
+		return template == text
+	}
+	text, ok := strings.CutPrefix(text, literal)
+	for ok {
+		_, rest, _ = strings.Cut(rest, "}")
+		if literal, rest, found = strings.Cut(rest, "${"); !found {
+			return strings.HasSuffix(text, literal)
+		}
+		_, text, ok = strings.Cut(text, literal)
+	}
+	return false
+}
+
+// The last label starts with a letter, so that 010.1.1.1 is a bad address and not a name.
+var hostName = regexp.MustCompile(`^([A-Za-z0-9_][A-Za-z0-9_-]{0,62}\.){0,16}[A-Za-z][A-Za-z0-9-]{0,62}\.?$`)
+
+func parseIP(address string) (netip.Addr, bool) {
+	if strings.HasPrefix(address, "[") && strings.HasSuffix(address, "]") {
+		address = address[1 : len(address)-1]
+	}
+	ip, err := netip.ParseAddr(address)
+	// A zone is free text, and means nothing on another machine.
+	if err != nil || ip.Zone() != "" {
+		return netip.Addr{}, false
+	}
+	return ip.Unmap(), true
+}

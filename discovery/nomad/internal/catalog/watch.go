@@ -1,0 +1,255 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const (
+	// lookInterval is how often the index is compared with what the stream has told.
+	lookInterval = 5 * time.Second
+	// eventGrace is how long the stream may lag behind the index.
+	eventGrace      = time.Second
+	maxBlockingWait = time.Minute
+	minPause        = 20 * time.Millisecond
+
+	// A stream that breaks maxShortStreams times in a row within shortStream counts as refused.
+	shortStream     = 5 * time.Second
+	maxShortStreams = 5
+	// A refused stream is tried again after pauses that grow between these.
+	firstStreamRetry = 2 * time.Second
+	lastStreamRetry  = time.Minute
+)
+
+// watcher is the state of the watch loop.
+type watcher struct {
+	*Catalog
+	skipped    map[client.ServiceID]bool
+	sweptIndex uint64
+	sweptAt    time.Time
+
+	retry        *backoff.ExponentialBackOff
+	streamRetry  *backoff.ExponentialBackOff
+	shortStreams int
+}
+
+func newBackOff(first, last time.Duration) *backoff.ExponentialBackOff {
+	// Jitter adds up to a quarter, and last is a promise.
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: last * 4 / 5, Multiplier: 2, RandomizationFactor: 0.25}
+}
+
+// watch runs sessions for ever. Each begins with a sweep, since nothing that
+// happened in between can be trusted to be replayed.
+func (c *Catalog) watch(ctx context.Context) {
+	w := &watcher{
+		Catalog: c, skipped: map[client.ServiceID]bool{},
+		retry: newBackOff(minPause, c.config.RetryTimeout), streamRetry: newBackOff(firstStreamRetry, lastStreamRetry),
+	}
+	for {
+		err := w.session(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, client.ErrStreamEnded):
+			c.config.Log.WithError(err).Info("reconnecting to the event stream")
+		case errors.Is(err, client.ErrDenied):
+			c.health.setMode(models.WatchConnecting)
+		default:
+			c.health.setMode(models.WatchConnecting)
+			c.health.failed(problemKey{}, err.Error()+"; the backends stay as they are")
+		}
+		if !pause(ctx, w.retry.NextBackOff()) {
+			return
+		}
+	}
+}
+
+var errUnsteadyStream = errors.New("it keeps breaking")
+
+func (w *watcher) session(ctx context.Context) error {
+	var stream Stream
+	err := errUnsteadyStream
+	if w.shortStreams < maxShortStreams {
+		stream, err = w.config.OpenStream(ctx, w.config.Namespace)
+	}
+	if err != nil {
+		if stream, err = w.block(ctx, err); err != nil {
+			return err
+		}
+	}
+	opened := time.Now()
+	err = w.follow(ctx, stream)
+	if time.Since(opened) > shortStream {
+		w.shortStreams = 0
+		w.streamRetry.Reset()
+	} else if errors.Is(err, client.ErrStreamEnded) {
+		w.shortStreams++
+	}
+	return err
+}
+
+// follow watches by the event stream until it or Nomad fails.
+func (w *watcher) follow(ctx context.Context, stream Stream) error {
+	ctx, end := context.WithCancelCause(ctx)
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer stream.Close()
+	defer end(nil)
+
+	l, err := w.list(ctx, client.Blocking{})
+	if err != nil {
+		return err
+	}
+	w.advance(l.index, true)
+	if w.health.setMode(models.WatchStream) {
+		w.config.Log.Info("watching Nomad's event stream")
+	}
+	replayedUpTo := l.index
+	reader.Go(func() { end(w.readEvents(stream, replayedUpTo)) })
+	w.retry.Reset()
+
+	err = w.sweep(ctx, l, false)
+	// ahead is an index that the last look found and no event had told of.
+	for ahead := uint64(0); err == nil; {
+		wait := min(w.config.RetryTimeout, lookInterval)
+		if ahead != 0 {
+			wait = eventGrace
+		} else {
+			w.noteSync(l)
+		}
+		seenBefore := w.wait(ctx, wait)
+		if l, err = w.list(ctx, client.Blocking{}); err != nil {
+			break
+		}
+		switch seen := w.advance(0, false); {
+		case l.index != 0 && l.index < seenBefore:
+			return errors.Join(client.ErrStreamEnded, errors.New("the index fell, as after a snapshot restore"))
+		case ahead > seen:
+			ahead = 0
+			w.advance(l.index, false)
+			err = w.sweep(ctx, l, false)
+		case time.Since(w.sweptAt) >= w.config.SweepInterval:
+			ahead = 0
+			w.advance(l.index, false)
+			err = w.sweep(ctx, l, l.index == w.sweptIndex)
+		default:
+			if ahead = 0; l.index > seen {
+				ahead = l.index
+			}
+			err = w.mend(ctx, l)
+		}
+	}
+	return err
+}
+
+// wait pauses until the next look, which a failed read brings forward, and
+// returns the index seen by then.
+func (w *watcher) wait(ctx context.Context, longest time.Duration) uint64 {
+	select {
+	case <-time.After(longest):
+		w.retry.Reset()
+	case <-w.failedRead:
+		pause(ctx, min(longest, w.retry.NextBackOff()))
+	case <-ctx.Done():
+	}
+	return w.advance(0, false)
+}
+
+// advance raises, or with reset sets, the index seen, and returns it.
+func (c *Catalog) advance(index uint64, reset bool) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if reset || index > c.seenIndex {
+		c.seenIndex = index
+	}
+	return c.seenIndex
+}
+
+func (c *Catalog) noteSync(l list) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if l.index != 0 && len(c.unread) == 0 {
+		c.health.synced()
+	}
+}
+
+func (c *Catalog) readEvents(stream Stream, replayedUpTo uint64) error {
+	for {
+		events, err := stream.Next()
+		if err != nil {
+			return err
+		}
+		now := time.Now()
+		for _, event := range events {
+			if event.Payload.Allocation != nil {
+				c.noteAllocation(event)
+			}
+			if r := event.Payload.Service; r != nil && event.Index > replayedUpTo {
+				c.advance(event.Index, false)
+				if id := (client.ServiceID{Namespace: r.Namespace, Name: r.ServiceName}); c.config.Wants(id) {
+					c.hints.push(id, hint{event.Index, now})
+				}
+			}
+		}
+	}
+}
+
+// block watches by blocking queries until the stream opens or Nomad fails.
+func (w *watcher) block(ctx context.Context, refusal error) (Stream, error) {
+	l, err := w.list(ctx, client.Blocking{})
+	if err != nil {
+		return nil, err
+	}
+	if w.health.setMode(models.WatchBlocking) {
+		w.config.Log.WithError(refusal).Info("the event stream is not available; watching with blocking queries")
+	}
+	tryStreamAt := time.Now().Add(w.streamRetry.NextBackOff())
+	for first := true; ; first = false {
+		began := time.Now()
+		switch moved := first || l.index != w.sweptIndex; {
+		case moved || time.Since(w.sweptAt) >= w.config.SweepInterval:
+			err = w.sweep(ctx, l, !moved)
+		default:
+			err = w.mend(ctx, l)
+		}
+		if err != nil {
+			return nil, err
+		}
+		w.noteSync(l)
+		// Resting as long as the sweep took leaves Nomad half the time to itself.
+		pause(ctx, max(minPause, time.Since(began)))
+
+		if time.Now().After(tryStreamAt) {
+			if stream, err := w.config.OpenStream(ctx, w.config.Namespace); err == nil {
+				w.shortStreams = min(w.shortStreams, maxShortStreams-1)
+				return stream, nil
+			}
+			tryStreamAt = time.Now().Add(w.streamRetry.NextBackOff())
+		}
+		if l, err = w.nextList(ctx, l, max(minPause, min(time.Until(tryStreamAt), w.config.RetryTimeout, maxBlockingWait))); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// nextList waits for the index to move, for a time at most, and lists.
+func (w *watcher) nextList(ctx context.Context, last list, longest time.Duration) (list, error) {
+	if last.index == 0 || len(w.failedRead) > 0 {
+		w.wait(ctx, longest)
+	} else {
+		w.retry.Reset()
+		l, err := w.list(ctx, client.Blocking{Index: last.index, Wait: longest})
+		if err != nil || l.index != last.index {
+			return l, err
+		}
+	}
+	// A query that times out reports the index it was given, even if the real one fell.
+	return w.list(ctx, client.Blocking{})
+}

@@ -1,0 +1,190 @@
+// Package nomad keeps HAProxy's backends equal to the services registered in
+// Nomad. A Provider has any number of sources, one watch for each, and one
+// Target that they all write to.
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const defaultSweepInterval = 2 * time.Minute
+
+// Target is an HAProxy to keep up to date. haproxy/native and haproxy/dataplane have one each.
+type Target = plan.Target
+
+// Store keeps the sources that Create and Replace make. configuration.Store is one.
+type Store interface {
+	Load() ([]models.Nomad, error)
+	// Save returns once the sources would survive a crash.
+	Save(sources []models.Nomad) error
+}
+
+// Options configure a Provider. Only Target is required.
+type Options struct {
+	Target Target
+	// Store may be nil if the host keeps the sources itself.
+	Store Store
+	// Logger defaults to logrus's standard logger.
+	Logger logrus.FieldLogger
+	// ReloadDelay is the least time between two reloads.
+	ReloadDelay time.Duration
+	// SweepInterval is the longest time between two sweeps. It defaults to two minutes.
+	SweepInterval time.Duration
+	// OnPropagation is told how long each change took from Nomad's word to
+	// HAProxy's. It must not block.
+	OnPropagation func(time.Duration)
+}
+
+// Provider is safe for concurrent use. Sources may be added before or during Run.
+type Provider struct {
+	options Options
+	log     logrus.FieldLogger
+	writer  *writer.Writer
+
+	mu      sync.Mutex
+	sources []*source
+	// ctx is set while the provider runs.
+	ctx     context.Context
+	started bool
+	watches sync.WaitGroup
+}
+
+// New returns a provider with the store's sources. It does nothing until Run.
+func New(options Options) (*Provider, error) {
+	if options.Target == nil {
+		return nil, errors.New("nomad: Options.Target is required")
+	}
+	if options.Logger == nil {
+		options.Logger = logrus.StandardLogger()
+	}
+	options.SweepInterval = cmp.Or(options.SweepInterval, defaultSweepInterval)
+	p := &Provider{options: options, log: options.Logger.WithField("ServiceDiscovery", "Nomad")}
+	p.writer = writer.New(writer.Options{
+		Target: options.Target, Probe: probe.Run, Log: p.log, ReloadDelay: options.ReloadDelay, Propagated: options.OnPropagation,
+	})
+	if options.Store == nil {
+		return p, nil
+	}
+	stored, err := options.Store.Load()
+	if err != nil {
+		return nil, err
+	}
+	for _, model := range stored {
+		// Its token file may be missing for now, which must not keep the others from starting.
+		s, err := newSource(model, "")
+		if err != nil {
+			return nil, fmt.Errorf("stored source %s: %w", model.ID, err)
+		}
+		p.sources = append(p.sources, s)
+	}
+	return p, nil
+}
+
+// Run watches and writes until ctx ends, then stores what is not yet stored.
+// Faults of Nomad or HAProxy are retried for ever. It returns early only if what
+// the Target has stored cannot be read. A Provider runs once.
+func (p *Provider) Run(ctx context.Context) error {
+	stop, err := p.start(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	return p.writer.Run(ctx)
+}
+
+func (p *Provider) start(ctx context.Context) (stop func(), err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.started {
+		return nil, errors.New("nomad: a Provider runs only once")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	p.ctx, p.started = ctx, true
+	p.activate(p.sources)
+	return func() {
+		cancel()
+		p.mu.Lock()
+		p.ctx = nil
+		p.mu.Unlock()
+		p.watches.Wait()
+	}, nil
+}
+
+// Preview is what Run would store.
+type Preview struct {
+	Config plan.Config
+	Routes []plan.Route
+	// ReloadReason is empty if no reload would be needed.
+	ReloadReason string
+}
+
+// Preview takes the place of Run: it reads each source once and probes new
+// instances, but changes nothing. It fails if a source cannot be read.
+func (p *Provider) Preview(ctx context.Context) (Preview, error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	stop, err := p.start(ctx)
+	if err != nil {
+		fail(nil)
+		return Preview{}, err
+	}
+	defer stop()
+	p.watches.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			if err := p.sourceFailure(); err != nil {
+				fail(err)
+			}
+		}
+	})
+	defer fail(nil)
+	preview, err := p.writer.Preview(ctx)
+	return Preview(preview), cmp.Or(p.sourceFailure(), err)
+}
+
+func (p *Provider) sourceFailure() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.sources {
+		for _, problem := range s.status().Problems {
+			if problem.Severity == models.SeverityError && problem.Service == "" {
+				return fmt.Errorf("source %s: %s", s.label(), problem.Message)
+			}
+		}
+	}
+	return nil
+}
+
+// Ready returns nil once every enabled source has been read and HAProxy has its
+// services, for as long as HAProxy can be reached. A later outage of Nomad does
+// not change it, since the backends keep serving.
+func (p *Provider) Ready() error { return p.writer.Ready() }
+
+// Status describes one source and its services.
+func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, error) {
+	p.mu.Lock()
+	s, _, err := p.find(id)
+	p.mu.Unlock()
+	if err != nil {
+		return models.NomadStatus{}, err
+	}
+	watch := s.status()
+	status := models.NomadStatus{
+		ID: s.model.ID, Name: s.model.Name, WatchMode: watch.Mode, LastSync: watch.LastSync,
+		LastError: watch.LastError, LastErrorAt: watch.LastErrorAt, Errors: watch.Errors,
+		Problems: append([]models.Problem{}, watch.Problems...),
+		Services: []models.ServiceStatus{}, LeftOut: []models.LeftOut{}, Events: []models.Event{},
+	}
+	err = p.writer.Describe(ctx, &status)
+	return status, err
+}

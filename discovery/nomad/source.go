@@ -1,0 +1,124 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-openapi/strfmt"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// source is one version of a source's settings. A change makes a new one.
+type source struct {
+	model  models.Nomad
+	policy *planner.Policy
+	// file is the config file that the source comes from, if any.
+	file string
+
+	// stop is set once the watch has started.
+	stop    context.CancelFunc
+	catalog atomic.Pointer[catalog.Catalog]
+}
+
+func newSource(model models.Nomad, file string) (*source, error) {
+	if err := model.Validate(strfmt.Default); err != nil {
+		return nil, fmt.Errorf("%w: %w", models.ErrInvalid, err)
+	}
+	policy, err := planner.NewPolicy(model)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", models.ErrInvalid, err)
+	}
+	return &source{model: model.WithDefaults(), policy: policy, file: file}, nil
+}
+
+// newUsableSource also reads the files that the source names.
+func newUsableSource(model models.Nomad, file string) (*source, error) {
+	s, err := newSource(model, file)
+	if err != nil || !*s.model.Enabled {
+		return s, err
+	}
+	nomad, err := sourceclient.New(s.model)
+	if err == nil {
+		err = nomad.CheckFiles()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", models.ErrInvalid, err)
+	}
+	return s, nil
+}
+
+func (s *source) label() string { return cmp.Or(s.model.Name, s.model.ID) }
+
+func (s *source) status() catalog.Status {
+	switch watching := s.catalog.Load(); {
+	case !*s.model.Enabled:
+		return catalog.Status{Mode: models.WatchDisabled}
+	case watching == nil:
+		return catalog.Status{Mode: models.WatchConnecting}
+	default:
+		return watching.Status()
+	}
+}
+
+// activate makes a list the provider's sources, and starts and stops watches
+// to match. The caller holds mu.
+func (p *Provider) activate(sources []*source) {
+	kept := map[*source]bool{}
+	var specs []writer.Source
+	for _, s := range sources {
+		kept[s] = true
+		specs = append(specs, writer.Source{Policy: s.policy, Enabled: *s.model.Enabled})
+	}
+	for _, s := range p.sources {
+		if !kept[s] && s.stop != nil {
+			s.stop()
+		}
+	}
+	if p.sources = sources; p.ctx == nil {
+		return
+	}
+	p.writer.SetSources(specs)
+	for _, s := range sources {
+		if *s.model.Enabled && s.stop == nil {
+			var ctx context.Context
+			ctx, s.stop = context.WithCancel(p.ctx)
+			p.watches.Go(func() { p.watch(ctx, s) })
+		}
+	}
+}
+
+func (p *Provider) watch(ctx context.Context, s *source) {
+	log := p.log.WithField("ID", s.model.ID)
+	nomad, err := sourceclient.New(s.model)
+	if err != nil {
+		log.WithError(err).Error("the source cannot be watched")
+		return
+	}
+	defer nomad.Close()
+	known, err := p.writer.Known(ctx, s.policy)
+	if err != nil {
+		return
+	}
+	watching := catalog.New(catalog.Config{
+		Nomad: nomad, Log: log, Namespace: s.model.Namespace, Wants: s.policy.Wants,
+		RetryTimeout: time.Duration(*s.model.RetryTimeout) * time.Second, SweepInterval: p.options.SweepInterval,
+		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
+			return nomad.Stream(ctx, namespace)
+		},
+		Lookup: func(ctx context.Context, host string) ([]netip.Addr, error) {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		},
+	})
+	s.catalog.Store(watching)
+	watching.Run(ctx, known, p.writer.Sink(s.policy))
+}

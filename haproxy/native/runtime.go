@@ -1,0 +1,161 @@
+package native
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+)
+
+// Bits and values of "show servers state".
+const (
+	adminMaintenance = 0x01
+	adminDrain       = 0x08
+	operationalDown  = 0
+	checkConfigured  = 0x02
+)
+
+// commandsFor gives the runtime commands of a change. A slot is out of service
+// before its address goes, and enters service only after the rest is set.
+func commandsFor(change plan.Change) []string {
+	from, to := change.From, change.To
+	var commands []string
+	set := func(args ...string) {
+		for _, arg := range args {
+			commands = append(commands, "set server "+change.Backend+"/"+plan.SlotName(change.Index)+" "+arg)
+		}
+	}
+	enabled := func(slot plan.Slot) bool { return slot.State != plan.Free && slot.State != plan.Held }
+	if enabled(from) && !enabled(to) {
+		set("state maint")
+	}
+	if to.State != plan.Free && to.Address != from.Address {
+		set(fmt.Sprintf("addr %s port %d", to.Address.Addr(), to.Address.Port()))
+	}
+	if to.CheckPort != from.CheckPort {
+		set("check-port " + strconv.Itoa(int(to.CheckPort)))
+	}
+	if to.Weight != from.Weight {
+		set("weight " + strconv.Itoa(to.Weight))
+	}
+	switch {
+	case to.State == from.State:
+	case to.State == plan.Serving:
+		set("state ready", "health up")
+	case to.State == plan.Checking:
+		// A server that leaves maintenance is UP, so it passes through drain, which takes no request.
+		set("state drain", "health down", "state ready")
+	case to.State == plan.Drained:
+		set("state drain")
+	}
+	return commands
+}
+
+// accepted knows each version's wording, since success and failure have the same severity.
+func accepted(reply string) bool {
+	return reply == "" || slices.ContainsFunc(
+		[]string{"IP changed from", "port changed from", "no need to change", "nothing changed"},
+		func(start string) bool { return strings.HasPrefix(reply, start) })
+}
+
+// Apply implements plan.Target.
+func (t *Target) Apply(ctx context.Context, worker plan.Worker, changes []plan.Change) error {
+	refusals := plan.Refusals{}
+	var commands, backends []string
+	size := 0
+	for i, change := range changes {
+		// One change's commands share a line, so that our death can't part them.
+		for _, command := range commandsFor(change) {
+			commands, backends, size = append(commands, command), append(backends, change.Backend), size+len(command)+1
+		}
+		if len(commands) == 0 || size < maxLineSize && i < len(changes)-1 {
+			continue
+		}
+		replies, err := t.socket.run(ctx, worker, commands...)
+		if err != nil {
+			return err
+		}
+		for j, reply := range replies {
+			if !accepted(reply) && refusals[backends[j]] == "" {
+				refusals[backends[j]] = fmt.Sprintf("%s: %s", commands[j], strings.Join(strings.Fields(reply), " "))
+			}
+		}
+		commands, backends, size = commands[:0], backends[:0], 0
+	}
+	if len(refusals) > 0 {
+		return refusals
+	}
+	return nil
+}
+
+// readServers returns our backends' slots, and how many of them have a check.
+func (t *Target) readServers(ctx context.Context, worker plan.Worker) (map[string][]plan.Server, int, error) {
+	reply, err := t.socket.runOne(ctx, worker, "show servers state")
+	if err != nil {
+		return nil, 0, err
+	}
+	return parseServers(reply)
+}
+
+func parseServers(reply string) (backends map[string][]plan.Server, checks int, err error) {
+	if !strings.HasPrefix(reply, "1\n") {
+		return nil, 0, fmt.Errorf("unexpected server state from HAProxy: %.100q", reply)
+	}
+	const (
+		backendColumn, nameColumn, addressColumn, operationalColumn, adminColumn, weightColumn = 1, 3, 4, 5, 6, 7
+		checkColumn, portColumn, checkPortColumn                                               = 13, 18, 21
+	)
+	backends = map[string][]plan.Server{}
+	var columns []string
+	for line := range strings.Lines(reply) {
+		columns = slices.AppendSeq(columns[:0], strings.FieldsSeq(line))
+		if len(columns) <= checkPortColumn || !strings.HasPrefix(columns[backendColumn], sections.BackendPrefix) {
+			continue
+		}
+		number := func(column int) int {
+			n, _ := strconv.Atoi(columns[column])
+			return n
+		}
+		backend := columns[backendColumn]
+		servers := backends[backend]
+		if digits, ours := strings.CutPrefix(columns[nameColumn], "SRV_"); !ours || strings.TrimLeft(digits, "0") != strconv.Itoa(len(servers)+1) {
+			continue
+		}
+		// An address that is none of ours stays invalid, and is repaired.
+		ip, _ := netip.ParseAddr(columns[addressColumn])
+		backends[backend] = append(servers, plan.Server{
+			Address: netip.AddrPortFrom(ip, uint16(number(portColumn))), CheckPort: uint16(number(checkPortColumn)),
+			Weight: number(weightColumn), Up: number(operationalColumn) != operationalDown,
+			Maintenance: number(adminColumn)&adminMaintenance != 0, Drain: number(adminColumn)&adminDrain != 0,
+		})
+		if number(checkColumn)&checkConfigured != 0 {
+			checks++
+		}
+	}
+	return backends, checks, nil
+}
+
+// Busy implements plan.Target.
+func (t *Target) Busy(ctx context.Context, worker plan.Worker, backend string) ([]bool, error) {
+	reply, err := t.socket.runOne(ctx, worker, "show servers conn "+backend)
+	if err != nil {
+		return nil, err
+	}
+	header, rows, _ := strings.Cut(reply, "\n")
+	// The columns differ between versions.
+	column := slices.Index(strings.Fields(strings.TrimPrefix(header, "#")), "used_cur")
+	if column < 0 {
+		return nil, fmt.Errorf("connections of %s: HAProxy answered %.100q", backend, reply)
+	}
+	var busy []bool
+	for row := range strings.Lines(rows) {
+		columns := strings.Fields(row)
+		busy = append(busy, column >= len(columns) || columns[column] != "0")
+	}
+	return busy, nil
+}

@@ -1,0 +1,163 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+const (
+	commandTimeout = 10 * time.Second
+	// maxReplySize is twenty times the state of 100,000 slots.
+	maxReplySize = 256 << 20
+	// maxLineSize stays below the 16 KB at which HAProxy refuses a line or drops a payload.
+	maxLineSize = 8000
+)
+
+// socket is HAProxy's master socket, or else a stats socket of level admin.
+// Each exchange has a connection of its own: a held one would stay with an old worker.
+type socket struct {
+	path string
+	// direct is set once the socket has turned out to be a worker's own.
+	direct atomic.Bool
+}
+
+func (s *socket) exchange(ctx context.Context, line string, timeout time.Duration) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", s.path)
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", plan.ErrUnavailable, err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	var reply strings.Builder
+	if _, err = io.WriteString(conn, line+"\n"); err == nil {
+		// The master answers at once, but hangs up only after we have.
+		if err = conn.(*net.UnixConn).CloseWrite(); err == nil {
+			_, err = io.CopyBuffer(&reply, io.LimitReader(conn, maxReplySize), make([]byte, 4096))
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", plan.ErrUnavailable, errors.Join(context.Cause(ctx), err))
+	}
+	return reply.String(), nil
+}
+
+// run sends commands to one worker and returns a reply for each. Naming the
+// worker keeps a command from reaching a successor that we have not read yet.
+func (s *socket) run(ctx context.Context, worker plan.Worker, commands ...string) ([]string, error) {
+	line := strings.Join(commands, ";")
+	switch {
+	case s.direct.Load():
+	case len(commands) == 1:
+		line = "@!" + string(worker) + " " + line
+	default:
+		line = "@!" + string(worker) + ";" + line
+	}
+	text, err := s.exchange(ctx, line, commandTimeout)
+	if err != nil {
+		return nil, err
+	}
+	replies, rest := splitReplies(text)
+	if len(replies) != len(commands) || rest != "" || strings.Contains(text, "Proxy is disabled") {
+		return nil, fmt.Errorf("%w: worker %s answered %.100q", plan.ErrUnavailable, worker, text)
+	}
+	return replies, nil
+}
+
+// splitReplies cuts at the empty line that ends each reply.
+func splitReplies(text string) (replies []string, rest string) {
+	for text != "" {
+		if text[0] == '\n' {
+			replies, text = append(replies, ""), text[1:]
+			continue
+		}
+		reply, after, complete := strings.Cut(text, "\n\n")
+		if !complete {
+			break
+		}
+		replies, text = append(replies, reply), after
+	}
+	return replies, text
+}
+
+func (s *socket) runOne(ctx context.Context, worker plan.Worker, command string) (string, error) {
+	replies, err := s.run(ctx, worker, command)
+	if err != nil {
+		return "", err
+	}
+	return replies[0], nil
+}
+
+// info returns the numbers of "show info".
+func (s *socket) info(ctx context.Context, worker plan.Worker) (map[string]int, error) {
+	reply, err := s.runOne(ctx, worker, "show info")
+	numbers := map[string]int{}
+	for line := range strings.Lines(reply) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		if n, err := strconv.Atoi(value); err == nil {
+			numbers[key] = n
+		}
+	}
+	if err == nil && numbers["Pid"] == 0 {
+		err = fmt.Errorf("%w: %s answered %.100q", plan.ErrUnavailable, s.path, reply)
+	}
+	return numbers, err
+}
+
+// processes is the answer to "show proc".
+type processes struct {
+	master  int
+	reloads int
+	// failed is true if the last reload failed.
+	failed bool
+	worker plan.Worker
+}
+
+func (s *socket) processes(ctx context.Context) (processes, error) {
+	reply, err := s.exchange(ctx, "show proc", commandTimeout)
+	if err != nil {
+		return processes{}, err
+	}
+	if s.direct.Store(strings.HasPrefix(reply, "Unknown command")); s.direct.Load() {
+		info, err := s.info(ctx, "")
+		return processes{worker: plan.Worker(strconv.Itoa(info["Pid"]))}, err
+	}
+	p := parseProcesses(reply)
+	if p.worker == "" {
+		return p, fmt.Errorf("%w: %s lists no worker", plan.ErrUnavailable, s.path)
+	}
+	return p, nil
+}
+
+// parseProcesses takes the worker that has seen the fewest reloads. After a
+// failed reload, HAProxy 3 lists the one that serves under "old workers".
+func parseProcesses(reply string) (p processes) {
+	fewest := 0
+	for line := range strings.Lines(reply) {
+		words := strings.Fields(line)
+		if len(words) < 3 {
+			continue
+		}
+		pid, pidErr := strconv.Atoi(words[0])
+		reloads, reloadsErr := strconv.Atoi(words[2])
+		switch {
+		case pidErr != nil || reloadsErr != nil:
+		case words[1] == "master":
+			p.master, p.reloads = pid, reloads
+			p.failed = strings.Contains(line, "[failed:") && !strings.Contains(line, "[failed: 0]")
+		case words[1] == "worker" && (p.worker == "" || reloads < fewest):
+			p.worker, fewest = plan.Worker(strconv.Itoa(pid)), reloads
+		}
+	}
+	return p
+}

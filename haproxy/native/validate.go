@@ -1,0 +1,147 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+)
+
+// inspect asks a worker which files it was started with.
+func (f *ownFile) inspect(ctx context.Context, p processes) error {
+	reply, err := f.socket.runOne(ctx, p.worker, "show env HAPROXY_CFGFILES")
+	if err != nil {
+		return err
+	}
+	list, known := strings.CutPrefix(reply, "HAPROXY_CFGFILES=")
+	if !known {
+		// The operator's resetenv has hidden it.
+		return nil
+	}
+	var files []string
+	named := false
+	for path := range strings.SplitSeq(list, ";") {
+		named = named || filepath.Base(path) == filepath.Base(f.BackendsFile)
+		if !filepath.IsAbs(path) {
+			path = fmt.Sprintf("/proc/%d/cwd/%s", p.master, path)
+		}
+		expanded, err := haproxycfg.Expand(path)
+		if err != nil {
+			expanded = []string{path}
+		}
+		files = append(files, expanded...)
+	}
+	unreadable := slices.ContainsFunc(files, missing)
+	ours := slices.ContainsFunc(files, func(path string) bool { return sameFile(path, f.BackendsFile) })
+	// From another mount namespace the paths mean nothing, and only the name is left to go by.
+	if !ours && (!unreadable || !named) {
+		return fmt.Errorf("%w: it does not load %s: add `-f %[2]s` to its command line, after %s, and restart it",
+			plan.ErrUnavailable, f.BackendsFile, list)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.loadOrder = files; unreadable {
+		f.loadOrder = nil
+	}
+	return nil
+}
+
+// files lists the operator's files that HAProxy loads before and after ours.
+func (f *ownFile) files() (before, after []string, err error) {
+	f.mu.Lock()
+	files := f.loadOrder
+	f.mu.Unlock()
+	if files == nil || slices.ContainsFunc(files, missing) {
+		files, err = haproxycfg.Expand(f.ConfigFile)
+	}
+	ours := slices.IndexFunc(files, func(path string) bool { return sameFile(path, f.BackendsFile) })
+	if ours < 0 {
+		return files, nil, err
+	}
+	return files[:ours], files[ours+1:], err
+}
+
+func (f *ownFile) others() (all, before []haproxycfg.Section, err error) {
+	early, late, err := f.files()
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, path := range slices.Concat(early, late) {
+		text, err := haproxycfg.Read(path, "")
+		if err != nil {
+			return nil, nil, err
+		}
+		if all = append(all, haproxycfg.Scan(text)...); i < len(early) {
+			before = all
+		}
+	}
+	return all, before, nil
+}
+
+// check runs `haproxy -c` with a candidate in the place of our file.
+func (f *ownFile) check(ctx context.Context, config plan.Config) error {
+	text, err := f.printer.print(config)
+	if err != nil {
+		return err
+	}
+	if f.ReadOnly && missing(f.RoutesMap) {
+		// It is missing before the first run, which a read-only target must not mend.
+		text = strings.ReplaceAll(text, "("+f.RoutesMap+")", "("+os.DevNull+")")
+	}
+	candidate := filepath.Join(filepath.Dir(f.printer.scratch), "candidate.cfg")
+	defer os.Remove(candidate)
+	if err := os.WriteFile(candidate, []byte(text), 0o600); err != nil {
+		return err
+	}
+	before, after, err := f.files()
+	if err != nil {
+		return err
+	}
+	args := []string{"-W", "-c"}
+	for _, path := range slices.Concat(before, []string{candidate}, after) {
+		args = append(args, "-f", path)
+	}
+	output, err := exec.CommandContext(ctx, f.HAProxyBin, args...).CombinedOutput()
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case !exited || ctx.Err() != nil:
+		return errors.Join(err, context.Cause(ctx))
+	case exit.ExitCode() == exitNoListener:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", plan.ErrInvalid, strings.ReplaceAll(alerts(string(output)), candidate, f.BackendsFile))
+}
+
+// exitNoListener is the status of `haproxy -c` for a valid config that listens nowhere.
+const exitNoListener = 2
+
+var logPrefix = regexp.MustCompile(`^\[[A-Z]+\][ \d/]*\(\d+\) : (config : )?`)
+
+// alerts picks the first causes from HAProxy's output.
+func alerts(output string) string {
+	const most = 3
+	var causes []string
+	for line := range strings.Lines(output) {
+		summary := strings.Contains(line, "rror(s) found in") || strings.Contains(line, "atal errors found")
+		if strings.HasPrefix(line, "[ALERT]") && !summary && len(causes) < most {
+			causes = append(causes, strings.TrimSpace(logPrefix.ReplaceAllString(line, "")))
+		}
+	}
+	if len(causes) == 0 {
+		return fmt.Sprintf("%.300s", strings.Join(strings.Fields(output), " "))
+	}
+	return strings.Join(causes, "; ")
+}
+
+func missing(path string) bool {
+	_, err := os.Stat(path)
+	return err != nil
+}
