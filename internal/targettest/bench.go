@@ -98,6 +98,7 @@ func (b *bench) reloadFromOutside() {
 	b.Helper()
 	before := b.worker
 	b.haproxy.Reload()
+	b.settle()
 	if b.findWorker(); b.worker == before {
 		b.Fatalf("the worker is still %q after a reload", before)
 	}

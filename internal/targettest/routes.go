@@ -64,7 +64,6 @@ func routesMatch(b *bench) {
 		b.Errorf("stored routes: %v, want %v", stored, routes)
 	}
 	b.reloadFromOutside()
-	b.settle()
 	expectRouting()
 }
 

@@ -152,7 +152,7 @@ func addressFamilies(b *bench) {
 	}
 	four, six := b.origin("four"), b.originOn("six", listener, (*httptest.Server).Start)
 	b.boot("")
-	web := newBackend("web", httpCheck(holdPath), freeSlot())
+	web := newBackend("web", httpCheck(healthPath), freeSlot())
 	b.serve(web)
 	for _, o := range []*origin{six, four, six} {
 		web = b.move(b.move(web, 0, freeSlot()), 0, o.slot(plan.Serving))

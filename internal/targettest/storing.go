@@ -143,8 +143,11 @@ func saveSurvivesReload(b *bench) {
 
 	stored := *web
 	stored.Slots = []plan.Slot{web.Slots[0], web.Slots[1], idle.slot(plan.Held), idle.slot(plan.Held), idle.slot(plan.Held)}
+	// A check that hangs would keep the old worker alive.
+	for _, o := range []*origin{old, fresh, idle} {
+		o.release()
+	}
 	b.reloadFromOutside()
-	b.settle()
 	b.expectSlots(&stored)
 	b.expect(web, "fresh /")
 	b.expectStored(configOf(&stored))
