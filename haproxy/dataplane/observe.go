@@ -1,0 +1,139 @@
+package dataplane
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+)
+
+type statistics struct {
+	Stats []struct {
+		Backend string `json:"backend_name"`
+		Name    string
+		Stats   slotStats
+	}
+}
+
+// slotStats is a server's line of "show stat".
+type slotStats struct {
+	Addr, Status string
+	Weight       int
+	// Throttle is set during a slow start, when Weight is not yet the full one.
+	Throttle *int
+	Sessions int `json:"scur"`
+	Queued   int `json:"qcur"`
+}
+
+// showsWeight reports whether Weight is the one that was set. In maintenance it stays as it was.
+func (s slotStats) showsWeight() bool { return s.Throttle == nil && !s.server().Maintenance }
+
+func (s slotStats) server() plan.Server {
+	address, _ := netip.ParseAddrPort(s.Addr) // An unresolved server has none.
+	status, _, _ := strings.Cut(s.Status, " ")
+	return plan.Server{
+		Address: address, Weight: s.Weight, Maintenance: status == "MAINT", Drain: status == "DRAIN",
+		Up: status == "UP" || status == "DRAIN" || s.Status == "no check",
+	}
+}
+
+// stats reads the slots of one backend, or of all if it is empty.
+func (t *Target) stats(ctx context.Context, worker plan.Worker, backend string) (map[string][]slotStats, error) {
+	get := request{path: "stats/native", long: true}
+	if backend != "" {
+		get = get.with("type", "server").with("parent", backend)
+	}
+	process, err := fetch[perProcess[statistics]](ctx, t.api, get)
+	if hasStatus(err, http.StatusInternalServerError) {
+		return nil, fmt.Errorf("%w: %w", errNoWorker, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	backends := map[string][]slotStats{}
+	garbled := len(process.reply.Stats) > 0
+	for _, line := range process.reply.Stats {
+		garbled = garbled && line.Name == ""
+		if line.Name == plan.SlotName(len(backends[line.Backend])) {
+			backends[line.Backend] = append(backends[line.Backend], line.Stats)
+		}
+	}
+	if garbled {
+		return nil, errGarbled
+	}
+	// A reload cuts the list short without an error.
+	return backends, t.confirm(ctx, worker)
+}
+
+// Observe reads the state of every slot from HAProxy's statistics.
+func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running, error) {
+	backends, err := t.stats(ctx, worker, "")
+	if err != nil {
+		return plan.Running{}, err
+	}
+	if !t.memory.knows(worker) {
+		doc, err := t.read(ctx)
+		if err != nil {
+			return plan.Running{}, err
+		}
+		stored, _ := sections.Read(doc.sections) // A damaged section must not stop traffic from being steered.
+		t.memory.seed(worker, stored)
+	}
+	running := plan.Running{Backends: map[string][]plan.Server{}, Outdated: t.workers.outdated()}
+	for backend, slots := range backends {
+		if running.Backends[backend], err = t.complete(ctx, worker, backend, slots); err != nil {
+			return plan.Running{}, err
+		}
+	}
+	return running, nil
+}
+
+// complete adds what the statistics leave out. It costs a request only while a drained slot is down.
+func (t *Target) complete(ctx context.Context, worker plan.Worker, backend string, slots []slotStats) ([]plan.Server, error) {
+	servers := make([]plan.Server, len(slots))
+	var states []runtimeServer
+	for i, stats := range slots {
+		id, server := slotID{backend, i}, stats.server()
+		slot, known := t.memory.recall(worker, id)
+		server.CheckPort = slot.checkPort
+		if known && !stats.showsWeight() {
+			server.Weight = slot.weight
+		}
+		if slot.drain && !server.Up && !server.Maintenance {
+			if states == nil {
+				d, err := t.api.dialect(ctx)
+				if err == nil {
+					states, err = fetch[[]runtimeServer](ctx, t.api, d.servers(backend, ""))
+				}
+				if err != nil {
+					return nil, err
+				}
+			}
+			server.Drain = i < len(states) && states[i].Admin != ready
+		}
+		t.memory.sawDrain(worker, id, server.Drain)
+		servers[i] = server
+	}
+	return servers, nil
+}
+
+// Busy reports which slots of a backend have a session, or one waiting.
+func (t *Target) Busy(ctx context.Context, worker plan.Worker, backend string) ([]bool, error) {
+	backends, err := t.stats(ctx, worker, backend)
+	if err != nil {
+		return nil, err
+	}
+	slots, found := backends[backend]
+	if !found {
+		return nil, fmt.Errorf("HAProxy's worker has no backend %s", backend)
+	}
+	busy := make([]bool, len(slots))
+	for i, slot := range slots {
+		busy[i] = slot.Sessions+slot.Queued > 0
+	}
+	return busy, nil
+}

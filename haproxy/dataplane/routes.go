@@ -1,0 +1,107 @@
+package dataplane
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+)
+
+type mapEntry struct {
+	ID    string `json:"id,omitempty"`
+	Key   string `json:"key,omitempty"`
+	Value string `json:"value"`
+}
+
+// SetRoutes stores the routes and brings the worker's map in line. The API
+// cannot swap a map, so entries change one by one, in an order that gives each
+// request either its old route or its new one.
+func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []plan.Route) error {
+	if err := t.storeRoutes(ctx, routes); err != nil || worker == "" {
+		return err
+	}
+	err := t.updateMap(ctx, routes)
+	// A worker that has gone looks like one without the map.
+	return cmp.Or(t.confirm(ctx, worker), err)
+}
+
+func (t *Target) updateMap(ctx context.Context, routes []plan.Route) error {
+	if loaded, err := t.findRoutesMap(ctx, request{path: "runtime/maps"}); loaded == "" || err != nil {
+		return ignoreNotFound(err)
+	}
+	d, err := t.api.dialect(ctx)
+	if err != nil {
+		return err
+	}
+	// The second pass reads back: not every refusal by HAProxy becomes an error.
+	for pass := 0; ; pass++ {
+		entries, err := fetch[[]mapEntry](ctx, t.api, d.entries(http.MethodGet, ""))
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+		calls := d.mapCalls(entries, routes)
+		if len(calls) == 0 {
+			return nil
+		}
+		if pass > 0 {
+			return errors.New("HAProxy's worker did not take the new routes")
+		}
+		for _, call := range calls {
+			// A value that was set by id is then looked up by key, and not found.
+			if _, err := t.api.do(ctx, call); ignoreNotFound(err) != nil {
+				return err
+			}
+		}
+	}
+}
+
+// ignoreNotFound is for maps, where the API also answers 404 for "empty".
+func ignoreNotFound(err error) error {
+	if hasStatus(err, http.StatusNotFound) {
+		return nil
+	}
+	return err
+}
+
+// mapCalls adds and changes the most specific entries first, then removes the
+// least specific first, so that no request falls through to a route that is
+// neither its old nor its new one. Entries go by id: v3 drops a key's last slash.
+func (d dialect) mapCalls(entries []mapEntry, routes []plan.Route) []request {
+	var wanted []mapEntry
+	for _, line := range sections.RouteLines(routes) {
+		key, value, _ := strings.Cut(line, " ")
+		wanted = append(wanted, mapEntry{Key: key, Value: value})
+	}
+	slices.SortStableFunc(wanted, specificFirst)
+
+	present := map[string]mapEntry{}
+	for _, entry := range slices.Backward(entries) {
+		present[entry.Key] = entry
+	}
+	var calls []request
+	kept := map[string]bool{}
+	for _, entry := range wanted {
+		old, found := present[entry.Key]
+		kept[old.ID] = found
+		if !found {
+			calls = append(calls, withJSON(d.entries(http.MethodPost, ""), entry))
+		} else if old.Value != entry.Value {
+			calls = append(calls, withJSON(d.entries(http.MethodPut, "#"+old.ID), mapEntry{Value: entry.Value}))
+		}
+	}
+	for _, entry := range slices.Backward(slices.SortedStableFunc(slices.Values(entries), specificFirst)) {
+		if !kept[entry.ID] {
+			calls = append(calls, d.entries(http.MethodDelete, "#"+entry.ID))
+		}
+	}
+	return calls
+}
+
+func specificFirst(a, b mapEntry) int {
+	return cmp.Or(cmp.Compare(strings.Count(a.Key, "*"), strings.Count(b.Key, "*")), cmp.Compare(len(b.Key), len(a.Key)))
+}

@@ -1,0 +1,102 @@
+package dataplane
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+)
+
+// Load returns our stored sections and routes.
+func (t *Target) Load(ctx context.Context) (plan.Config, []plan.Route, error) {
+	doc, err := t.read(ctx)
+	if err != nil {
+		return plan.Config{}, nil, err
+	}
+	config, err := sections.Read(doc.sections)
+	if err != nil {
+		return plan.Config{}, nil, fmt.Errorf("the Data Plane API's configuration: %w", err)
+	}
+	routes, err := t.storedRoutes(ctx)
+	return config, routes, err
+}
+
+// Surroundings describes the sections that are not ours. It creates the routes
+// map if that is missing, since only then does the API tell its path.
+func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
+	doc, err := t.recent(ctx)
+	if err != nil {
+		return plan.Surroundings{}, err
+	}
+	surroundings := sections.Surroundings(doc.sections)
+	surroundings.RoutesMap, err = t.ensureRoutesMap(ctx)
+	return surroundings, err
+}
+
+// Check has the API validate the file as it would be.
+func (t *Target) Check(ctx context.Context, config plan.Config) error {
+	doc, err := t.read(ctx)
+	if err != nil {
+		return err
+	}
+	text, _, err := doc.holding(config)
+	if err != nil {
+		return err
+	}
+	_, err = t.api.do(ctx, push(doc.version, text, onlyValidate))
+	if hasStatus(err, http.StatusBadRequest) && t.cannotValidate(ctx, doc) {
+		return nil
+	}
+	return asInvalid(err)
+}
+
+// cannotValidate reports whether the API refuses the file whatever we put in it.
+// v2 validates without its --validate-cmd, and so without HAProxy's other files;
+// only the commit in Reload can then tell.
+func (t *Target) cannotValidate(ctx context.Context, doc *document) bool {
+	refused := func(text string) bool {
+		_, err := t.api.do(ctx, push(doc.version, text, onlyValidate))
+		return hasStatus(err, http.StatusBadRequest)
+	}
+	if d, _ := t.api.dialect(ctx); d != v2 || !refused(doc.text) {
+		return false
+	}
+	bare, _, err := doc.holding(plan.Config{})
+	return err == nil && refused(bare)
+}
+
+func asInvalid(err error) error {
+	if hasStatus(err, http.StatusBadRequest) {
+		return fmt.Errorf("%w: %w", plan.ErrInvalid, err)
+	}
+	return err
+}
+
+// Save stores a config without a reload. It writes the file as text, because a
+// commit always reloads, and a write of one server also changes it in the worker.
+func (t *Target) Save(ctx context.Context, config plan.Config) error {
+	return retry(ctx, contended, func() error {
+		unlock, err := t.lockWriting(ctx)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		return t.store(ctx, config)
+	})
+}
+
+// store makes one attempt at a write without a reload. The caller holds the writing lock.
+func (t *Target) store(ctx context.Context, config plan.Config) error {
+	doc, err := t.read(ctx)
+	if err != nil {
+		return err
+	}
+	text, differs, err := doc.holding(config)
+	if !differs {
+		return err
+	}
+	_, err = t.api.do(ctx, push(doc.version, text, skipReload))
+	return asInvalid(err)
+}
