@@ -39,6 +39,20 @@ type TCPPort struct {
 
 // SetIngress replaces the ingress settings, before or during Run.
 func (p *Provider) SetIngress(ingress Ingress) error {
+	checked, err := ingress.check()
+	if err == nil {
+		p.writer.SetIngress(checked)
+	}
+	return err
+}
+
+// Validate reports what SetIngress would refuse.
+func (ingress Ingress) Validate() error {
+	_, err := ingress.check()
+	return err
+}
+
+func (ingress Ingress) check() (writer.Ingress, error) {
 	var errs []error
 	taken := map[string]bool{}
 	bind := func(what, address string) string {
@@ -75,11 +89,7 @@ func (p *Provider) SetIngress(ingress Ingress) error {
 		}
 		checked.Domains[strings.ToLower(host)] = namespace
 	}
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	p.writer.SetIngress(checked)
-	return nil
+	return checked, errors.Join(errs...)
 }
 
 func parseBind(bind string) (string, error) {

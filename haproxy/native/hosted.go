@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	configparser "github.com/haproxytech/client-native/v5/config-parser"
 	parseroptions "github.com/haproxytech/client-native/v5/config-parser/options"
@@ -37,7 +38,11 @@ type HostOptions struct {
 }
 
 // hosted is the storage of NewHosted.
-type hosted struct{ HostOptions }
+type hosted struct {
+	HostOptions
+	// parsing keeps our own parsers apart: client-native sets a global variable in each.
+	parsing *sync.Mutex
+}
 
 // NewHosted returns a target that keeps its backends in a host's own
 // configuration, and touches no other section there.
@@ -51,7 +56,7 @@ func NewHosted(options HostOptions) (target *Target, err error) {
 	if err := createIfMissing(options.RoutesMap, sections.RoutesText(nil)); err != nil {
 		return nil, err
 	}
-	return &Target{socket: &socket{path: options.Socket}, storage: hosted{options}, routesMap: options.RoutesMap}, nil
+	return &Target{socket: &socket{path: options.Socket}, storage: hosted{options, new(sync.Mutex)}, routesMap: options.RoutesMap}, nil
 }
 
 func (h hosted) scan() ([]haproxycfg.Section, error) {
@@ -73,14 +78,38 @@ func (h hosted) load() (plan.Config, error) {
 }
 
 func (h hosted) others() (all, before []haproxycfg.Section, err error) {
-	all, err = h.scan()
-	return all, all, err
+	if all, err = h.scan(); err != nil {
+		return nil, nil, err
+	}
+	// A commit sorts the defaults sections, and ours inherit whichever is then last.
+	var defaults strings.Builder
+	for _, section := range all {
+		if section.Kind != "defaults" {
+			continue
+		}
+		fmt.Fprintf(&defaults, "defaults %s", section.Name)
+		if section.From != "" {
+			fmt.Fprintf(&defaults, " from %s", section.From)
+		}
+		if defaults.WriteByte('\n'); section.Value("mode") != "" {
+			fmt.Fprintf(&defaults, "  mode %s\n", section.Value("mode"))
+		}
+	}
+	h.parsing.Lock()
+	defer h.parsing.Unlock()
+	sorted, err := configparser.New(parseroptions.String(defaults.String()))
+	if err != nil {
+		return nil, nil, err
+	}
+	return all, haproxycfg.Scan(sorted.String()), nil
 }
 
 // frontends has none to add, since others includes them.
 func (hosted) frontends() []plan.Frontend { return nil }
 
 func (h hosted) transact(edit func(configuration.Configuration, parser) (commit bool, err error)) (err error) {
+	h.parsing.Lock()
+	defer h.parsing.Unlock()
 	for range maxConflicts {
 		var client configuration.Configuration
 		var version int64
@@ -137,32 +166,16 @@ func (hosted) outdated(context.Context, plan.Worker) bool { return false }
 func (hosted) loaded()                                    {}
 func (hosted) close() error                               { return nil }
 
-type sectionKey struct {
-	kind configparser.Section
-	name string
-}
-
-func textsOf(config plan.Config) map[sectionKey]string {
-	texts := map[sectionKey]string{}
-	for _, frontend := range config.Frontends {
-		texts[sectionKey{configparser.Frontends, frontend.Name}] = sections.Frontend(frontend)
-	}
-	for _, backend := range config.Backends {
-		texts[sectionKey{configparser.Backends, backend.Name}] = sections.Backend(backend)
-	}
-	return texts
-}
-
 // put makes our sections in a parser those of config, and reports whether any differed.
 func put(parsed parser, config plan.Config) (changed bool, err error) {
 	current, err := sections.Read(haproxycfg.Scan(parsed.String()))
 	if err != nil {
 		return false, err
 	}
-	have, want := textsOf(current), textsOf(config)
+	have, want := sections.Texts(current), sections.Texts(config)
 	for key, text := range have {
 		if want[key] != text {
-			changed, err = true, errors.Join(err, parsed.SectionsDelete(key.kind, key.name))
+			changed, err = true, errors.Join(err, parsed.SectionsDelete(configparser.Section(key.Kind), key.Name))
 		}
 	}
 	for key, text := range want {
@@ -175,16 +188,17 @@ func put(parsed parser, config plan.Config) (changed bool, err error) {
 
 // addSection parses a section apart and copies it over, so that the host's own
 // routes show it like any other.
-func addSection(parsed parser, key sectionKey, text string) error {
+func addSection(parsed parser, id sections.ID, text string) error {
+	kind, name := configparser.Section(id.Kind), id.Name
 	source, err := configparser.New(parseroptions.String(text))
 	if err != nil {
 		return err
 	}
-	if err := parsed.SectionsCreate(key.kind, key.name); err != nil {
-		return fmt.Errorf("%w: %s %s: %w", plan.ErrInvalid, key.kind, key.name, err)
+	if err := parsed.SectionsCreate(kind, name); err != nil {
+		return fmt.Errorf("%w: %s %s: %w", plan.ErrInvalid, kind, name, err)
 	}
-	if from, _ := source.SectionsDefaultsFromGet(key.kind, key.name); from != "" {
-		if err := parsed.SectionsDefaultsFromSet(key.kind, key.name, from); err != nil {
+	if from, _ := source.SectionsDefaultsFromGet(kind, name); from != "" {
+		if err := parsed.SectionsDefaultsFromSet(kind, name, from); err != nil {
 			return fmt.Errorf("%w: defaults %s: %w", plan.ErrInvalid, from, err)
 		}
 	}
@@ -194,9 +208,9 @@ func addSection(parsed parser, key sectionKey, text string) error {
 		attributes[words[0]], attributes[strings.Join(words[:2], " ")] = true, true
 	}
 	for attribute := range attributes {
-		if data, err := source.Get(key.kind, key.name, attribute); err == nil {
-			if err := parsed.Set(key.kind, key.name, attribute, data); err != nil {
-				return fmt.Errorf("%s %s: %s: %w", key.kind, key.name, attribute, err)
+		if data, err := source.Get(kind, name, attribute); err == nil {
+			if err := parsed.Set(kind, name, attribute, data); err != nil {
+				return fmt.Errorf("%s %s: %s: %w", kind, name, attribute, err)
 			}
 		}
 	}

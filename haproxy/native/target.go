@@ -158,7 +158,12 @@ func (t *Target) Reload(ctx context.Context, config plan.Config) (plan.Worker, e
 		worker, err = t.confirm(ctx, before)
 	}
 	if err != nil {
-		return "", errors.Join(err, undo())
+		undoErr := undo()
+		// HAProxy 2.6 keeps the cause to its own log, but validating may find it.
+		if cause := t.storage.check(ctx, config); errors.Is(cause, plan.ErrInvalid) {
+			err = cause
+		}
+		return "", errors.Join(err, undoErr)
 	}
 	t.storage.loaded()
 	return worker, nil

@@ -43,8 +43,7 @@ func (f *ownFile) inspect(ctx context.Context, p processes) error {
 	ours := slices.ContainsFunc(files, func(path string) bool { return sameFile(path, f.BackendsFile) })
 	// From another mount namespace the paths mean nothing, and only the name is left to go by.
 	if !ours && (!unreadable || !named) {
-		return fmt.Errorf("%w: it does not load %s: add `-f %[2]s` to its command line, after %s, and restart it",
-			plan.ErrUnavailable, f.BackendsFile, list)
+		return fmt.Errorf("%w: add `-f %s` to its command line, after %s, and restart it", plan.ErrNotLoaded, f.BackendsFile, list)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -139,7 +139,13 @@ func opensSection(keyword string) bool {
 	return false
 }
 
-// split applies HAProxy's quoting rules. Environment variables stay as written.
+// variableMark stands before each $ that HAProxy would expand.
+const variableMark = "\x00"
+
+// HasVariable reports whether a word depends on HAProxy's environment, which we don't know.
+func HasVariable(word string) bool { return strings.Contains(word, variableMark) }
+
+// split applies HAProxy's quoting rules.
 func split(line string) []string {
 	if !strings.ContainsAny(line, `"'\#`) {
 		return strings.Fields(line)
@@ -155,6 +161,8 @@ func split(line string) []string {
 		case c == '\\' && quote != '\'' && i+1 < len(line) && strings.IndexByte(` #\'"$`, line[i+1]) >= 0:
 			i++
 			word, inWord = append(word, line[i]), true
+		case quote == '"' && c == '$':
+			word = append(word, variableMark+"$"...)
 		case quote != 0 && c == quote:
 			quote = 0
 		case quote == 0 && (c == '"' || c == '\''):

@@ -113,6 +113,12 @@ func (s *sectionText) line(words ...string) {
 	s.WriteByte('\n')
 }
 
+func (s *sectionText) lineIf(condition bool, words ...string) {
+	if condition {
+		s.line(words...)
+	}
+}
+
 func when(condition bool, words string) string {
 	if condition {
 		return words
@@ -146,66 +152,43 @@ func Frontend(f plan.Frontend) string {
 	return s.String()
 }
 
-// Backend gives the text of a backend section.
+// Backend gives the text of a backend section. The lines are in client-native's
+// order, so that `plan` shows what the file will hold.
 func Backend(b *plan.Backend) string {
 	var s sectionText
-	settings := b.Settings
+	settings, check := b.Settings, b.Settings.Check
 	s.WriteString("backend " + b.Name + when(settings.Defaults != "", " from "+settings.Defaults) + "\n")
 	s.line("description", BackendRecord(b))
-	if settings.ForceMode {
-		s.line("mode", string(settings.Mode))
+	s.lineIf(settings.ForceMode, "mode", string(settings.Mode))
+	// The default, map-based, reshuffles all clients on each change and refuses weights.
+	s.lineIf(settings.Balance.Hashes(), "hash-type consistent")
+	s.lineIf(settings.Balance != "", "balance", string(settings.Balance))
+	s.line("option redispatch 1")
+
+	// Said aloud, or an "option httpchk" in the defaults section would apply.
+	s.lineIf(check.Kind == plan.CheckTCP, "option tcp-check")
+	if check.Kind == plan.CheckHTTP {
+		s.line("option httpchk")
+		s.lineIf(check.Direct, "http-check connect", when(check.TLS, "ssl"))
+		s.line("http-check send meth", check.Method, "uri", check.Path, "ver HTTP/1.1 hdr host", cmp.Or(check.Host, DefaultCheckHost))
 	}
-	if settings.Balance != "" {
-		s.line("balance", string(settings.Balance))
-	}
-	if settings.Balance.Hashes() {
-		// The default, map-based, reshuffles all clients on each change and refuses weights.
-		s.line("hash-type consistent")
+	s.lineIf(check.Kind != plan.CheckOff, "timeout check", Millis(check.Timeout))
+	s.lineIf(settings.TunnelTimeout > 0, "timeout tunnel", Millis(settings.TunnelTimeout))
+	s.lineIf(settings.ServerTimeout > 0, "timeout server", Millis(settings.ServerTimeout))
+	s.lineIf(check.Kind != plan.CheckOff, "default-server inter", Millis(check.Interval),
+		"fastinter", Millis(min(check.Interval, FastInterval)), "downinter", Millis(min(check.Interval, DownInterval)),
+		"rise", strconv.Itoa(Rise), "fall", strconv.Itoa(Fall))
+	s.lineIf(settings.MaxConn > 0, "default-server maxconn", strconv.Itoa(settings.MaxConn))
+
+	s.lineIf(settings.Mode == plan.ModeHTTP, "http-request set-path", StrippedPath, "if", HasStripped)
+	// A dynamic cookie derives from the address, so slots and replicas don't matter.
+	s.lineIf(settings.Cookie != "", "cookie", settings.Cookie, "dynamic httponly indirect nocache insert")
+	s.lineIf(settings.Cookie != "", "dynamic-cookie-key", b.Name)
+	for i, slot := range b.Slots {
+		s.server(i, slot, check)
 	}
 	s.line("retries", strconv.Itoa(Retries))
-	s.line("option redispatch 1")
-	if settings.ServerTimeout > 0 {
-		s.line("timeout server", Millis(settings.ServerTimeout))
-	}
-	if settings.TunnelTimeout > 0 {
-		s.line("timeout tunnel", Millis(settings.TunnelTimeout))
-	}
-	if settings.Cookie != "" {
-		// A dynamic cookie derives from the address, so slots and replicas don't matter.
-		s.line("cookie", settings.Cookie, "dynamic httponly indirect nocache insert")
-		s.line("dynamic-cookie-key", b.Name)
-	}
-	if settings.Mode == plan.ModeHTTP {
-		s.line("http-request set-path", StrippedPath, "if", HasStripped)
-	}
-	s.check(settings.Check)
-	if settings.MaxConn > 0 {
-		s.line("default-server maxconn", strconv.Itoa(settings.MaxConn))
-	}
-	for i, slot := range b.Slots {
-		s.server(i, slot, settings.Check)
-	}
 	return s.String()
-}
-
-func (s *sectionText) check(c plan.Check) {
-	switch c.Kind {
-	case plan.CheckOff:
-		return
-	case plan.CheckTCP:
-		// Said aloud, or an "option httpchk" in the defaults section would apply.
-		s.line("option tcp-check")
-	case plan.CheckHTTP:
-		s.line("option httpchk")
-		if c.Direct {
-			s.line("http-check connect", when(c.TLS, "ssl"))
-		}
-		s.line("http-check send meth", c.Method, "uri", c.Path, "ver HTTP/1.1 hdr host", cmp.Or(c.Host, DefaultCheckHost))
-	}
-	s.line("timeout check", Millis(c.Timeout))
-	s.line("default-server inter", Millis(c.Interval),
-		"fastinter", Millis(min(c.Interval, FastInterval)), "downinter", Millis(min(c.Interval, DownInterval)),
-		"rise", strconv.Itoa(Rise), "fall", strconv.Itoa(Fall))
 }
 
 func (s *sectionText) server(index int, slot plan.Slot, check plan.Check) {
@@ -225,4 +208,24 @@ func (s *sectionText) server(index int, slot plan.Slot, check plan.Check) {
 		when(link.H2 && link.TLS && !check.Direct, "check-alpn h2"),
 		when(link.ProxyProtocol == 1, "send-proxy"),
 		when(link.ProxyProtocol == 2, "send-proxy-v2"))
+}
+
+// ID names a section.
+type ID struct{ Kind, Name string }
+
+// Compare puts frontends before backends, each by name.
+func (id ID) Compare(other ID) int {
+	return cmp.Or(cmp.Compare(other.Kind, id.Kind), cmp.Compare(id.Name, other.Name))
+}
+
+// Texts gives the text of every section of a config.
+func Texts(config plan.Config) map[ID]string {
+	texts := make(map[ID]string, len(config.Frontends)+len(config.Backends))
+	for _, frontend := range config.Frontends {
+		texts[ID{"frontend", frontend.Name}] = Frontend(frontend)
+	}
+	for _, backend := range config.Backends {
+		texts[ID{"backend", backend.Name}] = Backend(backend)
+	}
+	return texts
 }

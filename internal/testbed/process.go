@@ -26,7 +26,7 @@ type T interface {
 }
 
 // Patience bounds every wait. It is long, as a wait ends as soon as it can.
-const Patience = 90 * time.Second
+const Patience = 60 * time.Second
 
 // Eventually waits until check returns nil.
 func Eventually(t T, what string, check func() error) {

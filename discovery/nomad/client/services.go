@@ -61,3 +61,13 @@ func (c *Client) Service(ctx context.Context, service ServiceID, blocking Blocki
 	registrations, meta, err := get[[]Registration](ctx, c, path, url.Values{"namespace": {service.Namespace}}, blocking)
 	return registrations, meta.index, err
 }
+
+// Namespaces lists the namespaces in which the token has any capability.
+func (c *Client) Namespaces(ctx context.Context) ([]string, error) {
+	namespaces, _, err := get[[]struct{ Name string }](ctx, c, "/v1/namespaces", url.Values{}, Blocking{})
+	names := make([]string, len(namespaces))
+	for i, namespace := range namespaces {
+		names[i] = namespace.Name
+	}
+	return names, err
+}

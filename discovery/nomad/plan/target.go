@@ -49,6 +49,8 @@ type Target interface {
 var (
 	// ErrUnavailable means that HAProxy, or the way to it, is down for now.
 	ErrUnavailable = errors.New("HAProxy is not reachable")
+	// ErrNotLoaded means that HAProxy runs, but was not told to read our sections.
+	ErrNotLoaded = errors.New("HAProxy does not load the backends file")
 	// ErrInvalid means that HAProxy does not accept a config.
 	ErrInvalid = errors.New("HAProxy refuses the configuration")
 )

@@ -1,0 +1,315 @@
+package test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/spectest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const sourceID = "b40eb63b-2fb2-4996-b870-20f50ca173de"
+
+// stack is a daemon with its HAProxy, in front of a Nomad.
+type stack struct {
+	*testing.T
+	nomad   *testbed.Nomad
+	haproxy *testbed.HAProxy
+	daemon  *testbed.Process
+
+	// entrance is the operator's frontend, which takes the Host for a backend's name.
+	entrance string
+	// ingress is where tests that route by tags point --http-bind.
+	ingress    string
+	restPort   int
+	stateDir   string
+	configFile string
+	flags      []string
+}
+
+// newStack starts Nomad and HAProxy. The test starts the daemon.
+func newStack(t *testing.T, options testbed.NomadOptions) *stack {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, options))
+	s.haproxy.Start()
+	return s
+}
+
+// stackOn prepares the files of an HAProxy and a daemon, and starts neither.
+func stackOn(t *testing.T, nomad *testbed.Nomad) *stack {
+	s := &stack{
+		T: t, nomad: nomad, haproxy: testbed.NewHAProxy(t), restPort: testbed.Port(t), stateDir: filepath.Join(testbed.Dir(t), "state"),
+		entrance: testbed.Loopback(testbed.Port(t)), ingress: testbed.Loopback(testbed.Port(t)),
+	}
+	s.configFile = filepath.Join(s.haproxy.Dir, "haproxy-nomad.yaml")
+	s.writeOperatorConfig("")
+	s.configure("")
+	return s
+}
+
+func (s *stack) writeOperatorConfig(more string) {
+	testbed.WriteFile(s, s.haproxy.ConfigFile, testbed.BaseConfig+`
+# The operator's own comment, which a rewrite would move.
+userlist controller
+  user admin insecure-password letmein
+
+frontend entrance
+  bind `+s.entrance+`
+  option idle-close-on-response
+  use_backend %[req.hdr(host)]
+`+more)
+}
+
+// configure writes a config file with one unnamed source. Each of the fields is
+// "key: value"; rest holds further top-level blocks.
+func (s *stack) configure(rest string, fields ...string) {
+	if !slices.ContainsFunc(fields, func(field string) bool { return strings.HasPrefix(field, "address:") }) {
+		fields = append(fields, "address: "+s.nomad.Address)
+	}
+	fields = append(fields, "id: "+sourceID, "retry_timeout: 1")
+	testbed.WriteFile(s, s.configFile, "service_discovery:\n  nomads:\n    - "+strings.Join(fields, "\n      ")+"\n"+rest)
+}
+
+func (s *stack) command(name string, args ...string) *exec.Cmd {
+	h := s.haproxy
+	cmd := exec.Command(program("haproxy-nomad"), slices.Concat([]string{
+		name, "-f", s.configFile, "-c", h.ConfigFile, "-m", h.MasterSocket, "-b", h.Binary, "-d", "200ms",
+		"--state-dir", s.stateDir, "--port", strconv.Itoa(s.restPort),
+	}, s.flags, args)...)
+	cmd.Env = cleanEnvironment()
+	return cmd
+}
+
+// cleanEnvironment keeps a developer's own cluster out of the tests.
+func cleanEnvironment(more ...string) []string {
+	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "NOMAD_") || strings.HasPrefix(variable, "HAPROXY_NOMAD_")
+	}), more...)
+}
+
+// finish runs a command to its end.
+func (s *stack) finish(cmd *exec.Cmd) (output string, status int) {
+	s.Helper()
+	process := testbed.Start(s, cmd)
+	status = process.ExitCode()
+	return process.Log(), status
+}
+
+// start runs the daemon, with more flags from now on, and waits until it answers.
+func (s *stack) start(flags ...string) {
+	s.Helper()
+	s.flags = append(s.flags, flags...)
+	s.startCommand(s.command("run"))
+}
+
+func (s *stack) startCommand(cmd *exec.Cmd) {
+	s.Helper()
+	daemon := testbed.Start(s, cmd)
+	s.daemon = daemon
+	s.Cleanup(func() {
+		daemon.Stop()
+		if log := daemon.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
+			s.Errorf("the daemon's output:\n%s", log)
+		}
+	})
+	s.waitForProbe("/healthz")
+}
+
+func (s *stack) waitForProbe(path string) {
+	s.Helper()
+	s.eventually("the daemon answers "+path, func() error {
+		if status, body, err := s.tryREST(http.MethodGet, path, ""); err != nil || status != http.StatusOK {
+			return fmt.Errorf("%d %s: %w", status, body, err)
+		}
+		return nil
+	})
+}
+
+func (s *stack) eventually(what string, check func() error) {
+	s.Helper()
+	testbed.Eventually(s, what, check)
+}
+
+// tryREST calls the daemon, and holds the exchange against the specification.
+func (s *stack) tryREST(method, path, body string) (int, string, error) {
+	request, err := http.NewRequest(method, "http://"+testbed.Loopback(s.restPort)+path, strings.NewReader(body))
+	testbed.Must(s, err)
+	request.SetBasicAuth("admin", "letmein")
+	if request.Close = true; body != "" {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	reply, err := spectest.Transport(s, nil).RoundTrip(request)
+	if err != nil {
+		return 0, "", err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	return reply.StatusCode, string(text), err
+}
+
+func (s *stack) rest(method, path, body string, want int) string {
+	s.Helper()
+	status, text, err := s.tryREST(method, path, body)
+	if err != nil || status != want {
+		s.Fatalf("%s %s: %d %s (%v), want %d", method, path, status, text, err, want)
+	}
+	return text
+}
+
+func (s *stack) status() (status models.NomadStatus) {
+	s.Helper()
+	testbed.Must(s, json.Unmarshal([]byte(s.rest(http.MethodGet, "/v3/service_discovery/nomad/"+sourceID+"/status", "", http.StatusOK)), &status))
+	return status
+}
+
+// waitForProblem waits until the status has a problem, or something left out, that says all these.
+func (s *stack) waitForProblem(texts ...string) {
+	s.Helper()
+	s.eventually(fmt.Sprintf("the status reports %q", texts), func() error {
+		status := s.status()
+		var reports []string
+		for _, p := range status.Problems {
+			reports = append(reports, p.Namespace+"/"+p.Service+": "+p.Message)
+		}
+		for _, out := range status.LeftOut {
+			reports = append(reports, out.Namespace+"/"+out.Service+": "+out.Reason)
+		}
+		for _, report := range reports {
+			if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(report, text) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("it reports %q", reports)
+	})
+}
+
+func (s *stack) waitForNoProblem() {
+	s.Helper()
+	s.eventually("the status has no problem", func() error {
+		if problems := s.status().Problems; len(problems) > 0 {
+			return fmt.Errorf("%v", problems)
+		}
+		return nil
+	})
+}
+
+func (s *stack) waitForMode(mode models.WatchMode) {
+	s.Helper()
+	s.eventually("the watch mode is "+string(mode), func() error { return same(s.status().WatchMode, mode) })
+}
+
+func same[T comparable](got, want T) error {
+	if got != want {
+		return fmt.Errorf("got %v, want %v", got, want)
+	}
+	return nil
+}
+
+func backendOf(namespace, service string) string { return "nomad-backend-" + namespace + "-" + service }
+
+// running maps the addresses that take traffic to their slots, and counts all slots.
+func (s *stack) running(backend string) (slots map[string]string, total int, err error) {
+	servers, err := s.haproxy.Servers(backend)
+	slots = map[string]string{}
+	for _, server := range servers {
+		if server.Enabled && server.Up && !server.Drain {
+			slots[server.Address] = server.Name
+		}
+	}
+	return slots, len(servers), err
+}
+
+// stored is running for the backends file.
+func (s *stack) stored(backend string) (slots map[string]string, total int) {
+	slots = map[string]string{}
+	for _, section := range haproxycfg.Scan(testbed.ReadFile(s, s.haproxy.BackendsFile)) {
+		for _, words := range section.Lines {
+			if section.Name == backend && words[0] == "server" {
+				if total++; !slices.Contains(words, "disabled") {
+					slots[words[2]] = words[1]
+				}
+			}
+		}
+	}
+	return slots, total
+}
+
+func (s *stack) runsExactly(backend string, addresses []string) (map[string]string, error) {
+	running, _, err := s.running(backend)
+	if got, want := slices.Sorted(maps.Keys(running)), slices.Sorted(slices.Values(addresses)); err == nil && !slices.Equal(got, want) {
+		err = fmt.Errorf("HAProxy serves %v, want %v", got, want)
+	}
+	return running, err
+}
+
+func (s *stack) agrees(backend string, addresses []string) (map[string]string, error) {
+	running, err := s.runsExactly(backend, addresses)
+	if stored, _ := s.stored(backend); err == nil && !maps.Equal(stored, running) {
+		err = fmt.Errorf("the file has %v, HAProxy has %v", stored, running)
+	}
+	return running, err
+}
+
+// serves waits until HAProxy and the file have just these addresses, and gives their slots.
+func (s *stack) serves(backend string, addresses ...string) (slots map[string]string) {
+	s.Helper()
+	s.eventually(backend+" serves "+strings.Join(addresses, " "), func() (err error) {
+		slots, err = s.agrees(backend, addresses)
+		return err
+	})
+	return slots
+}
+
+// converges waits until Nomad has count instances, and HAProxy and the file have the same.
+func (s *stack) converges(backend, namespace, service string, count int) (slots map[string]string) {
+	s.Helper()
+	s.eventually(fmt.Sprintf("Nomad, the file and HAProxy agree on %d instances of %s", count, service), func() error {
+		registered, err := s.nomad.Registered(namespace, service)
+		if err = errors.Join(err, same(len(registered), count)); err == nil {
+			slots, err = s.agrees(backend, registered)
+		}
+		return err
+	})
+	return slots
+}
+
+// noReload returns a check that HAProxy still has the worker that it has now.
+func (s *stack) noReload() func() {
+	before := s.haproxy.Worker()
+	return func() {
+		s.Helper()
+		if after := s.haproxy.Worker(); after != before {
+			s.Fatalf("HAProxy was reloaded: worker %s, then %s", before, after)
+		}
+	}
+}
+
+// register runs a job of one service at fixed addresses. Running it again changes them in place.
+func (s *stack) register(namespace string, service testbed.Service, addresses ...string) testbed.Job {
+	s.Helper()
+	job := testbed.Job{ID: service.Name, Namespace: namespace, Services: testbed.At(service, addresses...)}
+	s.nomad.Run(job)
+	return job
+}
+
+// web registers default/web, which most tests use, and waits until it is served.
+func (s *stack) web(addresses ...string) map[string]string {
+	s.Helper()
+	s.register("default", testbed.Service{Name: "web"}, addresses...)
+	return s.serves(webBackend, addresses...)
+}
+
+const webBackend = "nomad-backend-default-web"
