@@ -83,6 +83,8 @@ type Nomad struct {
 	http *http.Client
 	serf int
 
+	jobsStopped bool
+
 	Port    int
 	Address string
 	// Token is the management token, with ACLs on.
@@ -96,7 +98,7 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 	t.Cleanup(func() { unmountUnder(dir) })
 	n := &Nomad{t: t, Port: Port(t), serf: Port(t), http: &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}}
 	n.Address = "http://" + Loopback(n.Port)
-	expect, extra := 1, options.Config+"\n"
+	expect, extra := 1, ""
 	if options.Join != nil {
 		expect = 0
 		extra += fmt.Sprintf("server {\n server_join {\n retry_join = [%q]\n retry_interval = \"1s\"\n }\n}\n", Loopback(options.Join.serf))
@@ -111,9 +113,10 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 	}
 	WriteFile(t, filepath.Join(dir, "agent.hcl"), fmt.Sprintf(agentConfig, n.Port, Port(t), n.serf, expect, options.Join == nil))
 	WriteFile(t, filepath.Join(dir, "extra.hcl"), extra+"\nlog_json = false\n")
+	WriteFile(t, filepath.Join(dir, "options.hcl"), options.Config+"\nlog_json = false\n")
 	n.args = []string{
 		cmp.Or(options.Binary, Program(t, "NOMAD_BIN", "nomad")), "agent", "-data-dir", filepath.Join(dir, "d"),
-		"-config", filepath.Join(dir, "agent.hcl"), "-config", filepath.Join(dir, "extra.hcl"),
+		"-config", filepath.Join(dir, "agent.hcl"), "-config", filepath.Join(dir, "extra.hcl"), "-config", filepath.Join(dir, "options.hcl"),
 	}
 	n.Process = Start(t, exec.Command(n.args[0], n.args[1:]...))
 	if options.Join != nil {
@@ -128,7 +131,7 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 		})
 	}
 	n.waitForNode()
-	t.Cleanup(n.stopJobs)
+	t.Cleanup(n.StopJobs)
 	return n
 }
 
@@ -138,7 +141,7 @@ func (n *Nomad) Restart() {
 	n.Process = Start(n.t, exec.Command(n.args[0], n.args[1:]...))
 	n.waitForNode()
 	// Cleanups run last first, and this process would be stopped before its jobs.
-	n.t.Cleanup(n.stopJobs)
+	n.t.Cleanup(n.StopJobs)
 }
 
 func (n *Nomad) waitForNode() {
@@ -156,8 +159,12 @@ func (n *Nomad) waitForNode() {
 	})
 }
 
-// stopJobs ends the tasks, which would outlive the agent.
-func (n *Nomad) stopJobs() {
+// StopJobs ends the tasks, which would outlive the agent. Cleanup does it unless the test has.
+func (n *Nomad) StopJobs() {
+	if n.jobsStopped {
+		return
+	}
+	n.jobsStopped = true
 	n.Signal(syscall.SIGCONT)
 	var jobs []struct{ ID, Namespace string }
 	if n.Try(http.MethodGet, "/v1/jobs?namespace=*", nil, &jobs) != nil {

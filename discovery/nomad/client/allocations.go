@@ -23,7 +23,6 @@ type Allocation struct {
 	DesiredStatus      string
 	DeploymentStatus   struct{ Canary bool }
 	AllocatedResources struct{ Shared struct{ Ports []Port } }
-	ModifyIndex        uint64
 }
 
 // Port is a port that Nomad gave an allocation.

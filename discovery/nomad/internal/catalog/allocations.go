@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
@@ -151,7 +152,7 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	a.lookedAt = started
-	if found && (a.info == nil || a.info.ModifyIndex != info.ModifyIndex) {
+	if found && (a.info == nil || !reflect.DeepEqual(*a.info, info)) {
 		a.info = &info
 	}
 	if found || err == nil {

@@ -41,8 +41,8 @@ type admission struct {
 	// probeUntil ends our own probes. HAProxy checks a DOWN server often, but
 	// its first check may be a whole interval away.
 	probeUntil time.Time
-	// healthySince starts the wait for a slot.
-	healthySince time.Time
+	// waitingSince is since when a healthy member has been without a slot.
+	waitingSince time.Time
 }
 
 // Probe is one health check for the daemon to make.
@@ -57,7 +57,7 @@ type Probe struct {
 }
 
 // admit keeps one admission for each member.
-func (p *Pool) admit(now time.Time) {
+func (p *Pool) admit() {
 	for address := range p.admissions {
 		if p.wanted.member(address) == nil {
 			delete(p.admissions, address)
@@ -76,18 +76,13 @@ func (p *Pool) admit(now time.Time) {
 			}
 			a.registered = m.Instance.CreateIndex
 		}
-		if m.Check.Kind == plan.CheckOff && a.verdict != healthy {
-			a.judge(healthy, "", now)
+		if m.Check.Kind == plan.CheckOff {
+			a.judge(healthy, "")
 		}
 	}
 }
 
-func (a *admission) judge(v verdict, detail string, now time.Time) {
-	if v == healthy && a.verdict != healthy {
-		a.healthySince = now
-	}
-	a.verdict, a.detail = v, detail
-}
+func (a *admission) judge(v verdict, detail string) { a.verdict, a.detail = v, detail }
 
 func (a *admission) keepProbing(check plan.Check, now time.Time) {
 	a.probeUntil = now.Add(min(check.Interval+time.Second, maxProbeWindow))
@@ -130,12 +125,12 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 	case a.verdict == healthy:
 		// HAProxy got there first.
 	case err == nil:
-		a.judge(healthy, "", now)
+		a.judge(healthy, "")
 	default:
 		if a.verdict == unknown {
 			a.keepProbing(probe.Check, now)
 		}
-		a.judge(failing, err.Error(), now)
+		a.judge(failing, err.Error())
 		if a.nextProbe = now.Add(probeInterval); now.After(a.probeUntil) {
 			a.nextProbe = now.Add(slowProbeInterval)
 		}

@@ -3,16 +3,16 @@ package planner
 import (
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 )
 
 // Observe replaces what the pool believes of its slots with what HAProxy
 // reports, so that the next Step repairs any difference. It reports whether
 // there is anything to step for. A new worker has forgotten health and drains,
 // so there the pool's own memory of them stands.
-func (p *Pool) Observe(servers []plan.Server, newWorker bool, now time.Time) (changed bool) {
+func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	if p.backend == nil {
 		return false
 	}
@@ -21,7 +21,8 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool, now time.Time) (ch
 		return !wasAbsent
 	}
 	believe := !newWorker && !wasAbsent || p.unobserved
-	if !p.unobserved && believe && slices.EqualFunc(p.backend.Slots, servers, agrees) {
+	pastUnknown := p.unobserved || p.drainsGuessed
+	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, agrees) {
 		return false
 	}
 
@@ -34,7 +35,8 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool, now time.Time) (ch
 			was = before[i]
 		}
 		slots[i] = slotOf(server, was)
-		if slots[i].State == plan.Free && (was.State != plan.Free || p.unobserved && server.Address.Port() != 80 || p.freed[i].busy) {
+		usedBefore := server.Address != sections.StoredAddress(plan.Slot{})
+		if slots[i].State == plan.Free && (was.State != plan.Free || p.freed[i].busy || pastUnknown && usedBefore) {
 			p.releases++
 			p.freed[i] = freedSlot{order: p.releases, busy: true, address: server.Address}
 		}
@@ -47,7 +49,7 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool, now time.Time) (ch
 		p.inherit(p.wanted.Routes)
 	}
 	first := p.unobserved
-	p.unobserved = false
+	p.unobserved, p.drainsGuessed = false, false
 
 	for i, slot := range slots {
 		a := p.admissions[slot.Address]
@@ -67,9 +69,9 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool, now time.Time) (ch
 			continue
 		}
 		if servers[i].Up {
-			a.judge(healthy, "", now)
+			a.judge(healthy, "")
 		} else if a.verdict != failing {
-			a.judge(failing, "it fails HAProxy's check", now)
+			a.judge(failing, "it fails HAProxy's check")
 		}
 	}
 	return true

@@ -36,6 +36,8 @@ type Pool struct {
 	absent bool
 	// unobserved is true until HAProxy has been observed once.
 	unobserved bool
+	// drainsGuessed is true if slots were taken for idle while HAProxy could not be asked.
+	drainsGuessed bool
 	// inherited is true while the wish comes from the file rather than from Nomad.
 	inherited bool
 }
@@ -86,9 +88,9 @@ func (p *Pool) Wanted() *Wanted { return p.wanted }
 func (p *Pool) Absent() bool { return p.absent || p.backend == nil }
 
 // Want replaces the wish.
-func (p *Pool) Want(wanted *Wanted, now time.Time) {
+func (p *Pool) Want(wanted *Wanted) {
 	p.wanted, p.inherited = wanted, false
-	p.admit(now)
+	p.admit()
 }
 
 // Reown hands the backend to a source with another id.
@@ -112,7 +114,7 @@ type Step struct {
 // Step moves the slots as far towards the wish as is possible without a
 // reload, and from then on takes the changes for made.
 func (p *Pool) Step(now time.Time) Step {
-	p.admit(now)
+	p.admit()
 	var step Step
 	states := make(map[netip.AddrPort]plan.SlotState, len(p.wanted.Members))
 	if p.backend != nil {
@@ -154,7 +156,10 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 			if _, placed := index[m.Address]; placed || a.verdict != turn {
 				continue
 			}
-			deadline := a.healthySince.Add(drainWait)
+			if a.waitingSince.IsZero() || turn != healthy {
+				a.waitingSince = now
+			}
+			deadline := a.waitingSince.Add(drainWait)
 			patient := now.Before(deadline)
 			if slot := p.pickSlot(slots, m, a, othersServe && patient); slot >= 0 {
 				slots[slot].Address, slots[slot].State = m.Address, plan.Held
@@ -180,7 +185,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 			if state == plan.Checking && slot.State != plan.Checking {
 				a.keepProbing(m.Check, now)
 			}
-			a.hasServed = a.hasServed || state == plan.Serving
+			a.hasServed, a.waitingSince = a.hasServed || state == plan.Serving, time.Time{}
 			slot.State, slot.Weight, slot.CheckPort, states[m.Address] = state, weights[i], m.CheckPort, state
 		}
 	}
@@ -305,8 +310,9 @@ func (p *Pool) Draining() (mark uint64, draining bool) {
 }
 
 // Drained takes HAProxy's word on which slots have connections, asked for after
-// Draining gave the mark. With no word, no slot has any.
+// Draining gave the mark. With no word, slots count as idle until the next Observe.
 func (p *Pool) Drained(mark uint64, busy []bool) {
+	p.drainsGuessed = p.drainsGuessed || busy == nil
 	for i := range p.freed {
 		if freed := &p.freed[i]; freed.order <= mark && (i >= len(busy) || !busy[i]) {
 			freed.busy = false

@@ -42,7 +42,7 @@ func collect(prefix string, pairs []string) rawTags {
 		if raw == nil {
 			raw = rawTags{}
 		}
-		key = strings.ReplaceAll(key, "_", "-")
+		key = strings.ReplaceAll(strings.TrimSpace(key), "_", "-")
 		raw[key] = append(raw[key], strings.TrimSpace(value))
 	}
 	return raw

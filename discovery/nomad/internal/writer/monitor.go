@@ -113,7 +113,7 @@ func (w *Writer) observed(worker plan.Worker, running plan.Running, clock uint64
 		if backend == nil || inSync && e.changedAt > clock {
 			continue
 		}
-		if e.pool.Observe(running.Backends[backend.Name], newWorker, now) {
+		if e.pool.Observe(running.Backends[backend.Name], newWorker) {
 			w.dirty[e] = true
 		}
 		if e.pool.Backend() != backend {

@@ -159,7 +159,7 @@ func (w *Writer) want(s *service, canary bool, wanted *planner.Wanted, noticed t
 		*s.slot(canary) = e
 	}
 	before := e.wanted()
-	e.pool.Want(wanted, now)
+	e.pool.Want(wanted)
 	wasEmpty, isEmpty := len(before.Members) == 0, len(wanted.Members) == 0
 	if isEmpty && !wasEmpty {
 		e.emptySince = now

@@ -1,0 +1,360 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+var (
+	seeds = flag.Int("seeds", 60, "how many seeds to simulate")
+	steps = flag.Int("steps", 150, "changes and faults for each seed")
+)
+
+const (
+	reloadDelay   = time.Second
+	sweepInterval = 20 * time.Second
+)
+
+func namespaces() []string { return []string{"a", "b"} }
+
+// world is what both models share.
+type world struct {
+	t       *testing.T
+	mu      sync.Mutex
+	latency *rand.Rand
+	// history tells what led to a violation.
+	history []string
+
+	healthy, everHealthy map[netip.AddrPort]bool
+	// registered is false for an address that has ever been out of Nomad, or was meddled with.
+	registered map[netip.AddrPort]bool
+	// disturbedAt is when someone other than the daemon last started a worker.
+	disturbedAt  time.Time
+	everOutdated bool
+	// changedAt is when a service last changed.
+	changedAt time.Time
+}
+
+func (w *world) locked(action func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	action()
+}
+
+func (w *world) delay(ctx context.Context) {
+	var d time.Duration
+	w.locked(func() { d = time.Duration(w.latency.ExpFloat64() * float64(3*time.Millisecond)) })
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+func (w *world) mustStay(address netip.AddrPort) bool { return w.registered[address] }
+
+func (w *world) note(text string) {
+	w.history = append(w.history, time.Now().Format("04:05.000 ")+text)
+}
+
+func (w *world) violated(format string, args ...any) {
+	if !w.t.Failed() {
+		w.t.Errorf("%s\n%s", strings.Join(w.history[max(0, len(w.history)-60):], "\n"), fmt.Sprintf(format, args...))
+	}
+}
+
+// Write takes the daemon's log into the history.
+func (w *world) Write(line []byte) (int, error) {
+	w.locked(func() { w.note("    " + strings.TrimSpace(string(line))) })
+	return len(line), nil
+}
+
+type simulation struct {
+	*world
+	random  *rand.Rand
+	nomad   *cluster
+	haproxy *proxy
+	tags    map[client.ServiceID][]string
+	ports   int
+
+	connection *connection
+	stopDaemon func()
+}
+
+func (s *simulation) startDaemon() {
+	policy, err := planner.NewPolicy(models.Nomad{ID: "id", ServerSlotsBase: new(int64(2)), ServerSlotsGrowthIncrement: new(int64(2))})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	log := logrus.New()
+	log.Out, log.Formatter = s.world, &logrus.TextFormatter{DisableTimestamp: true}
+	s.connection = &connection{proxy: s.haproxy}
+	w := writer.New(writer.Options{Target: s.connection, Log: log, ReloadDelay: reloadDelay, Probe: func(ctx context.Context, p planner.Probe) (err error) {
+		s.delay(ctx)
+		s.locked(func() {
+			if !s.healthy[p.Address] {
+				err = errors.New("connection refused")
+			}
+		})
+		return err
+	}})
+	w.SetSources([]writer.Source{{Policy: policy, Enabled: true}})
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { _ = w.Run(ctx) })
+	running.Go(func() {
+		if known, err := w.Known(ctx, policy); err == nil {
+			catalog.New(catalog.Config{
+				Nomad: s.nomad, OpenStream: s.nomad.openStream, Log: log, Namespace: client.AllNamespaces,
+				RetryTimeout: 2 * time.Second, SweepInterval: sweepInterval, Wants: policy.Wants,
+			}).Run(ctx, known, w.Sink(policy))
+		}
+	})
+	s.stopDaemon = func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func pick[T any](s *simulation, choices ...T) T { return choices[s.random.IntN(len(choices))] }
+
+// changeService adds and removes instances. Each new one has an address never used before.
+func (s *simulation) changeService() string {
+	id := client.ServiceID{Namespace: pick(s, namespaces()...), Name: pick(s, "web", "api")}
+	if s.random.IntN(6) == 0 {
+		s.tags[id] = pick(s, nil, []string{"haproxy.balance=first"}, []string{"haproxy.backup"},
+			[]string{"haproxy.cookie=" + refusedCookie}, []string{"haproxy.maxconn=bad"}, []string{"haproxy.domain=" + id.Name + ".test"})
+	}
+	leaveOneIn := pick(s, 1, 3, 100)
+	kept := slices.DeleteFunc(slices.Clone(s.nomad.services[id]), func(r client.Registration) bool {
+		leaves := s.random.IntN(leaveOneIn) == 0
+		s.registered[addressOf(r)] = s.registered[addressOf(r)] && !leaves
+		return leaves
+	})
+	for range s.random.IntN(4) {
+		s.ports++
+		r := client.Registration{
+			ID: fmt.Sprint(s.ports), AllocID: fmt.Sprint(s.ports), JobID: id.Name, Namespace: id.Namespace, ServiceName: id.Name,
+			Address: pick(s, "127.0.0.1", "::1"), Port: 1000 + s.ports, CreateIndex: s.nomad.index + 1,
+		}
+		address, healthy := addressOf(r), s.random.IntN(3) > 0
+		kept, s.registered[address], s.healthy[address], s.everHealthy[address] = append(kept, r), true, healthy, healthy
+	}
+	for i := range kept {
+		kept[i].Tags, kept[i].ModifyIndex = s.tags[id], s.nomad.index+1
+	}
+	s.nomad.set(id, kept)
+	s.changedAt = time.Now()
+	return fmt.Sprint(id, " has ", len(kept), " instances and tags ", s.tags[id])
+}
+
+// someServer returns an enabled server, or one that stands in for none.
+func (s *simulation) someServer() *server {
+	enabled := []*server{{}}
+	for _, name := range slices.Sorted(maps.Keys(s.haproxy.servers)) {
+		for i := range s.haproxy.servers[name] {
+			if !s.haproxy.servers[name][i].Maintenance {
+				enabled = append(enabled, &s.haproxy.servers[name][i])
+			}
+		}
+	}
+	return pick(s, enabled...)
+}
+
+// fault starts a fault now and then, and ends it more often.
+func (s *simulation) fault(name string, active *bool) string {
+	*active = !*active && s.random.IntN(2) == 0
+	return fmt.Sprint(name, ": ", *active)
+}
+
+func (s *simulation) outsideLoad() {
+	s.haproxy.load()
+	s.disturbedAt = time.Now()
+}
+
+func (s *simulation) act() string {
+	n, h := s.nomad, s.haproxy
+	switch s.random.IntN(24) {
+	case 0:
+		return s.fault("Nomad is down", &n.down)
+	case 1:
+		n.cutStreams()
+		return s.fault("streams cut, and refused", &n.streamOff)
+	case 2:
+		return s.fault("events are lost", &n.eventsLost)
+	case 3:
+		n.denied = pick(s, nil, nil, map[string]bool{"a": true}, map[string]bool{"a": true, "b": true})
+		return fmt.Sprint("denied: ", n.denied)
+	case 4:
+		n.index = n.index/2 + 1
+		n.cutStreams()
+		return "the index falls"
+	case 5:
+		return s.fault("the operator's config is broken", &h.configBroken)
+	case 6:
+		return s.fault("the disk is full", &h.diskFull)
+	case 7:
+		if !h.down && !h.configBroken && !h.reloading {
+			s.outsideLoad()
+		}
+		return "the operator reloads, if that can be"
+	case 8:
+		if h.down {
+			s.outsideLoad()
+		}
+		return s.fault("HAProxy is down", &h.down)
+	case 9, 10:
+		address := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(1000+s.ports-s.random.IntN(8)))
+		s.healthy[address] = !s.healthy[address]
+		s.everHealthy[address] = s.everHealthy[address] || s.healthy[address]
+		return fmt.Sprint(address, " is healthy: ", s.healthy[address])
+	case 11, 12:
+		busy := s.someServer()
+		busy.busyUntil = time.Now().Add(pick(s, time.Second, 10*time.Second))
+		return fmt.Sprint("a long request to ", busy.Address)
+	case 13:
+		meddled := s.someServer()
+		was := meddled.Address
+		meddled.Address, s.registered[was] = netip.MustParseAddrPort("127.0.0.9:9"), false
+		s.everHealthy[meddled.Address] = true
+		return fmt.Sprint("someone changes the address ", was)
+	}
+	return s.changeService()
+}
+
+func (s *simulation) step() {
+	if s.random.IntN(25) == 0 {
+		s.locked(func() {
+			s.connection.killed = s.random.IntN(2) == 0
+			s.note(fmt.Sprint("the daemon restarts; killed: ", s.connection.killed))
+		})
+		s.stopDaemon()
+		s.locked(func() { s.haproxy.reloading, s.everOutdated = false, s.everOutdated || s.haproxy.outdated })
+		s.startDaemon()
+	}
+	s.locked(func() { s.note(s.act()) })
+	time.Sleep(pick(s, 0, time.Millisecond, 10*time.Millisecond, 100*time.Millisecond, time.Second, 3*time.Second))
+	s.locked(s.haproxy.runChecks)
+}
+
+// heal ends every fault, and checks that all then comes to agree, and to rest.
+func (s *simulation) heal() {
+	s.locked(func() {
+		n, h := s.nomad, s.haproxy
+		if h.down {
+			s.outsideLoad()
+		}
+		n.down, n.streamOff, n.eventsLost, n.denied = false, false, false, nil
+		h.down, h.configBroken, h.diskFull = false, false, false
+		s.note("all faults end")
+	})
+	wait := func(d time.Duration) {
+		for range d / time.Second {
+			time.Sleep(time.Second)
+			s.locked(s.haproxy.runChecks)
+		}
+	}
+	wait(90 * time.Second)
+	var writes, generation int
+	s.locked(func() {
+		s.checkAgreement()
+		writes, generation = s.haproxy.writes, s.haproxy.generation
+	})
+	wait(sweepInterval + 5*time.Second)
+	s.locked(func() {
+		if writes != s.haproxy.writes || generation != s.haproxy.generation {
+			s.violated("a write or reload with nothing to do")
+		}
+	})
+}
+
+func (s *simulation) checkAgreement() {
+	stored := map[client.ServiceID]*plan.Backend{}
+	for _, backend := range s.haproxy.stored().Backends {
+		stored[client.ServiceID{Namespace: backend.Owner.Namespace, Name: backend.Owner.Service}] = backend
+	}
+	for id, tags := range s.tags {
+		// A refused change, a bad value and so the settings before them are not the model's to predict.
+		if text := strings.Join(tags, ""); strings.Contains(text, refusedCookie) || strings.Contains(text, "bad") {
+			stored[id] = nil
+		}
+	}
+	for id := range s.nomad.services {
+		if _, accounted := stored[id]; !accounted {
+			s.violated("%s has no backend", id)
+		}
+	}
+	for id, backend := range stored {
+		if backend == nil {
+			continue
+		}
+		var want, running, inFile []string
+		for _, r := range s.nomad.services[id] {
+			if s.healthy[addressOf(r)] {
+				want = append(want, addressOf(r).String())
+			}
+		}
+		for i, server := range s.haproxy.servers[backend.Name] {
+			if server.Up {
+				running = append(running, server.Address.String())
+			}
+			if backend.Slots[i].State == plan.Serving {
+				inFile = append(inFile, backend.Slots[i].Address.String())
+			}
+		}
+		if !slices.Equal(running, inFile) || !slices.Equal(slices.Sorted(slices.Values(running)), slices.Sorted(slices.Values(want))) {
+			s.violated("%s: Nomad has %v healthy, HAProxy serves %v, the file has %v", id, want, running, inFile)
+		}
+	}
+	if !sameStructure(s.haproxy.loaded, s.haproxy.stored()) {
+		s.violated("HAProxy runs another structure than the file has")
+	}
+}
+
+// A seed fixes the changes and faults. Go's scheduler still varies how the
+// daemon's goroutines interleave, so repeat a failing seed with -count.
+func TestRandomChangesAndFaults(t *testing.T) {
+	for seed := range uint64(*seeds) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			// A goroutine that outlives the daemon fails the bubble.
+			synctest.Test(t, func(t *testing.T) {
+				w := &world{
+					t: t, latency: rand.New(rand.NewPCG(seed, 1)),
+					healthy: map[netip.AddrPort]bool{}, everHealthy: map[netip.AddrPort]bool{}, registered: map[netip.AddrPort]bool{},
+				}
+				s := &simulation{
+					world: w, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{},
+					nomad: &cluster{world: w, index: 1, services: map[client.ServiceID][]client.Registration{}}, haproxy: &proxy{world: w},
+				}
+				s.startDaemon()
+				defer func() { s.stopDaemon() }()
+				for step := 1; step <= *steps && !t.Failed(); step++ {
+					if s.step(); step%50 == 0 {
+						s.heal()
+					}
+				}
+			})
+		})
+	}
+}
