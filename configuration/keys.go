@@ -4,6 +4,8 @@ import (
 	"math"
 	"strings"
 	"unicode"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 )
 
 // maxKey is longer than any key and shorter than any token.
@@ -53,28 +55,9 @@ func (s keySet) add(e entry) error {
 func nearest(key string, names ...string) (best string, edits int) {
 	key, edits = fold(key), math.MaxInt
 	for _, name := range names {
-		if n := distance(key[:min(len(key), 2*maxKey)], fold(name)); n < edits {
+		if n := suggest.Distance(key[:min(len(key), 2*maxKey)], fold(name)); n < edits {
 			best, edits = name, n
 		}
 	}
 	return best, edits
-}
-
-// distance is Levenshtein's.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
