@@ -251,7 +251,7 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 		p.handoverSince = now
 	}
 	deadline := p.handoverSince.Add(handoverLimit)
-	for _, i := range slices.Backward(leavers) {
+	for _, i := range leavers {
 		if keep > 0 && slots[i].State == plan.Serving && now.Before(deadline) {
 			keep, wake = keep-1, deadline
 			continue

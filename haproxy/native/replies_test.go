@@ -1,0 +1,67 @@
+package native
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+func TestCommands(t *testing.T) {
+	address := netip.MustParseAddrPort("[::1]:81")
+	slot := func(state plan.SlotState, weight int) plan.Slot {
+		if state == plan.Free {
+			return plan.Slot{Weight: weight}
+		}
+		return plan.Slot{State: state, Address: address, Weight: weight}
+	}
+	for name, c := range map[string]struct {
+		from, to plan.Slot
+		want     string
+	}{
+		"a healthy newcomer": {slot(plan.Free, 1), slot(plan.Serving, 2), "addr ::1 port 81;weight 2;state ready;health up"},
+		"a sick newcomer":    {slot(plan.Free, 1), slot(plan.Checking, 1), "addr ::1 port 81;state drain;health down;state ready"},
+		"a leaver":           {slot(plan.Serving, 2), slot(plan.Free, 1), "state maint;weight 1"},
+		"a drained weight":   {slot(plan.Drained, 2), slot(plan.Drained, 1), "weight 1"},
+	} {
+		commands := commandsFor(plan.Change{Backend: "b", Index: 1, From: c.from, To: c.to})
+		if got := strings.ReplaceAll(strings.Join(commands, ";"), "set server b/SRV_00002 ", ""); got != c.want {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+// CI has HAProxy 2.6 only. This is what 3.4 lists after a failed reload.
+const failedReload = `#<PID>          <type>          <reloads>       <uptime>        <version>
+8481            master          2 [failed: 1]   0d00h00m06s     3.4.0
+# workers
+# old workers
+8800            worker          2               0d00h00m04s     3.4.0
+8834            worker          1               0d00h00m02s     3.4.0
+`
+
+func TestTheServingWorkerMayBeListedAsOld(t *testing.T) {
+	if got := parseProcesses(failedReload); got != (processes{master: 8481, reloads: 2, failed: true, worker: "8834"}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func FuzzReplies(f *testing.F) {
+	f.Add(failedReload)
+	f.Add("\nNo such server.\n\n\ncut")
+	f.Add("1\n# be_id\n2 nomad-backend-a 1 SRV_00001 ::1 0 4 4 128 0 1 0 0 6 0 0 0 - 98 - 0 0 - - 0\n\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		replies, rest := splitReplies(text)
+		if slices.ContainsFunc(replies, func(reply string) bool { return strings.Contains(reply, "\n\n") }) || !strings.HasSuffix(text, rest) {
+			t.Errorf("got %q and %q", replies, rest)
+		}
+		if worker := parseProcesses(text).worker; strings.Trim(string(worker), "-0123456789") != "" {
+			t.Errorf("worker %q would go into a command", worker)
+		}
+		if backends, checks, err := parseServers(text); err == nil && len(backends) == 0 && checks > 0 {
+			t.Errorf("%d checks without a server", checks)
+		}
+	})
+}
