@@ -93,7 +93,7 @@ func TestLimits(t *testing.T) {
 	}
 	for name, tc := range map[string]fault{
 		"size":    {strings.Repeat(" ", maxFileSize+1), "larger than 4 MiB"},
-		"sources": {many(maxSources+1, ""), "more than 256 sources"},
+		"sources": {many(maxSources+1, ""), "more than 100 sources"},
 		"aliases": {many(101, ", <<: *l"), "expands to more than"},
 	} {
 		t.Run(name, func(t *testing.T) {

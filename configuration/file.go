@@ -17,7 +17,7 @@ import (
 const (
 	maxFileSize = 4 << 20
 	maxDepth    = 32
-	maxSources  = 256
+	maxSources  = 100
 	// maxValues bounds the work that YAML aliases can ask for.
 	maxValues = 1_000_000
 )
