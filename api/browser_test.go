@@ -1,26 +1,20 @@
 package api_test
 
 import (
-	"cmp"
 	"context"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
 )
 
 // startBrowser starts Chromium for the length of the test.
 func startBrowser(t *testing.T) context.Context {
 	t.Helper()
-	path, err := exec.LookPath(cmp.Or(os.Getenv("CHROMIUM_BIN"), "chromium"))
-	if err != nil && os.Getenv("CI") != "" {
-		t.Fatalf("CI needs Chromium: %v", err)
-	}
-	if err != nil {
-		t.Skipf("install chromium or set CHROMIUM_BIN: %v", err)
-	}
+	path := testbed.OptionalProgram(t, "CHROMIUM_BIN", "chromium")
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(path),
 		chromedp.UserDataDir(t.TempDir()),

@@ -126,7 +126,7 @@ func TestStartHAProxyNeedsNoFile(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
 	cmd := exec.Command(program("haproxy-nomad"), "run", "--start-haproxy", "--http-bind", s.ingress)
-	cmd.Env = cleanEnvironment("NOMAD_ADDR="+s.nomad.Address, "HAPROXY_NOMAD_STATE_DIR="+s.stateDir,
+	cmd.Env = testbed.Environment("NOMAD_ADDR="+s.nomad.Address, "HAPROXY_NOMAD_STATE_DIR="+s.stateDir,
 		"HAPROXY_NOMAD_PORT="+strconv.Itoa(s.restPort), "HAPROXY_NOMAD_HAPROXY_BIN="+s.haproxy.Binary)
 	o := s.origin()
 	s.register("default", tagged("web", "domain=shop.test"), o.address)

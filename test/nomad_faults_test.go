@@ -156,7 +156,7 @@ func TestTheStreamSwitchedOff(t *testing.T) {
 }
 
 func TestTheOldestNomad(t *testing.T) {
-	s := newStack(t, testbed.NomadOptions{Binary: testbed.Program(t, "OLD_NOMAD_BIN", "nomad-1.3.14")})
+	s := newStack(t, testbed.NomadOptions{Binary: testbed.OptionalProgram(t, "OLD_NOMAD_BIN", "nomad-1.3.14")})
 	s.underLoad(func([]string) {
 		job := appJob("app", 2, testbed.Service{Name: "app", Meta: map[string]string{"haproxy.balance": "leastconn"}})
 		s.nomad.Run(job)

@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -89,15 +88,8 @@ func (s *stack) command(name string, args ...string) *exec.Cmd {
 		name, "-f", s.configFile, "-c", h.ConfigFile, "-m", h.MasterSocket, "-b", h.Binary, "-d", "200ms",
 		"--state-dir", s.stateDir, "--port", strconv.Itoa(s.restPort),
 	}, s.flags, args)...)
-	cmd.Env = cleanEnvironment()
+	cmd.Env = testbed.Environment()
 	return cmd
-}
-
-// cleanEnvironment keeps a developer's own cluster out of the tests.
-func cleanEnvironment(more ...string) []string {
-	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "NOMAD_") || strings.HasPrefix(variable, "HAPROXY_NOMAD_")
-	}), more...)
 }
 
 // finish runs a command to its end.

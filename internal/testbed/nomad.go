@@ -266,3 +266,13 @@ func (n *Nomad) Registered(namespace, service string) ([]string, error) {
 	}
 	return addresses, err
 }
+
+// CLI runs Nomad's command line against the agent.
+func (n *Nomad) CLI(args ...string) {
+	n.t.Helper()
+	cmd := exec.Command(n.args[0], args...)
+	cmd.Env = Environment("NOMAD_ADDR="+n.Address, "NOMAD_TOKEN="+n.Token)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		n.t.Fatalf("nomad %s: %v\n%s", strings.Join(args, " "), err, output)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -107,6 +108,13 @@ func Program(t T, variable, name string) string {
 		t.Fatalf("%v: set %s, or use make, which installs it", err, variable)
 	}
 	return path
+}
+
+// Environment is ours with more variables, less those that would lead to a developer's own cluster.
+func Environment(more ...string) []string {
+	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "NOMAD_") || strings.HasPrefix(variable, "HAPROXY_NOMAD_")
+	}), more...)
 }
 
 // Process is a program that the testbed started, with its output in a file.

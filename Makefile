@@ -1,0 +1,28 @@
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
+WITH = scripts/with-programs
+
+.PHONY: build test lint demo bench dist clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
+
+# The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
+test:
+	$(WITH) haproxy nomad --optional old-nomad traefik chromium -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
+
+lint:
+	$(WITH) golangci-lint -- golangci-lint run ./...
+
+demo: build
+	go build -o bin/ ./test/app ./test/demo
+	$(WITH) haproxy nomad -- bin/demo
+
+bench: build
+	go build -o bin/ ./test/bench
+	$(WITH) haproxy nomad traefik -- bin/bench $(BENCHFLAGS)
+
+dist:
+	scripts/dist '$(VERSION)'
+
+clean:
+	rm -rf bin dist .tools
