@@ -1,0 +1,83 @@
+# One replica, with an HAProxy of its own, on each node that has the meta ingress = "true".
+# It needs Nomad 1.5 or later, and haproxy-nomad and haproxy installed on those nodes.
+
+variable "program" {
+  type    = string
+  default = "/usr/bin/haproxy-nomad"
+}
+
+variable "haproxy" {
+  type    = string
+  default = "/usr/sbin/haproxy"
+}
+
+variable "http_port" {
+  type    = number
+  default = 80
+}
+
+job "haproxy-nomad" {
+  type = "system"
+
+  constraint {
+    attribute = "${meta.ingress}"
+    value     = "true"
+  }
+
+  update {
+    max_parallel = 1
+    stagger      = "30s"
+  }
+
+  group "ingress" {
+    network {
+      port "http" {
+        static = var.http_port
+      }
+      port "api" {}
+    }
+
+    service {
+      name     = "haproxy-nomad"
+      provider = "nomad"
+      port     = "api"
+      tags     = ["haproxy.enable=false"]
+
+      check {
+        type     = "http"
+        path     = "/readyz"
+        interval = "5s"
+        timeout  = "2s"
+      }
+    }
+
+    # The task's name is short, as it is part of the socket's path, which may have 107 bytes.
+    task "proxy" {
+      driver = "raw_exec"
+      # Requests in flight get 10 s.
+      kill_timeout = "15s"
+
+      identity {
+        env = true
+      }
+
+      env {
+        NOMAD_ADDR = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+      }
+
+      config {
+        command = var.program
+        args = [
+          "run", "--start-haproxy", "--haproxy-bin", var.haproxy,
+          "--http-bind", "${NOMAD_ADDR_http}",
+          "--host", "${NOMAD_IP_api}", "--port", "${NOMAD_PORT_api}",
+        ]
+      }
+
+      resources {
+        cpu    = 500
+        memory = 512
+      }
+    }
+  }
+}

@@ -1,0 +1,4 @@
+# All that haproxy-nomad needs. Name namespaces in place of "*" to limit it to those.
+namespace "*" {
+  capabilities = ["read-job"]
+}

@@ -1,0 +1,48 @@
+package test
+
+import (
+	"net/http"
+	"strconv"
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/configuration"
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+)
+
+func TestTheSystemJobWorksOverTheTaskAPIWithItsIdentity(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{ACL: true, Config: "client {\n meta {\n ingress = \"true\"\n }\n}"}))
+	port := testbed.Port(t)
+	s.ingress = testbed.Loopback(port)
+	s.nomad.CreateNamespace("shop")
+	service, addresses := tagged("web", "domain=shop.test"), s.addresses(2)
+	s.register("shop", service, addresses[0])
+
+	s.nomad.CLI("acl", "policy", "apply", "-namespace", "default", "-job", "haproxy-nomad", "haproxy-nomad", "../deploy/policy.hcl")
+	s.nomad.CLI("job", "run", "-detach", "-var", "program="+program("haproxy-nomad"), "-var", "haproxy="+s.haproxy.Binary,
+		"-var", "http_port="+strconv.Itoa(port), "../deploy/haproxy-nomad.nomad.hcl")
+	s.waitForAnswer("shop.test", "/", http.StatusOK, addresses[0])
+
+	load := s.startLoad(s.ingress, "shop.test")
+	s.register("shop", service, addresses...)
+	s.waitForAnswer("shop.test", "/", http.StatusOK, addresses[1])
+	s.register("shop", service, addresses[1])
+	s.eventually("only the second instance answers", func() error { return same(s.tally(s.ingress, "shop.test", 10)[addresses[1]], 10) })
+	load.lostNothing()
+
+	own, err := s.nomad.Registered("default", "haproxy-nomad")
+	testbed.Must(t, err)
+	reply, err := oneShotClient().Get("http://" + own[0] + "/readyz")
+	testbed.Must(t, err)
+	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+		t.Errorf("the job's check gets %s", reply.Status)
+	}
+}
+
+func TestThePackagedConfigFileLoads(t *testing.T) {
+	file, err := configuration.Load("../deploy/haproxy-nomad.yaml")
+	testbed.Must(t, err)
+	if len(file.Sources) != 1 || file.Sources[0].Name != "nomad" {
+		t.Errorf("got %+v", file.Sources)
+	}
+}
