@@ -290,7 +290,7 @@ func TestBadTagsKeepTheLastGoodSettingsAndReachNoFile(t *testing.T) {
 	addresses := s.addresses(2)
 	host := s.publish("web", []string{"cookie=sticky"}, addresses[0])
 	unreloaded, traffic := s.noReload(), s.startLoad(s.ingress, host)
-	s.register("default", tagged("web", "domain=moved.test", "maxconn=lots", "balanse=first"), addresses...)
+	s.register("default", tagged("web", "domain=moved.test", "maxconn=lots", "balanc=first"), addresses...)
 	s.waitForProblem("haproxy.maxconn", "lots", "last good settings")
 	s.waitForProblem("did you mean haproxy.balance?")
 	s.serves(webBackend, addresses...)

@@ -140,8 +140,7 @@ func (h hosted) check(_ context.Context, config plan.Config) error {
 		}
 		err := client.PostRawConfiguration(new(parsed.String()), 0, true, true)
 		if err != nil && client.PostRawConfiguration(&before, 0, true, true) != nil {
-			// This check ignores the host's other files and validation command. The commit will not.
-			return false, nil
+			return false, nil //nolint:nilerr // This check ignores the host's other files and validation command. The commit will not.
 		}
 		return false, err
 	})

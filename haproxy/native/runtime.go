@@ -43,14 +43,14 @@ func commandsFor(change plan.Change) []string {
 	if to.Weight != from.Weight {
 		set("weight " + strconv.Itoa(to.Weight))
 	}
-	switch {
-	case to.State == from.State:
-	case to.State == plan.Serving:
+	switch to.State {
+	case from.State:
+	case plan.Serving:
 		set("state ready", "health up")
-	case to.State == plan.Checking:
+	case plan.Checking:
 		// A server that leaves maintenance is UP, so it passes through drain, which takes no request.
 		set("state drain", "health down", "state ready")
-	case to.State == plan.Drained:
+	case plan.Drained:
 		set("state drain")
 	}
 	return commands

@@ -23,9 +23,17 @@ type Job struct {
 	Ports         []string
 	ShutdownDelay time.Duration
 	// Update is nil for a job whose allocations are replaced without a deployment.
-	Update *Update
-	// Identity gives the task its workload identity as NOMAD_TOKEN.
-	Identity bool
+	Update    *Update
+	Templates []Template
+}
+
+// Template is a template block.
+type Template struct {
+	EmbeddedTmpl string
+	DestPath     string
+	ChangeMode   string
+	ChangeSignal string
+	Splay        time.Duration
 }
 
 // Service is a service block of the group.
@@ -94,9 +102,7 @@ func (n *Nomad) Run(job Job) {
 	task := object{
 		"Name": "task", "Driver": "raw_exec", "Config": config, "Env": job.Env, "ShutdownDelay": job.ShutdownDelay,
 		"Resources": object{"CPU": 20, "MemoryMB": 512}, "LogConfig": object{"MaxFiles": 1, "MaxFileSizeMB": 1},
-	}
-	if job.Identity {
-		task["Identity"] = object{"Env": true}
+		"Templates": job.Templates,
 	}
 	n.Call(http.MethodPost, "/v1/jobs", object{"Job": object{
 		"ID": job.ID, "Namespace": cmp.Or(job.Namespace, "default"), "Datacenters": []string{"dc1"}, "Meta": job.Meta,
