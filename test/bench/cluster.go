@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+)
+
+const (
+	// measured is the service that is scaled. Its instance with index i is at 127.0.1.(10+i).
+	measured       = "measured"
+	servicesPerJob = 500
+	// Above this size an idle service has one slot, as each takes a file descriptor.
+	roomySize = 1000
+)
+
+// cluster is a Nomad with its jobs, and the servers that they register.
+type cluster struct {
+	nomad *testbed.Nomad
+	api   *client.Client
+	size  int
+	// first and second are the addresses of the measured service's instances.
+	first, second string
+	idle          []string
+}
+
+func newCluster(t testbed.T, size int) *cluster {
+	c := &cluster{nomad: testbed.StartNomad(t, testbed.NomadOptions{}), size: size}
+	var err error
+	c.api, err = client.New(client.Config{Address: c.nomad.Address, Timeout: patience})
+	testbed.Must(t, err)
+	port := strconv.Itoa(testbed.Port(t))
+	c.first, c.second = serve(t, "127.0.1.10:"+port), serve(t, "127.0.1.11:"+port)
+
+	c.nomad.Run(testbed.Job{ID: measured, Services: []testbed.Service{{
+		Name: measured, Address: "127.0.1.1${NOMAD_ALLOC_INDEX}", PortLabel: port, Checks: testbed.HTTPCheck("/health", 2*time.Second),
+		Tags: []string{
+			"haproxy.domain=" + measured,
+			"traefik.http.services.measured.loadbalancer.healthcheck.path=/health",
+			"traefik.http.services.measured.loadbalancer.healthcheck.interval=2s",
+		},
+	}}})
+	for job := 0; len(c.idle) < size-1; job++ {
+		c.idle = append(c.idle, c.runIdle(fmt.Sprintf("idle%d", job), min(servicesPerJob, size-1-len(c.idle)), c.first, size > roomySize)...)
+	}
+	c.waitForSize(t, size)
+	return c
+}
+
+// serve answers on an address with that address.
+func serve(t testbed.T, address string) string {
+	listener, err := net.Listen("tcp", address)
+	testbed.Must(t, err)
+	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, address)
+	})}
+	go server.Serve(listener) //nolint:errcheck // It ends with Close.
+	t.Cleanup(func() { server.Close() })
+	return address
+}
+
+// runIdle runs a job of services with one instance each, and returns their names, which are also their hosts.
+func (c *cluster) runIdle(id string, count int, address string, oneSlot bool) (names []string) {
+	job := testbed.Job{ID: id}
+	for i := range count {
+		name := fmt.Sprintf("%s-%d", id, i)
+		tags := []string{"haproxy.domain=" + name, "haproxy.check.interval=60s"}
+		if oneSlot {
+			tags = append(tags, "haproxy.slots=1")
+		}
+		names, job.Services = append(names, name), append(job.Services, testbed.At(testbed.Service{Name: name, Tags: tags}, address)...)
+	}
+	c.nomad.Run(job)
+	return names
+}
+
+func (c *cluster) waitForSize(t testbed.T, size int) {
+	waitUntil(t, fmt.Sprintf("Nomad lists %d services", size), func() bool {
+		services, _, err := c.api.Services(context.Background(), "default", client.Blocking{})
+		return err == nil && len(services) == size
+	})
+}
+
+// scale sets the measured service's count, and returns when Nomad first lists that many.
+func (c *cluster) scale(t testbed.T, count int) time.Time {
+	id := client.ServiceID{Namespace: "default", Name: measured}
+	_, index, err := c.api.Service(context.Background(), id, client.Blocking{})
+	testbed.Must(t, err)
+	go c.nomad.Scale(testbed.Job{ID: measured}, count)
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		var listed []client.Registration
+		listed, index, err = c.api.Service(context.Background(), id, client.Blocking{Index: index, Wait: time.Minute})
+		if testbed.Must(t, err); len(listed) == count {
+			return time.Now()
+		}
+	}
+	t.Fatalf("Nomad does not list %d instances", count)
+	return time.Time{}
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+)
+
+// daemonResult is what is measured of the daemon alone.
+type daemonResult struct {
+	coldReloads, warmReloads int
+	warmStart                time.Duration
+	idle, churn              *usage
+}
+
+// daemon is haproxy-nomad with its HAProxy.
+type daemon struct {
+	arena
+	haproxy  *testbed.HAProxy
+	process  *testbed.Process
+	restPort int
+}
+
+func newDaemon(a arena) *daemon {
+	d := &daemon{arena: a, haproxy: testbed.NewHAProxy(a), restPort: testbed.Port(a)}
+	testbed.WriteFile(a, d.haproxy.ConfigFile, testbed.BaseConfig+"userlist controller\n  user bench insecure-password bench\n")
+	d.haproxy.Start()
+	return d
+}
+
+func (d *daemon) start(nomadAddress string, retryTimeout int, flags ...string) {
+	h := d.haproxy
+	file := filepath.Join(h.Dir, "haproxy-nomad.yaml")
+	testbed.WriteFile(d, file, fmt.Sprintf("service_discovery: {nomads: [{name: nomad, address: %q, retry_timeout: %d}]}", nomadAddress, retryTimeout))
+	cmd := exec.Command(d.Daemon, append([]string{
+		"run", "-f", file, "-c", h.ConfigFile, "-m", h.MasterSocket, "-b", h.Binary, "--http-bind", d.entrance,
+		"--state-dir", filepath.Join(h.Dir, "state"), "--port", strconv.Itoa(d.restPort),
+	}, flags...)...)
+	cmd.Env = testbed.Environment()
+	d.process = testbed.Start(d, cmd)
+}
+
+const defaultRetryTimeout = 15
+
+func startDaemon(a arena) proxy {
+	began := time.Now()
+	d := newDaemon(a)
+	d.start(a.nomad.Address, defaultRetryTimeout)
+	return proxy{
+		began: began, pid: d.process.Pid(), more: d.measureMore,
+		started: func(r *result) {
+			d.waitUntilReady()
+			r.daemon = &daemonResult{coldReloads: d.reloads()}
+		},
+	}
+}
+
+func startSweepingDaemon(a arena) proxy {
+	d := newDaemon(a)
+	d.start(a.nomad.Address, 1, "--sweep-interval", "1s")
+	return proxy{started: func(r *result) { r.coldStart = 0 }}
+}
+
+func (d *daemon) url(path string) string {
+	return "http://bench:bench@" + testbed.Loopback(d.restPort) + path
+}
+
+func (d *daemon) waitUntilReady() {
+	waitUntil(d, "the daemon is ready", func() bool {
+		reply, err := http.Get(d.url("/readyz"))
+		return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
+	})
+}
+
+// reloads is HAProxy's own count.
+func (d *daemon) reloads() int {
+	processes, err := d.haproxy.Master("show proc")
+	testbed.Must(d, err)
+	return numberAfter(d, processes, "master", 0)
+}
+
+func (d *daemon) measureMore(r *result) {
+	d.process.Stop()
+	reloads, began := d.reloads(), time.Now()
+	d.start(d.nomad.Address, defaultRetryTimeout)
+	d.waitUntilReady()
+	r.daemon.warmStart = time.Since(began)
+	d.rest()
+	r.daemon.warmReloads = d.reloads() - reloads
+
+	d.process.Stop()
+	meter := startMeter(d.arena)
+	d.start(meter.url, defaultRetryTimeout)
+	d.waitUntilReady()
+	if d.Idle > 0 {
+		r.daemon.idle = d.watch(meter, d.Idle)
+	}
+	if d.Churn > 0 && d.size == d.LongAt {
+		r.daemon.churn = d.churn(meter)
+	}
+	// The meter's server waits for the daemon's stream.
+	d.process.Stop()
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+)
+
+type entryName string
+
+const (
+	ours entryName = "haproxy-nomad"
+	// sweeping is the daemon while it sweeps Nomad without pause.
+	sweeping entryName = "sweeping"
+	// floor is the least that any tool must do: one event, one read, one runtime command.
+	floor    entryName = "floor"
+	template entryName = "template"
+	traefik  entryName = "traefik"
+)
+
+// proxy is an entry that has been started.
+type proxy struct {
+	began time.Time
+	// pid is the process whose memory counts, or 0.
+	pid int
+	// started and more, if set, add to the result after the cold start and at the end.
+	started, more func(*result)
+}
+
+func start(a arena, entry entryName) proxy {
+	return map[entryName]func(arena) proxy{
+		ours: startDaemon, sweeping: startSweepingDaemon, floor: startFloor, template: startTemplate, traefik: startTraefik,
+	}[entry](a)
+}
+
+func startTraefik(a arena) proxy {
+	cmd := exec.Command(testbed.Program(a, "TRAEFIK_BIN", "traefik"),
+		"--global.checknewversion=false", "--global.sendanonymoususage=false", "--entrypoints.web.address="+a.entrance,
+		"--providers.nomad.endpoint.address="+a.nomad.Address, "--providers.nomad.watch=true",
+		"--providers.nomad.throttleduration=0s", "--providers.providersthrottleduration=0s")
+	cmd.Dir, cmd.Env = testbed.Dir(a), testbed.Environment()
+	return proxy{began: time.Now(), pid: testbed.Start(a, cmd).Pid()}
+}
+
+const templateText = `
+frontend entrance
+  bind %s
+  use_backend %%[req.hdr(host)]
+{{ range nomadServices }}{{ $inter := "60s" }}
+backend {{ .Name }}
+  balance roundrobin
+{{- if eq .Name "measured" }}{{ $inter = "2s" }}
+  option httpchk GET /health
+{{- end }}
+{{- range $i, $s := nomadService .Name }}
+  server s{{ $i }} {{ $s.Address }}:{{ $s.Port }} check inter {{ $inter }}
+{{- end }}
+{{ end }}`
+
+// reloader runs HAProxy for the template. A master ignores a signal that comes
+// during a reload, and would stay behind for good after a burst of changes.
+const reloader = `
+trap 'stale=yes' USR2
+trap 'kill $(cat pid); exit' INT TERM
+stale=yes; : >pid
+while :; do
+  if [ "$stale" ]; then stale=; "$0" -D -f local/haproxy.cfg -p pid -sf $(cat pid); else sleep 1 & wait $!; fi
+done`
+
+func startTemplate(a arena) proxy {
+	job := testbed.Job{
+		ID: "template", Command: "/bin/sh", Args: []string{"-c", reloader, testbed.Program(a, "HAPROXY_BIN", "haproxy")},
+		Templates: []testbed.Template{{
+			EmbeddedTmpl: testbed.BaseConfig + fmt.Sprintf(templateText, a.entrance),
+			DestPath:     "local/haproxy.cfg", ChangeMode: "signal", ChangeSignal: "SIGUSR2",
+		}},
+	}
+	a.nomad.Run(job)
+	a.Cleanup(func() {
+		a.nomad.StopJob(job)
+		waitUntil(a, "the template's task has ended", func() bool { return a.nomad.Allocations("default", job.ID)[0].ClientStatus != "running" })
+	})
+	return proxy{began: time.Now(), started: func(r *result) {
+		// Scheduling is left out, as the others need none.
+		var allocations []struct {
+			CreateTime int64
+			TaskStates map[string]struct{ Events []struct{ Time int64 } }
+		}
+		waitUntil(a, "Nomad reports the template's task", func() bool {
+			a.nomad.Call(http.MethodGet, "/v1/job/"+job.ID+"/allocations", nil, &allocations)
+			return len(allocations[0].TaskStates["task"].Events) > 0
+		})
+		r.coldStart -= time.Duration(allocations[0].TaskStates["task"].Events[0].Time - allocations[0].CreateTime)
+	}}
+}
+
+func startFloor(a arena) proxy {
+	haproxy := testbed.NewHAProxy(a)
+	config := testbed.BaseConfig + fmt.Sprintf("frontend entrance\n bind %s\n use_backend %%[req.hdr(host)]\n"+
+		"backend %s\n balance roundrobin\n server first %s\n server second %s disabled\n", a.entrance, measured, a.first, a.second)
+	var idle strings.Builder
+	for _, name := range a.idle {
+		fmt.Fprintf(&idle, "backend %s\n server first %s check inter 60s\n", name, a.first)
+	}
+	testbed.WriteFile(a, haproxy.ConfigFile, config+idle.String())
+	haproxy.Start()
+
+	stream, err := a.api.Stream(context.Background(), "default")
+	testbed.Must(a, err)
+	done := make(chan struct{})
+	a.Cleanup(func() {
+		stream.Close()
+		<-done
+	})
+	go func() {
+		defer close(done)
+		for events, err := stream.Next(); err == nil; events, err = stream.Next() {
+			if slices.ContainsFunc(events, func(e client.Event) bool {
+				return e.Payload.Service != nil && e.Payload.Service.ServiceName == measured
+			}) {
+				listed, _, err := a.api.Service(context.Background(), client.ServiceID{Namespace: "default", Name: measured}, client.Blocking{})
+				testbed.Must(a, err)
+				state := "maint"
+				if len(listed) > 1 {
+					state = "ready"
+				}
+				haproxy.Command("set server " + measured + "/second state " + state)
+			}
+		}
+	}()
+	return proxy{started: func(r *result) { r.coldStart = 0 }}
+}

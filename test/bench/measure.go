@@ -1,0 +1,137 @@
+package main
+
+import (
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+)
+
+// patience bounds each wait. A peer may take minutes at the largest size.
+const patience = 5 * time.Minute
+
+// arena is one entry's turn on a cluster.
+type arena struct {
+	testbed.T
+	*cluster
+	// entrance is where the entry's proxy listens.
+	entrance string
+	settings
+}
+
+func measure(a arena, entry entryName) result {
+	r := result{entry: entry, size: a.size}
+	p := start(a, entry)
+	r.coldStart = a.waitForAll(slices.Concat(a.idle, []string{measured})).Sub(p.began)
+	if p.started != nil {
+		p.started(&r)
+	}
+	for range a.Rounds {
+		a.rest()
+		r.add = append(r.add, a.timeAdd())
+		a.rest()
+		r.remove = append(r.remove, a.timeRemove())
+	}
+	if p.pid != 0 {
+		r.peakMemory = memoryOf(a, p.pid, "VmHWM")
+	}
+	if a.size == a.LongAt && entry != floor && entry != sweeping {
+		r.massStop, r.massStopInNomad = a.timeMassStop()
+	}
+	if p.more != nil {
+		p.more(&r)
+	}
+	return r
+}
+
+// rest lets the last change die down. Its length varies, so that no periodic work is always hit or missed.
+func (a arena) rest() { time.Sleep(a.Rest + rand.N(a.Rest/2+1)) }
+
+// ask returns who answered a request for a host, or "". Each request has a new
+// connection, since a kept one would stay with an old HAProxy worker.
+func (a arena) ask(host string) string {
+	request, err := http.NewRequest(http.MethodGet, "http://"+a.entrance, nil)
+	testbed.Must(a, err)
+	request.Host, request.Close = host, true
+	reply, err := http.DefaultTransport.RoundTrip(request)
+	if err != nil {
+		return ""
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	if err != nil || reply.StatusCode != http.StatusOK {
+		return ""
+	}
+	return string(body)
+}
+
+// waitUntil polls with pauses of a 50th of the time so far, which bounds both the error and the load.
+func waitUntil(t testbed.T, what string, done func() bool) {
+	for began := time.Now(); !done(); {
+		if time.Since(began) > patience {
+			t.Fatalf("waiting until %s: gave up after %s", what, patience)
+		}
+		// time.Sleep rounds up to a millisecond.
+		pause := syscall.NsecToTimespec(int64(time.Since(began) / 50))
+		_ = syscall.Nanosleep(&pause, nil)
+	}
+}
+
+// waitForAll returns when the last of the hosts began to answer.
+func (a arena) waitForAll(hosts []string) (last time.Time) {
+	for _, host := range hosts {
+		if last.IsZero() || a.ask(host) == "" {
+			waitUntil(a, host+" answers", func() bool { return a.ask(host) != "" })
+			last = time.Now()
+		}
+	}
+	return last
+}
+
+func (a arena) timeAdd() time.Duration {
+	listed := a.scale(a, 2)
+	waitUntil(a, "the new instance answers", func() bool { return a.ask(measured) == a.second })
+	return time.Since(listed)
+}
+
+// timeRemove ends at the first of a run of replies that shows the instance to have left the rotation.
+func (a arena) timeRemove() time.Duration {
+	const proof = 8
+	listed, run := a.scale(a, 1), 0
+	var runBegan time.Time
+	waitUntil(a, "the old instance has left", func() bool {
+		if run++; a.ask(measured) != a.first {
+			run = 0
+		} else if run == 1 {
+			runBegan = time.Now()
+		}
+		return run == proof
+	})
+	return runBegan.Sub(listed)
+}
+
+func (a arena) timeMassStop() (proxy, nomad time.Duration) {
+	hosts := a.runIdle("mass", a.Mass, a.first, true)
+	a.waitForAll(hosts)
+	a.rest()
+	began := time.Now()
+	a.nomad.StopJob(testbed.Job{ID: "mass"})
+	a.waitForSize(a, a.size)
+	nomad = time.Since(began)
+	proxy = nomad
+	for _, host := range hosts {
+		if a.ask(host) != "" {
+			waitUntil(a, host+" is gone", func() bool { return a.ask(host) == "" })
+			proxy = time.Since(began)
+		}
+	}
+	// A proxy that was down would have seemed quick.
+	if a.ask(measured) == "" {
+		a.Fatalf("the proxy has stopped answering")
+	}
+	return proxy, nomad
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+func (e entryName) label() string {
+	return map[entryName]string{
+		ours: "haproxy-nomad", sweeping: "haproxy-nomad while sweeping", floor: "the floor", template: "template + reload", traefik: "Traefik",
+	}[e]
+}
+
+// percentile is by nearest rank.
+func percentile(samples []time.Duration, percent float64) time.Duration {
+	if len(samples) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(samples))[int(math.Ceil(percent/100*float64(len(samples))))-1]
+}
+
+func milliseconds(d time.Duration) string {
+	if d < 100*time.Millisecond {
+		return fmt.Sprintf("%.1f", d.Seconds()*1000)
+	}
+	return fmt.Sprint(d.Milliseconds())
+}
+
+func (b bytes) String() string { return fmt.Sprintf("%.0f", float64(b)/1e6) }
+
+// tables gives the results in Markdown.
+func tables(results []result) string {
+	var out strings.Builder
+	// table has a row for each entry and a column for each size that has any cell.
+	table := func(title string, cell func(result) string) {
+		filled := slices.DeleteFunc(slices.Clone(results), func(r result) bool { return cell(r) == "" })
+		sizes, entries := axes(filled)
+		if len(filled) == 0 {
+			return
+		}
+		fmt.Fprintf(&out, "\n| %s |", title)
+		for _, size := range sizes {
+			fmt.Fprintf(&out, " %d |", size)
+		}
+		out.WriteString("\n|---|" + strings.Repeat("--:|", len(sizes)))
+		for _, entry := range entries {
+			fmt.Fprintf(&out, "\n| %s |", entry.label())
+			for _, size := range sizes {
+				fmt.Fprintf(&out, " %s |", cell(find(filled, entry, size)))
+			}
+		}
+		out.WriteString("\n")
+	}
+	spread := func(samples []time.Duration) string {
+		return when(len(samples) > 0, milliseconds(percentile(samples, 50))+" / "+milliseconds(percentile(samples, 95)))
+	}
+	table("Add an instance: median / p95 ms, by services", func(r result) string { return spread(r.add) })
+	table("Remove one: median / p95 ms", func(r result) string { return spread(r.remove) })
+	table("Cold start: ms", func(r result) string { return when(r.coldStart > 0, milliseconds(r.coldStart)) })
+	table("Stop a large job: ms (Nomad's own part)", func(r result) string {
+		return when(r.massStop > 0, fmt.Sprintf("%s (%s)", milliseconds(r.massStop), milliseconds(r.massStopInNomad)))
+	})
+	table("Peak memory: MB", func(r result) string { return when(r.peakMemory > 0, r.peakMemory.String()) })
+
+	out.WriteString("\n")
+	for _, r := range results {
+		d := r.daemon
+		if d == nil {
+			continue
+		}
+		fmt.Fprintf(&out, "At %d services: %d reload(s) at a cold start; a warm restart takes %s ms and %d reload(s).\n",
+			r.size, d.coldReloads, milliseconds(d.warmStart), d.warmReloads)
+		if u := d.idle; u != nil {
+			fmt.Fprintf(&out, "  Idle: %.2f%% of a core, %d reads of a service.\n", 100*u.cpu, u.serviceReads)
+		}
+		if u := d.churn; u != nil {
+			fmt.Fprintf(&out, "  Under %.1f changes a second: %.1f%% of a core, at most %d connections, MB %v, goroutines %v.\n",
+				u.changesPerSecond, 100*u.cpu, u.connections, u.memory, u.goroutines)
+		}
+	}
+	return out.String()
+}
+
+func when(measured bool, text string) string {
+	if measured {
+		return text
+	}
+	return ""
+}
+
+func axes(results []result) (sizes []int, entries []entryName) {
+	for _, r := range results {
+		if !slices.Contains(sizes, r.size) {
+			sizes = append(sizes, r.size)
+		}
+		if !slices.Contains(entries, r.entry) {
+			entries = append(entries, r.entry)
+		}
+	}
+	return sizes, entries
+}
+
+func find(results []result, entry entryName, size int) result {
+	if at := slices.IndexFunc(results, func(r result) bool { return r.entry == entry && r.size == size }); at >= 0 {
+		return results[at]
+	}
+	return result{}
+}
