@@ -106,7 +106,7 @@ func (c *Client) token() (string, error) {
 }
 
 // open returns a reply with status 200, whose body the caller closes.
-func (c *Client) open(ctx context.Context, path string, query url.Values, header http.Header) (*http.Response, error) {
+func (c *Client) open(ctx context.Context, path string, query url.Values) (*http.Response, error) {
 	token, err := c.token()
 	if err != nil {
 		return nil, err
@@ -118,10 +118,9 @@ func (c *Client) open(ctx context.Context, path string, query url.Values, header
 	if err != nil {
 		return nil, err
 	}
-	request.Header = header
-	header.Set("User-Agent", "haproxy-nomad")
+	request.Header.Set("User-Agent", "haproxy-nomad")
 	if token != "" {
-		header.Set("X-Nomad-Token", token)
+		request.Header.Set("X-Nomad-Token", token)
 	}
 	reply, err := c.http.Do(request)
 	if err != nil {
@@ -148,7 +147,7 @@ func get[T any](ctx context.Context, c *Client, path string, query url.Values, b
 	// Nomad adds up to a sixteenth of the wait as jitter.
 	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout+blocking.Wait+blocking.Wait/16)
 	defer cancel()
-	reply, err := c.open(ctx, path, query, http.Header{})
+	reply, err := c.open(ctx, path, query)
 	if err != nil {
 		return result, replyMeta{}, err
 	}

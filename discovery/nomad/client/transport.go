@@ -28,6 +28,8 @@ func newTransport(config Config) (*http.Transport, string, error) {
 		MaxConnsPerHost:     maxConnections,
 		MaxIdleConnsPerHost: maxConnections,
 		IdleConnTimeout:     90 * time.Second,
+		// Setting up gzip costs Nomad a millisecond for each reply, which is four times the read itself.
+		DisableCompression: true,
 	}
 	switch {
 	case address.Scheme == "unix" && address.Path != "":
