@@ -166,8 +166,10 @@ func (f *ownFile) setFrontends(frontends []plan.Frontend) {
 	f.stored = frontends
 }
 
-func (f *ownFile) save(config plan.Config) error {
-	text, err := f.printer.print(config)
+func (f *ownFile) save(config plan.Config) error { return f.write(config, f.printer.print) }
+
+func (f *ownFile) write(config plan.Config, textOf func(plan.Config) (string, error)) error {
+	text, err := textOf(config)
 	if err == nil {
 		err = writeIfDifferent(f.BackendsFile, text)
 	}
@@ -192,7 +194,7 @@ func (f *ownFile) stage(config plan.Config, worker plan.Worker) (undo func() err
 		return writeIfDifferent(f.BackendsFile, before)
 	}
 	if err = os.WriteFile(f.pendingMark, []byte(worker), 0o600); err == nil {
-		err = f.save(config)
+		err = f.write(config, f.printer.printForReload)
 	}
 	if err != nil {
 		return nil, errors.Join(err, undo())

@@ -34,6 +34,13 @@ type printer struct {
 type printed struct {
 	backend *plan.Backend
 	text    string
+	// drafted marks our own rendering, which client-native has yet to confirm.
+	drafted bool
+}
+
+func (p printed) isOf(b *plan.Backend) bool {
+	last := p.backend
+	return last == b || last != nil && last.Owner == b.Owner && last.Settings == b.Settings && slices.Equal(last.Slots, b.Slots)
 }
 
 // newPrinter takes over dir, and clears what an earlier process left there.
@@ -56,12 +63,40 @@ func newPrinter(dir, haproxyBin string) (*printer, error) {
 	return p, err
 }
 
-func (p *printer) print(config plan.Config) (string, error) {
-	changed := slices.DeleteFunc(slices.Clone(config.Backends), func(b *plan.Backend) bool {
-		last := p.backends[b.Name].backend
-		return last == b || last != nil && last.Owner == b.Owner && last.Settings == b.Settings && slices.Equal(last.Slots, b.Slots)
+// draft foretells what print will give, with no transaction for the backends that changed.
+func (p *printer) draft(config plan.Config) string {
+	parts := append(make([]string, 0, 1+len(config.Frontends)+len(config.Backends)), fileHeader)
+	for _, frontend := range config.Frontends {
+		// Frontends are few and fixed, and their rules must keep their order.
+		parts = append(parts, sections.Frontend(frontend))
+	}
+	for _, backend := range config.Backends {
+		if !p.backends[backend.Name].isOf(backend) {
+			p.backends[backend.Name] = printed{backend, sections.Backend(backend), true}
+		}
+		parts = append(parts, p.backends[backend.Name].text)
+	}
+	return strings.Join(parts, "\n")
+}
+
+func (p *printer) changed(config plan.Config) []*plan.Backend {
+	return slices.DeleteFunc(slices.Clone(config.Backends), func(b *plan.Backend) bool {
+		last := p.backends[b.Name]
+		return last.isOf(b) && !last.drafted
 	})
-	for chunk := range slices.Chunk(changed, sectionsPerTransaction) {
+}
+
+// printForReload keeps traffic waiting for one transaction at most. Beyond
+// that, as at a cold start, the transactions are left to the next print.
+func (p *printer) printForReload(config plan.Config) (string, error) {
+	if len(p.changed(config)) > sectionsPerTransaction {
+		return p.draft(config), nil
+	}
+	return p.print(config)
+}
+
+func (p *printer) print(config plan.Config) (string, error) {
+	for chunk := range slices.Chunk(p.changed(config), sectionsPerTransaction) {
 		var source strings.Builder
 		for _, backend := range chunk {
 			source.WriteString(sections.Backend(backend))
@@ -71,17 +106,8 @@ func (p *printer) print(config plan.Config) (string, error) {
 			return "", err
 		}
 		for _, backend := range chunk {
-			p.backends[backend.Name] = printed{backend, texts[backend.Name]}
+			p.backends[backend.Name] = printed{backend, texts[backend.Name], false}
 		}
-	}
-
-	parts := append(make([]string, 0, 1+len(config.Frontends)+len(config.Backends)), fileHeader)
-	for _, frontend := range config.Frontends {
-		// Frontends are few and fixed, and their rules must keep their order.
-		parts = append(parts, sections.Frontend(frontend))
-	}
-	for _, backend := range config.Backends {
-		parts = append(parts, p.backends[backend.Name].text)
 	}
 	if len(p.backends) > 2*len(config.Backends) {
 		kept := make(map[string]printed, len(config.Backends))
@@ -90,7 +116,7 @@ func (p *printer) print(config plan.Config) (string, error) {
 		}
 		p.backends = kept
 	}
-	return strings.Join(parts, "\n"), nil
+	return p.draft(config), nil
 }
 
 // commit puts sections through a transaction and returns them by name, as client-native wrote them.

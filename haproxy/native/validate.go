@@ -87,7 +87,7 @@ func (f *ownFile) others() (all, before []haproxycfg.Section, err error) {
 
 // check runs `haproxy -c` with a candidate in the place of our file.
 func (f *ownFile) check(ctx context.Context, config plan.Config) error {
-	text, err := f.printer.print(config)
+	text, err := f.printer.printForReload(config)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -48,14 +49,15 @@ func (d *daemon) start(nomadAddress string, retryTimeout int, flags ...string) {
 const defaultRetryTimeout = 15
 
 func startDaemon(a arena) proxy {
-	began := time.Now()
+	began := fromNow()
 	d := newDaemon(a)
 	d.start(a.nomad.Address, defaultRetryTimeout)
 	return proxy{
 		began: began, pid: d.process.Pid(), more: d.measureMore,
 		started: func(r *result) {
 			d.waitUntilReady()
-			r.daemon = &daemonResult{coldReloads: d.reloads()}
+			r.daemon = cmp.Or(r.daemon, &daemonResult{})
+			r.daemon.coldReloads = max(r.daemon.coldReloads, d.reloads())
 		},
 	}
 }
@@ -63,7 +65,7 @@ func startDaemon(a arena) proxy {
 func startSweepingDaemon(a arena) proxy {
 	d := newDaemon(a)
 	d.start(a.nomad.Address, 1, "--sweep-interval", "1s")
-	return proxy{started: func(r *result) { r.coldStart = 0 }}
+	return proxy{}
 }
 
 func (d *daemon) url(path string) string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -25,13 +26,22 @@ const (
 	traefik  entryName = "traefik"
 )
 
+// competes is false for the entries that only put the others' times to add and remove in context.
+func (e entryName) competes() bool { return e != sweeping && e != floor }
+
 // proxy is an entry that has been started.
 type proxy struct {
-	began time.Time
+	// began tells when the cold start began. It is called once that is over.
+	began func() time.Time
 	// pid is the process whose memory counts, or 0.
 	pid int
 	// started and more, if set, add to the result after the cold start and at the end.
 	started, more func(*result)
+}
+
+func fromNow() func() time.Time {
+	now := time.Now()
+	return func() time.Time { return now }
 }
 
 func start(a arena, entry entryName) proxy {
@@ -46,7 +56,7 @@ func startTraefik(a arena) proxy {
 		"--providers.nomad.endpoint.address="+a.nomad.Address, "--providers.nomad.watch=true",
 		"--providers.nomad.throttleduration=0s", "--providers.providersthrottleduration=0s")
 	cmd.Dir, cmd.Env = testbed.Dir(a), testbed.Environment()
-	return proxy{began: time.Now(), pid: testbed.Start(a, cmd).Pid()}
+	return proxy{began: fromNow(), pid: testbed.Start(a, cmd).Pid()}
 }
 
 const templateText = `
@@ -76,7 +86,7 @@ done`
 
 func startTemplate(a arena) proxy {
 	job := testbed.Job{
-		ID: "template", Command: "/bin/sh", Args: []string{"-c", reloader, testbed.Program(a, "HAPROXY_BIN", "haproxy")},
+		ID: "template-" + rand.Text(), Command: "/bin/sh", Args: []string{"-c", reloader, testbed.Program(a, "HAPROXY_BIN", "haproxy")},
 		Templates: []testbed.Template{{
 			EmbeddedTmpl: testbed.BaseConfig + fmt.Sprintf(templateText, a.entrance),
 			DestPath:     "local/haproxy.cfg", ChangeMode: "signal", ChangeSignal: "SIGUSR2",
@@ -87,17 +97,16 @@ func startTemplate(a arena) proxy {
 		a.nomad.StopJob(job)
 		waitUntil(a, "the template's task has ended", func() bool { return a.nomad.Allocations("default", job.ID)[0].ClientStatus != "running" })
 	})
-	return proxy{began: time.Now(), started: func(r *result) {
+	return proxy{began: func() time.Time {
 		// Scheduling is left out, as the others need none.
 		var allocations []struct {
-			CreateTime int64
 			TaskStates map[string]struct{ Events []struct{ Time int64 } }
 		}
 		waitUntil(a, "Nomad reports the template's task", func() bool {
 			a.nomad.Call(http.MethodGet, "/v1/job/"+job.ID+"/allocations", nil, &allocations)
 			return len(allocations[0].TaskStates["task"].Events) > 0
 		})
-		r.coldStart -= time.Duration(allocations[0].TaskStates["task"].Events[0].Time - allocations[0].CreateTime)
+		return time.Unix(0, allocations[0].TaskStates["task"].Events[0].Time)
 	}}
 }
 
@@ -135,5 +144,5 @@ func startFloor(a arena) proxy {
 			}
 		}
 	}()
-	return proxy{started: func(r *result) { r.coldStart = 0 }}
+	return proxy{}
 }

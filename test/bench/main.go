@@ -18,6 +18,7 @@ type settings struct {
 	Sizes   []int         `default:"1,1000,10000" help:"Numbers of services in the cluster."`
 	Entries []entryName   `default:"haproxy-nomad,sweeping,floor,template,traefik" enum:"haproxy-nomad,sweeping,floor,template,traefik" help:"Who takes part."`
 	Rounds  int           `default:"20" help:"How often an instance is added and removed."`
+	Starts  int           `default:"5" help:"How many cold starts are timed."`
 	Rest    time.Duration `default:"1s" help:"The least pause before each change."`
 	LongAt  int           `default:"1000" help:"The size at which the mass stop and the churn are measured."`
 	Mass    int           `default:"600" help:"Registrations in the job that is stopped."`
@@ -41,9 +42,8 @@ type result struct {
 	entry entryName
 	size  int
 
-	add, remove []time.Duration
-	coldStart   time.Duration
-	peakMemory  bytes
+	add, remove, coldStart []time.Duration
+	peakMemory             bytes
 	// massStop is timed from the call that stops the job, and so is Nomad's own part in it.
 	massStop, massStopInNomad time.Duration
 

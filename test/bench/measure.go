@@ -25,11 +25,10 @@ type arena struct {
 
 func measure(a arena, entry entryName) result {
 	r := result{entry: entry, size: a.size}
-	p := start(a, entry)
-	r.coldStart = a.waitForAll(slices.Concat(a.idle, []string{measured})).Sub(p.began)
-	if p.started != nil {
-		p.started(&r)
+	for i := 1; i < a.Starts && entry.competes(); i++ {
+		testbed.Part(a, func(t testbed.T) { arena{t, a.cluster, a.entrance, a.settings}.coldStart(&r) })
 	}
+	p := a.coldStart(&r)
 	for range a.Rounds {
 		a.rest()
 		r.add = append(r.add, a.timeAdd())
@@ -39,13 +38,26 @@ func measure(a arena, entry entryName) result {
 	if p.pid != 0 {
 		r.peakMemory = memoryOf(a, p.pid, "VmHWM")
 	}
-	if a.size == a.LongAt && entry != floor && entry != sweeping {
+	if a.size == a.LongAt && entry.competes() {
 		r.massStop, r.massStopInNomad = a.timeMassStop()
 	}
 	if p.more != nil {
 		p.more(&r)
 	}
 	return r
+}
+
+func (a arena) coldStart(r *result) proxy {
+	a.rest()
+	p := start(a, r.entry)
+	served := a.waitForAll(slices.Concat(a.idle, []string{measured}))
+	if r.entry.competes() {
+		r.coldStart = append(r.coldStart, served.Sub(p.began()))
+	}
+	if p.started != nil {
+		p.started(r)
+	}
+	return p
 }
 
 // rest lets the last change die down. Its length varies, so that no periodic work is always hit or missed.

@@ -59,7 +59,9 @@ func tables(results []result) string {
 	}
 	table("Add an instance: median / p95 ms, by services", func(r result) string { return spread(r.add) })
 	table("Remove one: median / p95 ms", func(r result) string { return spread(r.remove) })
-	table("Cold start: ms", func(r result) string { return when(r.coldStart > 0, milliseconds(r.coldStart)) })
+	table("Cold start: median ms", func(r result) string {
+		return when(len(r.coldStart) > 0, milliseconds(percentile(r.coldStart, 50)))
+	})
 	table("Stop a large job: ms (Nomad's own part)", func(r result) string {
 		return when(r.massStop > 0, fmt.Sprintf("%s (%s)", milliseconds(r.massStop), milliseconds(r.massStopInNomad)))
 	})

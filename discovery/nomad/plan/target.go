@@ -42,7 +42,7 @@ type Target interface {
 	Save(ctx context.Context, config Config) error
 	// Reload stores a config, reloads, and returns the new worker once it serves.
 	// If HAProxy is not running it stores the config and returns an empty worker.
-	// After an error, the previous config is still the stored one.
+	// After an error, the previous config is still the stored one. A Save follows.
 	Reload(ctx context.Context, config Config) (Worker, error)
 }
 

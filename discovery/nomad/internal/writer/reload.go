@@ -92,7 +92,9 @@ func (w *Writer) validated(p proposal, v verdict, err error, now time.Time) {
 	config, backends := w.fill(v.accepted, now)
 	s.reloading, s.unsaved = true, false
 	w.monitor.epoch++
+	storeRoutes := w.routesAhead(backends)
 	w.spawnWrite(func(ctx context.Context) func() {
+		storeRoutes(ctx)
 		worker, err := w.target.Reload(ctx, sorted(config))
 		return func() {
 			s.reloading = false
@@ -101,9 +103,9 @@ func (w *Writer) validated(p proposal, v verdict, err error, now time.Time) {
 			} else {
 				w.raise(topicReload, "the reload failed, so the last good file stays and the change is retried: "+err.Error())
 				s.reloadAt, s.frontendsStale = time.Now().Add(max(w.options.ReloadDelay, s.reloadRetry.NextBackOff())), true
-				s.touch(time.Now())
 				w.monitor.lose()
 			}
+			s.touch(time.Now())
 			w.endReload(p)
 		}
 	})

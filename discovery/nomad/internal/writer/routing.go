@@ -81,6 +81,23 @@ func (w *Writer) startRouting(now time.Time) {
 	})
 }
 
+// routesAhead returns how to store the routes that a reload's backends will have,
+// so that the new worker serves them from its first moment. Whatever comes of that
+// and of the reload, the routes are set again afterwards.
+func (w *Writer) routesAhead(backends map[*entry]*plan.Backend) (store func(context.Context)) {
+	r := &w.router
+	if r.busy {
+		return func(context.Context) {}
+	}
+	claims, previous, domains := w.claims(func(e *entry) *plan.Backend { return backends[e] }), r.routes, w.ingress.Domains
+	r.dirty, r.force = true, true
+	return func(ctx context.Context) {
+		if routes := planner.Route(claims, previous, domains).Routes; !slices.Equal(routes, previous) {
+			_ = w.target.SetRoutes(ctx, "", routes)
+		}
+	}
+}
+
 // describeRoutes says, by backend, which routes came and went.
 func describeRoutes(before, after []plan.Route) map[string][]string {
 	messages := map[string][]string{}
