@@ -111,10 +111,16 @@ func parseServers(reply string) (backends map[string][]plan.Server, checks int, 
 		checkColumn, portColumn, checkPortColumn                                               = 13, 18, 21
 	)
 	backends = map[string][]plan.Server{}
-	var columns []string
+	var columns [checkPortColumn + 1]string
 	for line := range strings.Lines(reply) {
-		columns = slices.AppendSeq(columns[:0], strings.FieldsSeq(line))
-		if len(columns) <= checkPortColumn || !strings.HasPrefix(columns[backendColumn], sections.BackendPrefix) {
+		// With thousands of slots this loop is most of an idle daemon's work, and strings.Fields is slower.
+		found, start := 0, 0
+		for i := 0; i < len(line) && found < len(columns); i++ {
+			if line[i] == ' ' {
+				columns[found], found, start = line[start:i], found+1, i+1
+			}
+		}
+		if found < len(columns) || !strings.HasPrefix(columns[backendColumn], sections.BackendPrefix) {
 			continue
 		}
 		number := func(column int) int {

@@ -39,17 +39,17 @@ func (s *socket) exchange(ctx context.Context, line string, timeout time.Duratio
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	var reply strings.Builder
+	var reply []byte
 	if _, err = io.WriteString(conn, line+"\n"); err == nil {
 		// The master answers at once, but hangs up only after we have.
 		if err = conn.(*net.UnixConn).CloseWrite(); err == nil {
-			_, err = io.CopyBuffer(&reply, io.LimitReader(conn, maxReplySize), make([]byte, 4096))
+			reply, err = io.ReadAll(io.LimitReader(conn, maxReplySize))
 		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", plan.ErrUnavailable, errors.Join(context.Cause(ctx), err))
 	}
-	return reply.String(), nil
+	return string(reply), nil
 }
 
 // run sends commands to one worker and returns a reply for each. Naming the

@@ -14,7 +14,9 @@ import (
 
 const (
 	// lookInterval is how often the index is compared with what the stream has told.
-	lookInterval = 5 * time.Second
+	// A look lists every service, so a large cluster gets lookPerService for each.
+	lookInterval   = 5 * time.Second
+	lookPerService = 2 * time.Millisecond
 	// eventGrace is how long the stream may lag behind the index.
 	eventGrace      = time.Second
 	maxBlockingWait = time.Minute
@@ -118,7 +120,7 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 	err = w.sweep(ctx, l, false)
 	// ahead is an index that the last look found and no event had told of.
 	for ahead := uint64(0); err == nil; {
-		wait := min(w.config.RetryTimeout, lookInterval)
+		wait := min(w.config.RetryTimeout, max(lookInterval, time.Duration(len(l.services))*lookPerService))
 		if ahead != 0 {
 			wait = eventGrace
 		} else {

@@ -19,7 +19,7 @@ const (
 	// Reading every server takes a 400th of the time, within these bounds.
 	observeShare       = 400
 	minObserveInterval = time.Second
-	maxObserveInterval = 5 * time.Second
+	maxObserveInterval = 8 * time.Second
 )
 
 // monitor keeps track of the running HAProxy.

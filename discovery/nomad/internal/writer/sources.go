@@ -146,7 +146,10 @@ func (s sink) post(work func(*source)) {
 func (s sink) Swept() { s.post(func(current *source) { current.swept = true }) }
 
 func (s sink) Changed(latest *catalog.Service, noticed time.Time) {
-	s.post(func(*source) {
+	s.post(func(from *source) {
+		if now, at := time.Now(), &s.w.store.frontendsAt; !from.swept && at.After(now) {
+			*at = now.Add(frontendWait)
+		}
 		key := keyOf(s.policy.Owner(latest.ID, false))
 		if s.w.services[key] == nil {
 			s.w.services[key] = &service{key: key}

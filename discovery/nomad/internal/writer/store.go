@@ -19,7 +19,7 @@ const (
 	maxSaveRest    = 10 * time.Second
 	// probeWait bounds how long a reload waits for first probes, so that it loads healthy slots enabled.
 	probeWait = 2 * time.Second
-	// frontendWait bounds how long frontends wait at the start to share the first sweep's reload.
+	// frontendWait bounds how long frontends wait at the start, with no news of the first sweep, to share its reload.
 	frontendWait = 3 * time.Second
 )
 
@@ -37,6 +37,7 @@ type store struct {
 	needy            map[*entry]time.Time
 	frontends        []plan.Frontend
 	frontendsStale   bool
+	frontendsAt      time.Time
 	frontendRefusals map[string]refusal
 	reloadAt         time.Time
 	checkRetry       *backoff.ExponentialBackOff
@@ -106,10 +107,10 @@ func (w *Writer) reloadDue(now time.Time) bool {
 		anySwept = anySwept || from.swept
 	}
 	// The shortcut keeps a first sweep of many services from taking quadratic time.
-	if !w.due(s.reloadAt, now) || !anySwept && !w.due(w.started.Add(frontendWait), now) {
+	if !w.due(s.reloadAt, now) || !anySwept && !w.due(s.frontendsAt, now) {
 		return false
 	}
-	due := w.monitor.outdated || s.frontendsStale && (w.allSwept() || w.due(w.started.Add(frontendWait), now))
+	due := w.monitor.outdated || s.frontendsStale && (w.allSwept() || w.due(s.frontendsAt, now))
 	for _, r := range s.frontendRefusals {
 		due = w.due(r.retryAt, now) || due
 	}

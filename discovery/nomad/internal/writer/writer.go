@@ -166,6 +166,7 @@ func (w *Writer) start(ctx context.Context) error {
 		config, routes, err := w.target.Load(ctx)
 		if err == nil {
 			w.started = time.Now()
+			w.store.frontendsAt = w.started.Add(frontendWait)
 			w.adopt(config, routes)
 			w.look(w.ctx, "", true, w.clock, w.monitor.epoch)()
 			return nil
