@@ -139,6 +139,31 @@ func TestAPortClashIsCaughtBeforeTheReload(t *testing.T) {
 	s.whileStuck(func() { s.writeOperatorConfig("  bind " + taken.address + "\n") }, taken.Close, "another program listens on "+taken.address)
 }
 
+func TestAValidationInProgressHoldsUpNoInstance(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	// While the gate exists, `haproxy -c` says so and waits.
+	gate, entered, gated := filepath.Join(s.haproxy.Dir, "gate"), filepath.Join(s.haproxy.Dir, "entered"), filepath.Join(s.haproxy.Dir, "gated")
+	testbed.Must(t, os.WriteFile(gated,
+		fmt.Appendf(nil, "#!/bin/sh\nwhile [ -e %s ]; do : >%s; sleep 0.05; done\nexec %s \"$@\"\n", gate, entered, s.haproxy.Binary), 0o700))
+	s.eventually("the script can be run", func() error { return exec.Command(gated, "-v").Run() })
+	s.haproxy.Binary = gated
+	s.underLoad(func(addresses []string) {
+		unreloaded := s.noReload()
+		testbed.WriteFile(t, gate, "")
+		s.register("default", testbed.Service{Name: "waiting"}, addresses[0])
+		s.eventually("a validation has begun", func() error { return os.Remove(entered) })
+		next := []string{addresses[0], s.origin().address}
+		s.register("default", testbed.Service{Name: "web"}, next...)
+		s.eventually("the runtime has the change", func() error {
+			_, err := s.runsExactly(webBackend, next)
+			return err
+		})
+		unreloaded()
+		testbed.Must(t, os.Remove(gate))
+		s.serves(backendOf("default", "waiting"), addresses[0])
+	})
+}
+
 func TestAReloadThatFails(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	// With the marker, the file is spoilt after it has been validated.

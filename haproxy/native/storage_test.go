@@ -2,6 +2,7 @@ package native_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -74,6 +75,31 @@ func TestAFolderOfFilesAndALinkedFileWithItsMode(t *testing.T) {
 	testbed.Must(t, err)
 	if info, err := os.Stat(linked); err != nil || info.Mode().Perm() != 0o600 || !strings.Contains(testbed.ReadFile(t, linked), "from early") {
 		t.Errorf("the linked file: %v, %v", info, err)
+	}
+}
+
+func TestALargeReloadLoadsWhatTheTransactionsLaterWrite(t *testing.T) {
+	h := testbed.NewHAProxy(t)
+	testbed.WriteFile(t, h.ConfigFile, operatorConfig(t))
+	h.Start()
+	target := reopener(t, func() (*native.Target, error) { return native.New(optionsFor(t, h)) })()
+	var config plan.Config
+	// More than one transaction takes.
+	for i := range 250 {
+		backend := oneBackend().Backends[0]
+		backend.Owner.Service = fmt.Sprint("web", i)
+		backend.Name = "nomad-backend-default-" + backend.Owner.Service
+		config.Backends = append(config.Backends, backend)
+	}
+	worker, err := target.Reload(t.Context(), config)
+	testbed.Must(t, err)
+	if running, err := target.Observe(t.Context(), worker); err != nil || len(running.Backends) != len(config.Backends) {
+		t.Fatalf("%d backends run (%v)", len(running.Backends), err)
+	}
+	loaded := testbed.ReadFile(t, h.BackendsFile)
+	testbed.Must(t, target.Save(t.Context(), config))
+	if stored := testbed.ReadFile(t, h.BackendsFile); stored != loaded {
+		t.Errorf("loaded:\n%.600s\nstored:\n%.600s", loaded, stored)
 	}
 }
 
