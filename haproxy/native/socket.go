@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -39,17 +40,29 @@ func (s *socket) exchange(ctx context.Context, line string, timeout time.Duratio
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	var reply []byte
-	if _, err = io.WriteString(conn, line+"\n"); err == nil {
-		// The master answers at once, but hangs up only after we have.
-		if err = conn.(*net.UnixConn).CloseWrite(); err == nil {
-			reply, err = io.ReadAll(io.LimitReader(conn, maxReplySize))
-		}
-	}
+	reply, err := converse(conn.(*net.UnixConn), line)
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", plan.ErrUnavailable, errors.Join(context.Cause(ctx), err))
 	}
 	return string(reply), nil
+}
+
+// converse hangs up once the reply has begun, since the master ends it only
+// then. It must not be sooner: if a 3.x master sees the hang-up along with a
+// line for a worker that is starting or gone, it keeps the connection for good,
+// and it takes only ten.
+func converse(conn *net.UnixConn, line string) ([]byte, error) {
+	if _, err := io.WriteString(conn, line+"\n"); err != nil {
+		return nil, err
+	}
+	reply := bufio.NewReader(io.LimitReader(conn, maxReplySize))
+	if _, err := reply.Peek(1); err != nil {
+		return nil, err
+	}
+	if err := conn.CloseWrite(); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(reply)
 }
 
 // run sends commands to one worker and returns a reply for each. Naming the

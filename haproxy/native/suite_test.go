@@ -80,3 +80,16 @@ func TestHosted(t *testing.T) {
 		return reopener(t, func() (*native.Target, error) { return native.NewHosted(options) }), h
 	})
 }
+
+// Asked the wrong way, a 3.x master leaves some of these unanswered, and runs out of connections.
+func TestAWorkerThatIsGoneIsRefusedEveryTime(t *testing.T) {
+	h := testbed.NewHAProxy(t)
+	testbed.WriteFile(t, h.ConfigFile, operatorConfig(t))
+	h.Start()
+	target := reopener(t, func() (*native.Target, error) { return native.New(optionsFor(t, h)) })()
+	for range 200 {
+		if _, err := target.Observe(t.Context(), "1"); !errors.Is(err, plan.ErrUnavailable) || !strings.Contains(err.Error(), "Can't find") {
+			t.Fatalf("got %v", err)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -74,11 +75,19 @@ func (h *HAProxy) Master(line string) (string, error) {
 	}
 	defer conn.Close()
 	_, err = io.WriteString(conn, line+"\n")
-	if err = errors.Join(err, conn.SetDeadline(time.Now().Add(30*time.Second)), conn.CloseWrite()); err != nil {
+	if err = errors.Join(err, conn.SetDeadline(time.Now().Add(30*time.Second))); err != nil {
 		return "", err
 	}
-	reply, err := io.ReadAll(conn)
-	return string(reply), err
+	// A 3.x master may never end its reply if we hang up before it has begun.
+	reply := bufio.NewReader(conn)
+	if _, err := reply.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		return "", err
+	}
+	if err := conn.CloseWrite(); err != nil {
+		return "", err
+	}
+	text, err := io.ReadAll(reply)
+	return string(text), err
 }
 
 // Command runs a command in the current worker.
