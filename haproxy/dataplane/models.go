@@ -91,6 +91,7 @@ type serverModel struct {
 	TLS         toggle `json:"ssl,omitempty"`
 	Verify      string `json:"verify,omitempty"`
 	CAFile      string `json:"ssl_cafile,omitempty"`
+	SNI         string `json:"sni,omitempty"`
 	Proto       string `json:"proto,omitempty"`
 	ALPN        string `json:"alpn,omitempty"`
 	CheckALPN   string `json:"check_alpn,omitempty"`
@@ -136,6 +137,7 @@ type checkModel struct {
 	Index   *int          `json:"index,omitempty"`
 	Type    string        `json:"type"`
 	TLS     bool          `json:"ssl,omitempty"`
+	Default bool          `json:"default,omitempty"`
 	Method  string        `json:"method,omitempty"`
 	URI     string        `json:"uri,omitempty"`
 	Version string        `json:"version,omitempty"`

@@ -60,6 +60,9 @@ func backendModel(b *plan.Backend) proxyModel {
 	if s.Mode == plan.ModeHTTP {
 		m.Rules = []ruleModel{{Type: "set-path", PathFormat: sections.StrippedPath, condition: condition{"if", sections.HasStripped}}}
 	}
+	if s.Check.Kind == plan.CheckHTTP && sections.CheckNeedsNoSNI(b) {
+		m.Checks = []checkModel{{Type: "connect", Default: true}}
+	}
 	m.setCheck(s.Check)
 	m.DefaultServer.MaxConn = s.MaxConn
 	m.Servers = map[string]serverModel{}
@@ -104,7 +107,7 @@ func slotModel(index int, slot plan.Slot, check plan.Check) serverModel {
 		SendProxy: enabledIf(link.ProxyProtocol == 1), SendProxyV2: enabledIf(link.ProxyProtocol == 2),
 	}
 	if link.CAFile != "" {
-		m.Verify = "required"
+		m.Verify, m.SNI = "required", sections.NoSNI
 	} else if link.TLS || check.TLS {
 		m.Verify = "none"
 	}

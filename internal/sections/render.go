@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +29,16 @@ const (
 	// DefaultCheckHost is the Host header of a check that names none.
 	DefaultCheckHost = "localhost"
 )
+
+// NoSNI is an expression with no value. From 3.3 on, HAProxy sends the Host as
+// SNI unless told otherwise, and then refuses a certificate for any other name.
+// The keywords that turn this off are unknown to earlier versions.
+const NoSNI = "var(txn.nomad_unset)"
+
+// CheckNeedsNoSNI tells whether an HTTP check needs a connect rule to the same end.
+func CheckNeedsNoSNI(b *plan.Backend) bool {
+	return !b.Settings.Check.Direct && slices.ContainsFunc(b.Slots, func(slot plan.Slot) bool { return slot.Link.CAFile != "" })
+}
 
 // The pieces of the routing rules. A frontend looks up the route and works out
 // the stripped path; the backend applies it, so that the operator's own
@@ -170,6 +181,7 @@ func Backend(b *plan.Backend) string {
 	if check.Kind == plan.CheckHTTP {
 		s.line("option httpchk")
 		s.lineIf(check.Direct, "http-check connect", when(check.TLS, "ssl"))
+		s.lineIf(CheckNeedsNoSNI(b), "http-check connect default")
 		s.line("http-check send meth", check.Method, "uri", check.Path, "ver HTTP/1.1 hdr host", cmp.Or(check.Host, DefaultCheckHost))
 	}
 	s.lineIf(check.Kind != plan.CheckOff, "timeout check", Millis(check.Timeout))
@@ -200,7 +212,7 @@ func (s *sectionText) server(index int, slot plan.Slot, check plan.Check) {
 		when(slot.CheckPort != 0, "port "+strconv.Itoa(int(slot.CheckPort))),
 		when(link.Backup, "backup"),
 		when(link.TLS, "ssl"),
-		when(link.CAFile != "", "verify required ca-file "+link.CAFile),
+		when(link.CAFile != "", "verify required ca-file "+link.CAFile+" sni "+NoSNI),
 		when(link.CAFile == "" && (link.TLS || check.TLS), "verify none"),
 		// Over TLS, ALPN alone chooses HTTP/2: with "proto h2", 2.6 times out every HTTP check.
 		when(link.H2 && !link.TLS, "proto h2"),
