@@ -37,6 +37,8 @@ func TestTheSystemJobWorksOverTheTaskAPIWithItsIdentity(t *testing.T) {
 	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
 		t.Errorf("the job's check gets %s", reply.Status)
 	}
+	// It fails unless a daemon answers and knows the service.
+	s.nomad.CLI("alloc", "exec", "-i=false", s.nomad.Allocations("default", "haproxy-nomad")[0].ID, program("haproxy-nomad"), "status", "shop/web")
 }
 
 func TestThePackagedConfigFileLoads(t *testing.T) {

@@ -56,6 +56,12 @@ func parse(args []string) (invocation, error) {
 			return in, err
 		}
 	}
+	// `nomad alloc exec` starts in /, not in the task's folder as the daemon does.
+	if local := os.Getenv("NOMAD_TASK_DIR"); local != "" && in.command == "status" && in.StateDir == "" {
+		if err := os.Chdir(filepath.Dir(local)); err != nil {
+			return in, err
+		}
+	}
 	return in, in.withDefaults()
 }
 
