@@ -62,10 +62,9 @@ func startDaemon(a arena) proxy {
 	}
 }
 
-func startSweepingDaemon(a arena) proxy {
+func startSweepingDaemon(a arena) {
 	d := newDaemon(a)
 	d.start(a.nomad.Address, 1, "--sweep-interval", "1s")
-	return proxy{}
 }
 
 func (d *daemon) url(path string) string {

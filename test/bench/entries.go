@@ -45,9 +45,19 @@ func fromNow() func() time.Time {
 }
 
 func start(a arena, entry entryName) proxy {
-	return map[entryName]func(arena) proxy{
-		ours: startDaemon, sweeping: startSweepingDaemon, floor: startFloor, template: startTemplate, traefik: startTraefik,
-	}[entry](a)
+	switch entry {
+	case ours:
+		return startDaemon(a)
+	case template:
+		return startTemplate(a)
+	case traefik:
+		return startTraefik(a)
+	case sweeping:
+		startSweepingDaemon(a)
+	case floor:
+		startFloor(a)
+	}
+	return proxy{}
 }
 
 func startTraefik(a arena) proxy {
@@ -110,7 +120,7 @@ func startTemplate(a arena) proxy {
 	}}
 }
 
-func startFloor(a arena) proxy {
+func startFloor(a arena) {
 	haproxy := testbed.NewHAProxy(a)
 	config := testbed.BaseConfig + fmt.Sprintf("frontend entrance\n bind %s\n use_backend %%[req.hdr(host)]\n"+
 		"backend %s\n balance roundrobin\n server first %s\n server second %s disabled\n", a.entrance, measured, a.first, a.second)
@@ -144,5 +154,4 @@ func startFloor(a arena) proxy {
 			}
 		}
 	}()
-	return proxy{}
 }
