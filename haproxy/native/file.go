@@ -215,6 +215,10 @@ func (f *ownFile) outdated(ctx context.Context, worker plan.Worker) bool {
 	if markedFor, _ := os.ReadFile(f.pendingMark); string(markedFor) == string(worker) {
 		return true
 	}
+	// A reload that was not ours may have begun before the write and ended after it.
+	if p, err := f.socket.processes(ctx); err == nil && p.reloads > 0 {
+		return true
+	}
 	info, err := f.socket.info(ctx, worker)
 	// Uptime is in whole seconds, and may be rounded up.
 	return err == nil && time.Duration(info["Uptime_sec"]-1)*time.Second > time.Since(mark.ModTime())

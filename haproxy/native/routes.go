@@ -52,18 +52,36 @@ func (t *Target) loadRoutes() ([]plan.Route, error) {
 // SetRoutes implements plan.Target.
 func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []plan.Route) error {
 	var swapErr error
-	// No frontend can name a map whose path is unfit for a command.
-	if worker != "" && sections.CheckPath(t.routesMap) == nil {
-		swapErr = t.swapRoutes(ctx, worker, sections.RouteLines(routes))
+	if worker != "" {
+		var names []string
+		names, swapErr = t.loadedMaps(ctx, worker)
+		for _, name := range names {
+			swapErr = errors.Join(swapErr, t.swapRoutes(ctx, worker, name, sections.RouteLines(routes)))
+		}
 	}
 	return errors.Join(swapErr, writeIfDifferent(t.routesMap, sections.RoutesText(routes)))
 }
 
+// loadedMaps gives the names under which a worker has our map: each path to it, as through a link, is a map of its own.
+func (t *Target) loadedMaps(ctx context.Context, worker plan.Worker) (names []string, err error) {
+	reply, err := t.socket.runOne(ctx, worker, "show map")
+	ours, _ := os.Stat(t.routesMap)
+	for line := range strings.Lines(reply) {
+		_, name, _ := strings.Cut(line, " (")
+		if name, _, _ = strings.Cut(name, ") "); sections.CheckPath(name) != nil {
+			continue
+		}
+		if file, _ := os.Stat(name); name == t.routesMap || os.SameFile(ours, file) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
 // swapRoutes fills a new version of the map, which takes the old one's place in one step.
-func (t *Target) swapRoutes(ctx context.Context, worker plan.Worker, lines []string) error {
-	reply, err := t.socket.runOne(ctx, worker, "prepare map "+t.routesMap)
-	if err != nil || strings.HasPrefix(reply, "Unknown map identifier") {
-		// No frontend routes by it.
+func (t *Target) swapRoutes(ctx context.Context, worker plan.Worker, name string, lines []string) error {
+	reply, err := t.socket.runOne(ctx, worker, "prepare map "+name)
+	if err != nil {
 		return err
 	}
 	version, ok := strings.CutPrefix(reply, "New version created: ")
@@ -71,7 +89,7 @@ func (t *Target) swapRoutes(ctx context.Context, worker plan.Worker, lines []str
 		return fmt.Errorf("prepare map: HAProxy answered %.100q", reply)
 	}
 	send := func(verb, payload string) error {
-		reply, err := t.socket.runOne(ctx, worker, fmt.Sprintf("%s map @%s %s%s", verb, version, t.routesMap, payload))
+		reply, err := t.socket.runOne(ctx, worker, fmt.Sprintf("%s map @%s %s%s", verb, version, name, payload))
 		if err == nil && reply != "" {
 			return fmt.Errorf("%s map: HAProxy answered %.100q", verb, reply)
 		}

@@ -21,6 +21,8 @@ const (
 	reloadStartLimit = 5 * time.Second
 	// reloadLimit is how long it may be silent. 10,000 backends load in under 3 s.
 	reloadLimit = time.Minute
+	// silenceLimit is how long after its last answer a master is taken to be reloading, and not stopped.
+	silenceLimit = 5 * time.Second
 )
 
 // storage is where the configuration lives.
@@ -53,8 +55,9 @@ type Target struct {
 
 	mu sync.Mutex
 	// inspected is the last worker that passed storage.inspect.
-	inspected processes
-	footprint footprint
+	inspected  processes
+	answeredAt time.Time
+	footprint  footprint
 }
 
 // Close releases the target's files. It leaves HAProxy as it is.
@@ -93,7 +96,7 @@ func (t *Target) processes(ctx context.Context) (processes, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.inspected = p
+	t.inspected, t.answeredAt = p, time.Now()
 	return p, nil
 }
 
@@ -147,11 +150,14 @@ func (t *Target) Save(_ context.Context, config plan.Config) error { return t.st
 
 // Reload implements plan.Target.
 func (t *Target) Reload(ctx context.Context, config plan.Config) (plan.Worker, error) {
-	before, err := t.processes(ctx)
-	running := err == nil
+	before, _ := t.processes(ctx)
 	undo, err := t.storage.stage(config, before.worker)
-	if err != nil || !running {
+	if err != nil {
 		return "", err
+	}
+	before, running := t.settle(ctx)
+	if !running {
+		return "", nil
 	}
 	var worker plan.Worker
 	if err = t.storage.reload(ctx); err == nil {
@@ -167,6 +173,24 @@ func (t *Target) Reload(ctx context.Context, config plan.Config) (plan.Worker, e
 	}
 	t.storage.loaded()
 	return worker, nil
+}
+
+// settle lets someone else's reload end, since its worker may have read the file
+// before our write. A master that reloads is as silent as one that has stopped.
+func (t *Target) settle(ctx context.Context) (p processes, running bool) {
+	t.mu.Lock()
+	deadline := t.answeredAt.Add(silenceLimit)
+	t.mu.Unlock()
+	for {
+		p, err := t.processes(ctx)
+		if err == nil {
+			_, err = t.socket.info(ctx, p.worker)
+		}
+		if !errors.Is(err, plan.ErrUnavailable) || time.Now().After(deadline) || ctx.Err() != nil {
+			return p, err == nil
+		}
+		time.Sleep(reloadPoll)
+	}
 }
 
 // confirm waits for a new worker that answers. HAProxy 2.6 says nothing of a
