@@ -24,6 +24,8 @@ type allocation struct {
 	id       string
 	job      *job
 	services map[client.ServiceID]bool
+	// reading counts the reads in flight that are about to link it to a service.
+	reading int
 
 	info *client.Allocation
 	// collected means that Nomad no longer has it.
@@ -38,6 +40,8 @@ type allocation struct {
 }
 
 func (a *allocation) stale() bool { return a.lookedAt <= a.changedAt }
+
+func (a *allocation) unseen() bool { return a.lookedAt == 0 }
 
 func (a *allocation) ended() bool { return a.collected || a.info != nil && a.info.Ended() }
 
@@ -68,7 +72,7 @@ func (j *job) allocation(id string) *allocation {
 // forgetIfDone drops a record that nothing uses, unless its allocation is known
 // to run and so may register again. The caller holds mu.
 func (c *Catalog) forgetIfDone(a *allocation) {
-	if len(a.services) > 0 || a.info != nil && !a.ended() && a.info.DesiredStatus == "run" {
+	if len(a.services) > 0 || a.reading > 0 || a.info != nil && !a.ended() && a.info.DesiredStatus == "run" {
 		return
 	}
 	if a.job.allocations[a.id] == a {

@@ -57,17 +57,21 @@ func (s silentStream) Close() { close(s) }
 
 // watch runs a catalog until the test ends. The returned function lets time pass and gives the instance.
 func (n *oneService) watch(t *testing.T, lookup func(context.Context, string) ([]netip.Addr, error)) func(time.Duration) Instance {
+	_, after := n.watchThrough(t, n, lookup)
+	return after
+}
+
+func (n *oneService) watchThrough(t *testing.T, nomad Nomad, lookup func(context.Context, string) ([]netip.Addr, error)) (*Catalog, func(time.Duration) Instance) {
 	log := logrus.New()
 	log.Out = io.Discard
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
-	running.Go(func() {
-		New(Config{
-			Nomad: n, Lookup: lookup, Log: log, RetryTimeout: time.Second, SweepInterval: time.Minute, Wants: func(client.ServiceID) bool { return true },
-			OpenStream: func(context.Context, string) (Stream, error) { return make(silentStream), nil },
-		}).Run(t.Context(), nil, n)
+	c := New(Config{
+		Nomad: nomad, Lookup: lookup, Log: log, RetryTimeout: time.Second, SweepInterval: time.Minute, Wants: func(client.ServiceID) bool { return true },
+		OpenStream: func(context.Context, string) (Stream, error) { return make(silentStream), nil },
 	})
-	return func(d time.Duration) Instance {
+	running.Go(func() { c.Run(t.Context(), nil, n) })
+	return c, func(d time.Duration) Instance {
 		time.Sleep(d)
 		synctest.Wait()
 		return n.latest.Load().Instances[0]

@@ -11,8 +11,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 )
 
-// hintWait bounds the wait for a server to catch up with an event.
-const hintWait = 2 * time.Second
+const (
+	// hintWait bounds the wait for a server to catch up with an event.
+	hintWait = 2 * time.Second
+	// removalWait bounds how long a removal waits for the look at a newcomer of the same read.
+	removalWait = time.Second
+)
 
 // service is the catalog's record of one service.
 type service struct {
@@ -52,12 +56,10 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 	if err == nil && index == 0 {
 		err = fmt.Errorf("%w: index 0", client.ErrBadReply)
 	}
+	var newcomers []*allocation
 	if err == nil {
 		slices.SortFunc(registrations, func(a, b client.Registration) int { return cmp.Compare(a.ID, b.ID) })
-		// A newcomer's check must be known before it is let in. Removals wait for nothing.
-		for _, a := range c.unresolved(s, registrations) {
-			c.resolve(ctx, a, listed)
-		}
+		newcomers = c.resolveNewcomers(ctx, s, registrations, listed)
 	}
 
 	c.mu.Lock()
@@ -84,6 +86,10 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 	default:
 		delete(c.unread, id)
 	}
+	for _, a := range newcomers {
+		a.reading--
+		c.forgetIfDone(a)
+	}
 	if s.reading == 0 && !s.hasBackend() {
 		delete(c.services, id)
 	}
@@ -94,22 +100,38 @@ func deniedMessage(namespace string, err error) string {
 	return fmt.Sprintf("the token lacks capability read-job in namespace %q, or is no longer valid (%v); the backends stay as they are", namespace, err)
 }
 
-// unresolved lists the allocations of new or changed registrations that need a look.
-func (c *Catalog) unresolved(s *service, registrations []client.Registration) []*allocation {
+// resolveNewcomers looks at the allocations of new or changed registrations, since
+// a check must be known before its instance is let in. It returns them, held for the read.
+func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registrations []client.Registration, listed *listing) (newcomers []*allocation) {
+	var stale []*allocation
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	var pending []*allocation
+	leavers := len(s.registrations)
 	for i := range registrations {
 		r := &registrations[i]
 		at, known := slices.BinarySearchFunc(s.registrations, r.ID, func(old client.Registration, id string) int { return cmp.Compare(old.ID, id) })
+		if known {
+			leavers--
+		}
 		if known && s.registrations[at].ModifyIndex == r.ModifyIndex {
 			continue
 		}
-		if a := c.allocationOf(r); a.stale() {
-			pending = append(pending, a)
+		a := c.allocationOf(r)
+		a.reading++
+		if newcomers = append(newcomers, a); a.stale() {
+			stale = append(stale, a)
 		}
 	}
-	return pending
+	c.mu.Unlock()
+
+	if leavers > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, removalWait)
+		defer cancel()
+	}
+	for _, a := range stale {
+		c.resolve(ctx, a, listed)
+	}
+	return newcomers
 }
 
 // store replaces a service's registrations. The caller holds mu.
@@ -123,7 +145,10 @@ func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.
 	}
 	s.registrations, s.inherited = registrations, false
 	for i := range registrations {
-		c.allocationOf(&registrations[i]).services[id] = true
+		a := c.allocationOf(&registrations[i])
+		if a.services[id] = true; a.unseen() {
+			c.refreshes.push(a, hint{})
+		}
 		c.useHost(id, registrations[i].Address)
 	}
 	for i := range before {
@@ -151,7 +176,7 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	for i := range s.registrations {
 		r := &s.registrations[i]
 		a := c.allocationOf(r)
-		instance := Instance{Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: a.inDoubt && a.spec == nil}
+		instance := Instance{Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: (a.inDoubt || a.unseen()) && a.spec == nil}
 		var literal bool
 		if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {
 			instance.IP, instance.LookupFailure = c.hosts[r.Address].answer()
