@@ -10,6 +10,8 @@ import (
 const (
 	// firstProbeTimeout is short since a swap of all instances waits for it.
 	firstProbeTimeout = time.Second
+	// laterProbeTimeout keeps instances that never answer from holding up the probes of other services.
+	laterProbeTimeout = 10 * time.Second
 	probeInterval     = 400 * time.Millisecond
 	slowProbeInterval = time.Second
 	// maxProbeWindow caps how long we probe beside HAProxy.
@@ -105,6 +107,7 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 			if m.CheckPort != 0 {
 				probe.Address = netip.AddrPortFrom(m.Address.Addr(), m.CheckPort)
 			}
+			probe.Check.Timeout = min(probe.Check.Timeout, laterProbeTimeout)
 			if probe.First {
 				probe.Check.Timeout = min(probe.Check.Timeout, firstProbeTimeout)
 			}

@@ -65,7 +65,7 @@ func (p *Policy) newCandidate(instance *catalog.Instance) *candidate {
 	c := &candidate{instance: instance, raw: collect(p.tagPrefix, instance.Tags)}
 	flagged := instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary
 	if spec := instance.Spec; spec != nil {
-		meta := collect(p.tagPrefix, metaPairs(spec.Meta))
+		meta := collectMeta(p.tagPrefix, spec.Meta)
 		wearsCanaryTags := len(spec.CanaryTags) > 0 &&
 			slices.EqualFunc(spec.CanaryTags, instance.Tags, catalog.CouldExpandTo) &&
 			!slices.EqualFunc(spec.Tags, instance.Tags, catalog.CouldExpandTo)
@@ -76,7 +76,7 @@ func (p *Policy) newCandidate(instance *catalog.Instance) *candidate {
 			job := overlay(meta, collect(p.tagPrefix, literals(spec.Tags)))
 			jobTags, _, _ := parseTags(job, p.tagPrefix, "")
 			c.jobDomains = jobTags.domains
-			c.raw = overlay(job, collect(p.tagPrefix, metaPairs(spec.CanaryMeta)), c.raw)
+			c.raw = overlay(job, collectMeta(p.tagPrefix, spec.CanaryMeta), c.raw)
 		case wearsCanaryTags:
 			// Nomad stops the old instances about when it rewrites these tags.
 			c.role, c.raw = promoted, overlay(meta, collect(p.tagPrefix, literals(spec.Tags)))

@@ -82,7 +82,7 @@ func TestBadValuesNameTheirKey(t *testing.T) {
 
 func TestATagBeatsMetaAndCaseDoesNotMatter(t *testing.T) {
 	instance := instanceAt(1, "LB.Balance = LeastConn", "haproxy.maxconn=1", "lb.timeout.server= 2 S")
-	instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Meta: map[string]string{"lb.balance": "first", "lb.cookie": "Name"}}}
+	instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Meta: map[string]string{"lb.balance": "first", "LB_cookie": "Name"}}}
 	got := interpret(policyOf(models.Nomad{TagPrefix: "lb"}), nil, instance).Main.Settings
 	if want := (plan.Settings{Mode: plan.ModeHTTP, Balance: "leastconn", Cookie: "Name", ServerTimeout: 2 * time.Second, Check: tcpCheck()}); got != want {
 		t.Errorf("got %+v", got)

@@ -123,6 +123,11 @@ func listed(patterns []string, service client.ServiceID) bool {
 	})
 }
 
+// HopelessPatterns lists the filters that name no namespace, and so match no service.
+func (p *Policy) HopelessPatterns() []string {
+	return slices.DeleteFunc(slices.Concat(p.allowlist, p.denylist), func(pattern string) bool { return strings.ContainsAny(pattern, "/-*?[") })
+}
+
 // allows guards the addresses that HAProxy and the daemon's probes connect to.
 func (p *Policy) allows(ip netip.Addr) bool {
 	if len(p.networks) == 0 {

@@ -27,7 +27,7 @@ const (
 // rawTags holds the untrusted values of our keys.
 type rawTags map[string][]string
 
-// collect picks our keys from tags, or from "key=value" pairs of a meta block.
+// collect picks our keys from "key=value" pairs.
 func collect(prefix string, pairs []string) rawTags {
 	var raw rawTags
 	for _, pair := range pairs {
@@ -42,18 +42,31 @@ func collect(prefix string, pairs []string) rawTags {
 		if raw == nil {
 			raw = rawTags{}
 		}
-		key = strings.ReplaceAll(strings.TrimSpace(key), "_", "-")
+		key = canonical(strings.TrimSpace(key))
 		raw[key] = append(raw[key], strings.TrimSpace(value))
 	}
 	return raw
 }
 
-func metaPairs(meta map[string]string) []string {
+// dotted makes ".", "_" and "-" one.
+func dotted(key string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(key, "_", "."), "-", ".")
+}
+
+func canonical(key string) string {
+	if key = dotted(key); key == "strip.path" || key == "send.proxy" {
+		return strings.Replace(key, ".", "-", 1)
+	}
+	return key
+}
+
+// collectMeta takes "haproxy_mode" for "haproxy.mode", as HCL allows no dot in a service's meta keys.
+func collectMeta(prefix string, meta map[string]string) rawTags {
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
-		pairs = append(pairs, key+"="+meta[key])
+		pairs = append(pairs, dotted(key)+"="+meta[key])
 	}
-	return pairs
+	return collect(dotted(prefix), pairs)
 }
 
 // overlay merges layers; a key of a later one replaces that of an earlier one.
@@ -101,8 +114,9 @@ func tagKeys() []string {
 var errUnknownKey = errors.New("unknown key")
 
 // parseTags returns the keys that parsed, a warning for each unknown key, and
-// the first bad value as an error.
-func parseTags(raw rawTags, prefix, caFile string) (parsed tags, warnings []string, firstErr error) {
+// the bad values as an error.
+func parseTags(raw rawTags, prefix, caFile string) (parsed tags, warnings []string, err error) {
+	var faults []string
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		values := raw[key]
 		for _, value := range values {
@@ -118,15 +132,19 @@ func parseTags(raw rawTags, prefix, caFile string) (parsed tags, warnings []stri
 			if err == nil && key != "domain" && key != "path" && !strings.EqualFold(value, values[0]) {
 				err = fmt.Errorf("it is also given as %.80q", values[0])
 			}
-			if err != nil && firstErr == nil {
-				firstErr = fmt.Errorf("%s.%s=%.80q: %w", prefix, key, value, err)
+			if err != nil {
+				faults = append(faults, fmt.Sprintf("%s.%s=%.80q: %v", prefix, key, value, err))
+				break
 			}
 		}
 	}
-	if err := parsed.consistent(); err != nil && firstErr == nil {
-		firstErr = fmt.Errorf("%s.%w", prefix, err)
+	if len(faults) > 0 {
+		return parsed, warnings, errors.New(strings.Join(faults, "; "))
 	}
-	return parsed, warnings, firstErr
+	if err := parsed.consistent(); err != nil {
+		return parsed, warnings, fmt.Errorf("%s.%w", prefix, err)
+	}
+	return parsed, warnings, nil
 }
 
 func (t *tags) consistent() error {

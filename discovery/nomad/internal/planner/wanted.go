@@ -129,7 +129,8 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, main, canaries *
 		}
 	}
 	in.Main, in.Canary = in.backend(shared, main), in.backend(apart, canaries)
-	in.keepUnresolved(main)
+	in.keepUnresolved(in.Main, main)
+	in.keepUnresolved(in.Canary, canaries)
 	if in.Main != nil && len(in.Main.Members) == 0 && len(in.LeftOut) > 0 &&
 		!slices.ContainsFunc(in.LeftOut, func(out models.LeftOut) bool { return !out.Filtered || out.Allocation != "" }) {
 		// Unlike a service with no instance, one that is switched off gives up its routes.
@@ -194,7 +195,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			in.note(models.SeverityWarning, "%s", warning)
 		}
 		if c.badValue != nil {
-			in.note(models.SeverityError, "%v; the last good settings stay", c.badValue)
+			in.note(models.SeverityError, "%v; the last good settings and routes, if any, stay", c.badValue)
 		}
 		enabled = append(enabled, c)
 	}
@@ -331,24 +332,25 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 	}
 }
 
-// keepUnresolved covers a restart while DNS is down: the slots that no
-// registration accounts for may be the last answers for the failing names.
-func (in *interpretation) keepUnresolved(last *Wanted) {
+// keepUnresolved keeps the last answers for host names that a new watch has yet
+// to resolve. After a restart, those may be any slots that no registration accounts for.
+func (in *interpretation) keepUnresolved(next, last *Wanted) {
 	if last == nil {
 		return
 	}
-	var kept []Member
-	unresolved := 0
+	unresolved := map[string]string{}
 	for _, instance := range in.service.Instances {
 		if instance.LookupFailure != "" && !instance.Ended {
-			unresolved++
+			unresolved[instance.ID] = instance.Address
 		}
 	}
+	var kept []Member
 	for _, m := range last.Members {
-		if len(kept) < unresolved && m.Instance == nil && in.Main.member(m.Address) == nil {
+		if len(kept) < len(unresolved) && next.member(m.Address) == nil && in.policy.allows(m.Address.Addr()) &&
+			(m.Instance == nil || unresolved[m.Instance.ID] == m.Instance.Address) {
 			kept = append(kept, m)
 		}
 	}
-	in.Main.Members = append(in.Main.Members, kept...)
-	in.Main.sortMembers()
+	next.Members = append(next.Members, kept...)
+	next.sortMembers()
 }

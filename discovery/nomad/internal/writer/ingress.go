@@ -9,6 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
+const httpFrontend, httpsFrontend = "nomad-http", "nomad-https"
+
 // Ingress is the operator's word on listeners, domains and trust. Its values are safe in a config line.
 type Ingress struct {
 	HTTPBind  string
@@ -39,7 +41,7 @@ func (i Ingress) mapsTCP(key serviceKey) bool {
 // SetIngress replaces the ingress settings.
 func (w *Writer) SetIngress(ingress Ingress) {
 	w.post(func() {
-		w.ingress = ingress
+		w.ingress, w.reconfigured = ingress, true
 		w.store.frontendsStale, w.store.frontendRefusals, w.router.dirty = true, map[string]refusal{}, true
 		w.interpretAll()
 	})
@@ -54,10 +56,10 @@ func (w *Writer) wantedFrontends(nameOf func(*entry) string) []plan.Frontend {
 		frontends = slices.DeleteFunc(slices.Clone(w.store.frontends), func(f plan.Frontend) bool { return f.Backend != "" })
 	} else {
 		if w.ingress.HTTPBind != "" {
-			frontends = append(frontends, plan.Frontend{Name: "nomad-http", Bind: w.ingress.HTTPBind, RoutesMap: routes})
+			frontends = append(frontends, plan.Frontend{Name: httpFrontend, Bind: w.ingress.HTTPBind, RoutesMap: routes})
 		}
 		if w.ingress.HTTPSBind != "" {
-			frontends = append(frontends, plan.Frontend{Name: "nomad-https", Bind: w.ingress.HTTPSBind, CertDir: w.ingress.CertDir, RoutesMap: routes})
+			frontends = append(frontends, plan.Frontend{Name: httpsFrontend, Bind: w.ingress.HTTPSBind, CertDir: w.ingress.CertDir, RoutesMap: routes})
 		}
 	}
 	for _, port := range w.ingress.TCP {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -104,6 +105,11 @@ func (w *Writer) noteReadiness() {
 	}
 	for e := range w.store.needy {
 		if e.refusal.reason == "" && w.mayReshape(e, time.Now()) {
+			return
+		}
+	}
+	for _, name := range []string{httpFrontend, httpsFrontend} {
+		if _, refused := w.store.frontendRefusals[name]; refused && !slices.ContainsFunc(w.store.frontends, func(f plan.Frontend) bool { return f.Name == name }) {
 			return
 		}
 	}

@@ -51,7 +51,7 @@ func (w *Writer) propose(now time.Time) proposal {
 		current := e.pool.Current()
 		checks += current.Checks()
 		if w.expired(e, now) {
-			wishes = append(wishes, &change{name: e.name(), entry: e})
+			wishes = append(wishes, &change{name: e.name(), reason: e.pool.Needs(), entry: e})
 		} else if reason := e.pool.Needs(); w.mayReshape(e, now) && (reason != "" || e.pool.Backend() != nil) {
 			if shape := e.pool.Ideal(); reason != "" || !shape.Equal(current) {
 				wishes = append(wishes, &change{name: e.name(), reason: reason, entry: e, shape: shape})

@@ -35,7 +35,8 @@ func (w *Writer) startValidating(now time.Time) {
 	p := w.propose(now)
 	w.store.frontendsStale = false
 	if !hasReason(p.changes) && !w.monitor.outdated {
-		w.store.busy = false
+		// The pause lets writes through, should some need keep coming to nothing.
+		w.store.busy, w.store.reloadAt = false, now.Add(holdOff)
 		return
 	}
 	for _, c := range p.changes {

@@ -115,7 +115,7 @@ func (w *Writer) adopt(config plan.Config, routes []plan.Route) {
 
 // interpret works out anew what a service should be.
 func (w *Writer) interpret(s *service, noticed time.Time) {
-	if from := w.sourceOf(s.key); from != nil && s.latest != nil {
+	if from := w.sourceOf(s.key); from != nil && from.Enabled && s.latest != nil {
 		site := planner.Site{Modes: w.surroundings.Modes, CAFile: w.ingress.CAFile, HasTCPPort: w.ingress.mapsTCP(s.key)}
 		w.accept(s, from.Policy.Interpret(s.latest, site, s.main.wanted(), s.canary.wanted()), noticed)
 	}

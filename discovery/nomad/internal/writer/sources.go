@@ -11,7 +11,8 @@ import (
 )
 
 // orphanGrace is how long backends keep serving when their source was renamed,
-// or is not known at the start: a host may add its sources after Run.
+// or is not known at the start: a host may add its sources after Run. It lasts
+// longer while a source, which may be their successor, has yet to be read.
 const orphanGrace = time.Minute
 
 // Source is a source as the writer sees it.
@@ -64,6 +65,8 @@ func (w *Writer) SetSources(sources []Source) {
 				heirs[name] = w.sources[id]
 			}
 		}
+		// A source in a file gets a new id with a new name, so a deletion is one that comes alone.
+		onlyDeleted := len(heirs) == 0
 		for key, s := range w.services {
 			switch heir := heirs[key.sourceName]; {
 			case w.sourceOf(key) != nil:
@@ -71,13 +74,13 @@ func (w *Writer) SetSources(sources []Source) {
 			case heir != nil:
 				// The same name under a new id means the same backends.
 				w.bequeath(s, heir)
-			case before[key.sourceID] != nil && w.sources[key.sourceID] == nil:
-				s.retireAt = now
+			case onlyDeleted && before[key.sourceID] != nil && w.sources[key.sourceID] == nil:
+				w.retire(s)
 			case s.retireAt.IsZero():
 				s.retireAt = now.Add(orphanGrace)
 			}
 		}
-		w.retireAt, w.store.frontendsStale, w.router.dirty = now, true, true
+		w.retireAt, w.store.frontendsStale, w.router.dirty, w.reconfigured = now, true, true, true
 	})
 }
 
@@ -97,7 +100,7 @@ func (w *Writer) bequeath(s *service, heir *source) {
 
 // retireOrphans empties the backends of sources that are gone.
 func (w *Writer) retireOrphans(now time.Time) {
-	if w.retireAt.IsZero() || !w.due(w.retireAt, now) {
+	if w.retireAt.IsZero() || !w.allSwept() || !w.due(w.retireAt, now) {
 		return
 	}
 	w.retireAt = time.Time{}
@@ -108,10 +111,14 @@ func (w *Writer) retireOrphans(now time.Time) {
 			// Nothing else has set the alarm yet in this pass.
 			w.retireAt = w.alarm
 		default:
-			s.retireAt, s.latest = time.Time{}, nil
-			w.accept(s, planner.Outcome{Main: s.main.wanted().Emptied(), Canary: s.canary.wanted().Emptied()}, time.Time{})
+			w.retire(s)
 		}
 	}
+}
+
+func (w *Writer) retire(s *service) {
+	s.retireAt, s.latest = time.Time{}, nil
+	w.accept(s, planner.Outcome{Main: s.main.wanted().Emptied(), Canary: s.canary.wanted().Emptied()}, time.Time{})
 }
 
 // Known lists the services of a source that the writer has anything for.
@@ -143,7 +150,23 @@ func (s sink) post(work func(*source)) {
 	})
 }
 
-func (s sink) Swept() { s.post(func(current *source) { current.swept = true }) }
+func (s sink) Swept() {
+	s.post(func(current *source) {
+		if !current.swept {
+			s.w.renewGrace(time.Now())
+		}
+		current.swept = true
+	})
+}
+
+// renewGrace leaves a successor's backends the time to be loaded.
+func (w *Writer) renewGrace(now time.Time) {
+	for _, s := range w.services {
+		if !s.retireAt.IsZero() {
+			s.retireAt = now.Add(orphanGrace)
+		}
+	}
+}
 
 func (s sink) Changed(latest *catalog.Service, noticed time.Time) {
 	s.post(func(from *source) {

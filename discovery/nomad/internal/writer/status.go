@@ -24,8 +24,9 @@ func (w *Writer) Describe(ctx context.Context, status *models.NomadStatus) error
 		*service
 	}
 	var routes []plan.Route
+	var looseEnds []models.Problem
 	services, err := ask(ctx, w, func() (services []keyed) {
-		routes = w.router.routes
+		routes, looseEnds = w.router.routes, w.looseEnds()
 		for key, s := range w.services {
 			if key.sourceID == sourceID {
 				services = append(services, keyed{key, s})
@@ -36,6 +37,7 @@ func (w *Writer) Describe(ctx context.Context, status *models.NomadStatus) error
 	if err != nil {
 		return err
 	}
+	status.Problems = append(status.Problems, looseEnds...)
 	slices.SortFunc(services, func(a, b keyed) int {
 		return cmp.Or(cmp.Compare(a.key.Namespace, b.key.Namespace), cmp.Compare(a.key.Name, b.key.Name))
 	})

@@ -66,5 +66,8 @@ func (p proposal) validate(ctx context.Context, target plan.Target) (verdict, er
 		return nil
 	}
 	err := search(suspects, whole)
+	// A TCP port whose backend was refused passed only by being left out, and is no reason to reload.
+	written := p.with(v.accepted).Frontends
+	v.accepted = slices.DeleteFunc(v.accepted, func(c *change) bool { return c.frontend != nil && !slices.Contains(written, *c.frontend) })
 	return v, err
 }

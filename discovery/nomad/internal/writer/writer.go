@@ -62,6 +62,8 @@ type Writer struct {
 	surroundings plan.Surroundings
 	// retireAt is when some orphan's grace may end.
 	retireAt time.Time
+	// reconfigured is set until the loose ends of new settings have been logged.
+	reconfigured bool
 
 	dirty    map[*entry]bool
 	sleeping map[*entry]time.Time
@@ -223,6 +225,7 @@ func (w *Writer) pass() {
 		w.step(time.Now())
 	}
 	w.startProbes()
+	w.logLooseEnds()
 	now := time.Now()
 	if !w.store.reloading {
 		w.pollDrains(now)

@@ -1,0 +1,185 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// scenario is a writer that a test feeds by hand, for what chance would not bring about.
+type scenario struct {
+	*proxy
+	writer *writer.Writer
+	sink   catalog.Sink
+}
+
+// Instances from silentPort up never answer.
+const silentPort = 1000
+
+func play(t *testing.T, script func(*scenario)) {
+	synctest.Test(t, func(t *testing.T) {
+		healthy := map[netip.AddrPort]bool{}
+		s := &scenario{proxy: &proxy{world: &world{t: t, latency: rand.New(rand.NewPCG(1, 1)), healthy: healthy, everHealthy: healthy}}}
+		s.cure(1)
+		log := logrus.New()
+		log.Out = s.world
+		s.writer = writer.New(writer.Options{Target: &connection{proxy: s.proxy}, Log: log, ReloadDelay: reloadDelay, Probe: s.probe})
+		s.configure(models.Nomad{}, true)
+		s.sink.Swept()
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		running.Go(func() { _ = s.writer.Run(t.Context()) })
+		script(s)
+	})
+}
+
+func (s *scenario) probe(ctx context.Context, p planner.Probe) (err error) {
+	if p.Address.Port() >= silentPort {
+		select {
+		case <-time.After(p.Check.Timeout):
+		case <-ctx.Done():
+		}
+	}
+	s.locked(func() {
+		if !s.healthy[p.Address] {
+			err = errors.New("no answer")
+		}
+	})
+	return err
+}
+
+func (s *scenario) cure(port int) {
+	s.locked(func() { s.healthy[addressOf(*instanceAt(port).Registration)] = true })
+}
+
+func (s *scenario) configure(source models.Nomad, enabled bool) {
+	source.ID = "id"
+	policy, err := planner.NewPolicy(source)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.writer.SetSources([]writer.Source{{Policy: policy, Enabled: enabled}})
+	s.sink = s.writer.Sink(policy)
+}
+
+func instanceAt(port int, tags ...string) catalog.Instance {
+	return catalog.Instance{
+		IP:           netip.MustParseAddr("127.0.0.1"),
+		Registration: &client.Registration{ID: fmt.Sprint(port), Address: "127.0.0.1", Port: port, Tags: tags, CreateIndex: 1},
+	}
+}
+
+// publish sets a service of namespace "a", and lets the change settle.
+func (s *scenario) publish(name string, instances ...catalog.Instance) {
+	s.locked(func() { s.changedAt = time.Now() })
+	s.sink.Changed(&catalog.Service{ID: client.ServiceID{Namespace: "a", Name: name}, Instances: instances}, time.Now())
+	time.Sleep(3 * time.Second)
+}
+
+func (s *scenario) expectUp(want int, after time.Duration) {
+	s.t.Helper()
+	time.Sleep(after)
+	s.locked(func() {
+		up := 0
+		for _, server := range s.servers["nomad-backend-a-web"] {
+			if server.Up {
+				up++
+			}
+		}
+		if up != want {
+			s.violated("%d servers are up after %s, want %d", up, after, want)
+		}
+	})
+}
+
+func TestTheTCPPortOfARefusedServiceCausesNoReload(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.writer.SetIngress(writer.Ingress{TCP: []writer.TCPPort{{Bind: ":5432", Service: client.ServiceID{Namespace: "a", Name: "web"}}}})
+		s.publish("web", instanceAt(1, "haproxy.cookie="+refusedCookie))
+		time.Sleep(5 * time.Minute)
+		s.locked(func() {
+			if s.generation != 0 {
+				s.violated("%d reloads", s.generation)
+			}
+		})
+	})
+}
+
+func TestSilentInstancesDoNotKeepOthersFromBeingProbed(t *testing.T) {
+	play(t, func(s *scenario) {
+		var silent []catalog.Instance
+		for i := range 64 {
+			instance := instanceAt(silentPort + i)
+			instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Checks: []client.CheckBlock{{Type: "http", Path: "/", Timeout: time.Hour}}}}
+			silent = append(silent, instance)
+		}
+		s.publish("silent", silent...)
+		s.publish("web", instanceAt(1, "haproxy.check.path=/old"), instanceAt(2, "haproxy.check.path=/new"))
+		s.expectUp(1, 0)
+		s.cure(2)
+		s.expectUp(2, 25*time.Second)
+	})
+}
+
+func TestAChangedSourceKeepsTheLastAnswerForAHostName(t *testing.T) {
+	play(t, func(s *scenario) {
+		named := instanceAt(1)
+		named.Address = "web.test"
+		s.publish("web", named)
+		s.configure(models.Nomad{}, true)
+		named.IP, named.LookupFailure = netip.Addr{}, catalog.LookupPending
+		s.publish("web", named)
+		s.expectUp(1, time.Minute)
+		s.publish("web")
+		s.expectUp(0, 0)
+	})
+}
+
+func TestADisabledSourcesNewFiltersEmptyNothing(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.publish("web", instanceAt(1))
+		s.configure(models.Nomad{Namespace: "b"}, false)
+		s.writer.SetIngress(writer.Ingress{})
+		s.expectUp(1, 2*time.Minute)
+	})
+}
+
+func TestARenamedSourceServesUntilItHasBeenRead(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.publish("web", instanceAt(1))
+		s.configure(models.Nomad{Name: "new"}, true)
+		s.expectUp(1, 5*time.Minute)
+		s.sink.Swept()
+		s.expectUp(1, 50*time.Second)
+		s.expectUp(0, 20*time.Second)
+	})
+}
+
+func TestAnExpiredBackendThatHAProxyLacksIsRemoved(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.publish("web", instanceAt(1))
+		s.publish("web")
+		time.Sleep(61 * time.Minute)
+		s.locked(func() { delete(s.servers, "nomad-backend-a-web") })
+		time.Sleep(20 * time.Second)
+		s.locked(func() {
+			if s.file != "" {
+				s.violated("the file still holds\n%s", s.file)
+			}
+		})
+	})
+}
