@@ -33,6 +33,10 @@ type finding struct {
 	fix     string
 }
 
+func anyFailed(findings []finding) bool {
+	return slices.ContainsFunc(findings, func(f finding) bool { return f.outcome == failed })
+}
+
 const policyFix = `give the token a policy with namespace "*" { capabilities = ["read-job"] }`
 
 func check(ctx context.Context, in invocation, out io.Writer) error {
@@ -53,7 +57,11 @@ func check(ctx context.Context, in invocation, out io.Writer) error {
 	} else {
 		defer release()
 		findings = append(findings, checkHAProxy(ctx, in, target, newSlots)...)
+		if !anyFailed(findings) {
+			findings = append(findings, rehearse(ctx, in, target)...)
+		}
 	}
+	findings = append(findings, checkOwnResources(in)...)
 
 	var report strings.Builder
 	for _, f := range findings {
@@ -65,7 +73,7 @@ func check(ctx context.Context, in invocation, out io.Writer) error {
 	if _, err := io.WriteString(out, report.String()); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(findings, func(f finding) bool { return f.outcome == failed }) {
+	if anyFailed(findings) {
 		return exitStatus(exitFailure)
 	}
 	return nil
@@ -117,6 +125,9 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 	}
 
 	readable, denied := readableNamespaces(ctx, api, source.Namespace)
+	if len(readable) == 0 && source.Namespace != client.AllNamespaces {
+		add(warned, "namespace", fmt.Sprintf("Nomad has no namespace %q", source.Namespace), "correct namespace, or NOMAD_NAMESPACE")
+	}
 	add(passed, "token", fmt.Sprintf("it reads %d service(s), in namespaces: %s", len(services), strings.Join(readable, ", ")), "")
 	if len(denied) > 0 {
 		add(warned, "token", "it lacks read-job in namespaces: "+strings.Join(denied, ", "), policyFix)
@@ -134,9 +145,10 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 // readableNamespaces can't name a namespace in which the token has no capability at all.
 func readableNamespaces(ctx context.Context, api *client.Client, scope string) (readable, denied []string) {
 	namespaces, err := api.Namespaces(ctx)
-	if err != nil || scope != client.AllNamespaces {
+	if err != nil {
 		return []string{scope}, nil
 	}
+	namespaces = slices.DeleteFunc(namespaces, func(name string) bool { return scope != client.AllNamespaces && name != scope })
 	slices.Sort(namespaces)
 	for _, namespace := range namespaces {
 		if _, _, err := api.Services(ctx, namespace, client.Blocking{}); err == nil {

@@ -71,7 +71,11 @@ func (in *invocation) parseFlags(args []string) (*kong.Context, error) {
 		if at < 0 || slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" }) {
 			return nil, nil
 		}
-		return in.file.Options[at].Value, nil
+		value := in.file.Options[at].Value
+		if slices.Contains([]string{"FILE", "DIR", "SOCKET"}, flag.PlaceHolder) && value != "" && !filepath.IsAbs(value) {
+			return filepath.Join(filepath.Dir(in.file.Path), value), nil
+		}
+		return value, nil
 	}
 	parser, err := kong.New(&in.commandLine, kong.Name("haproxy-nomad"),
 		kong.Description("Keeps HAProxy's backends equal to the services registered in Nomad."),

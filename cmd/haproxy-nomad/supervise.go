@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
+	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 )
 
 const (
@@ -28,6 +30,10 @@ func writeBaseConfig(path string) error {
 	global := ""
 	if os.Geteuid() == 0 {
 		global = "  uid 65534\n  gid 65534\n"
+	}
+	// With no listener to hand over, HAProxy logs an alert at its first reload.
+	if socket := filepath.Join(filepath.Dir(path), "stats.sock"); sections.CheckPath(socket) == nil {
+		global += "  stats socket unix@" + socket + " mode 600 level admin\n"
 	}
 	return atomicfile.Write(path, []byte(`# Written by haproxy-nomad --start-haproxy at each start. To change it, pass a copy with -c.
 global

@@ -78,7 +78,7 @@ func readUsers(file, name string) (list []userlist.User, complaints []string) {
 	}
 	if len(list) == 0 {
 		complaints = append(complaints, fmt.Sprintf("the REST API, the status page and /metrics have no users, so nobody gets in. "+
-			"To add one, put the lines `userlist %s` and `user NAME password HASH` into haproxy.cfg or a --userlist-file; `openssl passwd -6` makes the hash", name))
+			"To add one, put the lines `userlist %s` and `user NAME password HASH` into a --userlist-file, or a haproxy.cfg of your own; `openssl passwd -6` makes the hash", name))
 	}
 	return list, complaints
 }
