@@ -50,8 +50,8 @@ func TestCheckAndReadinessKnowWhatRunCannotServe(t *testing.T) {
 	})
 	s.configure("haproxy_nomad: {tcp: [{bind: '"+testbed.Loopback(testbed.Port(t))+"', service: default/wbe}]}", "denylist: [web]")
 	s.expect(s.command("check"), 0, "haproxy.weight", "haproxy.balance", "default/wbe", `"web" in an allowlist or denylist`)
-	s.configure("", "namespace: defualt")
-	s.expect(s.command("check"), 0, `no namespace "defualt"`)
+	s.configure("", "namespace: nowhere")
+	s.expect(s.command("check"), 0, `no namespace "nowhere"`)
 	s.configure("", "defaults: nope")
 	s.expect(s.command("check"), 1, `no defaults section named "nope"`)
 
