@@ -86,7 +86,7 @@ func (p *Pool) Current() Shape {
 // slots than now, but only free ones at the end are given up.
 func (p *Pool) Ideal() Shape {
 	w, current := p.wanted, p.Current()
-	if p.backend != nil && (len(w.Members) == 0 || p.inherited) {
+	if p.backend != nil && (len(w.Members) == 0 || p.inherited && !p.starved) {
 		return current
 	}
 	needed, lastUsed := len(w.Members), 0

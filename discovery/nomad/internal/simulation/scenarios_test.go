@@ -23,8 +23,9 @@ import (
 // scenario is a writer that a test feeds by hand, for what chance would not bring about.
 type scenario struct {
 	*proxy
-	writer *writer.Writer
-	sink   catalog.Sink
+	writer     *writer.Writer
+	sink       catalog.Sink
+	stopWriter func()
 }
 
 // Instances from silentPort up never answer.
@@ -35,16 +36,25 @@ func play(t *testing.T, script func(*scenario)) {
 		healthy := map[netip.AddrPort]bool{}
 		s := &scenario{proxy: &proxy{world: &world{t: t, latency: rand.New(rand.NewPCG(1, 1)), healthy: healthy, everHealthy: healthy}}}
 		s.cure(1)
-		log := logrus.New()
-		log.Out = s.world
-		s.writer = writer.New(writer.Options{Target: &connection{proxy: s.proxy}, Log: log, ReloadDelay: reloadDelay, Probe: s.probe})
-		s.configure(models.Nomad{}, true)
-		s.sink.Swept()
-		var running sync.WaitGroup
-		t.Cleanup(running.Wait)
-		running.Go(func() { _ = s.writer.Run(t.Context()) })
+		s.startWriter()
+		defer func() { s.stopWriter() }()
 		script(s)
 	})
+}
+
+func (s *scenario) startWriter() {
+	log := logrus.New()
+	log.Out = s.world
+	s.writer = writer.New(writer.Options{Target: &connection{proxy: s.proxy}, Log: log, ReloadDelay: reloadDelay, Probe: s.probe})
+	s.configure(models.Nomad{}, true)
+	s.sink.Swept()
+	ctx, cancel := context.WithCancel(s.t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { _ = s.writer.Run(ctx) })
+	s.stopWriter = func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 func (s *scenario) probe(ctx context.Context, p planner.Probe) (err error) {
@@ -179,6 +189,29 @@ func TestAnExpiredBackendThatHAProxyLacksIsRemoved(t *testing.T) {
 		s.locked(func() {
 			if s.file != "" {
 				s.violated("the file still holds\n%s", s.file)
+			}
+		})
+	})
+}
+
+func TestAnUnreadBackendThatRunsOutOfSlotsGrows(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.configure(models.Nomad{ServerSlotsBase: new(int64(1))}, true)
+		s.sink.Swept()
+		s.publish("web", instanceAt(1))
+		// A restart, after which Nomad answers, but not about this service.
+		s.stopWriter()
+		s.startWriter()
+		time.Sleep(5 * time.Second)
+		s.locked(func() {
+			slot := &s.servers["nomad-backend-a-web"][0]
+			slot.Address, slot.busyUntil = netip.MustParseAddrPort("127.0.0.9:9"), time.Now().Add(time.Hour)
+			s.everHealthy[slot.Address] = true
+		})
+		s.expectUp(1, 20*time.Second)
+		s.locked(func() {
+			if slots := len(s.servers["nomad-backend-a-web"]); slots != 2 {
+				s.violated("%d slots, want 2", slots)
 			}
 		})
 	})
