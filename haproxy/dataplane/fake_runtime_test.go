@@ -175,6 +175,11 @@ func (f *fake) putServer(w http.ResponseWriter, r *http.Request) error {
 	}
 	if f.dialect == v3 && want.Address != "" {
 		setIf(true, "addr", want.Address, "port", fmt.Sprint(*want.Port))
+		// HAProxy 3 sets an address after it answers. The target would then fall
+		// back on a write of the file, and the tests count those.
+		for err == nil && (is.Address != want.Address || *is.Port != *want.Port) {
+			is, err = f.server(backend, name)
+		}
 	}
 	if err == nil {
 		is, err = f.server(backend, name)

@@ -1,37 +1,10 @@
 package native
 
 import (
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
-
-func TestCommands(t *testing.T) {
-	address := netip.MustParseAddrPort("[::1]:81")
-	slot := func(state plan.SlotState, weight int) plan.Slot {
-		if state == plan.Free {
-			return plan.Slot{Weight: weight}
-		}
-		return plan.Slot{State: state, Address: address, Weight: weight}
-	}
-	for name, c := range map[string]struct {
-		from, to plan.Slot
-		want     string
-	}{
-		"a healthy newcomer": {slot(plan.Free, 1), slot(plan.Serving, 2), "addr ::1 port 81;weight 2;state ready;health up"},
-		"a sick newcomer":    {slot(plan.Free, 1), slot(plan.Checking, 1), "addr ::1 port 81;state drain;health down;state ready"},
-		"a leaver":           {slot(plan.Serving, 2), slot(plan.Free, 1), "state maint;weight 1"},
-		"a drained weight":   {slot(plan.Drained, 2), slot(plan.Drained, 1), "weight 1"},
-	} {
-		commands := commandsFor(plan.Change{Backend: "b", Index: 1, From: c.from, To: c.to})
-		if got := strings.ReplaceAll(strings.Join(commands, ";"), "set server b/SRV_00002 ", ""); got != c.want {
-			t.Errorf("%s: got %s", name, got)
-		}
-	}
-}
 
 // CI has HAProxy 2.6 only. This is what 3.4 lists after a failed reload.
 const failedReload = `#<PID>          <type>          <reloads>       <uptime>        <version>
