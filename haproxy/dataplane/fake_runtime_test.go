@@ -177,7 +177,7 @@ func (f *fake) putServer(w http.ResponseWriter, r *http.Request) error {
 		setIf(true, "addr", want.Address, "port", fmt.Sprint(*want.Port))
 		// HAProxy 3 sets an address after it answers. The target would then fall
 		// back on a write of the file, and the tests count those.
-		for err == nil && (is.Address != want.Address || *is.Port != *want.Port) {
+		for err == nil && r.Context().Err() == nil && (is.Address != want.Address || *is.Port != *want.Port) {
 			is, err = f.server(backend, name)
 		}
 	}

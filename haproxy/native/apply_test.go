@@ -111,4 +111,7 @@ func TestCommands(t *testing.T) {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
+	if got := addressCommand(plan.Change{Backend: "b", Index: 1, To: slot(plan.Serving, 1)}); got != "set server b/SRV_00002 addr ::1 port 81" {
+		t.Errorf("a newcomer's address: got %s", got)
+	}
 }
