@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
-	"github.com/haproxynomad/haproxy-nomad/internal/spectest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
 )
 
 func TestEveryDocumentedRouteExistsAndIsGuarded(t *testing.T) {

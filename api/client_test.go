@@ -11,7 +11,7 @@ import (
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
-	"github.com/haproxynomad/haproxy-nomad/internal/spectest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/spectest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 type aclToken struct{ AccessorID, SecretID string }

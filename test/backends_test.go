@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

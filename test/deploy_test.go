@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/configuration"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 func TestTheSystemJobWorksOverTheTaskAPIWithItsIdentity(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/native"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

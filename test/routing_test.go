@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/sections"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // tagged gives a service with our tags, each without its prefix.

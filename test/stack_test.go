@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/spectest"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

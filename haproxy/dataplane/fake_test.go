@@ -16,7 +16,7 @@ import (
 	"github.com/haproxytech/client-native/v5/configuration"
 	"github.com/haproxytech/client-native/v5/configuration/options"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // fake is a Data Plane API in front of a real HAProxy. It keeps its

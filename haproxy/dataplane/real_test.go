@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // reloadArgument turns the test binary into the real API's reload command.

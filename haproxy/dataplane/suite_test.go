@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/targettest"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/targettest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/sections"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 func everyOption() plan.Config {

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // laggingWorker has one slot, whose new port shows only after some reads. A

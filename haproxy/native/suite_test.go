@@ -12,8 +12,8 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/native"
-	"github.com/haproxynomad/haproxy-nomad/internal/targettest"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/targettest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 func optionsFor(t *testing.T, h *testbed.HAProxy) native.Options {

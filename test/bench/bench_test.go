@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // The test shows that the benchmark still runs. It holds no time to a limit.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // daemonResult is what is measured of the daemon alone.

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // patience bounds each wait. A peer may take minutes at the largest size.

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 type bytes int64

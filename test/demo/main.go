@@ -14,7 +14,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 const (

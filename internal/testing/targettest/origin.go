@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // The paths that an origin treats specially.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/spectest"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
 )
 
 type recordingT struct {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/testbed"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 // Start runs HAProxy with operatorConfig in its ConfigFile. Each call of
