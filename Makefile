@@ -1,7 +1,7 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
 WITH = scripts/with-programs
 
-.PHONY: build test lint demo bench dist clean
+.PHONY: build test test-targets test-haproxies golden lint demo bench dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
@@ -9,6 +9,20 @@ build:
 # The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
 test:
 	$(WITH) haproxy nomad --optional old-nomad traefik chromium -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
+
+# The Target suite alone, on the HAProxy in HAPROXY_BIN.
+test-targets:
+	$(WITH) haproxy nomad -- go test -race -count=1 -timeout 13m $(TESTFLAGS) ./haproxy/...
+
+# Every test on each of Debian's newer HAProxy releases.
+test-haproxies:
+	for version in 3.0 3.2 3.4; do \
+		$(WITH) haproxy-$$version -- $(MAKE) test || exit; \
+	done
+
+# Rewrites the golden files and the table in docs/tags.md. Read the diff.
+golden:
+	$(WITH) haproxy nomad -- go test -count=1 ./test ./internal/options -run 'TestGoldenFiles|TestTheManualHasTheTable' -update
 
 lint:
 	$(WITH) golangci-lint -- golangci-lint run ./...

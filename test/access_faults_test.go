@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -120,4 +121,17 @@ func TestMutualTLSWithACertificateReplaced(t *testing.T) {
 		s.serves(webBackend, addresses...)
 		replace(ca)
 	})
+}
+
+func TestATokenThatReadsNothingIsNotReady(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{ACL: true})
+	s.start("--http-bind", s.ingress)
+	s.waitForProblem("lacks capability read-job")
+	s.waitForAnswer("any.test", "/", http.StatusNotFound, "")
+	s.daemon.WaitForLog("reloaded HAProxy")
+	s.rest(http.MethodGet, "/readyz", "", http.StatusServiceUnavailable)
+
+	s.configure("", "secret_id: "+s.nomad.Token)
+	s.daemon.Signal(syscall.SIGHUP)
+	s.waitForProbe("/readyz")
 }

@@ -56,7 +56,7 @@ func (s *stack) storedSections(wanted func(heading string) bool) string {
 }
 
 // The daemon stores each service's backend, and HAProxy loads it. After a change
-// that is meant, run `go test ./test -run Golden -update` and read the diff.
+// that is meant, run `make golden` and read the diff.
 func TestGoldenFiles(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	files, job := readGoldenFiles(t), testbed.Job{ID: "golden"}
@@ -71,10 +71,7 @@ func TestGoldenFiles(t *testing.T) {
 	certDir := testbed.Dir(t)
 	testbed.WriteFile(t, filepath.Join(certDir, "golden.pem"), testbed.ReadFile(t, certificate)+testbed.ReadFile(t, key))
 	s.configure("haproxy_nomad:\n  tcp: [{bind: '"+stream+"', service: default/database}]\n", "server_slots_base: 2")
-	s.eventually("Nomad has every service", func() error {
-		registered, _ := s.nomad.Registered("default", "database")
-		return same(len(registered), 1)
-	})
+	s.waitForRegistrations("default", "database", 1)
 	s.start("--http-bind", s.ingress, "--https-bind", secure, "--cert-dir", certDir, "--backend-ca-file", ca.File)
 	s.waitForProbe("/readyz")
 	s.daemon.Stop()

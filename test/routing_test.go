@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -78,7 +77,7 @@ func TestTheOperatorsOwnFrontendRoutesWithTheDocumentedLines(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
 	const documentedMap = "/etc/haproxy/nomad.map"
-	rules := "  " + strings.Join(sections.RoutingRules(documentedMap), "\n  ") + "\n"
+	rules := testbed.ReleasedRoutingLines(documentedMap)
 	if !strings.Contains(testbed.ReadFile(t, "../docs/routing.md"), rules) {
 		t.Fatalf("docs/routing.md lacks\n%s", rules)
 	}

@@ -305,3 +305,12 @@ func (s *stack) web(addresses ...string) map[string]string {
 }
 
 const webBackend = "nomad-backend-default-web"
+
+// waitForRegistrations waits until Nomad has count instances of a service.
+func (s *stack) waitForRegistrations(namespace, service string, count int) {
+	s.Helper()
+	s.eventually(fmt.Sprintf("Nomad has %d instances of %s", count, service), func() error {
+		registered, err := s.nomad.Registered(namespace, service)
+		return errors.Join(err, same(len(registered), count))
+	})
+}

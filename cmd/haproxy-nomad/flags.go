@@ -1,19 +1,18 @@
 package main
 
 import (
-	"fmt"
 	"reflect"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 )
 
 // commandLine has one set of flags for all commands, so that the line that runs
 // the daemon also serves to plan, check and ask for its status.
 type commandLine struct {
-	flags
+	daemon.Flags
 
 	Run    struct{} `cmd:"" help:"Keep HAProxy's backends equal to Nomad's services."`
 	Plan   struct{} `cmd:"" help:"Print the diff that run would make, and change nothing. Exits 0 without a diff, 1 with one, 2 on trouble."`
@@ -27,64 +26,8 @@ type commandLine struct {
 	Version struct{} `cmd:"" help:"Print the version."`
 }
 
-// flags without a default here get one in withDefaults, since it depends on other flags.
-type flags struct {
-	File     string `short:"f" placeholder:"FILE" help:"Config file with a service_discovery block. Default: one source from Nomad's NOMAD_* variables."`
-	StateDir string `placeholder:"DIR" help:"Sources made over REST, and other state. Default: /var/lib/haproxy-nomad."`
-
-	ConfigFile    string  `group:"HAProxy" short:"c" placeholder:"FILE" help:"Your haproxy.cfg, which is only read. Default: /etc/haproxy/haproxy.cfg."`
-	BackendsFile  string  `group:"HAProxy" placeholder:"FILE" help:"Our file, which HAProxy loads with a later -f. Default: nomad.cfg beside haproxy.cfg."`
-	RoutesMap     string  `group:"HAProxy" placeholder:"FILE" help:"The routes map. Default: the backends file with the extension .map."`
-	MasterRuntime string  `group:"HAProxy" short:"m" placeholder:"SOCKET" help:"HAProxy's master socket. Default: /run/haproxy-master.sock."`
-	HAProxyBin    string  `group:"HAProxy" name:"haproxy-bin" short:"b" default:"haproxy" help:"HAProxy's program, for haproxy -c."`
-	ReloadCmd     string  `group:"HAProxy" short:"r" placeholder:"COMMAND" help:"Reload with this shell command. Default: through the master socket."`
-	ReloadDelay   seconds `group:"HAProxy" short:"d" default:"1s" help:"Least time between reloads."`
-	StartHAProxy  bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
-
-	HTTPBind      string `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags."`
-	HTTPSBind     string `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
-	CertDir       string `group:"Routing" placeholder:"DIR" help:"Certificates for --https-bind, as HAProxy's crt reads them."`
-	BackendCAFile string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
-
-	Host           string `group:"REST API" default:"127.0.0.1" help:"Address to listen on."`
-	Port           uint16 `group:"REST API" default:"5556" help:"Port to listen on."`
-	Userlist       string `group:"REST API" short:"u" default:"controller" help:"The userlist that holds its users."`
-	UserlistFile   string `group:"REST API" placeholder:"FILE" help:"File with that userlist. Default: haproxy.cfg."`
-	TLSCertificate string `group:"REST API" name:"tls-certificate" placeholder:"FILE" help:"Serve TLS with this certificate."`
-	TLSKey         string `group:"REST API" name:"tls-key" placeholder:"FILE" help:"Its key, unless that file holds both."`
-	FilesDir       string `group:"REST API" placeholder:"DIR" help:"Folder under which the *_file fields of a REST source must lie. Default: they are refused."`
-
-	DataplaneURL      string `group:"Data Plane API" name:"dataplane-url" placeholder:"URL" help:"Drive this Data Plane API, and not HAProxy's files and socket."`
-	DataplaneUser     string `group:"Data Plane API" placeholder:"USER" help:"Its user."`
-	DataplanePassword string `group:"Data Plane API" placeholder:"PASSWORD" help:"That user's password."`
-	DataplaneCAFile   string `group:"Data Plane API" name:"dataplane-ca-file" placeholder:"FILE" help:"CA of its certificate."`
-
-	SweepInterval seconds `default:"2m" help:"Longest time between two sweeps of Nomad."`
-	LogLevel      word    `default:"info" enum:"trace,debug,info,warning,warn,error" help:"One of debug, info, warning, error."`
-	LogFormat     word    `default:"text" enum:"text,json" help:"One of text, json."`
-}
-
-// seconds is a duration that may also be a bare number, as in the Data Plane API's flags.
-type seconds time.Duration
-
-func (s *seconds) UnmarshalText(text []byte) error {
-	value := string(text)
-	if _, err := strconv.ParseFloat(value, 64); err == nil {
-		value += "s"
-	}
-	d, err := time.ParseDuration(value)
-	if err != nil || d < 0 {
-		return fmt.Errorf("%q is not a time such as 5 or 500ms", text)
-	}
-	*s = seconds(d)
-	return nil
-}
-
-// word is a choice that may be typed in any case.
-type word string
-
-func wordMapper() kong.Option {
-	return kong.TypeMapper(reflect.TypeFor[word](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+func choiceMapper() kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[daemon.Choice](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
 		var value string
 		err := ctx.Scan.PopValueInto("choice", &value)
 		target.SetString(strings.ToLower(value))

@@ -10,6 +10,9 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/cli"
+	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 )
 
 // version is set by the linker in a release.
@@ -20,11 +23,6 @@ const (
 	exitFailure = 1
 	exitTrouble = 2
 )
-
-// exitStatus ends the program with a status and no further message.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
@@ -42,19 +40,25 @@ func execute(ctx context.Context, args []string) int {
 	if err == nil {
 		switch in.command {
 		case "run":
-			err = run(ctx, in, args)
+			err = daemon.Run(ctx, in.setup, versionString(), func() (daemon.Setup, error) {
+				again, err := parse(args)
+				return again.setup, err
+			})
 		case "plan":
-			err = showPlan(ctx, in, os.Stdout)
+			err = cli.Plan(ctx, in.setup, os.Stdout)
 		case "check":
-			err = check(ctx, in, os.Stdout)
+			err = cli.Check(ctx, in.setup, os.Stdout)
 		case "status":
-			err = showStatus(ctx, in, os.Stdout)
+			err = cli.Status(ctx, in.setup, cli.StatusQuery(in.Status), os.Stdout)
 		case "version":
 			fmt.Printf("haproxy-nomad %s (%s, %s/%s)\n", versionString(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		}
 	}
-	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
-		return int(status)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, cli.ErrReported):
+		return exitFailure
 	}
 	fmt.Fprintln(os.Stderr, "haproxy-nomad:", err)
 	return failure

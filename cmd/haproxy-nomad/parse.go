@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,28 +8,19 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/haproxynomad/haproxy-nomad/configuration"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
-	"github.com/haproxynomad/haproxy-nomad/models"
-)
-
-const (
-	envPrefix      = "HAPROXY_NOMAD"
-	systemStateDir = "/var/lib/haproxy-nomad"
 )
 
 // invocation is the command line, the environment and the config file, in that order of precedence.
 type invocation struct {
 	commandLine
 	command string
-	file    configuration.File
-	// builtIn is true if ConfigFile is the base config that we write.
-	builtIn bool
+	setup   daemon.Setup
 }
 
 func parse(args []string) (invocation, error) {
@@ -51,35 +41,35 @@ func parse(args []string) (invocation, error) {
 		if err := checkOptions(file, parsed.Model.Flags); err != nil {
 			return in, err
 		}
-		in.file = *file
+		in.setup.Parsed = *file
 		if _, err := in.parseFlags(args); err != nil {
 			return in, err
 		}
 	}
-	// `nomad alloc exec` starts in /, not in the task's folder as the daemon does.
-	if local := os.Getenv("NOMAD_TASK_DIR"); local != "" && in.command == "status" && in.StateDir == "" {
-		if err := os.Chdir(filepath.Dir(local)); err != nil {
+	in.setup.Flags = in.Flags
+	if in.command == "status" {
+		if err := in.setup.FindDaemon(); err != nil {
 			return in, err
 		}
 	}
-	return in, in.withDefaults()
+	return in, in.setup.Complete()
 }
 
 func (in *invocation) parseFlags(args []string) (*kong.Context, error) {
 	fromFile := func(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
-		at := slices.IndexFunc(in.file.Options, func(option configuration.Option) bool { return option.Is(flag.Name) })
+		at := slices.IndexFunc(in.setup.Parsed.Options, func(option configuration.Option) bool { return option.Is(flag.Name) })
 		if at < 0 || slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" }) {
 			return nil, nil
 		}
-		value := in.file.Options[at].Value
+		value := in.setup.Parsed.Options[at].Value
 		if slices.Contains([]string{"FILE", "DIR", "SOCKET"}, flag.PlaceHolder) && value != "" && !filepath.IsAbs(value) {
-			return filepath.Join(filepath.Dir(in.file.Path), value), nil
+			return filepath.Join(filepath.Dir(in.setup.Parsed.Path), value), nil
 		}
 		return value, nil
 	}
 	parser, err := kong.New(&in.commandLine, kong.Name("haproxy-nomad"),
 		kong.Description("Keeps HAProxy's backends equal to the services registered in Nomad."),
-		kong.DefaultEnvars(envPrefix), kong.Resolvers(kong.ResolverFunc(fromFile)), wordMapper())
+		kong.DefaultEnvars(daemon.EnvPrefix), kong.Resolvers(kong.ResolverFunc(fromFile)), choiceMapper())
 	if err != nil {
 		return nil, err
 	}
@@ -112,73 +102,4 @@ func checkOptions(file *configuration.File, known []*kong.Flag) error {
 		}
 	}
 	return nil
-}
-
-func (in *invocation) withDefaults() error {
-	switch {
-	case in.StartHAProxy && in.DataplaneURL != "":
-		return errors.New("--start-haproxy and --dataplane-url exclude each other")
-	case in.HTTPSBind != "" && in.CertDir == "":
-		return errors.New("--https-bind needs --cert-dir")
-	case in.TLSKey != "" && in.TLSCertificate == "":
-		return errors.New("--tls-key needs --tls-certificate")
-	case time.Duration(in.SweepInterval) < time.Second:
-		return errors.New("--sweep-interval must be a second or more")
-	}
-	if in.StartHAProxy || in.command == "status" && in.StateDir == "" && exists(statusSocket(userStateDir())) {
-		in.StateDir = cmp.Or(in.StateDir, userStateDir())
-	}
-	in.StateDir = cmp.Or(in.StateDir, systemStateDir)
-	if in.StartHAProxy {
-		in.builtIn = in.ConfigFile == ""
-		in.ConfigFile = cmp.Or(in.ConfigFile, filepath.Join(in.StateDir, "haproxy.cfg"))
-		in.BackendsFile = cmp.Or(in.BackendsFile, filepath.Join(in.StateDir, "nomad.cfg"))
-		in.MasterRuntime = cmp.Or(in.MasterRuntime, filepath.Join(in.StateDir, "master.sock"))
-	}
-	in.ConfigFile = cmp.Or(in.ConfigFile, "/etc/haproxy/haproxy.cfg")
-	in.BackendsFile = cmp.Or(in.BackendsFile, filepath.Join(filepath.Dir(in.ConfigFile), "nomad.cfg"))
-	in.MasterRuntime = cmp.Or(in.MasterRuntime, "/run/haproxy-master.sock")
-	in.UserlistFile = cmp.Or(in.UserlistFile, in.ConfigFile)
-	return nil
-}
-
-// userStateDir is a state folder that whoever runs us can write. In a Nomad task
-// it is relative to the task's own folder, as the full path is too long for a socket.
-func userStateDir() string {
-	if os.Getenv("NOMAD_TASK_DIR") != "" && exists("local") {
-		return "local/haproxy-nomad"
-	}
-	home, err := os.UserHomeDir()
-	if os.Geteuid() == 0 || err != nil {
-		return systemStateDir
-	}
-	return filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "haproxy-nomad")
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-// sources returns the sources that the operator gave, and where.
-func (in *invocation) sources() (origin string, sources []models.Nomad, err error) {
-	if in.File != "" {
-		return in.File, in.file.Sources, nil
-	}
-	source, err := configuration.FromEnvironment(os.Getenv)
-	return "the NOMAD_* environment variables", []models.Nomad{source}, err
-}
-
-func (in *invocation) ingress() nomad.Ingress {
-	ingress := nomad.Ingress{
-		HTTPBind: in.HTTPBind, HTTPSBind: in.HTTPSBind, CertDir: in.CertDir, BackendCAFile: in.BackendCAFile,
-		Domains: map[string]string{},
-	}
-	for _, port := range in.file.TCP {
-		ingress.TCP = append(ingress.TCP, nomad.TCPPort(port))
-	}
-	for _, domain := range in.file.Domains {
-		ingress.Domains[domain.Host] = domain.Namespace
-	}
-	return ingress
 }

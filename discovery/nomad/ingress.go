@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
 // Ingress is what the operator, and no job, decides. A bind is ":port" or "ip:port".
@@ -41,7 +43,7 @@ type TCPPort struct {
 func (p *Provider) SetIngress(ingress Ingress) error {
 	checked, err := ingress.check()
 	if err == nil {
-		p.writer.SetIngress(checked)
+		p.loop.SetIngress(checked)
 	}
 	return err
 }
@@ -52,15 +54,16 @@ func (ingress Ingress) Validate() error {
 	return err
 }
 
-func (ingress Ingress) check() (writer.Ingress, error) {
+func (ingress Ingress) check() (reconcile.Ingress, error) {
 	var errs []error
-	taken := map[string]bool{}
+	var taken []string
 	bind := func(what, address string) string {
 		normal, err := parseBind(address)
-		if err == nil && normal != "" && taken[normal] {
-			err = fmt.Errorf("%s is used twice", normal)
+		if at := slices.IndexFunc(taken, func(other string) bool { return overlap(normal, other) }); at >= 0 {
+			err = fmt.Errorf("%s is used twice: it overlaps %s", normal, taken[at])
 		}
-		if taken[normal] = true; err != nil {
+		taken = append(taken, normal)
+		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", what, err))
 		}
 		return normal
@@ -68,11 +71,11 @@ func (ingress Ingress) check() (writer.Ingress, error) {
 	path := func(path string) string {
 		if path != "" {
 			absolute, err := filepath.Abs(path)
-			path, errs = absolute, append(errs, cmp.Or(err, sections.CheckPath(absolute)))
+			path, errs = absolute, append(errs, cmp.Or(err, convention.CheckPath(absolute)))
 		}
 		return path
 	}
-	checked := writer.Ingress{
+	checked := reconcile.Ingress{
 		HTTPBind: bind("the HTTP bind", ingress.HTTPBind), HTTPSBind: bind("the HTTPS bind", ingress.HTTPSBind),
 		CertDir: path(ingress.CertDir), CAFile: path(ingress.BackendCAFile), Domains: map[string]string{},
 	}
@@ -81,7 +84,7 @@ func (ingress Ingress) check() (writer.Ingress, error) {
 	}
 	for _, port := range ingress.TCP {
 		service := client.ServiceID{Namespace: port.Namespace, Name: port.Service}
-		checked.TCP = append(checked.TCP, writer.TCPPort{Bind: bind("the TCP port of "+service.String(), cmp.Or(port.Bind, "?")), Source: port.Source, Service: service})
+		checked.TCP = append(checked.TCP, reconcile.TCPPort{Bind: bind("the TCP port of "+service.String(), cmp.Or(port.Bind, "?")), Source: port.Source, Service: service})
 	}
 	for host, namespace := range ingress.Domains {
 		if strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(":/;#", r) }) {
@@ -103,4 +106,10 @@ func parseBind(bind string) (string, error) {
 		return fmt.Sprintf(":%d", port), nil
 	}
 	return "", fmt.Errorf("%q must be :port or ip:port", bind)
+}
+
+func overlap(a, b string) bool {
+	first, firstOK := haproxycfg.ParseBind(a)
+	second, secondOK := haproxycfg.ParseBind(b)
+	return firstOK && secondOK && first.Overlaps(second)
 }

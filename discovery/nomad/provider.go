@@ -14,7 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -51,7 +51,7 @@ type Options struct {
 type Provider struct {
 	options Options
 	log     logrus.FieldLogger
-	writer  *writer.Writer
+	loop    *reconcile.Loop
 
 	mu      sync.Mutex
 	sources []*source
@@ -71,8 +71,8 @@ func New(options Options) (*Provider, error) {
 	}
 	options.SweepInterval = cmp.Or(options.SweepInterval, defaultSweepInterval)
 	p := &Provider{options: options, log: options.Logger.WithField("ServiceDiscovery", "Nomad")}
-	p.writer = writer.New(writer.Options{
-		Target: options.Target, Probe: probe.Run, Log: p.log, ReloadDelay: options.ReloadDelay, Propagated: options.OnPropagation,
+	p.loop = reconcile.New(reconcile.Options{
+		Target: options.Target, Probe: probe.Run, MaxProbes: probe.Limit(), Log: p.log, ReloadDelay: options.ReloadDelay, Propagated: options.OnPropagation,
 	})
 	if options.Store == nil {
 		return p, nil
@@ -101,7 +101,7 @@ func (p *Provider) Run(ctx context.Context) error {
 		return err
 	}
 	defer stop()
-	return p.writer.Run(ctx)
+	return p.loop.Run(ctx)
 }
 
 func (p *Provider) start(ctx context.Context) (stop func(), err error) {
@@ -148,7 +148,7 @@ func (p *Provider) Preview(ctx context.Context) (Preview, error) {
 		}
 	})
 	defer fail(nil)
-	preview, err := p.writer.Preview(ctx)
+	preview, err := p.loop.Preview(ctx)
 	return Preview(preview), cmp.Or(p.sourceFailure(), err)
 }
 
@@ -168,7 +168,7 @@ func (p *Provider) sourceFailure() error {
 // Ready returns nil once every enabled source has been read and HAProxy has its
 // services, for as long as HAProxy can be reached. A later outage of Nomad does
 // not change it, since the backends keep serving.
-func (p *Provider) Ready() error { return p.writer.Ready() }
+func (p *Provider) Ready() error { return p.loop.Ready() }
 
 // Status describes one source and its services.
 func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, error) {
@@ -185,6 +185,6 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 		Problems: append([]models.Problem{}, watch.Problems...),
 		Services: []models.ServiceStatus{}, LeftOut: []models.LeftOut{}, Events: []models.Event{},
 	}
-	err = p.writer.Describe(ctx, &status)
+	err = p.loop.Describe(ctx, &status)
 	return status, err
 }

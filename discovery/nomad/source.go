@@ -12,8 +12,8 @@ import (
 	"github.com/go-openapi/strfmt"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -21,7 +21,7 @@ import (
 // source is one version of a source's settings. A change makes a new one.
 type source struct {
 	model  models.Nomad
-	policy *planner.Policy
+	policy *desired.Policy
 	// file is the config file that the source comes from, if any.
 	file string
 
@@ -34,7 +34,7 @@ func newSource(model models.Nomad, file string) (*source, error) {
 	if err := model.Validate(strfmt.Default); err != nil {
 		return nil, fmt.Errorf("%w: %w", models.ErrInvalid, err)
 	}
-	policy, err := planner.NewPolicy(model)
+	policy, err := desired.NewPolicy(model)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", models.ErrInvalid, err)
 	}
@@ -74,20 +74,21 @@ func (s *source) status() catalog.Status {
 // to match. The caller holds mu.
 func (p *Provider) activate(sources []*source) {
 	kept := map[*source]bool{}
-	var specs []writer.Source
+	var specs []reconcile.Source
 	for _, s := range sources {
 		kept[s] = true
-		specs = append(specs, writer.Source{Policy: s.policy, Enabled: *s.model.Enabled})
+		specs = append(specs, reconcile.Source{Policy: s.policy, Enabled: *s.model.Enabled})
 	}
 	for _, s := range p.sources {
 		if !kept[s] && s.stop != nil {
 			s.stop()
 		}
 	}
-	if p.sources = sources; p.ctx == nil {
+	p.sources = sources
+	if p.ctx == nil {
 		return
 	}
-	p.writer.SetSources(specs)
+	p.loop.SetSources(specs)
 	for _, s := range sources {
 		if *s.model.Enabled && s.stop == nil {
 			var ctx context.Context
@@ -105,7 +106,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		return
 	}
 	defer nomad.Close()
-	known, err := p.writer.Known(ctx, s.policy)
+	known, err := p.loop.Known(ctx, s.policy)
 	if err != nil {
 		return
 	}
@@ -120,5 +121,5 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		},
 	})
 	s.catalog.Store(watching)
-	watching.Run(ctx, known, p.writer.Sink(s.policy))
+	watching.Run(ctx, known, p.loop.Sink(s.policy))
 }

@@ -1,67 +1,94 @@
 package dataplane
 
 import (
-	"cmp"
-	"maps"
+	"encoding/json"
 	"net/http"
 	"slices"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 )
 
 // calls lists the requests that make the edits within a transaction. Each
 // section names its defaults, since the API sorts those when it writes.
-func (d dialect) calls(edits []edit, lastDefaults string) []request {
+func (d dialect) calls(edits []section.Edit, lastDefaults string) []request {
 	var calls []request
-	for _, e := range edits {
-		collection := "configuration/" + e.kind + "s"
-		if e.exists {
-			calls = append(calls, request{method: http.MethodDelete, path: join(collection, e.name), long: true})
+	for _, edit := range edits {
+		collection := "configuration/" + string(edit.Kind) + "s"
+		if edit.Stored != nil {
+			calls = append(calls, request{method: http.MethodDelete, path: join(collection, edit.Name), long: true})
 		}
-		var proxy proxyModel
-		switch {
-		case e.backend != nil:
-			proxy = backendModel(e.backend)
-		case e.frontend != nil:
-			proxy = frontendModel(*e.frontend)
-		default:
+		wanted := edit.Models()
+		if wanted == nil {
 			continue
 		}
-		proxy.From = cmp.Or(e.from, lastDefaults)
+		wanted.SetFrom(defaultsOf(edit, wanted.From(), lastDefaults))
 		if d == v2 {
-			calls = append(calls, piecewise(e.kind, proxy)...)
+			calls = append(calls, piecewise(collection, wanted)...)
 		} else {
-			calls = append(calls, create(collection, proxy).with("full_section", "true"))
+			calls = append(calls, whole(collection, wanted))
 		}
 	}
 	return calls
 }
 
-func create[M model](path string, body M) request {
+func create[Body any](path string, body Body) request {
 	return withJSON(request{method: http.MethodPost, path: path, long: true}, body)
 }
 
-// piecewise creates a section on v2, which takes its children one at a time.
-func piecewise(kind string, proxy proxyModel) []request {
-	children := proxy.childModels
-	proxy.childModels = childModels{}
-	calls := []request{create("configuration/"+kind+"s", proxy)}
-	add := func(r request) { calls = append(calls, r.with("parent_type", kind).with("parent_name", proxy.Name)) }
-	for _, bind := range children.Binds {
-		add(create("configuration/binds", bind))
+func createBare(collection string, s *section.Section) request {
+	if s.Frontend != nil {
+		return create(collection, s.Frontend)
 	}
-	for i, rule := range children.Rules {
-		rule.Index = &i
-		add(create("configuration/http_request_rules", rule))
+	return create(collection, s.Backend)
+}
+
+// piecewise creates a section on v2, which takes its lists one line at a time.
+func piecewise(collection string, s *section.Section) []request {
+	lines := slices.Concat(
+		createEach("binds", s.Binds), createEach("http_request_rules", s.Requests),
+		createEach("http_checks", s.Checks), createEach("servers", s.Servers))
+	calls := []request{createBare(collection, s)}
+	for _, call := range lines {
+		calls = append(calls, call.with("parent_type", string(s.Kind)).with("parent_name", s.Name))
 	}
-	for i, check := range children.Checks {
-		check.Index = &i
-		add(create("configuration/http_checks", check))
-	}
-	for i, rule := range children.Switches {
-		rule.Index = &i
-		calls = append(calls, create("configuration/backend_switching_rules", rule).with("frontend", proxy.Name))
-	}
-	for _, name := range slices.Sorted(maps.Keys(children.Servers)) {
-		add(create("configuration/servers", children.Servers[name]))
+	for _, call := range createEach("backend_switching_rules", s.Switches) {
+		calls = append(calls, call.with("frontend", s.Name))
 	}
 	return calls
+}
+
+func createEach[Model any](collection string, list []Model) (calls []request) {
+	for _, item := range list {
+		calls = append(calls, create("configuration/"+collection, item))
+	}
+	return calls
+}
+
+// lists is how v3 spells a section's lists, beside the section's own fields.
+type lists struct {
+	Binds    map[string]*models.Bind        `json:"binds,omitempty"`
+	Requests []*models.HTTPRequestRule      `json:"http_request_rule_list,omitempty"`
+	Checks   []*models.HTTPCheck            `json:"http_check_list,omitempty"`
+	Switches []*models.BackendSwitchingRule `json:"backend_switching_rule_list,omitempty"`
+	Servers  map[string]*models.Server      `json:"servers,omitempty"`
+}
+
+// whole creates a section on v3, in one call.
+func whole(collection string, s *section.Section) request {
+	children := lists{
+		Binds: map[string]*models.Bind{}, Requests: s.Requests, Checks: s.Checks, Switches: s.Switches, Servers: map[string]*models.Server{},
+	}
+	for _, bind := range s.Binds {
+		children.Binds[bind.Name] = bind
+	}
+	for _, server := range s.Servers {
+		children.Servers[server.Name] = server
+	}
+	// Decoding both into one map merges them. Neither can fail: both were just encoded.
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(createBare(collection, s).body, &fields)
+	_ = json.Unmarshal(create(collection, children).body, &fields)
+	return create(collection, fields).with("full_section", "true")
 }

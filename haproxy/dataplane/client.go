@@ -109,14 +109,9 @@ func (r request) withText(text string) request {
 	return r
 }
 
-// model is a JSON body.
-type model interface {
-	proxyModel | serverModel | bindModel | ruleModel | checkModel | switchModel | runtimeServer | mapEntry
-}
-
-func withJSON[M model](r request, body M) request {
+func withJSON[Body any](r request, body Body) request {
 	r.contentType = "application/json"
-	r.body, _ = json.Marshal(body) // Models hold only strings, numbers and booleans.
+	r.body, _ = json.Marshal(body) // Models hold nothing that JSON can't.
 	return r
 }
 

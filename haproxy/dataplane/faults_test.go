@@ -15,7 +15,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -34,7 +34,7 @@ func backendNamed(service string, slots ...plan.Slot) *plan.Backend {
 		slots = []plan.Slot{{Weight: 128}}
 	}
 	return &plan.Backend{
-		Name: sections.BackendPrefix + service, Owner: plan.Owner{Namespace: "default", Service: service},
+		Name: convention.BackendPrefix + service, Owner: plan.Owner{Namespace: "default", Service: service},
 		Settings: plan.Settings{Mode: plan.ModeHTTP, Check: plan.Check{Kind: plan.CheckOff}}, Slots: slots,
 	}
 }

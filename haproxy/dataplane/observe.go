@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 )
 
 type statistics struct {
@@ -80,7 +80,7 @@ func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running,
 		if err != nil {
 			return plan.Running{}, err
 		}
-		stored, _ := sections.Read(doc.sections) // A damaged section must not stop traffic from being steered.
+		stored, _ := section.Read(doc.sections) // A damaged section must not stop traffic from being steered.
 		t.memory.seed(worker, stored)
 	}
 	running := plan.Running{Backends: map[string][]plan.Server{}, Outdated: t.workers.outdated()}

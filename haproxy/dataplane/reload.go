@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 )
 
 const workerPoll = 20 * time.Millisecond
@@ -48,7 +48,7 @@ func (t *Target) reloadOnce(ctx context.Context, config plan.Config) (plan.Worke
 	if err != nil {
 		return "", err
 	}
-	edits, err := doc.edits(config)
+	edits, err := t.editor.edits(doc, config)
 	if err != nil {
 		return "", err
 	}
@@ -72,6 +72,7 @@ func (t *Target) reloadOnce(ctx context.Context, config plan.Config) (plan.Worke
 	if err != nil {
 		return "", t.undo(ctx, doc, asInvalid(err))
 	}
+	t.editor.made(edits)
 	t.workers.reloaded()
 	return worker, nil
 }
@@ -87,7 +88,7 @@ func (t *Target) steadyWorker(ctx context.Context) (worker plan.Worker, err erro
 
 // prepare returns the request that makes the edits and reloads, and what
 // cleans up if that request fails.
-func (t *Target) prepare(ctx context.Context, doc *document, edits []edit) (commit request, abandon func(), err error) {
+func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edit) (commit request, abandon func(), err error) {
 	d, err := t.api.dialect(ctx)
 	if err != nil {
 		return request{}, nil, err
@@ -138,7 +139,7 @@ func (t *Target) undo(ctx context.Context, before *document, cause error) error 
 			return err
 		}
 		// Someone else may have written too, so only our sections go back.
-		previous, err := sections.Read(before.sections)
+		previous, err := section.Read(before.sections)
 		if err != nil {
 			return err
 		}

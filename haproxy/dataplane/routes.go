@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 )
 
 type mapEntry struct {
@@ -73,7 +73,7 @@ func ignoreNotFound(err error) error {
 // neither its old nor its new one. Entries go by id: v3 drops a key's last slash.
 func (d dialect) mapCalls(entries []mapEntry, routes []plan.Route) []request {
 	var wanted []mapEntry
-	for _, line := range sections.RouteLines(routes) {
+	for _, line := range routemap.Lines(routes) {
 		key, value, _ := strings.Cut(line, " ")
 		wanted = append(wanted, mapEntry{Key: key, Value: value})
 	}

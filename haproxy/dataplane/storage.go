@@ -10,12 +10,16 @@ import (
 	"path"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 const (
 	routesFile  = "haproxy-nomad.map"
 	storagePath = "storage/maps"
+	// missingRoutesMap stands for the path of a routes map that a read-only target
+	// does not create. The API tells the path of its storage only for a file in it.
+	missingRoutesMap = "MAPS_DIR/" + routesFile
 )
 
 type mapFile struct{ File string }
@@ -25,7 +29,7 @@ func (t *Target) findRoutesMap(ctx context.Context, list request) (string, error
 	files, err := fetch[[]mapFile](ctx, t.api, list)
 	for _, f := range files {
 		if path.Base(f.File) == routesFile {
-			return f.File, sections.CheckPath(f.File)
+			return f.File, convention.CheckPath(f.File)
 		}
 	}
 	return "", err
@@ -37,12 +41,16 @@ func (t *Target) ensureRoutesMap(ctx context.Context) (file string, err error) {
 		if file, err = t.findRoutesMap(ctx, request{path: storagePath}); file != "" || err != nil {
 			return err
 		}
-		created, err := fetch[mapFile](ctx, t.api, upload(sections.RoutesText(nil)))
+		if t.readOnly {
+			file = missingRoutesMap
+			return nil
+		}
+		created, err := fetch[mapFile](ctx, t.api, upload(routemap.Text(nil)))
 		if err != nil {
 			return err
 		}
 		file = created.File
-		return sections.CheckPath(file)
+		return convention.CheckPath(file)
 	})
 	return file, err
 }
@@ -58,7 +66,7 @@ func upload(text string) request {
 }
 
 func (t *Target) routesText(ctx context.Context) (string, error) {
-	if _, err := t.ensureRoutesMap(ctx); err != nil {
+	if file, err := t.ensureRoutesMap(ctx); err != nil || file == missingRoutesMap {
 		return "", err
 	}
 	text, err := t.api.do(ctx, request{path: join(storagePath, routesFile), long: true})
@@ -70,7 +78,7 @@ func (t *Target) storedRoutes(ctx context.Context) ([]plan.Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	routes, err := sections.ReadRoutes(text)
+	routes, err := routemap.Read(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s in the Data Plane API's storage: %w", routesFile, err)
 	}
@@ -78,7 +86,7 @@ func (t *Target) storedRoutes(ctx context.Context) ([]plan.Route, error) {
 }
 
 func (t *Target) storeRoutes(ctx context.Context, routes []plan.Route) error {
-	text := sections.RoutesText(routes)
+	text := routemap.Text(routes)
 	if stored, err := t.routesText(ctx); err != nil || stored == text {
 		return err
 	}

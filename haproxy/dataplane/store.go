@@ -4,9 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
+	"strings"
+	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 )
 
 // Load returns our stored sections and routes.
@@ -15,7 +19,7 @@ func (t *Target) Load(ctx context.Context) (plan.Config, []plan.Route, error) {
 	if err != nil {
 		return plan.Config{}, nil, err
 	}
-	config, err := sections.Read(doc.sections)
+	config, err := section.Read(doc.sections)
 	if err != nil {
 		return plan.Config{}, nil, fmt.Errorf("the Data Plane API's configuration: %w", err)
 	}
@@ -30,9 +34,19 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	if err != nil {
 		return plan.Surroundings{}, err
 	}
-	surroundings := sections.Surroundings(doc.sections)
+	surroundings := scanner.Surroundings(doc.sections, doc.sections)
 	surroundings.RoutesMap, err = t.ensureRoutesMap(ctx)
 	return surroundings, err
+}
+
+// Diff implements plan.Differ.
+func (t *Target) Diff(ctx context.Context, config plan.Config) ([]plan.Difference, error) {
+	doc, err := t.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	edits, err := t.editor.edits(doc, config)
+	return section.Differences(edits), err
 }
 
 // Check has the API validate the file as it would be.
@@ -41,10 +55,12 @@ func (t *Target) Check(ctx context.Context, config plan.Config) error {
 	if err != nil {
 		return err
 	}
-	text, _, err := doc.holding(config)
+	edits, err := t.editor.edits(doc, config)
 	if err != nil {
 		return err
 	}
+	// A read-only target may have left the routes map uncreated.
+	text := strings.ReplaceAll(doc.edited(edits), "("+missingRoutesMap+")", "("+os.DevNull+")")
 	_, err = t.api.do(ctx, push(doc.version, text, onlyValidate))
 	if hasStatus(err, http.StatusBadRequest) && t.cannotValidate(ctx, doc) {
 		return nil
@@ -63,8 +79,8 @@ func (t *Target) cannotValidate(ctx context.Context, doc *document) bool {
 	if d, _ := t.api.dialect(ctx); d != v2 || !refused(doc.text) {
 		return false
 	}
-	bare, _, err := doc.holding(plan.Config{})
-	return err == nil && refused(bare)
+	removals, err := section.NewPrinter().Edits(doc.sections, plan.Config{})
+	return err == nil && refused(doc.edited(removals))
 }
 
 func asInvalid(err error) error {
@@ -93,10 +109,16 @@ func (t *Target) store(ctx context.Context, config plan.Config) error {
 	if err != nil {
 		return err
 	}
-	text, differs, err := doc.holding(config)
-	if !differs {
+	edits, err := t.editor.edits(doc, config)
+	if len(edits) == 0 {
 		return err
 	}
-	_, err = t.api.do(ctx, push(doc.version, text, skipReload))
-	return asInvalid(err)
+	if _, err = t.api.do(ctx, push(doc.version, doc.edited(edits), skipReload)); err != nil {
+		return asInvalid(err)
+	}
+	t.editor.made(edits)
+	if section.AnyDrifted(edits) {
+		t.workers.storedWithoutReload(time.Now())
+	}
+	return nil
 }

@@ -19,11 +19,16 @@ type Options struct {
 	Password string
 	// CAFile, if set, replaces the system's roots.
 	CAFile string
+	// ReadOnly is for looking at a set-up: the target then creates no routes map.
+	// Don't call Apply, SetRoutes, Save or Reload on it.
+	ReadOnly bool
 }
 
 // Target is an HAProxy behind a Data Plane API.
 type Target struct {
-	api *client
+	api      *client
+	readOnly bool
+	editor   *editor
 	// workerTimeout bounds the wait for a new worker after the API has reloaded.
 	workerTimeout time.Duration
 
@@ -44,7 +49,7 @@ func New(options Options) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Target{api: api, workerTimeout: 15 * time.Second, writing: make(chan struct{}, 1)}, nil
+	return &Target{api: api, readOnly: options.ReadOnly, editor: newEditor(), workerTimeout: 15 * time.Second, writing: make(chan struct{}, 1)}, nil
 }
 
 // Close releases what the Target holds, here and in the API.

@@ -4,42 +4,30 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
-// bindsOf lists the plain TCP addresses that a configuration listens on.
-func bindsOf(others []haproxycfg.Section, frontends []plan.Frontend) []netip.AddrPort {
-	var binds []netip.AddrPort
+// bindsOf lists the single TCP addresses that a configuration is sure to listen on.
+func bindsOf(others []haproxycfg.Section, frontends []plan.Frontend) (binds []netip.AddrPort) {
 	add := func(address string) {
-		if address = strings.TrimPrefix(address, "*"); strings.LastIndexByte(address, ':') == 0 {
-			address = "0.0.0.0" + address
-		}
-		if bind, err := netip.ParseAddrPort(address); err == nil {
-			binds = append(binds, bind)
+		if bind, ok := haproxycfg.ParseBind(address); ok && bind.IP.IsValid() {
+			binds = append(binds, netip.AddrPortFrom(bind.IP, bind.FirstPort))
 		}
 	}
 	for _, frontend := range frontends {
 		add(frontend.Bind)
 	}
-	for _, section := range others {
-		var addresses []string
-		sure := section.IsProxy()
-		for _, words := range section.Lines {
-			sure = sure && words[0] != "disabled" && words[0] != ".if"
-			if words[0] == "bind" && len(words) > 1 {
-				addresses = append(addresses, strings.Split(words[1], ",")...)
-			}
-		}
-		for _, address := range addresses {
-			if sure {
-				add(address)
-			}
-		}
+	conditional := func(s haproxycfg.Section) bool {
+		return slices.ContainsFunc(s.Lines, func(words []string) bool { return words[0] == ".if" })
+	}
+	for _, listener := range scanner.Surroundings(slices.DeleteFunc(slices.Clone(others), conditional), nil).Listeners {
+		add(listener.Address)
 	}
 	return binds
 }

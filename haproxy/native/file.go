@@ -11,14 +11,17 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/gofrs/flock"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 )
+
+const fileHeader = "# Written by haproxy-nomad. Changes made here are overwritten.\n"
 
 // Options describe an HAProxy that loads a file of ours after the operator's.
 type Options struct {
@@ -44,12 +47,13 @@ type Options struct {
 // ownFile is the storage of New.
 type ownFile struct {
 	Options
-	socket  *socket
-	lock    *flock.Flock
-	printer *printer
-	// pendingMark exists from before a structural write until a worker has loaded it,
-	// so that a crash in between still leads to the reload.
-	pendingMark string
+	socket *runtime.Socket
+	lock   *flock.Flock
+	// scratch is a folder for transactions and for candidates to validate.
+	scratch string
+	printer *section.Printer
+	// written is the backends file as we last left it, or nil.
+	written fs.FileInfo
 
 	mu sync.Mutex
 	// loadOrder is HAProxy's own list of files, ours among them, if it is known and readable.
@@ -68,12 +72,12 @@ func New(options Options) (target *Target, err error) {
 		return nil, err
 	}
 	options.HAProxyBin = cmp.Or(options.HAProxyBin, "haproxy")
-	f := &ownFile{Options: options, socket: &socket{path: options.MasterSocket}}
-	f.pendingMark = filepath.Join(options.StateDir, "native", "reload-pending")
+	f := &ownFile{Options: options, socket: &runtime.Socket{Path: options.MasterSocket}}
 	if err := f.open(); err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	return &Target{socket: f.socket, storage: f, routesMap: options.RoutesMap}, nil
+	pending := pendingReload(filepath.Join(options.StateDir, "native", "reload-pending"))
+	return &Target{socket: f.socket, storage: f, routesMap: options.RoutesMap, pending: pending}, nil
 }
 
 func (f *ownFile) open() (err error) {
@@ -87,9 +91,8 @@ func (f *ownFile) open() (err error) {
 		return fmt.Errorf("HAProxy's program is needed to validate changes: %w", err)
 	}
 	if f.ReadOnly {
-		scratch, err := os.MkdirTemp("", "haproxy-nomad")
-		if err == nil {
-			f.printer, err = newPrinter(scratch, f.HAProxyBin)
+		if f.scratch, err = os.MkdirTemp("", "haproxy-nomad"); err == nil {
+			f.printer, err = section.NewCommittingPrinter(f.scratch, f.HAProxyBin)
 		}
 		return err
 	}
@@ -104,11 +107,12 @@ func (f *ownFile) open() (err error) {
 	} else if !locked {
 		return fmt.Errorf("another haproxy-nomad is writing %s", f.BackendsFile)
 	}
-	if f.printer, err = newPrinter(filepath.Join(f.StateDir, "native", "scratch"), f.HAProxyBin); err != nil {
+	f.scratch = filepath.Join(f.StateDir, "native", "scratch")
+	if f.printer, err = section.NewCommittingPrinter(f.scratch, f.HAProxyBin); err != nil {
 		return err
 	}
 	// HAProxy does not start if either is missing.
-	return errors.Join(createIfMissing(f.BackendsFile, ""), createIfMissing(f.RoutesMap, sections.RoutesText(nil)))
+	return errors.Join(createIfMissing(f.BackendsFile, ""), createIfMissing(f.RoutesMap, routemap.Text(nil)))
 }
 
 func createIfMissing(path, text string) error {
@@ -125,8 +129,8 @@ func sameFile(a, b string) bool {
 }
 
 func (f *ownFile) close() (err error) {
-	if f.printer != nil && f.ReadOnly {
-		err = os.RemoveAll(filepath.Dir(f.printer.scratch))
+	if f.scratch != "" && f.ReadOnly {
+		err = os.RemoveAll(f.scratch)
 	}
 	if f.lock != nil {
 		err = f.lock.Close()
@@ -140,13 +144,13 @@ func (f *ownFile) load() (plan.Config, error) {
 		return plan.Config{}, err
 	}
 	all := haproxycfg.Scan(text)
-	for _, section := range all {
-		if !sections.IsOurs(section) {
+	for _, stored := range all {
+		if !section.IsOurs(stored) {
 			return plan.Config{}, fmt.Errorf("%s holds a section %q that haproxy-nomad did not write and would erase: move it to your own file",
-				f.BackendsFile, strings.TrimSpace(section.Kind+" "+section.Name))
+				f.BackendsFile, strings.TrimSpace(stored.Kind+" "+stored.Name))
 		}
 	}
-	config, err := sections.Read(all)
+	config, err := section.Read(all)
 	if err != nil {
 		return config, fmt.Errorf("%s: %w", f.BackendsFile, err)
 	}
@@ -166,80 +170,67 @@ func (f *ownFile) setFrontends(frontends []plan.Frontend) {
 	f.stored = frontends
 }
 
-func (f *ownFile) save(config plan.Config) error { return f.write(config, f.printer.print) }
-
-func (f *ownFile) write(config plan.Config, textOf func(plan.Config) (string, error)) error {
-	text, err := textOf(config)
-	if err == nil {
-		err = writeIfDifferent(f.BackendsFile, text)
+// text puts the file together from what the transactions wrote.
+func (f *ownFile) text(config plan.Config) (string, error) {
+	texts, err := f.printer.Print(config)
+	parts := append(make([]string, 0, 1+len(texts)), fileHeader)
+	for _, printed := range texts {
+		parts = append(parts, printed.Text)
 	}
-	if err == nil {
-		f.setFrontends(config.Frontends)
-	}
-	return err
+	return strings.Join(parts, "\n"), err
 }
 
-func (f *ownFile) stage(config plan.Config, worker plan.Worker) (undo func() error, err error) {
-	before, err := readIfExists(f.BackendsFile)
+func (f *ownFile) edits(config plan.Config) ([]section.Edit, error) {
+	text, err := readIfExists(f.BackendsFile)
 	if err != nil {
 		return nil, err
 	}
+	return f.printer.Edits(haproxycfg.Scan(text), config)
+}
+
+func (f *ownFile) drifted(config plan.Config) (bool, error) {
+	now, err := os.Stat(f.BackendsFile)
+	if err == nil && f.written != nil && os.SameFile(now, f.written) && now.ModTime().Equal(f.written.ModTime()) && now.Size() == f.written.Size() {
+		return false, nil
+	}
+	edits, err := f.edits(config)
+	return section.AnyDrifted(edits), err
+}
+
+func (f *ownFile) save(config plan.Config) error {
+	text, err := f.text(config)
+	if err == nil {
+		err = writeIfDifferent(f.BackendsFile, text)
+	}
+	if err != nil {
+		return err
+	}
+	f.printer.Retain(config)
+	f.setFrontends(config.Frontends)
+	// Without it, the next save only compares the file once more.
+	f.written, _ = os.Stat(f.BackendsFile)
+	return nil
+}
+
+func (f *ownFile) snapshot() (restore func() error, err error) {
+	text, err := readIfExists(f.BackendsFile)
 	frontends := f.frontends()
-	_, statErr := os.Stat(f.pendingMark)
-	undo = func() error {
-		if statErr != nil {
-			f.loaded()
-		}
+	return func() error {
 		f.setFrontends(frontends)
-		return writeIfDifferent(f.BackendsFile, before)
-	}
-	if err = os.WriteFile(f.pendingMark, []byte(worker), 0o600); err == nil {
-		err = f.write(config, f.printer.printForReload)
-	}
-	if err != nil {
-		return nil, errors.Join(err, undo())
-	}
-	return undo, nil
-}
-
-func (f *ownFile) loaded() {
-	// If it stays, the price is one more look at the worker's age.
-	_ = os.Remove(f.pendingMark)
-}
-
-func (f *ownFile) outdated(ctx context.Context, worker plan.Worker) bool {
-	mark, err := os.Stat(f.pendingMark)
-	if err != nil {
-		return false
-	}
-	if markedFor, _ := os.ReadFile(f.pendingMark); string(markedFor) == string(worker) {
-		return true
-	}
-	// A reload that was not ours may have begun before the write and ended after it.
-	if p, err := f.socket.processes(ctx); err == nil && p.reloads > 0 {
-		return true
-	}
-	info, err := f.socket.info(ctx, worker)
-	// Uptime is in whole seconds, and may be rounded up.
-	return err == nil && time.Duration(info["Uptime_sec"]-1)*time.Second > time.Since(mark.ModTime())
+		return writeIfDifferent(f.BackendsFile, text)
+	}, err
 }
 
 func (f *ownFile) reload(ctx context.Context) error {
 	if f.ReloadCmd != "" {
-		cmd := exec.CommandContext(ctx, "sh", "-c", f.ReloadCmd)
-		// The command may leave a daemon behind that holds its output open.
-		cmd.WaitDelay = time.Second
-		if output, err := cmd.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-			return fmt.Errorf("the reload command: %w: %.300s", err, strings.Join(strings.Fields(string(output)), " "))
+		if output, err := runCommand(ctx, "sh", "-c", f.ReloadCmd); err != nil {
+			return fmt.Errorf("the reload command: %w: %.300s", err, strings.Join(strings.Fields(output), " "))
 		}
 		return nil
 	}
-	if f.socket.direct.Load() {
-		return fmt.Errorf("%s is not a master socket, so a reload command is needed", f.MasterSocket)
+	refusal, err := f.socket.Reload(ctx)
+	if refusal != "" {
+		return errors.New(alerts(refusal))
 	}
-	// HAProxy 2.6 hangs up without a word, which confirming sorts out.
-	if reply, _ := f.socket.exchange(ctx, "reload", reloadLimit); strings.HasPrefix(reply, "Success=0") {
-		return errors.New(alerts(reply))
-	}
-	return nil
+	return err
 }

@@ -13,8 +13,10 @@ import (
 	"github.com/haproxytech/client-native/v5/configuration"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 )
 
 // maxConflicts bounds the tries when the host's other writers keep committing first.
@@ -33,7 +35,8 @@ type HostOptions struct {
 	ReloadAgent   ReloadAgent
 	// Socket is HAProxy's master socket, or a stats socket of level admin.
 	Socket string
-	// RoutesMap is the path of the routes map. It is created if missing.
+	// RoutesMap is the path of the routes map. It is created if missing. A
+	// hidden file beside it exists between a commit and its reload.
 	RoutesMap string
 }
 
@@ -42,6 +45,7 @@ type hosted struct {
 	HostOptions
 	// parsing keeps our own parsers apart: client-native sets a global variable in each.
 	parsing *sync.Mutex
+	printer *section.Printer
 }
 
 // NewHosted returns a target that keeps its backends in a host's own
@@ -53,10 +57,14 @@ func NewHosted(options HostOptions) (target *Target, err error) {
 	if options.RoutesMap, err = filepath.Abs(options.RoutesMap); err != nil {
 		return nil, err
 	}
-	if err := createIfMissing(options.RoutesMap, sections.RoutesText(nil)); err != nil {
+	if err := createIfMissing(options.RoutesMap, routemap.Text(nil)); err != nil {
 		return nil, err
 	}
-	return &Target{socket: &socket{path: options.Socket}, storage: hosted{options, new(sync.Mutex)}, routesMap: options.RoutesMap}, nil
+	dir, name := filepath.Split(options.RoutesMap)
+	return &Target{
+		socket: &runtime.Socket{Path: options.Socket}, storage: hosted{options, new(sync.Mutex), section.NewPrinter()},
+		routesMap: options.RoutesMap, pending: pendingReload(dir + "." + name + ".reload-pending"),
+	}, nil
 }
 
 func (h hosted) scan() ([]haproxycfg.Section, error) {
@@ -74,7 +82,7 @@ func (h hosted) load() (plan.Config, error) {
 	if err != nil {
 		return plan.Config{}, err
 	}
-	return sections.Read(all)
+	return section.Read(all)
 }
 
 func (h hosted) others() (all, before []haproxycfg.Section, err error) {
@@ -83,16 +91,16 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 	}
 	// A commit sorts the defaults sections, and ours inherit whichever is then last.
 	var defaults strings.Builder
-	for _, section := range all {
-		if section.Kind != "defaults" {
+	for _, other := range all {
+		if other.Kind != "defaults" {
 			continue
 		}
-		fmt.Fprintf(&defaults, "defaults %s", section.Name)
-		if section.From != "" {
-			fmt.Fprintf(&defaults, " from %s", section.From)
+		fmt.Fprintf(&defaults, "defaults %s", other.Name)
+		if other.From != "" {
+			fmt.Fprintf(&defaults, " from %s", other.From)
 		}
-		if defaults.WriteByte('\n'); section.Value("mode") != "" {
-			fmt.Fprintf(&defaults, "  mode %s\n", section.Value("mode"))
+		if defaults.WriteByte('\n'); other.Value("mode") != "" {
+			fmt.Fprintf(&defaults, "  mode %s\n", other.Value("mode"))
 		}
 	}
 	h.parsing.Lock()
@@ -107,7 +115,7 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 // frontends has none to add, since others includes them.
 func (hosted) frontends() []plan.Frontend { return nil }
 
-func (h hosted) transact(edit func(configuration.Configuration, parser) (commit bool, err error)) (err error) {
+func (h hosted) transact(edit func(configuration.Configuration, section.Parser) (commit bool, err error)) (err error) {
 	h.parsing.Lock()
 	defer h.parsing.Unlock()
 	for range maxConflicts {
@@ -119,7 +127,7 @@ func (h hosted) transact(edit func(configuration.Configuration, parser) (commit 
 		if version, err = client.GetVersion(""); err != nil {
 			return err
 		}
-		err = transact(client, version, func(parsed parser) (bool, error) { return edit(client, parsed) })
+		err = section.Transact(client, version, func(parsed section.Parser) (bool, error) { return edit(client, parsed) })
 		// A host marks the transactions that another has overtaken by removing them.
 		if !errors.Is(err, configuration.ErrVersionMismatch) && !errors.Is(err, configuration.ErrTransactionDoesNotExist) &&
 			!errors.Is(err, configuration.ErrCannotReadVersion) {
@@ -133,9 +141,9 @@ func (h hosted) transact(edit func(configuration.Configuration, parser) (commit 
 }
 
 func (h hosted) check(_ context.Context, config plan.Config) error {
-	return h.transact(func(client configuration.Configuration, parsed parser) (bool, error) {
+	return h.transact(func(client configuration.Configuration, parsed section.Parser) (bool, error) {
 		before := parsed.String()
-		if _, err := put(parsed, config); err != nil {
+		if _, err := h.put(parsed, config); err != nil {
 			return false, err
 		}
 		err := client.PostRawConfiguration(new(parsed.String()), 0, true, true)
@@ -146,72 +154,50 @@ func (h hosted) check(_ context.Context, config plan.Config) error {
 	})
 }
 
-func (h hosted) save(config plan.Config) error {
-	return h.transact(func(_ configuration.Configuration, parsed parser) (bool, error) { return put(parsed, config) })
-}
-
-func (h hosted) stage(config plan.Config, _ plan.Worker) (undo func() error, err error) {
-	before, err := h.load()
+func (h hosted) edits(config plan.Config) ([]section.Edit, error) {
+	all, err := h.scan()
 	if err != nil {
 		return nil, err
 	}
-	return func() error { return h.save(before) }, h.save(config)
+	h.parsing.Lock()
+	defer h.parsing.Unlock()
+	return h.printer.Edits(all, config)
+}
+
+func (h hosted) drifted(config plan.Config) (bool, error) {
+	edits, err := h.edits(config)
+	return section.AnyDrifted(edits), err
+}
+
+func (h hosted) save(config plan.Config) error {
+	// Looking is far cheaper than the transaction's parse of the whole file.
+	if edits, err := h.edits(config); len(edits) == 0 {
+		return err
+	}
+	defer h.printer.Retain(config)
+	return h.transact(func(_ configuration.Configuration, parsed section.Parser) (bool, error) { return h.put(parsed, config) })
+}
+
+func (h hosted) snapshot() (restore func() error, err error) {
+	before, err := h.load()
+	return func() error { return h.save(before) }, err
+}
+
+// put makes our sections in a parser those of config, and reports whether any differed.
+func (h hosted) put(parsed section.Parser, config plan.Config) (changed bool, err error) {
+	edits, err := h.printer.Edits(haproxycfg.Scan(parsed.String()), config)
+	for _, edit := range edits {
+		if edit.Stored != nil {
+			err = errors.Join(err, parsed.SectionsDelete(edit.Kind, edit.Name))
+		}
+		if wanted := edit.Models(); wanted != nil {
+			err = errors.Join(err, wanted.Put(parsed))
+		}
+	}
+	return len(edits) > 0, err
 }
 
 func (h hosted) reload(context.Context) error { return h.ReloadAgent.ForceReload() }
 
-func (hosted) inspect(context.Context, processes) error   { return nil }
-func (hosted) outdated(context.Context, plan.Worker) bool { return false }
-func (hosted) loaded()                                    {}
-func (hosted) close() error                               { return nil }
-
-// put makes our sections in a parser those of config, and reports whether any differed.
-func put(parsed parser, config plan.Config) (changed bool, err error) {
-	current, err := sections.Read(haproxycfg.Scan(parsed.String()))
-	if err != nil {
-		return false, err
-	}
-	have, want := sections.Texts(current), sections.Texts(config)
-	for key, text := range have {
-		if want[key] != text {
-			changed, err = true, errors.Join(err, parsed.SectionsDelete(configparser.Section(key.Kind), key.Name))
-		}
-	}
-	for key, text := range want {
-		if have[key] != text {
-			changed, err = true, errors.Join(err, addSection(parsed, key, text))
-		}
-	}
-	return changed, err
-}
-
-// addSection parses a section apart and copies it over, so that the host's own
-// routes show it like any other.
-func addSection(parsed parser, id sections.ID, text string) error {
-	kind, name := configparser.Section(id.Kind), id.Name
-	source, err := configparser.New(parseroptions.String(text))
-	if err != nil {
-		return err
-	}
-	if err := parsed.SectionsCreate(kind, name); err != nil {
-		return fmt.Errorf("%w: %s %s: %w", plan.ErrInvalid, kind, name, err)
-	}
-	if from, _ := source.SectionsDefaultsFromGet(kind, name); from != "" {
-		if err := parsed.SectionsDefaultsFromSet(kind, name, from); err != nil {
-			return fmt.Errorf("%w: defaults %s: %w", plan.ErrInvalid, from, err)
-		}
-	}
-	// An attribute is named by a line's first word or two; "" holds lines that client-native does not know.
-	attributes := map[string]bool{"": true}
-	for _, words := range haproxycfg.Scan(text)[0].Lines {
-		attributes[words[0]], attributes[strings.Join(words[:2], " ")] = true, true
-	}
-	for attribute := range attributes {
-		if data, err := source.Get(kind, name, attribute); err == nil {
-			if err := parsed.Set(kind, name, attribute, data); err != nil {
-				return fmt.Errorf("%s %s: %s: %w", kind, name, attribute, err)
-			}
-		}
-	}
-	return nil
-}
+func (hosted) inspect(context.Context, runtime.Processes) error { return nil }
+func (hosted) close() error                                     { return nil }

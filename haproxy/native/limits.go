@@ -40,18 +40,18 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	t.mu.Lock()
 	f := t.footprint
 	t.mu.Unlock()
-	if err != nil || f.worker == p.worker {
+	if err != nil || f.worker == p.Worker {
 		return f, err == nil
 	}
-	info, infoErr := t.socket.info(ctx, p.worker)
-	_, checks, stateErr := t.readServers(ctx, p.worker)
+	info, infoErr := t.socket.Info(ctx, p.Worker)
+	_, checks, stateErr := t.socket.Servers(ctx, p.Worker)
 	others, _, othersErr := t.storage.others()
 	if infoErr != nil || stateErr != nil || othersErr != nil {
 		return f, false
 	}
-	f = footprint{worker: p.worker, maxConn: info["Maxconn"], ports: map[uint16]bool{}}
+	f = footprint{worker: p.Worker, maxConn: info["Maxconn"], ports: map[uint16]bool{}}
 	f.overhead = info["Maxsock"] - 2*f.maxConn - checks
-	f.hardLimit, f.ceiling = descriptorLimits(p.master, info["Pid"])
+	f.hardLimit, f.ceiling = descriptorLimits(p.Master, info["Pid"])
 	f.automatic = f.hardLimit > 0 && info["Maxsock"] >= f.hardLimit-2
 	for _, bind := range bindsOf(others, t.storage.frontends()) {
 		f.ports[bind.Port()] = true

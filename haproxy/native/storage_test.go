@@ -2,11 +2,15 @@ package native_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/haproxytech/client-native/v5/configuration"
 	"github.com/haproxytech/client-native/v5/models"
@@ -78,7 +82,7 @@ func TestAFolderOfFilesAndALinkedFileWithItsMode(t *testing.T) {
 	}
 }
 
-func TestALargeReloadLoadsWhatTheTransactionsLaterWrite(t *testing.T) {
+func TestALargeReloadTakesSeveralTransactionsAndLeavesNothingToSave(t *testing.T) {
 	h := testbed.NewHAProxy(t)
 	testbed.WriteFile(t, h.ConfigFile, operatorConfig(t))
 	h.Start()
@@ -135,5 +139,45 @@ func TestAHostsVersionConflictsAreRetried(t *testing.T) {
 	open, _ := client.GetTransactions(models.TransactionStatusInProgress)
 	if err != nil || len(backends) != 3 || len(*open) != 0 {
 		t.Errorf("%d backends (%v) and %d open transactions in\n%s", len(backends), err, len(*open), testbed.ReadFile(t, h.ConfigFile))
+	}
+}
+
+// dyingAgent is a host that dies between its commit and its reload.
+type dyingAgent struct{}
+
+func (dyingAgent) ForceReload() error {
+	runtime.Goexit()
+	return nil
+}
+
+func TestAHostsDeathBetweenCommitAndReloadIsNoticed(t *testing.T) {
+	options, h := startHost(t, operatorConfig(t))
+	options.ReloadAgent = dyingAgent{}
+	dying, err := native.NewHosted(options)
+	testbed.Must(t, err)
+	var host sync.WaitGroup
+	host.Go(func() { _, _ = dying.Reload(t.Context(), oneBackend()) })
+	host.Wait()
+
+	restarted, err := native.NewHosted(options)
+	testbed.Must(t, err)
+	if running, err := restarted.Observe(t.Context(), plan.Worker(h.Worker())); err != nil || !running.Outdated {
+		t.Errorf("Outdated is %t (%v)", running.Outdated, err)
+	}
+}
+
+func TestAHungValidationEndsWithItsContext(t *testing.T) {
+	h := testbed.NewHAProxy(t)
+	testbed.WriteFile(t, h.ConfigFile, operatorConfig(t))
+	options := optionsFor(t, h)
+	// The script's child holds the output open.
+	options.HAProxyBin = filepath.Join(h.Dir, "hanging-haproxy")
+	script := "#!/bin/sh\ncase \"$*\" in *-c*) sleep 3600;; esac\n" + h.Binary + " \"$@\"\n"
+	testbed.Must(t, os.WriteFile(options.HAProxyBin, []byte(script), 0o700))
+	target := reopener(t, func() (*native.Target, error) { return native.New(options) })()
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	if err := target.Check(ctx, oneBackend()); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
 	}
 }

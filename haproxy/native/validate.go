@@ -12,12 +12,13 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
 // inspect asks a worker which files it was started with.
-func (f *ownFile) inspect(ctx context.Context, p processes) error {
-	reply, err := f.socket.runOne(ctx, p.worker, "show env HAPROXY_CFGFILES")
+func (f *ownFile) inspect(ctx context.Context, p runtime.Processes) error {
+	reply, err := f.socket.RunOne(ctx, p.Worker, "show env HAPROXY_CFGFILES")
 	if err != nil {
 		return err
 	}
@@ -31,7 +32,7 @@ func (f *ownFile) inspect(ctx context.Context, p processes) error {
 	for path := range strings.SplitSeq(list, ";") {
 		named = named || filepath.Base(path) == filepath.Base(f.BackendsFile)
 		if !filepath.IsAbs(path) {
-			path = fmt.Sprintf("/proc/%d/cwd/%s", p.master, path)
+			path = fmt.Sprintf("/proc/%d/cwd/%s", p.Master, path)
 		}
 		expanded, err := haproxycfg.Expand(path)
 		if err != nil {
@@ -87,7 +88,7 @@ func (f *ownFile) others() (all, before []haproxycfg.Section, err error) {
 
 // check runs `haproxy -c` with a candidate in the place of our file.
 func (f *ownFile) check(ctx context.Context, config plan.Config) error {
-	text, err := f.printer.printForReload(config)
+	text, err := f.text(config)
 	if err != nil {
 		return err
 	}
@@ -95,7 +96,7 @@ func (f *ownFile) check(ctx context.Context, config plan.Config) error {
 		// It is missing before the first run, which a read-only target must not mend.
 		text = strings.ReplaceAll(text, "("+f.RoutesMap+")", "("+os.DevNull+")")
 	}
-	candidate := filepath.Join(filepath.Dir(f.printer.scratch), "candidate.cfg")
+	candidate := filepath.Join(f.scratch, "candidate.cfg")
 	defer os.Remove(candidate)
 	if err := os.WriteFile(candidate, []byte(text), 0o600); err != nil {
 		return err
@@ -108,15 +109,15 @@ func (f *ownFile) check(ctx context.Context, config plan.Config) error {
 	for _, path := range slices.Concat(before, []string{candidate}, after) {
 		args = append(args, "-f", path)
 	}
-	output, err := exec.CommandContext(ctx, f.HAProxyBin, args...).CombinedOutput()
+	output, err := runCommand(ctx, f.HAProxyBin, args...)
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
-	case !exited || ctx.Err() != nil:
-		return errors.Join(err, context.Cause(ctx))
+	case !exited:
+		return err
 	case exit.ExitCode() == exitNoListener:
 		return nil
 	}
-	return fmt.Errorf("%w: %s", plan.ErrInvalid, strings.ReplaceAll(alerts(string(output)), candidate, f.BackendsFile))
+	return fmt.Errorf("%w: %s", plan.ErrInvalid, strings.ReplaceAll(alerts(output), candidate, f.BackendsFile))
 }
 
 // exitNoListener is the status of `haproxy -c` for a valid config that listens nowhere.

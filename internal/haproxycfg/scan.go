@@ -21,6 +21,8 @@ type Section struct {
 	From string
 	// Lines holds the words of each directive, without quotes or comments.
 	Lines [][]string
+	// Text is the section as it stands in the file, from its heading to its last directive.
+	Text string
 }
 
 // Value returns the first argument of the section's last line with a keyword.
@@ -103,16 +105,23 @@ func readFile(path string) (string, error) {
 // conditional block are kept.
 func Scan(text string) []Section {
 	var sections []Section
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	text = strings.TrimPrefix(text, "\ufeff")
+	start, end := 0, 0
+	for line := range strings.Lines(text) {
+		end += len(line)
 		words := split(line)
 		switch {
 		case len(words) == 0:
+			continue
 		case opensSection(words[0]):
-			sections = append(sections, newSection(words))
-		case len(sections) > 0:
+			sections, start = append(sections, newSection(words)), end-len(line)
+		case len(sections) == 0:
+			continue
+		default:
 			last := &sections[len(sections)-1]
 			last.Lines = append(last.Lines, words)
 		}
+		sections[len(sections)-1].Text = text[start:end]
 	}
 	return sections
 }

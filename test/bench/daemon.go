@@ -57,7 +57,7 @@ func startDaemon(a arena) proxy {
 		started: func(r *result) {
 			d.waitUntilReady()
 			r.daemon = cmp.Or(r.daemon, &daemonResult{})
-			r.daemon.coldReloads = max(r.daemon.coldReloads, d.reloads())
+			r.daemon.coldReloads = max(r.daemon.coldReloads, d.haproxy.Reloads())
 		},
 	}
 }
@@ -78,21 +78,14 @@ func (d *daemon) waitUntilReady() {
 	})
 }
 
-// reloads is HAProxy's own count.
-func (d *daemon) reloads() int {
-	processes, err := d.haproxy.Master("show proc")
-	testbed.Must(d, err)
-	return numberAfter(d, processes, "master", 0)
-}
-
 func (d *daemon) measureMore(r *result) {
 	d.process.Stop()
-	reloads, began := d.reloads(), time.Now()
+	reloads, began := d.haproxy.Reloads(), time.Now()
 	d.start(d.nomad.Address, defaultRetryTimeout)
 	d.waitUntilReady()
 	r.daemon.warmStart = time.Since(began)
 	d.rest()
-	r.daemon.warmReloads = d.reloads() - reloads
+	r.daemon.warmReloads = d.haproxy.Reloads() - reloads
 
 	d.process.Stop()
 	meter := startMeter(d.arena)

@@ -84,6 +84,9 @@ type Settings struct {
 	TunnelTimeout time.Duration
 	Cookie        string
 	Check         Check
+	// Options holds every further setting, as a URL query with sorted keys. A
+	// Target of your own may ignore it. It holds no restriction of access.
+	Options string
 }
 
 // CheckKind is a kind of health check.

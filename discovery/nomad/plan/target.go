@@ -13,7 +13,8 @@ import (
 // Target is an HAProxy that the provider keeps up to date.
 //
 // Check, Save and Reload are called one at a time, and Apply never overlaps
-// Reload. All other calls may overlap, and none should make Apply wait.
+// Reload. All other calls may overlap, and none should make Apply wait. Each
+// call's context has a deadline, past which the provider reports a problem.
 type Target interface {
 	// Load returns the stored sections that the provider owns, and the stored
 	// routes. The provider retries on ErrUnavailable and stops on any other error.
@@ -31,7 +32,8 @@ type Target interface {
 	// a Refusals error, the changes to all other backends were made.
 	Apply(ctx context.Context, worker Worker, changes []Change) error
 	// SetRoutes stores the routes and, unless worker is empty, swaps them in
-	// atomically and without a reload.
+	// atomically and without a reload. It is repeated now and then, so that
+	// entries changed by hand are put back.
 	SetRoutes(ctx context.Context, worker Worker, routes []Route) error
 
 	// Check reports whether HAProxy would load the config, and changes nothing.
@@ -39,6 +41,7 @@ type Target interface {
 	Check(ctx context.Context, config Config) error
 	// Save stores a config that differs from the stored one only as Apply can
 	// make it differ. It does not reload, and writes nothing if nothing differs.
+	// It is repeated now and then, so that lines changed by hand are put back.
 	Save(ctx context.Context, config Config) error
 	// Reload stores a config, reloads, and returns the new worker once it serves.
 	// If HAProxy is not running it stores the config and returns an empty worker.
@@ -82,7 +85,8 @@ type Change struct {
 type Running struct {
 	// Backends holds the slots of each backend, in order.
 	Backends map[string][]Server
-	// Outdated is true when the worker started before the last Reload stored its config.
+	// Outdated is true when the worker started before the last Reload stored its
+	// config, or before a Save repaired lines that only a reload can change.
 	Outdated bool
 }
 
@@ -110,4 +114,15 @@ type Surroundings struct {
 	// CheckLimit is how many checked slots of ours fit in HAProxy's file
 	// descriptor limit. Nil means that it is not known.
 	CheckLimit *int
+	// Listeners holds the TCP addresses that the operator's sections bind.
+	Listeners []Listener
+}
+
+// Listener is a TCP address that the operator's configuration binds.
+type Listener struct {
+	// Section is where, as in "frontend www".
+	Section string
+	// Address is in any spelling that a bind line allows.
+	Address string
+	V6Only  bool
 }

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -249,7 +249,7 @@ func configOf(backends ...*plan.Backend) plan.Config {
 
 func newBackend(service string, check plan.Check, slots ...plan.Slot) *plan.Backend {
 	return &plan.Backend{
-		Name:     sections.BackendPrefix + "default-" + service,
+		Name:     convention.BackendPrefix + "default-" + service,
 		Owner:    plan.Owner{SourceID: "6f1c1a52-7c7e-4d55-9d0b-3f5a8d1e2b44", Namespace: "default", Service: service},
 		Settings: plan.Settings{Mode: plan.ModeHTTP, Balance: "roundrobin", Check: check},
 		Slots:    slots,

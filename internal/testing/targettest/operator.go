@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -17,7 +17,7 @@ import (
 func (b *bench) operatorProxies() map[string][]string {
 	proxies := map[string][]string{}
 	for _, section := range haproxycfg.Scan(testbed.ReadFile(b, b.haproxy.ConfigFile)) {
-		if !section.IsProxy() || sections.IsOurs(section) {
+		if !section.IsProxy() || strings.HasPrefix(section.Value("description"), "haproxy-nomad/") {
 			continue
 		}
 		var lines []string
@@ -71,7 +71,7 @@ func surroundings(b *bench) {
 		if s.Modes["stream"] != plan.ModeTCP || s.Modes["last"] != plan.ModeTCP {
 			b.Errorf("Modes: %v", s.Modes)
 		}
-		b.must(sections.CheckPath(s.RoutesMap))
+		b.must(convention.CheckPath(s.RoutesMap))
 
 		// Whichever mode is said to be inherited, a backend must get it.
 		used, unused := newBackend("used", noCheck(), freeSlot()), newBackend("unused", noCheck(), freeSlot())

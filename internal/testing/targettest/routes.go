@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -106,7 +105,7 @@ func routesForOperator(b *bench) {
 	b.setRoutes(plan.Route{Host: "first.example.com", Backend: web.Name})
 
 	address := b.freeAddress()
-	frontend := "\nfrontend mine\n  bind " + address + "\n  " + strings.Join(sections.RoutingRules(b.surroundings().RoutesMap), "\n  ") + "\n"
+	frontend := "\nfrontend mine\n  bind " + address + "\n" + testbed.ReleasedRoutingLines(b.surroundings().RoutesMap)
 	testbed.WriteFile(b, b.haproxy.ConfigFile, testbed.ReadFile(b, b.haproxy.ConfigFile)+frontend)
 	b.reloadFromOutside()
 	b.must(answers("http://"+address, "first.example.com", "web /"))
@@ -114,4 +113,14 @@ func routesForOperator(b *bench) {
 	b.setRoutes(plan.Route{Host: "second.example.com", Backend: web.Name})
 	b.must(answers("http://"+address, "second.example.com", "web /"))
 	b.must(answers("http://"+address, "first.example.com", "503"))
+}
+
+func routesAreRepaired(b *bench) {
+	url, web, _ := b.routed()
+	route := plan.Route{Host: "example.com", Backend: web}
+	b.setRoutes(route)
+	b.haproxy.Command("clear map " + b.surroundings().RoutesMap)
+	b.must(answers(url, route.Host, "404"))
+	b.setRoutes(route)
+	b.must(answers(url, route.Host, "web /"))
 }

@@ -3,8 +3,10 @@ package targettest
 import (
 	"errors"
 	"path/filepath"
+	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 func reloadChangesStructure(b *bench) {
@@ -154,4 +156,33 @@ func saveSurvivesReload(b *bench) {
 
 	defer b.expectNoWrite()()
 	b.must(b.target.Save(b.Context(), configOf(web)))
+}
+
+func saveRepairsDrift(b *bench) {
+	b.boot("")
+	config := configOf(newBackend("web", noCheck(), b.origin("web").slot(plan.Serving)))
+	b.serve(config.Backends...)
+	const line = "  retries 3\n"
+	stored := func() string {
+		return testbed.ReadFile(b, b.haproxy.ConfigFile) + testbed.ReadFile(b, b.haproxy.BackendsFile)
+	}
+	for _, path := range []string{b.haproxy.ConfigFile, b.haproxy.BackendsFile} {
+		testbed.WriteFile(b, path, strings.Replace(testbed.ReadFile(b, path), line, "", 1))
+	}
+	b.reloadFromOutside()
+	b.restart()
+	b.findWorker()
+
+	differences, err := b.target.(plan.Differ).Diff(b.Context(), config)
+	if b.must(err); len(differences) != 1 || !differences[0].Drifted || !strings.Contains(differences[0].Planned, line) {
+		b.Errorf("Diff gave %+v", differences)
+	}
+	b.must(b.target.Save(b.Context(), config))
+	if running, err := b.target.Observe(b.Context(), b.worker); err != nil || !running.Outdated || !strings.Contains(stored(), line) {
+		b.Fatalf("Outdated is %t (%v), and stored is\n%s", running.Outdated, err, stored())
+	}
+
+	b.serve(config.Backends...)
+	b.must(b.target.Save(b.Context(), config))
+	b.observe(config.Backends[0])
 }

@@ -28,6 +28,8 @@ func Run(t *testing.T, start Start) {
 		{"a refused Reload keeps the stored config", refusedReload},
 		{"a Reload that cannot bind keeps the stored config", failedReload},
 		{"Save survives an outside reload", saveSurvivesReload},
+		{"Save repairs a removed line, and asks for a reload", saveRepairsDrift},
+		{"SetRoutes puts back an entry that was deleted at run time", routesAreRepaired},
 		{"Apply moves a slot between all states", allTransitions},
 		{"Apply keeps the order of changes to one slot", changesInOrder},
 		{"Checking takes no request before its check passes", checkingWaits},

@@ -158,3 +158,15 @@ func (h *HAProxy) Servers(backend string) ([]Server, error) {
 	}
 	return servers, nil
 }
+
+// Reloads is the master's own count.
+func (h *HAProxy) Reloads() (count int) {
+	h.t.Helper()
+	Eventually(h.t, "the master tells its reloads", func() error {
+		processes, err := h.Master("show proc")
+		_, rest, _ := strings.Cut(processes, " master ")
+		_, scanErr := fmt.Sscan(rest, &count)
+		return errors.Join(err, scanErr)
+	})
+	return count
+}

@@ -45,6 +45,19 @@ func (a *allocation) unseen() bool { return a.lookedAt == 0 }
 
 func (a *allocation) ended() bool { return a.collected || a.info != nil && a.info.Ended() }
 
+// allocationView is all that the instances of an allocation show of it.
+type allocationView struct {
+	info                            *client.Allocation
+	specVersion                     uint64
+	hasSpec, ended, inDoubt, unseen bool
+}
+
+func (a *allocation) view() allocationView {
+	return allocationView{a.info, a.specVersion, a.spec != nil, a.ended(), a.specInDoubt(), a.unseen()}
+}
+
+func (a *allocation) specInDoubt() bool { return (a.inDoubt || a.unseen()) && a.spec == nil }
+
 // listing is the allocations as a sweep listed them.
 type listing struct {
 	at          uint64
@@ -155,6 +168,7 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	before := a.view()
 	a.lookedAt = started
 	if found && (a.info == nil || !reflect.DeepEqual(*a.info, info)) {
 		a.info = &info
@@ -174,8 +188,11 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	if a.inDoubt {
 		signal(c.failedRead)
 	}
-	for id := range a.services {
-		c.publish(id, time.Time{})
+	// Publishing costs as much as the service has instances, so a sweep must not do it for each.
+	if a.view() != before {
+		for id := range a.services {
+			c.publish(id, time.Time{})
+		}
 	}
 	if a.ended() || a.info != nil {
 		c.forgetIfDone(a)
@@ -188,9 +205,12 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 func (c *Catalog) knownSpec(a *allocation, version uint64) jobSpec {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if a.spec != nil && a.specVersion == version {
+		return a.spec
+	}
 	for _, other := range a.job.allocations {
 		running := !other.stale() && other.info != nil && other.info.DesiredStatus == "run"
-		if other.spec != nil && other.specVersion == version && (other == a || running) {
+		if other.spec != nil && other.specVersion == version && running {
 			return other.spec
 		}
 	}

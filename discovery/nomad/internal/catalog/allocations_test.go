@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"context"
+	"fmt"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -63,11 +65,58 @@ func TestALookAtTheIndexLeavesANewcomerItsJob(t *testing.T) {
 func TestARemovalDoesNotWaitLongForANewcomersJob(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		after := (&replaced{jobTime: 8 * time.Second}).replace(t, time.Second)
-		if got := after(removalWait); got.AllocID != "new" || !got.SpecInDoubt {
+		if got := after(newcomerWait); got.AllocID != "new" || !got.SpecInDoubt {
 			t.Errorf("at first: %+v", got)
 		}
 		if got := after(8 * time.Second); got.Spec == nil || got.SpecInDoubt {
 			t.Errorf("later: %+v", got)
+		}
+	})
+}
+
+// crowded is a quiet Nomad with one service of many allocations.
+type crowded struct{ oneService }
+
+const crowd = 2000
+
+func (*crowded) Service(context.Context, client.ServiceID, client.Blocking) ([]client.Registration, uint64, error) {
+	registrations := make([]client.Registration, crowd)
+	for i := range registrations {
+		registrations[i] = client.Registration{ID: fmt.Sprint(i), AllocID: fmt.Sprint(i), Address: "127.0.0.1", Port: 1 + i}
+	}
+	return registrations, 1, nil
+}
+
+// Building the service anew for each allocation took seconds. Its cost shows in the memory that it allocates.
+func TestAnIdleSweepIsLinearInTheAllocations(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := &crowded{}
+		_, after := nomad.watchThrough(t, nomad, nil)
+		after(time.Second)
+		var before, later runtime.MemStats
+		runtime.ReadMemStats(&before)
+		after(time.Minute + time.Second)
+		runtime.ReadMemStats(&later)
+		if each := (later.TotalAlloc - before.TotalAlloc) / crowd; each > 10_000 || nomad.publications.Load() != 1 {
+			t.Errorf("%d bytes for each allocation, and %d publications", each, nomad.publications.Load())
+		}
+	})
+}
+
+// blind is a Nomad whose token may read nothing.
+type blind struct{ oneService }
+
+func (*blind) Services(context.Context, string, client.Blocking) ([]client.ServiceID, uint64, error) {
+	return nil, 0, nil
+}
+
+func TestASweepThatMayReadNothingDoesNotCountAsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		denied, allowed := &blind{}, &oneService{}
+		denied.watchThrough(t, denied, nil)
+		allowed.watch(t, nil)(5 * time.Minute)
+		if denied.toldRead.Load() || !allowed.toldRead.Load() {
+			t.Errorf("read without rights: %t, and with them: %t", denied.toldRead.Load(), allowed.toldRead.Load())
 		}
 	})
 }

@@ -42,6 +42,18 @@ type Sink interface {
 	Changed(service *Service, noticed time.Time)
 	// Swept is called after each attempt to read every service.
 	Swept()
+	// Read is called once every service has been read, and again if denied changes.
+	// denied lists those of Known.Namespaces that the token may not read.
+	Read(denied []string)
+}
+
+// Known is what a catalog asks Nomad about by name, since a list silently lacks
+// what the token may not read.
+type Known struct {
+	// Services have a backend already.
+	Services []client.ServiceID
+	// Namespaces have backends of a source that is gone, which this one may take over.
+	Namespaces []string
 }
 
 // Config is what a catalog needs.
@@ -94,12 +106,11 @@ func New(config Config) *Catalog {
 	}
 }
 
-// Run watches until ctx ends. The known services, which have a backend already,
-// are read even if Nomad does not list them.
-func (c *Catalog) Run(ctx context.Context, known []client.ServiceID, sink Sink) {
+// Run watches until ctx ends.
+func (c *Catalog) Run(ctx context.Context, known Known, sink Sink) {
 	c.sink = sink
 	c.mu.Lock()
-	for _, id := range known {
+	for _, id := range known.Services {
 		if c.config.Wants(id) {
 			c.services[id], c.unread[id] = &service{inherited: true}, true
 		} else {
@@ -121,7 +132,7 @@ func (c *Catalog) Run(ctx context.Context, known []client.ServiceID, sink Sink) 
 		workers.Go(func() { c.lookups.drain(ctx, func(name string, _ hint) { c.lookUp(ctx, name) }) })
 	}
 	workers.Go(func() { c.refreshHosts(ctx) })
-	c.watch(ctx)
+	c.watch(ctx, known.Namespaces)
 	workers.Wait()
 }
 

@@ -19,10 +19,11 @@ import (
 // oneService is a quiet Nomad with one registration, and the sink of its catalog.
 // The simulation and the end-to-end tests cover one that changes and fails.
 type oneService struct {
-	address   string
-	collected atomic.Bool
-	reads     atomic.Int64
-	latest    atomic.Pointer[Service]
+	address             string
+	collected           atomic.Bool
+	reads, publications atomic.Int64
+	toldRead            atomic.Bool
+	latest              atomic.Pointer[Service]
 }
 
 func (*oneService) Services(context.Context, string, client.Blocking) ([]client.ServiceID, uint64, error) {
@@ -44,8 +45,12 @@ func (*oneService) AllocationJob(context.Context, string, string) (client.Job, u
 	return client.Job{}, 0, nil
 }
 
-func (n *oneService) Changed(service *Service, _ time.Time) { n.latest.Store(service) }
-func (*oneService) Swept()                                  {}
+func (n *oneService) Changed(service *Service, _ time.Time) {
+	n.latest.Store(service)
+	n.publications.Add(1)
+}
+func (*oneService) Swept()          {}
+func (n *oneService) Read([]string) { n.toldRead.Store(true) }
 
 type silentStream chan struct{}
 
@@ -70,7 +75,7 @@ func (n *oneService) watchThrough(t *testing.T, nomad Nomad, lookup func(context
 		Nomad: nomad, Lookup: lookup, Log: log, RetryTimeout: time.Second, SweepInterval: time.Minute, Wants: func(client.ServiceID) bool { return true },
 		OpenStream: func(context.Context, string) (Stream, error) { return make(silentStream), nil },
 	})
-	running.Go(func() { c.Run(t.Context(), nil, n) })
+	running.Go(func() { c.Run(t.Context(), Known{}, n) })
 	return c, func(d time.Duration) Instance {
 		time.Sleep(d)
 		synctest.Wait()

@@ -14,8 +14,9 @@ import (
 const (
 	// hintWait bounds the wait for a server to catch up with an event.
 	hintWait = 2 * time.Second
-	// removalWait bounds how long a removal waits for the look at a newcomer of the same read.
-	removalWait = time.Second
+	// newcomerWait bounds how long a read waits for the look at its newcomers, when
+	// a removal or the reads of other services may be waiting behind it.
+	newcomerWait = 300 * time.Millisecond
 )
 
 // service is the catalog's record of one service.
@@ -117,15 +118,16 @@ func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registration
 		}
 		a := c.allocationOf(r)
 		a.reading++
-		if newcomers = append(newcomers, a); a.stale() {
+		newcomers = append(newcomers, a)
+		if a.stale() {
 			stale = append(stale, a)
 		}
 	}
 	c.mu.Unlock()
 
-	if leavers > 0 {
+	if leavers > 0 || listed == nil {
 		var cancel func()
-		ctx, cancel = context.WithTimeout(ctx, removalWait)
+		ctx, cancel = context.WithTimeout(ctx, newcomerWait)
 		defer cancel()
 	}
 	for _, a := range stale {
@@ -146,7 +148,8 @@ func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.
 	s.registrations, s.inherited = registrations, false
 	for i := range registrations {
 		a := c.allocationOf(&registrations[i])
-		if a.services[id] = true; a.unseen() {
+		a.services[id] = true
+		if a.unseen() {
 			c.refreshes.push(a, hint{})
 		}
 		c.useHost(id, registrations[i].Address)
@@ -176,7 +179,7 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	for i := range s.registrations {
 		r := &s.registrations[i]
 		a := c.allocationOf(r)
-		instance := Instance{Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: (a.inDoubt || a.unseen()) && a.spec == nil}
+		instance := Instance{SpecPending: a.unseen(), Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: a.specInDoubt()}
 		var literal bool
 		if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {
 			instance.IP, instance.LookupFailure = c.hosts[r.Address].answer()

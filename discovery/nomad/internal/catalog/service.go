@@ -33,6 +33,8 @@ type Instance struct {
 	Spec *Spec
 	// SpecInDoubt means that Spec is nil because of a fault that may pass.
 	SpecInDoubt bool
+	// SpecPending means, on top of that, that the first look at the allocation is still under way.
+	SpecPending bool
 }
 
 // Spec is a service block in one version of a job.

@@ -121,8 +121,8 @@ func (w *watcher) sweep(ctx context.Context, l list, unchanged bool) error {
 	return nil
 }
 
-// mend reads what a list or an earlier failure leaves in doubt.
-func (w *watcher) mend(ctx context.Context, l list) error {
+// readDoubtful reads what a list or an earlier failure leaves in doubt.
+func (w *watcher) readDoubtful(ctx context.Context, l list) error {
 	doubtful, unknown, _ := w.compare(l)
 	allocations := w.markStale(func(a *allocation) bool { return a.inDoubt })
 	inParallel(ctx, allocations, func(a *allocation) { w.resolve(ctx, a, nil) })

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,6 +37,9 @@ type watcher struct {
 	skipped    map[client.ServiceID]bool
 	sweptIndex uint64
 	sweptAt    time.Time
+	// unproven holds the known namespaces that have not been listed by name yet.
+	unproven []string
+	toldRead bool
 
 	retry        *backoff.ExponentialBackOff
 	streamRetry  *backoff.ExponentialBackOff
@@ -49,9 +53,9 @@ func newBackOff(first, last time.Duration) *backoff.ExponentialBackOff {
 
 // watch runs sessions for ever. Each begins with a sweep, since nothing that
 // happened in between can be trusted to be replayed.
-func (c *Catalog) watch(ctx context.Context) {
+func (c *Catalog) watch(ctx context.Context, namespaces []string) {
 	w := &watcher{
-		Catalog: c, skipped: map[client.ServiceID]bool{},
+		Catalog: c, unproven: namespaces, skipped: map[client.ServiceID]bool{},
 		retry: newBackOff(minPause, c.config.RetryTimeout), streamRetry: newBackOff(firstStreamRetry, lastStreamRetry),
 	}
 	for {
@@ -124,7 +128,7 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 		if ahead != 0 {
 			wait = eventGrace
 		} else {
-			w.noteSync(l)
+			w.noteSync(ctx, l)
 		}
 		seenBefore := w.wait(ctx, wait)
 		if l, err = w.list(ctx, client.Blocking{}); err != nil {
@@ -142,10 +146,11 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 			w.advance(l.index, false)
 			err = w.sweep(ctx, l, l.index == w.sweptIndex)
 		default:
-			if ahead = 0; l.index > seen {
+			ahead = 0
+			if l.index > seen {
 				ahead = l.index
 			}
-			err = w.mend(ctx, l)
+			err = w.readDoubtful(ctx, l)
 		}
 	}
 	return err
@@ -174,11 +179,23 @@ func (c *Catalog) advance(index uint64, reset bool) uint64 {
 	return c.seenIndex
 }
 
-func (c *Catalog) noteSync(l list) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if l.index != 0 && len(c.unread) == 0 {
-		c.health.synced()
+// noteSync follows a sweep or a look. Only one that has left nothing unread counts.
+func (w *watcher) noteSync(ctx context.Context, l list) {
+	w.mu.Lock()
+	complete := l.index != 0 && len(w.unread) == 0
+	w.mu.Unlock()
+	if !complete {
+		return
+	}
+	w.health.synced()
+	before := len(w.unproven)
+	w.unproven = slices.DeleteFunc(slices.Clone(w.unproven), func(namespace string) bool {
+		_, _, err := w.config.Nomad.Services(ctx, namespace, client.Blocking{})
+		return err == nil
+	})
+	if !w.toldRead || len(w.unproven) != before {
+		w.toldRead = true
+		w.sink.Read(w.unproven)
 	}
 }
 
@@ -219,12 +236,12 @@ func (w *watcher) block(ctx context.Context, refusal error) (Stream, error) {
 		case moved || time.Since(w.sweptAt) >= w.config.SweepInterval:
 			err = w.sweep(ctx, l, !moved)
 		default:
-			err = w.mend(ctx, l)
+			err = w.readDoubtful(ctx, l)
 		}
 		if err != nil {
 			return nil, err
 		}
-		w.noteSync(l)
+		w.noteSync(ctx, l)
 		// Resting as long as the sweep took leaves Nomad half the time to itself.
 		pause(ctx, max(minPause, time.Since(began)))
 

@@ -13,16 +13,17 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"syscall"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 const maxReplyHead = 64 << 10
 
 // Run returns nil if the instance passes its check.
-func Run(ctx context.Context, p planner.Probe) error {
+func Run(ctx context.Context, p slots.Probe) error {
 	ctx, cancel := context.WithTimeout(ctx, p.Check.Timeout)
 	defer cancel()
 	link := p.Link
@@ -59,7 +60,7 @@ func speak(ctx context.Context, conn net.Conn, link plan.Link, check plan.Check)
 	if check.Kind != plan.CheckHTTP {
 		return nil
 	}
-	host := cmp.Or(check.Host, sections.DefaultCheckHost)
+	host := cmp.Or(check.Host, convention.DefaultCheckHost)
 	request, err := http.NewRequestWithContext(ctx, check.Method, "http://"+host+check.Path, nil)
 	if err != nil {
 		return err
@@ -143,4 +144,14 @@ func tlsConfig(link plan.Link) *tls.Config {
 		return err
 	}
 	return config
+}
+
+// Limit is how many probes may run at once. Each holds a file descriptor, and most of those are left for other work.
+func Limit() int {
+	const most = 2048
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
+		return most
+	}
+	return int(min(most, max(files.Cur/4, 16)))
 }

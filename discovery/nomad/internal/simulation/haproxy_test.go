@@ -4,16 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/sections"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // refusedCookie stands for a setting that HAProxy does not accept.
 const refusedCookie = "refused"
+
+const (
+	// refusedBind stands for a port that another program holds, and operatorsBind for one in haproxy.cfg.
+	refusedBind, operatorsBind = ":1", ":2"
+	// longestHang is past every deadline but a reload's.
+	longestHang = 40 * time.Second
+)
 
 type server struct {
 	plan.Server
@@ -24,9 +31,9 @@ type server struct {
 // proxy models HAProxy and its files. The world's lock guards it.
 type proxy struct {
 	*world
-	// file goes through the real stored form.
-	file   string
-	routes []plan.Route
+	// file and storedRoutes are on disk, and routes in the worker.
+	file                 plan.Config
+	storedRoutes, routes []plan.Route
 
 	generation int
 	loaded     plan.Config
@@ -36,25 +43,26 @@ type proxy struct {
 	writes     int
 
 	down, configBroken, diskFull bool
-}
-
-func (p *proxy) stored() plan.Config {
-	config, err := sections.Read(haproxycfg.Scan(p.file))
-	if err != nil {
-		p.violated("the file can't be read back: %v", err)
-	}
-	return config
+	// applyFails makes every runtime change fail, and refusedBackend those to one backend.
+	applyFails     bool
+	refusedBackend string
+	// hanging names the call that does not answer, and deaf makes it ignore its context too.
+	hanging string
+	deaf    bool
+	// failedApplies counts the runtime changes that have failed in a row since failingSince.
+	failedApplies int
+	failingSince  time.Time
 }
 
 // load starts a worker, which takes every enabled server for healthy.
 func (p *proxy) load() {
 	p.generation++
-	p.loaded, p.servers, p.outdated = p.stored(), map[string][]server{}, false
+	p.loaded, p.routes, p.servers, p.outdated = p.file, p.storedRoutes, map[string][]server{}, false
 	for _, backend := range p.loaded.Backends {
 		for _, slot := range backend.Slots {
 			enabled := slot.State == plan.Serving
 			p.servers[backend.Name] = append(p.servers[backend.Name], server{Server: plan.Server{
-				Address: sections.StoredAddress(slot), Weight: slot.Weight, Maintenance: !enabled, Up: enabled,
+				Address: convention.StoredAddress(slot), Weight: slot.Weight, Maintenance: !enabled, Up: enabled,
 			}})
 		}
 	}
@@ -73,31 +81,50 @@ func (p *proxy) write(config plan.Config) error {
 	if p.diskFull {
 		return errors.New("no space left on device")
 	}
-	text := ""
+	stored := plan.Config{Frontends: config.Frontends}
 	for _, backend := range config.Backends {
-		text += sections.Backend(backend)
-		for _, slot := range backend.Slots {
+		copied := *backend
+		copied.Slots = slices.Clone(backend.Slots)
+		stored.Backends = append(stored.Backends, &copied)
+		for i, slot := range backend.Slots {
+			if slot.State == plan.Checking || slot.State == plan.Drained {
+				copied.Slots[i].State = plan.Held
+			}
 			if slot.State == plan.Serving && !p.everHealthy[slot.Address] {
 				p.violated("%s is stored enabled, and has never passed its check", slot.Address)
 			}
 		}
 	}
-	if text != p.file {
-		p.file = text
+	if !slices.Equal(stored.Frontends, p.file.Frontends) || !reflect.DeepEqual(stored.Backends, p.file.Backends) {
+		p.file = stored
 		p.writes++
 	}
 	return nil
 }
 
 func (p *proxy) refusal(config plan.Config) error {
-	if p.configBroken || slices.ContainsFunc(config.Backends, func(b *plan.Backend) bool { return b.Settings.Cookie == refusedCookie }) {
+	if p.configBroken || unloadable(config) {
 		return plan.ErrInvalid
 	}
 	return nil
 }
 
+func unloadable(config plan.Config) bool {
+	return slices.ContainsFunc(config.Backends, func(b *plan.Backend) bool { return b.Settings.Cookie == refusedCookie }) ||
+		slices.ContainsFunc(config.Frontends, func(f plan.Frontend) bool {
+			return f.Bind == refusedBind || f.Backend != "" && backendNamed(config, f.Backend) == nil
+		})
+}
+
+func backendNamed(config plan.Config, name string) *plan.Backend {
+	if at := slices.IndexFunc(config.Backends, func(b *plan.Backend) bool { return b.Name == name }); at >= 0 {
+		return config.Backends[at]
+	}
+	return nil
+}
+
 func sameStructure(a, b plan.Config) bool {
-	return slices.EqualFunc(a.Backends, b.Backends, (*plan.Backend).SameStructure)
+	return slices.Equal(a.Frontends, b.Frontends) && slices.EqualFunc(a.Backends, b.Backends, (*plan.Backend).SameStructure)
 }
 
 // connection is one daemon's way to the proxy. Once that daemon is killed, it does nothing.
@@ -108,10 +135,14 @@ type connection struct {
 }
 
 // call runs after a latency. A worker that is not the serving one is out of reach.
-func (c *connection) call(ctx context.Context, worker plan.Worker, action func() error) (err error) {
+func (c *connection) call(ctx context.Context, name string, worker plan.Worker, action func() error) (err error) {
+	if err := c.hang(ctx, name); err != nil {
+		return err
+	}
 	c.delay(ctx)
 	c.locked(func() {
-		if err = plan.ErrUnavailable; !c.killed && (worker == "" || !c.down && worker == c.worker()) {
+		err = plan.ErrUnavailable
+		if !c.killed && (worker == "" || !c.down && worker == c.worker()) {
 			err = action()
 		}
 	})
@@ -119,23 +150,38 @@ func (c *connection) call(ctx context.Context, worker plan.Worker, action func()
 	return err
 }
 
+// hang holds up a call, which then fails.
+func (c *connection) hang(ctx context.Context, name string) error {
+	var hangs, deaf bool
+	if c.locked(func() { hangs, deaf = c.hanging == name, c.deaf }); !hangs {
+		return nil
+	}
+	if deaf {
+		ctx = context.WithoutCancel(ctx)
+	}
+	select {
+	case <-time.After(longestHang):
+	case <-ctx.Done():
+	}
+	return errors.New(name + " hung")
+}
+
 func (p *proxy) worker() plan.Worker { return plan.Worker(fmt.Sprint(p.generation)) }
 
 func (c *connection) Load(ctx context.Context) (config plan.Config, routes []plan.Route, err error) {
-	err = c.call(ctx, "", func() (err error) {
-		config = c.stored()
-		routes, err = sections.ReadRoutes(sections.RoutesText(c.routes))
-		return err
+	err = c.call(ctx, "Load", "", func() error {
+		config, routes = c.file, c.storedRoutes
+		return nil
 	})
 	return config, routes, err
 }
 
 func (*connection) Surroundings(context.Context) (plan.Surroundings, error) {
-	return plan.Surroundings{Modes: map[string]plan.Mode{"": plan.ModeHTTP}, RoutesMap: "/routes"}, nil
+	return plan.Surroundings{Modes: map[string]plan.Mode{"": plan.ModeHTTP}, RoutesMap: "/routes", Listeners: []plan.Listener{{Section: "frontend mine", Address: "*" + operatorsBind}}}, nil
 }
 
 func (c *connection) Worker(ctx context.Context) (worker plan.Worker, err error) {
-	err = c.call(ctx, "", func() error {
+	err = c.call(ctx, "Worker", "", func() error {
 		if c.down {
 			return plan.ErrUnavailable
 		}
@@ -146,7 +192,7 @@ func (c *connection) Worker(ctx context.Context) (worker plan.Worker, err error)
 }
 
 func (c *connection) Observe(ctx context.Context, worker plan.Worker) (running plan.Running, err error) {
-	err = c.call(ctx, worker, func() error {
+	err = c.call(ctx, "Observe", worker, func() error {
 		running = plan.Running{Backends: map[string][]plan.Server{}, Outdated: c.outdated}
 		for name, servers := range c.servers {
 			for _, s := range servers {
@@ -159,7 +205,7 @@ func (c *connection) Observe(ctx context.Context, worker plan.Worker) (running p
 }
 
 func (c *connection) Busy(ctx context.Context, worker plan.Worker, backend string) (busy []bool, err error) {
-	err = c.call(ctx, worker, func() error {
+	err = c.call(ctx, "Busy", worker, func() error {
 		for _, s := range c.servers[backend] {
 			busy = append(busy, time.Now().Before(s.busyUntil))
 		}
@@ -169,19 +215,42 @@ func (c *connection) Busy(ctx context.Context, worker plan.Worker, backend strin
 }
 
 func (c *connection) Apply(ctx context.Context, worker plan.Worker, changes []plan.Change) error {
-	return c.call(ctx, worker, func() error {
+	return c.call(ctx, "Apply", worker, func() error {
 		if c.reloading {
 			c.violated("a runtime change during a reload")
 		}
+		if c.applyFails {
+			c.noteFailedApply()
+			return errors.New("permission denied")
+		}
+		c.failedApplies = 0
+		refusals := plan.Refusals{}
 		for _, change := range changes {
+			if change.Backend == c.refusedBackend {
+				refusals[change.Backend] = "not now"
+				continue
+			}
 			if change.Index >= len(c.servers[change.Backend]) {
 				c.violated("no such slot: %+v", change)
 				continue
 			}
 			c.apply(&c.servers[change.Backend][change.Index], change)
 		}
+		if len(refusals) > 0 {
+			return refusals
+		}
 		return nil
 	})
+}
+
+func (p *proxy) noteFailedApply() {
+	if p.failedApplies == 0 {
+		p.failingSince = time.Now()
+	}
+	p.failedApplies++
+	if elapsed := time.Since(p.failingSince); p.failedApplies > 30+2*int(elapsed.Seconds()) {
+		p.violated("%d failed runtime changes in %s", p.failedApplies, elapsed)
+	}
 }
 
 // apply sends only what differs between From and To, as a real target does.
@@ -196,7 +265,8 @@ func (p *proxy) apply(s *server, change plan.Change) {
 		}
 		s.Address = to.Address
 	}
-	if s.Weight = to.Weight; to.State == from.State {
+	s.Weight = to.Weight
+	if to.State == from.State {
 		return
 	}
 	s.Maintenance, s.Drain, s.Up = to.State == plan.Free || to.State == plan.Held, to.State == plan.Drained, to.State == plan.Serving
@@ -205,23 +275,26 @@ func (p *proxy) apply(s *server, change plan.Change) {
 	}
 }
 
-func (c *connection) SetRoutes(ctx context.Context, _ plan.Worker, routes []plan.Route) error {
-	return c.call(ctx, "", func() error {
+func (c *connection) SetRoutes(ctx context.Context, worker plan.Worker, routes []plan.Route) error {
+	return c.call(ctx, "SetRoutes", "", func() error {
+		if worker == c.worker() && !c.down {
+			c.routes = routes
+		}
 		if c.diskFull {
 			return errors.New("no space left on device")
 		}
-		c.routes = routes
+		c.storedRoutes = routes
 		return nil
 	})
 }
 
 func (c *connection) Check(ctx context.Context, config plan.Config) error {
-	return c.call(ctx, "", func() error { return c.refusal(config) })
+	return c.call(ctx, "Check", "", func() error { return c.refusal(config) })
 }
 
 func (c *connection) Save(ctx context.Context, config plan.Config) error {
-	return c.call(ctx, "", func() error {
-		if !sameStructure(c.stored(), config) && !c.outdated {
+	return c.call(ctx, "Save", "", func() error {
+		if !sameStructure(c.file, config) && !c.outdated {
 			c.violated("a save changed the structure")
 		}
 		return c.write(config)
@@ -229,13 +302,15 @@ func (c *connection) Save(ctx context.Context, config plan.Config) error {
 }
 
 func (c *connection) Reload(ctx context.Context, config plan.Config) (worker plan.Worker, err error) {
-	var before string
+	var before plan.Config
 	var wasOutdated bool
-	err = c.call(ctx, "", func() error {
+	err = c.call(ctx, "Reload", "", func() error {
 		switch {
-		case slices.ContainsFunc(config.Backends, func(b *plan.Backend) bool { return b.Settings.Cookie == refusedCookie }):
+		case unloadable(config):
 			c.violated("a reload of a config that was not validated")
-		case sameStructure(c.stored(), config) && !c.everOutdated && time.Since(c.changedAt) > 4*time.Second:
+		case slices.ContainsFunc(config.Frontends, func(f plan.Frontend) bool { return f.Bind == operatorsBind }):
+			c.violated("a frontend on the operator's port")
+		case sameStructure(c.file, config) && !c.everOutdated && time.Since(c.changedAt) > 4*time.Second:
 			// Soon after a change, the reason may have passed, or be a slot that stays busy.
 			c.violated("a reload without a reason")
 		case time.Since(c.lastReload) < reloadDelay:
@@ -251,9 +326,10 @@ func (c *connection) Reload(ctx context.Context, config plan.Config) (worker pla
 		return "", err
 	}
 	time.Sleep(200 * time.Millisecond)
-	err = c.call(ctx, "", func() error {
+	err = c.call(ctx, "the end of Reload", "", func() error {
 		started := c.reloading && !c.down
-		switch c.reloading = false; {
+		c.reloading = false
+		switch {
 		case !started:
 		case c.configBroken:
 			c.file, c.outdated = before, wasOutdated

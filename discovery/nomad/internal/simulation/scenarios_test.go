@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -15,17 +16,18 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// scenario is a writer that a test feeds by hand, for what chance would not bring about.
+// scenario is a loop that a test feeds by hand, for what chance would not bring about.
 type scenario struct {
 	*proxy
-	writer     *writer.Writer
-	sink       catalog.Sink
-	stopWriter func()
+	loop     *reconcile.Loop
+	sink     catalog.Sink
+	stopLoop func()
 }
 
 // Instances from silentPort up never answer.
@@ -36,28 +38,29 @@ func play(t *testing.T, script func(*scenario)) {
 		healthy := map[netip.AddrPort]bool{}
 		s := &scenario{proxy: &proxy{world: &world{t: t, latency: rand.New(rand.NewPCG(1, 1)), healthy: healthy, everHealthy: healthy}}}
 		s.cure(1)
-		s.startWriter()
-		defer func() { s.stopWriter() }()
+		s.startLoop()
+		defer time.Sleep(longestHang)
+		defer func() { s.stopLoop() }()
 		script(s)
 	})
 }
 
-func (s *scenario) startWriter() {
+func (s *scenario) startLoop() {
 	log := logrus.New()
 	log.Out = s.world
-	s.writer = writer.New(writer.Options{Target: &connection{proxy: s.proxy}, Log: log, ReloadDelay: reloadDelay, Probe: s.probe})
+	s.loop = reconcile.New(reconcile.Options{Target: &connection{proxy: s.proxy}, Log: log, ReloadDelay: reloadDelay, MaxProbes: 2048, Probe: s.probe})
 	s.configure(models.Nomad{}, true)
-	s.sink.Swept()
+	s.sweep()
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { _ = s.writer.Run(ctx) })
-	s.stopWriter = func() {
+	running.Go(func() { _ = s.loop.Run(ctx) })
+	s.stopLoop = func() {
 		cancel()
 		running.Wait()
 	}
 }
 
-func (s *scenario) probe(ctx context.Context, p planner.Probe) (err error) {
+func (s *scenario) probe(ctx context.Context, p slots.Probe) (err error) {
 	if p.Address.Port() >= silentPort {
 		select {
 		case <-time.After(p.Check.Timeout):
@@ -78,12 +81,18 @@ func (s *scenario) cure(port int) {
 
 func (s *scenario) configure(source models.Nomad, enabled bool) {
 	source.ID = "id"
-	policy, err := planner.NewPolicy(source)
+	policy, err := desired.NewPolicy(source)
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	s.writer.SetSources([]writer.Source{{Policy: policy, Enabled: enabled}})
-	s.sink = s.writer.Sink(policy)
+	s.loop.SetSources([]reconcile.Source{{Policy: policy, Enabled: enabled}})
+	s.sink = s.loop.Sink(policy)
+}
+
+// sweep ends a sweep that has read every service.
+func (s *scenario) sweep() {
+	s.sink.Swept()
+	s.sink.Read(nil)
 }
 
 func instanceAt(port int, tags ...string) catalog.Instance {
@@ -118,7 +127,7 @@ func (s *scenario) expectUp(want int, after time.Duration) {
 
 func TestTheTCPPortOfARefusedServiceCausesNoReload(t *testing.T) {
 	play(t, func(s *scenario) {
-		s.writer.SetIngress(writer.Ingress{TCP: []writer.TCPPort{{Bind: ":5432", Service: client.ServiceID{Namespace: "a", Name: "web"}}}})
+		s.loop.SetIngress(reconcile.Ingress{TCP: []reconcile.TCPPort{{Bind: ":5432", Service: client.ServiceID{Namespace: "a", Name: "web"}}}})
 		s.publish("web", instanceAt(1, "haproxy.cookie="+refusedCookie))
 		time.Sleep(5 * time.Minute)
 		s.locked(func() {
@@ -163,7 +172,7 @@ func TestADisabledSourcesNewFiltersEmptyNothing(t *testing.T) {
 	play(t, func(s *scenario) {
 		s.publish("web", instanceAt(1))
 		s.configure(models.Nomad{Namespace: "b"}, false)
-		s.writer.SetIngress(writer.Ingress{})
+		s.loop.SetIngress(reconcile.Ingress{})
 		s.expectUp(1, 2*time.Minute)
 	})
 }
@@ -173,7 +182,12 @@ func TestARenamedSourceServesUntilItHasBeenRead(t *testing.T) {
 		s.publish("web", instanceAt(1))
 		s.configure(models.Nomad{Name: "new"}, true)
 		s.expectUp(1, 5*time.Minute)
+		// Its token reads nothing, and then all but this namespace.
 		s.sink.Swept()
+		s.expectUp(1, 5*time.Minute)
+		s.sink.Read([]string{"a"})
+		s.expectUp(1, 5*time.Minute)
+		s.sweep()
 		s.expectUp(1, 50*time.Second)
 		s.expectUp(0, 20*time.Second)
 	})
@@ -187,8 +201,8 @@ func TestAnExpiredBackendThatHAProxyLacksIsRemoved(t *testing.T) {
 		s.locked(func() { delete(s.servers, "nomad-backend-a-web") })
 		time.Sleep(20 * time.Second)
 		s.locked(func() {
-			if s.file != "" {
-				s.violated("the file still holds\n%s", s.file)
+			if len(s.file.Backends) > 0 {
+				s.violated("the file still holds %v", s.file.Backends[0])
 			}
 		})
 	})
@@ -197,11 +211,11 @@ func TestAnExpiredBackendThatHAProxyLacksIsRemoved(t *testing.T) {
 func TestAnUnreadBackendThatRunsOutOfSlotsGrows(t *testing.T) {
 	play(t, func(s *scenario) {
 		s.configure(models.Nomad{ServerSlotsBase: new(int64(1))}, true)
-		s.sink.Swept()
+		s.sweep()
 		s.publish("web", instanceAt(1))
 		// A restart, after which Nomad answers, but not about this service.
-		s.stopWriter()
-		s.startWriter()
+		s.stopLoop()
+		s.startLoop()
 		time.Sleep(5 * time.Second)
 		s.locked(func() {
 			slot := &s.servers["nomad-backend-a-web"][0]
@@ -214,5 +228,70 @@ func TestAnUnreadBackendThatRunsOutOfSlotsGrows(t *testing.T) {
 				s.violated("%d slots, want 2", slots)
 			}
 		})
+	})
+}
+
+func TestAThousandInstancesThatHangDelayNoOtherService(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.publish("web", instanceAt(1))
+		var silent []catalog.Instance
+		for i := range 1000 {
+			silent = append(silent, instanceAt(silentPort+i))
+		}
+		s.locked(func() { s.changedAt = time.Now() })
+		s.cure(2)
+		s.sink.Changed(&catalog.Service{ID: client.ServiceID{Namespace: "b", Name: "silent"}, Instances: silent}, time.Now())
+		time.Sleep(time.Millisecond)
+		s.sink.Changed(&catalog.Service{ID: client.ServiceID{Namespace: "a", Name: "web"}, Instances: []catalog.Instance{instanceAt(1), instanceAt(2)}}, time.Now())
+		s.expectUp(2, 300*time.Millisecond)
+	})
+}
+
+// problems asks for the status, which must answer at once whatever the Target does.
+func problems(w *world, loop *reconcile.Loop) string {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	status := models.NomadStatus{ID: "id"}
+	if err := loop.Describe(ctx, &status); err != nil {
+		w.locked(func() { w.violated("the status does not answer: %v", err) })
+	}
+	return fmt.Sprint(status.Problems)
+}
+
+func TestEveryCallThatHangsIsAProblemAndEnds(t *testing.T) {
+	for _, call := range []string{"Worker", "Observe", "Busy", "Apply", "SetRoutes", "Check", "Save"} {
+		t.Run(call, func(t *testing.T) {
+			play(t, func(s *scenario) {
+				s.cure(2)
+				s.publish("web", instanceAt(1))
+				s.locked(func() { s.hanging, s.deaf, s.everOutdated = call, true, true })
+				s.publish("web", instanceAt(2, "haproxy.domain=a.test"))
+				s.publish("new", instanceAt(1))
+				time.Sleep(25 * time.Second)
+				if got := problems(s.world, s.loop); !strings.Contains(got, "no answer") {
+					t.Errorf("the problems are %s", got)
+				}
+				s.locked(func() { s.hanging = "" })
+				s.expectUp(1, 2*time.Minute)
+				if got := problems(s.world, s.loop); got != "[]" {
+					t.Errorf("afterwards, the problems are %s", got)
+				}
+			})
+		})
+	}
+}
+
+func TestALastingErrorFromApplyIsAProblemAndBacksOff(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.cure(2)
+		s.publish("web", instanceAt(1))
+		s.locked(func() { s.applyFails = true })
+		s.publish("web", instanceAt(1), instanceAt(2))
+		s.expectUp(1, time.Minute)
+		if got := problems(s.world, s.loop); !strings.Contains(got, "permission denied") {
+			t.Errorf("the problems are %s", got)
+		}
+		s.locked(func() { s.applyFails = false })
+		s.expectUp(2, 6*time.Second)
 	})
 }

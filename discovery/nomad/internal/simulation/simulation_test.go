@@ -19,9 +19,9 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/planner"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/writer"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -96,19 +96,22 @@ type simulation struct {
 	tags    map[client.ServiceID][]string
 	ports   int
 
+	ingress reconcile.Ingress
+
+	loop       *reconcile.Loop
 	connection *connection
 	stopDaemon func()
 }
 
 func (s *simulation) startDaemon() {
-	policy, err := planner.NewPolicy(models.Nomad{ID: "id", ServerSlotsBase: new(int64(2)), ServerSlotsGrowthIncrement: new(int64(2))})
+	policy, err := desired.NewPolicy(models.Nomad{ID: "id", ServerSlotsBase: new(int64(2)), ServerSlotsGrowthIncrement: new(int64(2))})
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	log := logrus.New()
 	log.Out, log.Formatter = s.world, &logrus.TextFormatter{DisableTimestamp: true}
 	s.connection = &connection{proxy: s.haproxy}
-	w := writer.New(writer.Options{Target: s.connection, Log: log, ReloadDelay: reloadDelay, Probe: func(ctx context.Context, p planner.Probe) (err error) {
+	w := reconcile.New(reconcile.Options{Target: s.connection, Log: log, ReloadDelay: reloadDelay, MaxProbes: 2048, Probe: func(ctx context.Context, p slots.Probe) (err error) {
 		s.delay(ctx)
 		s.locked(func() {
 			if !s.healthy[p.Address] {
@@ -117,7 +120,9 @@ func (s *simulation) startDaemon() {
 		})
 		return err
 	}})
-	w.SetSources([]writer.Source{{Policy: policy, Enabled: true}})
+	s.loop = w
+	w.SetIngress(s.ingress)
+	w.SetSources([]reconcile.Source{{Policy: policy, Enabled: true}})
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -132,7 +137,14 @@ func (s *simulation) startDaemon() {
 	})
 	s.stopDaemon = func() {
 		cancel()
+		began := time.Now()
 		running.Wait()
+		s.locked(func() {
+			s.connection.killed = true
+			if took := time.Since(began); took > 12*time.Second {
+				s.violated("stopping took %s", took)
+			}
+		})
 	}
 }
 
@@ -143,7 +155,7 @@ func (s *simulation) changeService() string {
 	id := client.ServiceID{Namespace: pick(s, namespaces()...), Name: pick(s, "web", "api")}
 	if s.random.IntN(6) == 0 {
 		s.tags[id] = pick(s, nil, []string{"haproxy.balance=first"}, []string{"haproxy.backup"},
-			[]string{"haproxy.cookie=" + refusedCookie}, []string{"haproxy.maxconn=bad"}, []string{"haproxy.domain=" + id.Name + ".test"})
+			[]string{"haproxy.cookie=" + refusedCookie}, []string{"haproxy.maxconn=bad"}, []string{"haproxy.domain=" + hostOf(id)}, []string{"haproxy.domain=" + hostOf(id), "haproxy.path=/api"})
 	}
 	leaveOneIn := pick(s, 1, 3, 100)
 	kept := slices.DeleteFunc(slices.Clone(s.nomad.services[id]), func(r client.Registration) bool {
@@ -194,7 +206,7 @@ func (s *simulation) outsideLoad() {
 
 func (s *simulation) act() string {
 	n, h := s.nomad, s.haproxy
-	switch s.random.IntN(24) {
+	switch s.random.IntN(30) {
 	case 0:
 		return s.fault("Nomad is down", &n.down)
 	case 1:
@@ -238,6 +250,26 @@ func (s *simulation) act() string {
 		meddled.Address, s.registered[was] = netip.MustParseAddrPort("127.0.0.9:9"), false
 		s.everHealthy[meddled.Address] = true
 		return fmt.Sprint("someone changes the address ", was)
+	case 14:
+		h.hanging = pick(s, "", "", "", "", "", "", "", "Worker", "Observe", "Busy", "Apply", "SetRoutes", "Check", "Save")
+		h.deaf = s.random.IntN(2) == 0
+		return fmt.Sprint("hanging: ", h.hanging, ", deaf: ", h.deaf)
+	case 15:
+		return s.fault("runtime changes fail", &h.applyFails)
+	case 16:
+		h.refusedBackend = pick(s, "", "", "nomad-backend-a-web")
+		return "runtime changes are refused for: " + h.refusedBackend
+	case 17:
+		h.routes = nil
+		return "someone clears the routes map"
+	case 18:
+		s.ingress = reconcile.Ingress{HTTPBind: pick(s, "", ":80", ":8080", refusedBind, operatorsBind)}
+		if s.random.IntN(2) == 0 {
+			s.ingress.TCP = []reconcile.TCPPort{{Bind: ":5432", Service: client.ServiceID{Namespace: "b", Name: "api"}}}
+		}
+		s.loop.SetIngress(s.ingress)
+		s.changedAt = time.Now()
+		return fmt.Sprintf("the ingress is %+v", s.ingress)
 	}
 	return s.changeService()
 }
@@ -255,6 +287,7 @@ func (s *simulation) step() {
 	s.locked(func() { s.note(s.act()) })
 	time.Sleep(pick(s, 0, time.Millisecond, 10*time.Millisecond, 100*time.Millisecond, time.Second, 3*time.Second))
 	s.locked(s.haproxy.runChecks)
+	problems(s.world, s.loop)
 }
 
 // heal ends every fault, and checks that all then comes to agree, and to rest.
@@ -266,6 +299,7 @@ func (s *simulation) heal() {
 		}
 		n.down, n.streamOff, n.eventsLost, n.denied = false, false, false, nil
 		h.down, h.configBroken, h.diskFull = false, false, false
+		h.hanging, h.applyFails, h.refusedBackend = "", false, ""
 		s.note("all faults end")
 	})
 	wait := func(d time.Duration) {
@@ -274,10 +308,14 @@ func (s *simulation) heal() {
 			s.locked(s.haproxy.runChecks)
 		}
 	}
-	wait(90 * time.Second)
+	wait(longestHang + 90*time.Second)
+	reported := problems(s.world, s.loop)
 	var writes, generation int
 	s.locked(func() {
 		s.checkAgreement()
+		s.checkRoutes()
+		s.checkFrontends(reported)
+		s.checkProblems(reported)
 		writes, generation = s.haproxy.writes, s.haproxy.generation
 	})
 	wait(sweepInterval + 5*time.Second)
@@ -286,49 +324,6 @@ func (s *simulation) heal() {
 			s.violated("a write or reload with nothing to do")
 		}
 	})
-}
-
-func (s *simulation) checkAgreement() {
-	stored := map[client.ServiceID]*plan.Backend{}
-	for _, backend := range s.haproxy.stored().Backends {
-		stored[client.ServiceID{Namespace: backend.Owner.Namespace, Name: backend.Owner.Service}] = backend
-	}
-	for id, tags := range s.tags {
-		// A refused change, a bad value and so the settings before them are not the model's to predict.
-		if text := strings.Join(tags, ""); strings.Contains(text, refusedCookie) || strings.Contains(text, "bad") {
-			stored[id] = nil
-		}
-	}
-	for id := range s.nomad.services {
-		if _, accounted := stored[id]; !accounted {
-			s.violated("%s has no backend", id)
-		}
-	}
-	for id, backend := range stored {
-		if backend == nil {
-			continue
-		}
-		var want, running, inFile []string
-		for _, r := range s.nomad.services[id] {
-			if s.healthy[addressOf(r)] {
-				want = append(want, addressOf(r).String())
-			}
-		}
-		for i, server := range s.haproxy.servers[backend.Name] {
-			if server.Up {
-				running = append(running, server.Address.String())
-			}
-			if backend.Slots[i].State == plan.Serving {
-				inFile = append(inFile, backend.Slots[i].Address.String())
-			}
-		}
-		if !slices.Equal(running, inFile) || !slices.Equal(slices.Sorted(slices.Values(running)), slices.Sorted(slices.Values(want))) {
-			s.violated("%s: Nomad has %v healthy, HAProxy serves %v, the file has %v", id, want, running, inFile)
-		}
-	}
-	if !sameStructure(s.haproxy.loaded, s.haproxy.stored()) {
-		s.violated("HAProxy runs another structure than the file has")
-	}
 }
 
 // A seed fixes the changes and faults. Go's scheduler still varies how the
@@ -348,6 +343,7 @@ func TestRandomChangesAndFaults(t *testing.T) {
 					nomad: &cluster{world: w, index: 1, services: map[client.ServiceID][]client.Registration{}}, haproxy: &proxy{world: w},
 				}
 				s.startDaemon()
+				defer time.Sleep(longestHang)
 				defer func() { s.stopDaemon() }()
 				for step := 1; step <= *steps && !t.Failed(); step++ {
 					if s.step(); step%50 == 0 {

@@ -1,0 +1,153 @@
+package desired
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+// role is an instance's part in a deploy.
+type role int
+
+const (
+	// stable instances decide the service's settings and routes.
+	stable role = iota
+	// promoted instances are no canaries any more, but still wear their canary tags.
+	promoted
+	canary
+)
+
+// candidate is a usable instance with its own settings.
+type candidate struct {
+	instance *catalog.Instance
+	role     role
+	raw      options.Raw
+	tags     options.Tags
+	// badValue makes tags unfit for use.
+	badValue error
+	// jobDomains are those of a canary's job, as opposed to its canary tags.
+	jobDomains []string
+	check      plan.Check
+	checkPort  uint16
+}
+
+// rejection says why an instance cannot be a server, and whether that was asked for.
+func (p *Policy) rejection(instance *catalog.Instance) (reason string, filtered bool) {
+	hasControl := func(tag string) bool { return strings.ContainsAny(tag, "\r\n\x00") }
+	switch {
+	case len(p.datacenters) > 0 && !slices.Contains(p.datacenters, instance.Datacenter):
+		return fmt.Sprintf("datacenter %.80q is not among the source's", instance.Datacenter), true
+	case instance.Ended:
+		return "its allocation is lost or finished, but Nomad left the registration behind", false
+	case strings.TrimFunc(instance.Address, unicode.IsSpace) == "":
+		return "it has no address: give the service a port label or an address", false
+	case instance.Port < 1 || instance.Port > 65535:
+		return fmt.Sprintf("it has port %d: give the service a port", instance.Port), false
+	case instance.LookupFailure != "":
+		return fmt.Sprintf("host name %s has not resolved: %s", instance.Address, instance.LookupFailure), instance.LookupFailure == catalog.LookupPending
+	case !instance.IP.IsValid():
+		return fmt.Sprintf("address %.80q is neither an IP address nor a host name", instance.Address), false
+	case !p.allows(instance.IP):
+		return fmt.Sprintf("address %s is outside allowed_networks", instance.IP), false
+	case slices.ContainsFunc(instance.Tags, hasControl):
+		return "one of its tags holds a line break", false
+	}
+	return "", false
+}
+
+func (p *Policy) newCandidate(instance *catalog.Instance) *candidate {
+	c := &candidate{instance: instance, raw: p.tags.Collect(instance.Tags)}
+	flagged := instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary
+	if spec := instance.Spec; spec != nil {
+		meta := p.tags.CollectMeta(spec.Meta)
+		wearsCanaryTags := len(spec.CanaryTags) > 0 &&
+			slices.EqualFunc(spec.CanaryTags, instance.Tags, catalog.CouldExpandTo) &&
+			!slices.EqualFunc(spec.Tags, instance.Tags, catalog.CouldExpandTo)
+		switch {
+		case flagged:
+			// Nomad replaces the tags with the canary tags. We add them instead,
+			// or a canary would lose its service's ssl or enable.
+			job := options.Overlay(meta, p.tags.Collect(literals(spec.Tags)))
+			c.jobDomains = p.tags.Parse(job, "").Domains
+			c.raw = options.Overlay(job, p.tags.CollectMeta(spec.CanaryMeta), c.raw)
+		case wearsCanaryTags:
+			// Nomad stops the old instances about when it rewrites these tags.
+			c.role, c.raw = promoted, options.Overlay(meta, p.tags.Collect(literals(spec.Tags)))
+		case len(meta) > 0:
+			c.raw = options.Overlay(meta, c.raw)
+		}
+	}
+	if flagged || c.role == stable && c.raw["canary"] != nil {
+		c.role = canary
+	}
+	return c
+}
+
+func literals(templates []string) []string {
+	return slices.DeleteFunc(slices.Clone(templates), func(tag string) bool { return strings.Contains(tag, "${") })
+}
+
+// inherit fills in, from the leading instance, what a canary's own job could not tell.
+func (c *candidate) inherit(leader *candidate) {
+	inherited := options.Overlay(leader.raw)
+	if c.instance.Spec != nil {
+		// Only interpolated tags are missing, and of those only a domain matters here.
+		if c.raw["path"] == nil || c.raw["domain"] != nil {
+			return
+		}
+		inherited = options.Raw{"domain": leader.raw["domain"]}
+	}
+	delete(inherited, "weight")
+	delete(inherited, "backup")
+	c.raw = options.Overlay(inherited, c.raw)
+}
+
+// byPrecedence puts first the instance whose settings count: stable before
+// canary, then the newest version of a job, then the newest registration.
+func byPrecedence(a, b *candidate) int {
+	revision := func(c *candidate) uint64 {
+		if c.instance.Spec == nil {
+			return 0
+		}
+		return c.instance.Spec.JobModified
+	}
+	return cmp.Or(
+		cmp.Compare(a.role, b.role),
+		cmp.Compare(revision(b), revision(a)),
+		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex),
+		cmp.Compare(a.instance.ID, b.instance.ID))
+}
+
+func (c *candidate) address() netip.AddrPort {
+	return netip.AddrPortFrom(c.instance.IP, uint16(c.instance.Port))
+}
+
+// since is the Raft index that dates the candidate's claim to its domains. A
+// job's creation survives redeploys, so that replicas come to the same order.
+func (c *candidate) since() uint64 {
+	if c.instance.Spec != nil {
+		return c.instance.Spec.JobCreated
+	}
+	return c.instance.CreateIndex
+}
+
+func (c *candidate) routes(domains []string) []plan.Route {
+	paths := c.tags.Paths
+	if len(paths) == 0 {
+		paths = []string{""}
+	}
+	var routes []plan.Route
+	for _, domain := range domains {
+		for _, path := range paths {
+			routes = append(routes, plan.Route{Host: domain, Path: path, Strip: c.tags.Strip && path != ""})
+		}
+	}
+	return routes
+}

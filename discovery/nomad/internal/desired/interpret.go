@@ -1,0 +1,312 @@
+package desired
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// maxProblems bounds the messages about one service.
+const maxProblems = 20
+
+// Site is what the operator's side adds to a policy, for one service.
+type Site struct {
+	Modes map[string]plan.Mode
+	// CAFile verifies servers tagged ssl=verify.
+	CAFile string
+	// HasTCPPort is true if the operator has mapped a TCP port to the service.
+	HasTCPPort bool
+}
+
+// Outcome is what becomes of one service.
+type Outcome struct {
+	// Backends has one for each backend that there is or should be.
+	Backends []*Wanted
+	LeftOut  []models.LeftOut
+	Problems []models.Problem
+}
+
+// interpretation carries the inputs and the result of one Interpret.
+type interpretation struct {
+	Outcome
+	policy  *Policy
+	site    Site
+	service *catalog.Service
+}
+
+// Interpret turns a service into its backends. last is the previous
+// result, which stands wherever the service gives nothing good to replace it.
+func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) Outcome {
+	var main, canaries *Wanted
+	for _, wanted := range last {
+		if wanted.Variant.Canary {
+			canaries = wanted
+		} else {
+			main = wanted
+		}
+	}
+	in := interpretation{policy: p, site: site, service: service}
+	var candidates []*candidate
+	if out, excluded := p.exclusion(service.ID); !excluded {
+		candidates = in.candidates(main != nil && len(main.Members) > 0)
+	} else if service.Skipped {
+		in.LeftOut = append(in.LeftOut, out)
+	}
+
+	var shared, apart []*candidate
+	for _, c := range candidates {
+		own := ownDomains(c, candidates, main)
+		if len(own) > 0 {
+			separate := *c
+			separate.role, separate.tags.Domains, separate.tags.Canary = stable, own, nil
+			apart = append(apart, &separate)
+		}
+		if len(own) < len(c.tags.Domains) || len(own) == 0 || c.tags.Canary != nil {
+			c.tags.Domains = slices.DeleteFunc(slices.Clone(c.tags.Domains), func(d string) bool { return slices.Contains(own, d) })
+			shared = append(shared, c)
+		}
+	}
+	nextMain, nextCanaries := in.backend(shared, main), in.backend(apart, canaries)
+	in.keepUnresolved(nextMain, main)
+	in.keepUnresolved(nextCanaries, canaries)
+	if nextMain != nil && len(nextMain.Members) == 0 && len(in.LeftOut) > 0 &&
+		!slices.ContainsFunc(in.LeftOut, func(out models.LeftOut) bool { return !out.Filtered || out.Allocation != "" }) {
+		// Unlike a service with no instance, one that is switched off gives up its routes.
+		nextMain.Routes = nil
+	}
+	if nextMain != nil {
+		in.Backends = append(in.Backends, nextMain)
+	}
+	if nextCanaries != nil {
+		nextCanaries.Variant.Canary = true
+		in.Backends = append(in.Backends, nextCanaries)
+	}
+	return in.Outcome
+}
+
+func (in *interpretation) note(severity models.Severity, format string, args ...any) {
+	problem := models.Problem{
+		Severity: severity, Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Message: fmt.Sprintf(format, args...),
+	}
+	if len(in.Problems) < maxProblems && !slices.Contains(in.Problems, problem) {
+		in.Problems = append(in.Problems, problem)
+	}
+}
+
+func (in *interpretation) leaveOut(allocation, reason string, filtered bool) {
+	out := models.LeftOut{
+		Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Allocation: allocation, Reason: reason, Filtered: filtered,
+	}
+	if allocation != "" || !slices.Contains(in.LeftOut, out) {
+		in.LeftOut = append(in.LeftOut, out)
+	}
+}
+
+// candidates gives the usable, enabled instances in order of precedence.
+func (in *interpretation) candidates(wasExposed bool) []*candidate {
+	p := in.policy
+	var all, enabled []*candidate
+	for i := range in.service.Instances {
+		instance := &in.service.Instances[i]
+		if reason, filtered := p.rejection(instance); reason != "" {
+			in.leaveOut(instance.AllocID, reason, filtered)
+		} else {
+			all = append(all, p.newCandidate(instance))
+		}
+	}
+	slices.SortFunc(all, byPrecedence)
+	// The instances of one job version lie together, and mostly have the same tags.
+	var previous *candidate
+	var parsed options.Parsed
+	for _, c := range all {
+		if c.role != stable && all[0].role == stable {
+			c.inherit(all[0])
+		}
+		if previous == nil || !maps.EqualFunc(previous.raw, c.raw, slices.Equal) {
+			parsed = p.tags.Parse(c.raw, in.site.CAFile)
+		}
+		previous, c.tags, c.badValue = c, parsed.Tags, parsed.Fault
+		warnings := slices.Clip(parsed.Warnings)
+		exposed := p.exposedByDefault
+		if c.tags.Enable != nil {
+			exposed = *c.tags.Enable
+		} else if c.raw["enable"] != nil || c.instance.SpecInDoubt || c.role == promoted {
+			// The word is garbled, or may stand where we can't read it.
+			exposed = exposed || wasExposed
+		}
+		if !exposed {
+			in.leaveOut("", "it is not tagged "+p.tags.Prefix()+".enable=true", true)
+			continue
+		}
+		var checkWarning string
+		if c.check, c.checkPort, checkWarning = checkOf(c.instance, &c.tags); checkWarning != "" {
+			warnings = append(warnings, checkWarning)
+		}
+		for _, warning := range warnings {
+			in.note(models.SeverityWarning, "%s", warning)
+		}
+		if c.badValue != nil {
+			in.note(models.SeverityError, "%v; the last good settings and routes, if any, stay", c.badValue)
+		}
+		enabled = append(enabled, c)
+	}
+	return enabled
+}
+
+// ownDomains gives the domains that a canary has and its service has not.
+func ownDomains(c *candidate, all []*candidate, main *Wanted) []string {
+	if c.role != canary || c.badValue != nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(c.tags.Domains), func(domain string) bool {
+		return slices.Contains(c.jobDomains, domain) ||
+			main != nil && slices.ContainsFunc(main.Routes, func(r plan.Route) bool { return r.Host == domain }) ||
+			slices.ContainsFunc(all, func(other *candidate) bool {
+				return other.role == stable && slices.Contains(other.tags.Domains, domain)
+			})
+	})
+}
+
+func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted {
+	if len(candidates) == 0 {
+		return last.Emptied()
+	}
+	leader := candidates[0]
+	w := last.Emptied()
+	if trusted := leader.badValue == nil && leader.role == stable && !leader.instance.SpecInDoubt; trusted || last == nil {
+		w = in.settings(candidates)
+	} else if w.Growth == (Growth{}) {
+		w.Growth = in.policy.growth
+		// The slots tag is unknown, so don't take away what it may have asked for.
+		w.Growth.Base = 0
+	}
+	percentChosen := false
+	for _, c := range candidates {
+		m := Member{Address: c.address(), CheckPort: c.checkPort, Check: c.check, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
+		if c.tags.Weight != nil {
+			m.Weight = *c.tags.Weight
+		}
+		if m.Canary = c.role == canary && c.tags.Canary != nil; m.Canary && !percentChosen {
+			w.CanaryPercent, percentChosen = *c.tags.Canary, true
+		}
+		if unsure := c.badValue != nil || c.instance.SpecInDoubt; unsure && last != nil {
+			m.Link, m.Check = last.Link, last.Settings.Check
+			m.Canary = m.Canary || c.role == canary && c.raw["canary"] != nil
+			if before := last.Member(m.Address); before != nil {
+				m.CheckPort, m.Check, m.Link, m.Weight = before.CheckPort, before.Check, before.Link, before.Weight
+			}
+		} else if c.instance.Spec == nil && leader.instance.Spec != nil && leader.checkPort == 0 {
+			m.Check = leader.check
+		}
+		w.Members = append(w.Members, m)
+	}
+	in.agreeOnCheck(w)
+	w.sortMembers()
+	if len(w.Members) > convention.MaxSlots {
+		in.note(models.SeverityError, "only %d of its %d instances fit in a backend", convention.MaxSlots, len(w.Members))
+		w.Members = w.Members[:convention.MaxSlots]
+	}
+	return w
+}
+
+// settings takes the backend's settings from the leader, and its routes from
+// every stable instance, so that an old domain works until its last instance goes.
+func (in *interpretation) settings(candidates []*candidate) *Wanted {
+	leader := candidates[0]
+	w := &Wanted{Settings: in.settingsOf(leader), Link: leader.tags.Link, Growth: in.policy.growth, Since: leader.since()}
+	w.Growth.Base = cmp.Or(leader.tags.Slots, w.Growth.Base)
+	for _, c := range candidates {
+		if c.badValue != nil || c.role != leader.role {
+			continue
+		}
+		routes := c.routes(c.tags.Domains)
+		if c != leader {
+			if keys := in.disagreements(leader.raw, c.raw); len(keys) > 0 {
+				in.note(models.SeverityWarning, "its instances disagree on %s: the newest job version decides, and all routes stay", strings.Join(keys, ", "))
+			}
+		}
+		for _, route := range routes {
+			same := func(r plan.Route) bool { return r.Host == route.Host && r.Path == route.Path }
+			if w.Settings.Mode == plan.ModeHTTP || leader.tags.Mode == "" {
+				if !slices.ContainsFunc(w.Routes, same) && len(w.Routes) < 2*options.MaxRoutes {
+					w.Routes, w.Since = append(w.Routes, route), min(w.Since, c.since())
+				}
+			}
+		}
+	}
+	if len(w.Routes) > 0 && w.Settings.Mode != plan.ModeHTTP {
+		w.Settings.Mode, w.Settings.ForceMode = plan.ModeHTTP, true
+	}
+	return w
+}
+
+func (in *interpretation) settingsOf(c *candidate) plan.Settings {
+	t, inherited := c.tags, in.site.Modes[in.policy.defaults]
+	s := plan.Settings{
+		Defaults: in.policy.defaults, Mode: t.Mode, Balance: in.policy.balance, MaxConn: t.MaxConn,
+		ServerTimeout: t.ServerTimeout, TunnelTimeout: t.TunnelTimeout, Cookie: t.Cookie, Options: string(t.Carried), Check: c.check,
+	}
+	if t.Balance != "" {
+		s.Balance = balanceOf(t.Balance)
+	}
+	switch {
+	case t.NeedsHTTP():
+		s.Mode = plan.ModeHTTP
+	case s.Mode == "" && in.site.HasTCPPort:
+		s.Mode = plan.ModeTCP
+	case s.Mode == "":
+		s.Mode = inherited
+	}
+	if s.Mode != plan.ModeHTTP && s.Mode != plan.ModeTCP {
+		s.Mode = ""
+	}
+	s.ForceMode = s.Mode != "" && (t.Mode != "" || s.Mode != inherited)
+	return s
+}
+
+// disagreements lists the keys that apply to a whole backend and differ.
+func (in *interpretation) disagreements(a, b options.Raw) []string {
+	return slices.DeleteFunc(in.policy.tags.Keys(options.Route, options.Backend), func(key string) bool { return slices.Equal(a[key], b[key]) })
+}
+
+// agreeOnCheck picks HAProxy's check, of which a backend has one. Where members
+// differ, either's check could take the other down, so it only connects.
+func (in *interpretation) agreeOnCheck(w *Wanted) {
+	first := w.Members[0].Check
+	w.Settings.Check = first
+	if slices.ContainsFunc(w.Members, func(m Member) bool { return !SameTest(m.Check, first) }) {
+		w.Settings.Check = tcpCheck()
+		in.note(models.SeverityWarning, "its instances have different checks: each must pass its own to get in, and HAProxy checks TCP until they agree")
+	}
+}
+
+// keepUnresolved keeps the last answers for host names that a new watch has yet
+// to resolve. After a restart, those may be any slots that no registration accounts for.
+func (in *interpretation) keepUnresolved(next, last *Wanted) {
+	if last == nil {
+		return
+	}
+	unresolved := map[string]string{}
+	for _, instance := range in.service.Instances {
+		if instance.LookupFailure != "" && !instance.Ended {
+			unresolved[instance.ID] = instance.Address
+		}
+	}
+	var kept []Member
+	for _, m := range last.Members {
+		if len(kept) < len(unresolved) && next.Member(m.Address) == nil && in.policy.allows(m.Address.Addr()) &&
+			(m.Instance == nil || unresolved[m.Instance.ID] == m.Instance.Address) {
+			kept = append(kept, m)
+		}
+	}
+	next.Members = append(next.Members, kept...)
+	next.sortMembers()
+}

@@ -1,0 +1,163 @@
+package desired
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+func TestFilters(t *testing.T) {
+	for name, c := range map[string]struct {
+		source models.Nomad
+		want   bool
+	}{
+		"no list":                 {models.Nomad{}, true},
+		"denied by a glob":        {models.Nomad{Denylist: []string{"*/w*"}}, false},
+		"denied with a hyphen":    {models.Nomad{Denylist: []string{"shop-web"}}, false},
+		"not on the allowlist":    {models.Nomad{Allowlist: []string{"shop/api"}}, false},
+		"the allowlist wins":      {models.Nomad{Allowlist: []string{"shop/*"}, Denylist: []string{"shop/web"}}, true},
+		"a lone star":             {models.Nomad{Denylist: []string{"*"}}, false},
+		"in another namespace":    {models.Nomad{Namespace: "default"}, false},
+		"the name's case matters": {models.Nomad{Denylist: []string{"shop/Web"}}, true},
+	} {
+		if got := policyOf(c.source).Wants(client.ServiceID{Namespace: "shop", Name: "web"}); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+	if out := interpret(policyOf(models.Nomad{Datacenters: []string{"dc2"}}), nil, instanceAt(1)); out.Main != nil || !out.LeftOut[0].Filtered {
+		t.Errorf("an instance in another datacenter: %+v", out)
+	}
+}
+
+// The guard is a pure function, so nothing is sent to these addresses.
+func TestTheDefaultAddressGuard(t *testing.T) {
+	for address, want := range map[string]bool{
+		"169.254.169.254": false, "fe80::1": false, "224.0.0.1": false, "ff02::1": false, "0.0.0.0": false, "::": false,
+		"127.0.0.1": true, "::1": true, "192.0.2.1": true, "2001:db8::1": true,
+	} {
+		instance := instanceAt(80)
+		instance.IP = netip.MustParseAddr(address)
+		if got := interpret(policyOf(models.Nomad{}), nil, instance).Main != nil; got != want {
+			t.Errorf("%s: allowed is %t", address, got)
+		}
+	}
+}
+
+func TestANameThatIsTakenGetsAStableSuffix(t *testing.T) {
+	owner := plan.Owner{SourceID: "differs on each replica", Namespace: "a-b", Service: "c"}
+	if got := BackendName(owner, func(name string) bool { return name == "nomad-backend-a-b-c" }); got != "nomad-backend-a-b-c-fc5561" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestATagBeatsMetaAndCaseDoesNotMatter(t *testing.T) {
+	instance := instanceAt(1, "LB.Balance = LeastConn", "haproxy.maxconn=1", "lb.timeout.server= 2 S")
+	instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Meta: map[string]string{"lb.balance": "first", "LB_cookie": "Name"}}}
+	got := interpret(policyOf(models.Nomad{TagPrefix: "lb"}), nil, instance).Main.Settings
+	if want := (plan.Settings{Mode: plan.ModeHTTP, Balance: "leastconn", Cookie: "Name", ServerTimeout: 2 * time.Second, Check: tcpCheck()}); got != want {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheJobsCheck(t *testing.T) {
+	http := client.CheckBlock{Type: "http", Path: "/live", Interval: 5 * time.Second, Timeout: time.Second}
+	with := func(change func(*client.CheckBlock)) client.CheckBlock {
+		block := http
+		change(&block)
+		return block
+	}
+	for name, c := range map[string]struct {
+		blocks  []client.CheckBlock
+		want    string
+		warning bool
+	}{
+		"none":            {nil, "TCP every 2s", false},
+		"HTTP before TCP": {[]client.CheckBlock{{Type: "tcp"}, http}, "GET /live every 5s", false},
+		"readiness first": {[]client.CheckBlock{http, with(func(b *client.CheckBlock) { b.Path, b.OnUpdate = "ready", "ignore" })}, "GET /ready every 5s", false},
+		"interpolated":    {[]client.CheckBlock{with(func(b *client.CheckBlock) { b.Path = "/h/${NOMAD_ALLOC_INDEX}" })}, "TCP every 2s", true},
+		"a secret header": {[]client.CheckBlock{with(func(b *client.CheckBlock) { b.Header = map[string][]string{"Authorization": {"x"}} })}, "TCP every 2s", true},
+		"an unknown port": {[]client.CheckBlock{with(func(b *client.CheckBlock) { b.PortLabel = "admin" })}, "TCP every 2s", true},
+	} {
+		instance := instanceAt(1)
+		instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Checks: c.blocks}}
+		if out := interpret(policyOf(models.Nomad{}), nil, instance); out.Main.Settings.Check.String() != c.want || (len(out.Problems) > 0) != c.warning {
+			t.Errorf("%s: got %s and %v", name, out.Main.Settings.Check, out.Problems)
+		}
+	}
+}
+
+func TestAJobThatCannotBeReadForNowKeepsItsCheck(t *testing.T) {
+	policy, known, doubtful := policyOf(models.Nomad{}), instanceAt(1), instanceAt(2)
+	known.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Checks: []client.CheckBlock{{Type: "http", Path: "/health"}}}}
+	doubtful.SpecInDoubt = true
+	before := interpret(policy, nil, known).Main
+	if after := interpret(policy, before, doubtful).Main; after.Settings != before.Settings || after.Members[0].Check != before.Settings.Check {
+		t.Errorf("got %+v, want %+v", after, before.Settings)
+	}
+}
+
+func TestANameThatFailsAfterARestartKeepsItsSlot(t *testing.T) {
+	stored := &plan.Backend{Settings: plan.Settings{Check: tcpCheck()}, Slots: []plan.Slot{{State: plan.Serving, Address: addressAt(1)}}}
+	unresolved := instanceAt(1)
+	unresolved.IP, unresolved.LookupFailure = netip.Addr{}, "no address"
+	policy := policyOf(models.Nomad{})
+	kept := interpret(policy, Inherit(stored, nil), unresolved).Main
+	if kept.Member(addressAt(1)) == nil {
+		t.Fatal("the last answer was dropped")
+	}
+	if gone := interpret(policy, kept).Main; len(gone.Members) != 0 {
+		t.Errorf("without the registration: %v", gone.Members)
+	}
+}
+
+func TestFitIsTheLeastAllowedSize(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		g := Growth{rapid.IntRange(1, 50).Draw(t, "base"), rapid.IntRange(1, 50).Draw(t, "increment"), rapid.Bool().Draw(t, "exponential")}
+		n := rapid.IntRange(0, 2000).Draw(t, "instances")
+		got := g.Fit(n)
+		smaller, allowed := got-g.Increment, (got-g.Base)%g.Increment == 0
+		if g.Exponential {
+			factor := got / g.Base
+			smaller, allowed = got/2, got%g.Base == 0 && factor&(factor-1) == 0
+		}
+		if got < max(n, g.Base) || !allowed || got > g.Base && smaller >= n {
+			t.Fatalf("Fit gives %d", got)
+		}
+	})
+}
+
+func TestTheOrderOfInstancesDoesNotMatter(t *testing.T) {
+	tags := rapid.SliceOfN(rapid.SampledFrom([]string{
+		"haproxy.domain=a.test", "haproxy.domain=b.test", "haproxy.balance=first", "haproxy.canary=10", "haproxy.backup", "haproxy.check.path=/x", "haproxy.slots=x",
+	}), 0, 3)
+	rapid.Check(t, func(t *rapid.T) {
+		var instances []catalog.Instance
+		for port := range rapid.IntRange(1, 6).Draw(t, "count") {
+			instances = append(instances, instanceAt(1000+port, tags.Draw(t, "tags")...))
+		}
+		policy := policyOf(models.Nomad{})
+		a, b := interpret(policy, nil, instances...), interpret(policy, nil, rapid.Permutation(instances).Draw(t, "order")...)
+		if !reflect.DeepEqual(a, b) {
+			t.Fatalf("%+v\n%+v", a.Main, b.Main)
+		}
+	})
+}
+
+func TestTheMessagesAboutOneServiceAreBounded(t *testing.T) {
+	var instances []catalog.Instance
+	for port := range 100 {
+		instances = append(instances, instanceAt(1000+port, fmt.Sprint("haproxy.unknown", port)))
+	}
+	if out := interpret(policyOf(models.Nomad{}), nil, instances...); len(out.Problems) != maxProblems || len(out.Main.Members) != 100 {
+		t.Errorf("%d problems, %d members", len(out.Problems), len(out.Main.Members))
+	}
+}

@@ -1,0 +1,153 @@
+// Package desired works out what a service's tags and jobs ask for: its backends
+// with their names, settings, members and routes. It does no I/O and reads no clock.
+package desired
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Policy is how one source's services become backends.
+type Policy struct {
+	SourceID   string
+	SourceName string
+
+	namespace        string
+	datacenters      []string
+	allowlist        []string
+	denylist         []string
+	networks         []netip.Prefix
+	growth           Growth
+	defaults         string
+	balance          plan.Balance
+	tags             *options.Parser
+	exposedByDefault bool
+}
+
+// NewPolicy derives the policy of a valid source.
+func NewPolicy(source models.Nomad) (*Policy, error) {
+	source = source.WithDefaults()
+	policy := &Policy{
+		SourceID: source.ID, SourceName: source.Name,
+		namespace: source.Namespace, datacenters: source.Datacenters,
+		allowlist: source.Allowlist, denylist: source.Denylist,
+		growth: Growth{
+			Base: int(*source.ServerSlotsBase), Increment: int(*source.ServerSlotsGrowthIncrement),
+			Exponential: source.ServerSlotsGrowthType == models.GrowthExponential,
+		},
+		defaults: source.Defaults, balance: balanceOf(source.Balance),
+		tags: options.NewParser(source.TagPrefix), exposedByDefault: *source.ExposedByDefault,
+	}
+	for _, network := range source.AllowedNetworks {
+		prefix, err := netip.ParsePrefix(network)
+		if err != nil {
+			return nil, fmt.Errorf("allowed_networks: %w", err)
+		}
+		policy.networks = append(policy.networks, prefix)
+	}
+	return policy, nil
+}
+
+func balanceOf(name string) plan.Balance {
+	if name == "inherit" {
+		return ""
+	}
+	return plan.Balance(name)
+}
+
+// Growth says how many slots a backend gets.
+type Growth struct {
+	Base        int
+	Increment   int
+	Exponential bool
+}
+
+// Fit gives the least allowed number of slots that holds n instances.
+func (g Growth) Fit(n int) int {
+	slots := max(g.Base, 1)
+	for slots < n {
+		if g.Exponential || g.Increment < 1 {
+			slots *= 2
+		} else {
+			slots += g.Increment
+		}
+	}
+	return min(slots, convention.MaxSlots)
+}
+
+var safeName = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}$`)
+
+// Wants reports whether a service may get a backend, judged by its name alone.
+func (p *Policy) Wants(service client.ServiceID) bool {
+	_, excluded := p.exclusion(service)
+	return !excluded
+}
+
+func (p *Policy) exclusion(service client.ServiceID) (models.LeftOut, bool) {
+	out := models.LeftOut{Namespace: service.Namespace, Service: service.Name, Filtered: true}
+	switch {
+	case p.namespace != client.AllNamespaces && p.namespace != service.Namespace:
+		out.Reason = "the source watches only namespace " + p.namespace
+	case len(p.allowlist) > 0 && !listed(p.allowlist, service):
+		out.Reason = "it is not on the source's allowlist"
+	case len(p.allowlist) == 0 && listed(p.denylist, service):
+		out.Reason = "it is on the source's denylist"
+	case !safeName.MatchString(service.Name) || !safeName.MatchString(service.Namespace):
+		out.Reason, out.Filtered = "a name may hold only letters, digits, '-', '_' and '.', at most 128", false
+	}
+	return out, out.Reason != ""
+}
+
+func listed(patterns []string, service client.ServiceID) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		separator := "-"
+		if strings.Contains(pattern, "/") {
+			separator = "/"
+		}
+		matched, err := path.Match(pattern, service.Namespace+separator+service.Name)
+		return err == nil && matched
+	})
+}
+
+// UnmatchablePatterns lists the filters that name no namespace, and so match no service.
+func (p *Policy) UnmatchablePatterns() []string {
+	return slices.DeleteFunc(slices.Concat(p.allowlist, p.denylist), func(pattern string) bool { return strings.ContainsAny(pattern, "/-*?[") })
+}
+
+// allows guards the addresses that HAProxy and the daemon's probes connect to.
+func (p *Policy) allows(ip netip.Addr) bool {
+	if len(p.networks) == 0 {
+		return !ip.IsLinkLocalUnicast() && !ip.IsMulticast() && !ip.IsUnspecified()
+	}
+	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(ip) })
+}
+
+// BackendName names a new backend. If its plain name is taken it gets a suffix
+// that depends on the owner alone.
+func BackendName(owner plan.Owner, taken func(name string) bool) string {
+	name := convention.BackendPrefix
+	if owner.SourceName != "" {
+		name += owner.SourceName + "-"
+	}
+	name += owner.Namespace + "-" + owner.Service
+	if owner.Canary {
+		name += ".canary"
+	}
+	for taken(name) {
+		sum := sha256.Sum256([]byte(owner.SourceName + "/" + owner.Namespace + "/" + owner.Service))
+		name += "-" + hex.EncodeToString(sum[:3])
+	}
+	return name
+}

@@ -1,0 +1,89 @@
+package desired
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// Variant tells apart the backends of one service. The zero value is the main one.
+type Variant struct {
+	// Canary marks the backend of canaries that have a domain of their own.
+	Canary bool
+}
+
+// VariantOf gives the variant of a stored backend.
+func VariantOf(owner plan.Owner) Variant { return Variant{Canary: owner.Canary} }
+
+// Wanted is what one backend should be. It is never modified once made.
+type Wanted struct {
+	Variant  Variant
+	Settings plan.Settings
+	// Link is that of spare slots when no member says otherwise.
+	Link plan.Link
+	// Growth is the zero value while only the stored backend is known.
+	Growth Growth
+	// Routes have no Backend yet.
+	Routes []plan.Route
+	// Since orders rival claims to a host.
+	Since uint64
+	// CanaryPercent is the share of the members marked Canary.
+	CanaryPercent int
+	// Members are sorted by address, which is unique.
+	Members []Member
+}
+
+// Member is an instance that belongs in a backend.
+type Member struct {
+	Address   netip.AddrPort
+	CheckPort uint16
+	Check     plan.Check
+	Link      plan.Link
+	Weight    int
+	Canary    bool
+	// Pending means that the member's own check is not known yet, so it can't be let in.
+	Pending bool
+	// Instance is nil for a member known only from a slot.
+	Instance *catalog.Instance
+}
+
+// Member returns the member at an address, or nil.
+func (w *Wanted) Member(address netip.AddrPort) *Member {
+	i, found := slices.BinarySearchFunc(w.Members, address, func(m Member, a netip.AddrPort) int { return m.Address.Compare(a) })
+	if !found {
+		return nil
+	}
+	return &w.Members[i]
+}
+
+// sortMembers keeps the first member at each address.
+func (w *Wanted) sortMembers() {
+	slices.SortStableFunc(w.Members, func(a, b Member) int { return a.Address.Compare(b.Address) })
+	w.Members = slices.CompactFunc(w.Members, func(a, b Member) bool { return a.Address == b.Address })
+}
+
+// Emptied is the same backend without members.
+func (w *Wanted) Emptied() *Wanted {
+	if w == nil {
+		return nil
+	}
+	empty := *w
+	empty.Members = nil
+	return &empty
+}
+
+// Inherit is the wish to keep a backend as it is, until its service has been read.
+func Inherit(backend *plan.Backend, routes []plan.Route) *Wanted {
+	w := &Wanted{Variant: VariantOf(backend.Owner), Settings: backend.Settings, Link: backend.Slots[0].Link, Routes: routes}
+	for _, slot := range backend.Slots {
+		if slot.State != plan.Free {
+			w.Members = append(w.Members, Member{
+				Address: slot.Address, CheckPort: slot.CheckPort, Check: backend.Settings.Check, Link: slot.Link, Weight: slot.Weight,
+			})
+		}
+	}
+	w.sortMembers()
+	return w
+}

@@ -1,0 +1,231 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// applyGrace is how long a runtime change may go on at shutdown.
+const applyGrace = time.Second
+
+// applierListener hears of the applier's work.
+type applierListener interface {
+	stepped(e *entry, step slots.Step, now time.Time)
+	// applyFailed means that what a worker has is unknown until it is read again, at retryAt.
+	applyFailed(worker plan.Worker, retryAt time.Time)
+}
+
+// applier is the hot path: it steps the pools that have news and sends their
+// changes, one batch at a time. While HAProxy is out of reach the pools go on
+// alone, and the file follows them.
+type applier struct {
+	tools
+	listener   applierListener
+	propagated func(time.Duration)
+
+	dirty    map[*entry]bool
+	sleeping map[*entry]time.Time
+	sending  bool
+	failures int
+	retry    *backoff.ExponentialBackOff
+
+	// version counts the batches that have ended, and changedIn holds each entry's
+	// last one. Together they tell an observation that a batch has overtaken.
+	version   uint64
+	changedIn map[*entry]uint64
+	refusals  map[*entry]string
+}
+
+// batch is the changes of one pass.
+type batch struct {
+	// changes leaves out the backends that the worker lacks.
+	changes []plan.Change
+	parts   []batchPart
+}
+
+// batchPart is one entry's part in a batch.
+type batchPart struct {
+	entry   *entry
+	changes []plan.Change
+	sent    bool
+	noticed time.Time
+}
+
+func newApplier(t tools, listener applierListener, propagated func(time.Duration)) *applier {
+	return &applier{
+		tools: t, listener: listener, propagated: propagated, retry: newBackOff(5*time.Millisecond, 5*time.Second),
+		dirty: map[*entry]bool{}, sleeping: map[*entry]time.Time{}, changedIn: map[*entry]uint64{}, refusals: map[*entry]string{},
+	}
+}
+
+func (a *applier) markDirty(e *entry) { a.dirty[e] = true }
+
+func (a *applier) forget(e *entry) {
+	delete(a.dirty, e)
+	delete(a.sleeping, e)
+	delete(a.changedIn, e)
+	delete(a.refusals, e)
+}
+
+func (a *applier) idle() bool { return !a.sending }
+
+func (a *applier) settled() bool { return !a.sending && len(a.dirty) == 0 && a.failures == 0 }
+
+func (a *applier) changedSince(e *entry, version uint64) bool { return a.changedIn[e] > version }
+
+// run sends what is due to a worker. With no worker, only the pools change.
+func (a *applier) run(now time.Time, worker plan.Worker) (wake time.Time) {
+	if a.sending {
+		return time.Time{}
+	}
+	b := a.step(now)
+	switch {
+	case len(b.parts) == 0:
+	case worker == "" || len(b.changes) == 0:
+		a.finish(b, "", nil)
+	default:
+		a.sending = true
+		a.mailbox.spawnWrite(applyGrace, func(ctx context.Context) func() {
+			err := a.target.Apply(ctx, worker, b.changes)
+			return func() { a.finish(b, worker, err) }
+		})
+	}
+	return a.nextWake()
+}
+
+func (a *applier) nextWake() (wake time.Time) {
+	for _, at := range a.sleeping {
+		wake = earliest(wake, at)
+	}
+	return wake
+}
+
+// flush sends the last batch, at shutdown.
+func (a *applier) flush(ctx context.Context, worker plan.Worker) {
+	ctx, cancel := context.WithTimeout(ctx, applyGrace)
+	defer cancel()
+	if b := a.step(time.Now()); worker != "" && len(b.changes) > 0 {
+		a.finish(b, worker, a.target.Apply(ctx, worker, b.changes))
+	}
+}
+
+// step moves the pools on, which from then on take the batch for made.
+func (a *applier) step(now time.Time) (b batch) {
+	for e, at := range a.sleeping {
+		if !at.After(now) {
+			a.dirty[e] = true
+		}
+	}
+	if len(a.dirty) == 0 {
+		return b
+	}
+	dirty := a.dirty
+	// A new map, since ranging over one costs as much as it has ever held.
+	a.dirty = map[*entry]bool{}
+	for e := range dirty {
+		step := e.pool.Step(now)
+		delete(a.sleeping, e)
+		if !step.Wake.IsZero() {
+			a.sleeping[e] = step.Wake
+		}
+		if len(step.Changes) > 0 {
+			a.changedIn[e] = a.version + 1
+			b.parts = append(b.parts, batchPart{e, step.Changes, !e.pool.Absent(), e.noticed})
+		}
+		if !e.pool.Absent() {
+			b.changes = append(b.changes, step.Changes...)
+		}
+		if !e.pool.Deciding() {
+			e.noticed = time.Time{}
+		}
+		a.listener.stepped(e, step, now)
+	}
+	return b
+}
+
+// finish takes the result of a batch. With no worker, nothing was sent.
+func (a *applier) finish(b batch, worker plan.Worker, err error) {
+	a.sending = false
+	a.version++
+	refusals, onlySome := errors.AsType[plan.Refusals](err)
+	if err != nil && !onlySome {
+		a.failed(worker, err)
+		return
+	}
+	if worker != "" {
+		a.failures = 0
+		a.retry.Reset()
+		a.journal.resolve(topicApply)
+	}
+	if onlySome {
+		a.journal.countError()
+	}
+	for _, part := range b.parts {
+		a.report(part, refusals[part.entry.name()], worker != "" && part.sent)
+	}
+}
+
+func (a *applier) failed(worker plan.Worker, err error) {
+	a.failures++
+	// A single failure is most likely someone's reload.
+	if a.failures == 1 && errors.Is(err, plan.ErrUnavailable) {
+		a.journal.countError()
+		a.journal.log.WithError(err).Debug("a runtime change failed")
+	} else {
+		a.journal.raise(topicApply, "instances can't be added or removed, and this is retried: "+err.Error())
+	}
+	a.listener.applyFailed(worker, time.Now().Add(a.retry.NextBackOff()))
+}
+
+// confirm notes that a worker was read and needs no change, which ends any failure.
+func (a *applier) confirm() {
+	if a.failures > 0 && !a.sending && len(a.dirty) == 0 {
+		a.failures = 0
+		a.retry.Reset()
+		a.journal.resolve(topicApply)
+	}
+}
+
+func (a *applier) report(part batchPart, refusal string, applied bool) {
+	e := part.entry
+	if refusal != "" {
+		if a.refusals[e] != refusal {
+			a.journal.logFor(e.service).Error("HAProxy refused a runtime change: " + refusal)
+		}
+		a.refusals[e] = refusal
+		return
+	}
+	delete(a.refusals, e)
+	if applied && !part.noticed.IsZero() && a.propagated != nil {
+		a.propagated(time.Since(part.noticed))
+	}
+	for _, change := range part.changes {
+		message := describeChange(change)
+		if !applied {
+			message += " (in the file only, for now)"
+		}
+		a.journal.changed(e, change.Backend, message)
+	}
+}
+
+func describeChange(change plan.Change) string {
+	slot, from, to := plan.SlotName(change.Index), change.From, change.To
+	switch {
+	case to.State == plan.Free:
+		return fmt.Sprintf("%s: removed %s", slot, from.Address)
+	case from.State == to.State:
+		return fmt.Sprintf("%s: %s has weight %d", slot, to.Address, to.Weight)
+	case to.State == plan.Serving:
+		return fmt.Sprintf("%s: %s takes traffic", slot, to.Address)
+	case to.State == plan.Drained:
+		return fmt.Sprintf("%s: %s stays drained", slot, to.Address)
+	}
+	return fmt.Sprintf("%s: %s waits for its check to pass", slot, to.Address)
+}

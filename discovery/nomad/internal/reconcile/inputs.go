@@ -1,0 +1,60 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+)
+
+// The methods here may be called from any goroutine, before or during Run.
+
+// SetSources replaces the list of sources. A source with the same Policy as
+// before goes on undisturbed.
+func (l *Loop) SetSources(sources []Source) {
+	l.mailbox.post(func() { l.registry.setSources(sources, time.Now()) })
+}
+
+// SetIngress replaces the ingress settings.
+func (l *Loop) SetIngress(ingress Ingress) {
+	l.mailbox.post(func() {
+		l.reloader.retryFrontendsNow()
+		l.registry.setIngress(ingress)
+	})
+}
+
+// Known tells what a source's catalog must ask Nomad about by name.
+func (l *Loop) Known(ctx context.Context, policy *desired.Policy) (catalog.Known, error) {
+	return ask(ctx, l.mailbox, func() catalog.Known { return l.registry.known(policy) })
+}
+
+// Sink returns where the catalog of a source publishes. It falls silent once
+// SetSources drops the policy.
+func (l *Loop) Sink(policy *desired.Policy) catalog.Sink { return sink{l, policy} }
+
+type sink struct {
+	loop   *Loop
+	policy *desired.Policy
+}
+
+func (s sink) post(work func(*registry, *source)) {
+	s.loop.mailbox.post(func() {
+		r := s.loop.registry
+		if current := r.sources[s.policy.SourceID]; current != nil && current.Policy == s.policy {
+			work(r, current)
+		}
+	})
+}
+
+func (s sink) Changed(latest *catalog.Service, noticed time.Time) {
+	s.post(func(r *registry, from *source) { r.serviceChanged(from, latest, noticed, time.Now()) })
+}
+
+func (s sink) Swept() {
+	s.post(func(_ *registry, from *source) { from.swept = true })
+}
+
+func (s sink) Read(denied []string) {
+	s.post(func(r *registry, from *source) { r.sourceRead(from, denied, time.Now()) })
+}

@@ -1,0 +1,154 @@
+package reconcile
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const maxEvents = 200
+
+// topic is what a problem with HAProxy is about. A frontend's name is one too.
+type topic string
+
+const (
+	topicReach        topic = "reaching HAProxy"
+	topicSurroundings topic = "reading HAProxy's configuration"
+	topicApply        topic = "changing servers at run time"
+	topicDrains       topic = "reading servers' connections"
+	topicSave         topic = "storing the backends"
+	topicReload       topic = "reloading"
+	topicRoutes       topic = "setting the routes"
+)
+
+type event struct {
+	// sourceID is empty for an event that concerns all sources.
+	sourceID string
+	models.Event
+}
+
+// journal is what the loop tells about itself: its log, problems, events and
+// counts. It has a lock of its own, so that it answers before the loop runs.
+type journal struct {
+	log logrus.FieldLogger
+
+	mu       sync.Mutex
+	problems map[topic]string
+	events   []event
+	errors   int64
+	reloads  map[string]int64
+	worker   plan.Worker
+	// running is set once the loop makes passes, and caughtUp once HAProxy has had every source's services.
+	running, caughtUp bool
+}
+
+func newJournal(log logrus.FieldLogger) *journal {
+	return &journal{log: log, problems: map[topic]string{}, reloads: map[string]int64{}}
+}
+
+func (j *journal) logFor(s *service) logrus.FieldLogger {
+	return j.log.WithFields(logrus.Fields{"ID": s.key.sourceID, "namespace": s.key.Namespace, "service": s.key.Name})
+}
+
+func (j *journal) update(change func()) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	change()
+}
+
+func (j *journal) countError() { j.update(func() { j.errors++ }) }
+
+func (j *journal) record(sourceID string, kind models.EventKind, backend, message string) {
+	j.update(func() {
+		j.events = append(j.events[max(0, len(j.events)+1-maxEvents):],
+			event{sourceID, models.Event{Time: time.Now(), Kind: kind, Backend: backend, Message: message}})
+	})
+}
+
+// changed logs and records a change to a backend.
+func (j *journal) changed(e *entry, backend, message string) {
+	j.logFor(e.service).WithField("backend", backend).Info(message)
+	j.record(e.service.key.sourceID, models.EventChange, backend, message)
+}
+
+// reloaded logs, counts and records a reload.
+func (j *journal) reloaded(worker plan.Worker, first slots.Reason, summary string) {
+	j.log.WithField("reason", summary).WithField("worker", worker).Info("reloaded HAProxy")
+	j.update(func() { j.reloads[string(first)]++ })
+	j.record("", models.EventReload, "", summary)
+}
+
+// raise logs a problem when it begins, and not on each retry.
+func (j *journal) raise(about topic, message string) {
+	var known bool
+	j.update(func() {
+		_, known = j.problems[about]
+		j.problems[about] = message
+		if !known || about != topicReach {
+			j.errors++
+		}
+	})
+	if known {
+		j.log.Debug(message)
+	} else {
+		j.log.Error(message)
+	}
+}
+
+func (j *journal) resolve(about topic) {
+	var known bool
+	j.update(func() {
+		_, known = j.problems[about]
+		delete(j.problems, about)
+	})
+	if known {
+		j.log.Info(string(about) + " works again")
+	}
+}
+
+// noteProgress is called after each pass. It asks caughtUp only until that is true once.
+func (j *journal) noteProgress(worker plan.Worker, caughtUp func() bool) {
+	j.update(func() { j.worker, j.running, j.caughtUp = worker, true, j.caughtUp || caughtUp() })
+}
+
+func (j *journal) reachable() bool { return j.worker != "" && j.problems[topicReach] == "" }
+
+func (j *journal) ready() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch {
+	case !j.reachable():
+		return errors.New("HAProxy is not reachable")
+	case !j.caughtUp:
+		return errors.New("the first sync is not complete")
+	}
+	return nil
+}
+
+// describe fills in the parts of a status that all sources share, and reports
+// whether the loop runs.
+func (j *journal) describe(status *models.NomadStatus) (running bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	status.HAProxy = models.HAProxyStatus{Errors: j.errors, Reloads: maps.Clone(j.reloads)}
+	if j.reachable() {
+		status.HAProxy.Reachable, status.HAProxy.Worker = true, string(j.worker)
+	}
+	for _, about := range slices.Sorted(maps.Keys(j.problems)) {
+		status.Problems = append(status.Problems, models.Problem{Severity: models.SeverityError, Message: j.problems[about]})
+	}
+	for _, e := range slices.Backward(j.events) {
+		if e.sourceID == "" || e.sourceID == status.ID {
+			status.Events = append(status.Events, e.Event)
+		}
+	}
+	return j.running
+}

@@ -1,0 +1,176 @@
+// Package reconcile keeps a Target equal to what the sources publish.
+//
+// One goroutine, the loop, runs all parts in turn. Each part owns its state, and
+// its run method starts what is due and returns when to run it next. Every call
+// to the Target runs beside the loop and posts its result back, so the loop
+// never waits.
+//
+//	registry     what the sources want: services and their backends
+//	applier      runtime changes to slots
+//	drainer      whether freed slots have lost their connections
+//	prober       the daemon's own health checks
+//	observer     the running worker, and the operator's configuration
+//	routeSyncer  the routes map
+//	fileSyncer   the stored sections, between reloads
+//	reloader     changes of structure
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// flushLimit bounds the last writes at shutdown.
+const flushLimit = 5 * time.Second
+
+// Options configure a Loop.
+type Options struct {
+	Target plan.Target
+	Probe  func(context.Context, slots.Probe) error
+	// MaxProbes bounds the probes that run at once.
+	MaxProbes int
+	Log       logrus.FieldLogger
+	// ReloadDelay is the least time between reloads.
+	ReloadDelay time.Duration
+	// Propagated is told how long each change took from Nomad to HAProxy.
+	Propagated func(time.Duration)
+}
+
+// tools are what every part works with.
+type tools struct {
+	target  *guardedTarget
+	mailbox *mailbox
+	journal *journal
+}
+
+// Loop keeps one HAProxy equal to what its sources publish.
+type Loop struct {
+	tools
+	registry *registry
+	applier  *applier
+	drainer  *drainer
+	prober   *prober
+	observer *observer
+	routes   *routeSyncer
+	file     *fileSyncer
+	reloader *reloader
+}
+
+// New returns a loop that does nothing until Run or Preview.
+func New(options Options) *Loop {
+	l := &Loop{tools: tools{target: newGuardedTarget(options.Target), mailbox: newMailbox(), journal: newJournal(options.Log)}}
+	l.registry = newRegistry(l.journal, l)
+	l.observer = newObserver(l.tools, l)
+	l.applier = newApplier(l.tools, l, options.Propagated)
+	l.drainer = newDrainer(l.tools, l.entryChanged)
+	l.prober = newProber(l.mailbox, options.Probe, options.MaxProbes, l.entryChanged)
+	l.routes = newRouteSyncer(l.tools, l.registry, l.observer.worker)
+	l.file = newFileSyncer(l.tools, l.config)
+	l.reloader = newReloader(l.tools, l.registry, l, options.ReloadDelay)
+	return l
+}
+
+// Run works until ctx ends, then stores what is not yet stored.
+func (l *Loop) Run(ctx context.Context) error {
+	defer l.mailbox.close()
+	if err := l.start(ctx, true); err != nil || ctx.Err() != nil {
+		return err
+	}
+	l.mailbox.serve(func(now time.Time) (time.Time, bool) { return l.pass(now), false })
+	return l.flush(ctx)
+}
+
+// start adopts what is stored, and what HAProxy runs, before any source is heard.
+func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
+	l.mailbox.open(ctx)
+	for retry := newBackOff(100*time.Millisecond, 5*time.Second); ; {
+		config, routes, err := l.target.Load(ctx)
+		switch {
+		case err == nil:
+			now := time.Now()
+			l.reloader.adopt(config.Frontends)
+			l.routes.adopt(routes)
+			l.registry.adopt(config.Backends, routes, now)
+			l.observer.lookNow(ctx)
+			return nil
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // Being stopped is no failure.
+		case !waitForTarget || !errors.Is(err, plan.ErrUnavailable) && !errors.Is(err, errTooSlow):
+			return fmt.Errorf("reading the stored backends: %w", err)
+		}
+		l.journal.raise(topicReach, err.Error())
+		select {
+		case <-time.After(retry.NextBackOff()):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// pass runs each part, traffic first, and returns when the next pass is due.
+func (l *Loop) pass(now time.Time) time.Time {
+	wake := l.registry.run(now)
+	if !l.reloader.holdsRuntime() {
+		wake = earliest(wake, l.applier.run(now, l.observer.worker()), l.drainer.run(now, l.observer.worker()))
+		// A worker that is read in the middle of a change would be taken for the result.
+		if l.observer.worker() != "" || l.applier.idle() {
+			wake = earliest(wake, l.observer.run(now))
+		}
+		wake = earliest(wake, l.routes.run(now))
+	}
+	wake = earliest(wake, l.prober.run(now))
+	if l.file.idle() {
+		wake = earliest(wake, l.reloader.run(now))
+	}
+	if l.reloader.idle() {
+		wake = earliest(wake, l.file.run(now))
+	}
+	l.registry.logDanglingReferences(l.reloader.frontends())
+	l.journal.noteProgress(l.observer.lastWorker(), func() bool { return l.caughtUp(now) })
+	return wake
+}
+
+// caughtUp reports whether HAProxy has all that the sources have said.
+func (l *Loop) caughtUp(now time.Time) bool {
+	return l.registry.allRead() && l.applier.settled() && l.routes.settled() && l.reloader.settled(now) && l.file.audited()
+}
+
+// config gathers everything that is stored, unsorted, as sorting is best done beside the loop.
+func (l *Loop) config() plan.Config {
+	return plan.Config{Frontends: l.reloader.frontends(), Backends: l.registry.backends()}
+}
+
+// flush lets the work in flight end, and writes what is left.
+func (l *Loop) flush(ctx context.Context) error {
+	l.mailbox.finish()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushLimit)
+	defer cancel()
+	l.registry.run(time.Now())
+	l.applier.flush(ctx, l.observer.worker())
+	return errors.Join(l.routes.flush(ctx), l.file.flush(ctx))
+}
+
+func newBackOff(first, last time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: last, Multiplier: 2}
+}
+
+// earliest treats the zero time as never.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if first.IsZero() || !t.IsZero() && t.Before(first) {
+			first = t
+		}
+	}
+	return first
+}
+
+// latest gives the last of some times.
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

@@ -1,0 +1,195 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+const (
+	// workerInterval bounds how long someone else's reload goes unnoticed.
+	workerInterval = 250 * time.Millisecond
+	// lostInterval replaces it for lostPatience after contact is lost: a master
+	// that reloads does not answer, and its new worker wants repair at once.
+	lostInterval = 20 * time.Millisecond
+	lostPatience = 5 * time.Second
+
+	// Reading every server takes a 400th of the time, within these bounds.
+	observeShare       = 400
+	minObserveInterval = time.Second
+	maxObserveInterval = 8 * time.Second
+)
+
+// observerListener hears what the observer reads.
+type observerListener interface {
+	// slotsVersion dates a reading against the runtime changes.
+	slotsVersion() uint64
+	observed(seen observation, now time.Time)
+	surveyed(plan.Surroundings)
+}
+
+// observation is a reading of every server.
+type observation struct {
+	plan.Running
+	// version is the slotsVersion from before it was read.
+	version uint64
+	// inSync means that the pools' slots were known to be this worker's.
+	inSync    bool
+	newWorker bool
+}
+
+// observer keeps track of the running HAProxy, and of the operator's configuration.
+type observer struct {
+	tools
+	listener observerListener
+
+	// synced is empty unless the pools' slots are known to be that worker's.
+	synced plan.Worker
+	// last is the worker that was read last.
+	last   plan.Worker
+	lostAt time.Time
+	// epoch rises when a look in flight becomes worthless.
+	epoch   uint64
+	looking bool
+
+	nextLook    time.Time
+	nextObserve time.Time
+}
+
+func newObserver(t tools, listener observerListener) *observer {
+	return &observer{tools: t, listener: listener}
+}
+
+// worker is the one that runtime changes go to, or empty.
+func (o *observer) worker() plan.Worker { return o.synced }
+
+func (o *observer) lastWorker() plan.Worker { return o.last }
+
+// invalidateWorker stops runtime changes until a worker has been read again, which begins at retryAt.
+func (o *observer) invalidateWorker(retryAt time.Time) {
+	if o.synced != "" {
+		o.lostAt = time.Now()
+	}
+	o.synced, o.nextLook = "", retryAt
+	o.discardLook()
+}
+
+func (o *observer) discardLook() { o.epoch++ }
+
+// acceptWorker takes a worker that has just loaded the pools' slots.
+func (o *observer) acceptWorker(worker plan.Worker, now time.Time) {
+	o.synced, o.last, o.nextObserve = worker, worker, now
+	o.journal.resolve(topicReach)
+}
+
+func (o *observer) run(now time.Time) (wake time.Time) {
+	if o.looking {
+		return time.Time{}
+	}
+	if o.nextLook.After(now) {
+		return o.nextLook
+	}
+	o.looking = true
+	look := o.newLook(!now.Before(o.nextObserve))
+	o.mailbox.spawn(func(ctx context.Context) func() {
+		then := look(ctx)
+		return func() {
+			o.looking = false
+			then()
+		}
+	})
+	return time.Time{}
+}
+
+// lookNow reads everything and waits for it, before the loop runs.
+func (o *observer) lookNow(ctx context.Context) {
+	if then := o.newLook(true)(ctx); ctx.Err() == nil {
+		then()
+	}
+}
+
+// newLook returns a read to run beside the loop. It asks which worker serves, and
+// reads its servers if that is another one. A thorough look always reads them,
+// and the operator's configuration too.
+func (o *observer) newLook(thorough bool) func(context.Context) (then func()) {
+	known, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
+	return func(ctx context.Context) func() {
+		began := time.Now()
+		worker, err := o.target.Worker(ctx)
+		var running plan.Running
+		readServers := err == nil && (thorough || worker != known)
+		if readServers {
+			running, err = o.target.Observe(ctx, worker)
+		}
+		noteSurroundings := func() {}
+		if thorough {
+			noteSurroundings = o.survey(ctx)
+		}
+		cost := time.Since(began)
+		return func() {
+			noteSurroundings()
+			if epoch != o.epoch {
+				return
+			}
+			now := time.Now()
+			o.nextLook = now.Add(workerInterval)
+			if thorough {
+				o.nextObserve = now.Add(min(max(observeShare*cost, minObserveInterval), maxObserveInterval))
+			}
+			if err != nil {
+				o.unreachable(err, now)
+			} else if readServers {
+				o.accept(worker, running, version, now)
+			}
+		}
+	}
+}
+
+// prepareLook returns one more read of the known worker's servers, whose failure is no news.
+func (o *observer) prepareLook() func(context.Context) (then func()) {
+	worker, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
+	return func(ctx context.Context) func() {
+		if worker == "" {
+			return func() {}
+		}
+		running, err := o.target.Observe(ctx, worker)
+		return func() {
+			if err == nil && epoch == o.epoch && worker == o.synced {
+				o.accept(worker, running, version, time.Now())
+			}
+		}
+	}
+}
+
+func (o *observer) unreachable(err error, now time.Time) {
+	o.invalidateWorker(now.Add(lostInterval))
+	if now.Sub(o.lostAt) > lostPatience || errors.Is(err, errTooSlow) {
+		o.nextLook = now.Add(workerInterval)
+		o.journal.raise(topicReach, err.Error())
+	}
+}
+
+func (o *observer) accept(worker plan.Worker, running plan.Running, version uint64, now time.Time) {
+	seen := observation{Running: running, version: version, inSync: worker == o.synced, newWorker: worker != o.last}
+	if seen.newWorker && o.last != "" {
+		o.journal.log.WithField("worker", worker).Info("HAProxy has a new worker; comparing and repairing")
+	}
+	o.synced, o.last = worker, worker
+	o.listener.observed(seen, now)
+	o.journal.resolve(topicReach)
+}
+
+// survey reads the operator's configuration, beside the loop.
+func (o *observer) survey(ctx context.Context) (then func()) {
+	surroundings, err := o.target.Surroundings(ctx)
+	return func() {
+		if err != nil {
+			o.journal.raise(topicSurroundings, "reading HAProxy's configuration: "+err.Error())
+			return
+		}
+		o.journal.resolve(topicSurroundings)
+		o.listener.surveyed(surroundings)
+	}
+}

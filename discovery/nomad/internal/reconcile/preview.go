@@ -1,0 +1,82 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// Preview is what Run would do.
+type Preview struct {
+	Config plan.Config
+	Routes []plan.Route
+	// ReloadReason is empty if no reload would be needed.
+	ReloadReason string
+}
+
+// Preview takes the place of Run. It waits for each source's first sweep, and changes nothing.
+func (l *Loop) Preview(ctx context.Context) (Preview, error) {
+	defer l.mailbox.close()
+	defer l.mailbox.background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := l.start(ctx, false); err != nil {
+		return Preview{}, err
+	}
+	l.mailbox.serve(l.previewPass)
+	if ctx.Err() != nil {
+		return Preview{}, context.Cause(ctx)
+	}
+
+	now := time.Now()
+	changes, reason, err := l.reloader.dryRun(ctx, now)
+	if err != nil {
+		return Preview{}, err
+	}
+	config, backends := l.reloader.fill(changes, now)
+	result := l.routes.prepare(func(e *entry) *plan.Backend { return backends[e] })()
+	l.routes.accept(result, nil)
+	return Preview{sorted(config), result.Routes, reason}, nil
+}
+
+// previewPass steps and probes as a pass does, but sends and stores nothing.
+func (l *Loop) previewPass(now time.Time) (wake time.Time, done bool) {
+	l.registry.run(now)
+	swept := l.registry.allSwept()
+	if swept {
+		l.registry.retireOrphans(now.Add(2 * orphanGrace))
+	}
+	l.applier.step(now)
+	wake = earliest(l.applier.nextWake(), l.drainer.run(now, l.observer.worker()), l.prober.run(now))
+	l.registry.logDanglingReferences(l.reloader.frontends())
+	if !swept || !l.applier.settled() {
+		return wake, false
+	}
+	for e := range l.registry.entries() {
+		if e.pool.Deciding() {
+			return wake, false
+		}
+	}
+	return wake, true
+}
+
+// dryRun proposes and validates, and returns the changes that a reload would make, with its reason.
+func (r *reloader) dryRun(ctx context.Context, now time.Time) (changes []*change, reason string, err error) {
+	p := r.propose(now)
+	if !hasReason(p.changes) && !r.outdated {
+		return nil, "", nil
+	}
+	v, err := p.validate(ctx, r.target)
+	if err != nil {
+		return nil, "", err
+	}
+	for c, refusal := range v.refused {
+		r.refuse(c, refusal.Error(), now)
+	}
+	if !hasReason(v.accepted) && !r.outdated {
+		return nil, "", nil
+	}
+	_, reason = summarize(v.accepted)
+	return v.accepted, reason, nil
+}

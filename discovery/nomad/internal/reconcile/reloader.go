@@ -1,0 +1,288 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// stage is how far a reload has come.
+type stage int
+
+const (
+	idle stage = iota
+	// surveying reads the operator's configuration, which the proposal rests on.
+	surveying
+	// validating has HAProxy judge the proposal. Runtime changes go on.
+	validating
+	// validated lets the pools take one more step.
+	validated
+	// pausing holds runtime changes back, which the reload would lose, and waits for those in flight.
+	pausing
+	// reloading has stored the accepted structure with the members of that moment.
+	reloading
+)
+
+// reloaderListener is what a reload needs of the other parts.
+type reloaderListener interface {
+	survey(ctx context.Context) (then func())
+	// lastLook returns a read of the worker's servers: a reload forgets who is down or drained.
+	lastLook() func(context.Context) (then func())
+	runtimeIdle() bool
+	// reloadBegins returns how to store the routes that these backends will have.
+	reloadBegins(backends map[*entry]*plan.Backend) (storeRoutes func(context.Context) error)
+	// reloadEnded gives no worker if the reload failed, or HAProxy is not running.
+	reloadEnded(worker plan.Worker, err error, now time.Time)
+	entryChanged(*entry)
+}
+
+// reloader makes the changes of structure: it proposes, validates and reloads.
+type reloader struct {
+	tools
+	registry *registry
+	listener reloaderListener
+	schedule
+
+	stage stage
+	// proposed and accepted are the changes of the reload under way.
+	proposed, accepted []*change
+	// stored holds our frontends as they are.
+	stored []plan.Frontend
+
+	delay      time.Duration
+	checkRetry *backoff.ExponentialBackOff
+	// reloadRetry is slower: a reload that fails may cost traffic.
+	reloadRetry *backoff.ExponentialBackOff
+}
+
+func newReloader(t tools, r *registry, listener reloaderListener, delay time.Duration) *reloader {
+	return &reloader{
+		tools: t, registry: r, listener: listener, schedule: newSchedule(), delay: delay,
+		checkRetry: newBackOff(time.Second, 5*time.Second), reloadRetry: newBackOff(2*time.Second, 30*time.Second),
+	}
+}
+
+func (r *reloader) adopt(frontends []plan.Frontend) { r.stored = frontends }
+
+func (r *reloader) frontends() []plan.Frontend { return r.stored }
+
+func (r *reloader) idle() bool { return r.stage == idle }
+
+// holdsRuntime reports whether runtime changes must wait.
+func (r *reloader) holdsRuntime() bool { return r.stage >= pausing }
+
+// settled reports whether HAProxy has every HTTP frontend, and every backend that it does not refuse.
+func (r *reloader) settled(now time.Time) bool {
+	if !r.idle() || r.frontendsStale || r.outdated {
+		return false
+	}
+	for e := range r.awaiting {
+		if _, refused := r.refusals[e]; !refused && r.mayReshape(r.registry, e, now) {
+			return false
+		}
+	}
+	for name := range r.frontendRefusals {
+		isStored := slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Name == name })
+		if !isStored && !strings.HasPrefix(name, tcpFrontendPrefix) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *reloader) run(now time.Time) (wake time.Time) {
+	switch r.stage {
+	case idle:
+		if due := r.dueAt(r.registry, now); due.IsZero() || due.After(now) {
+			return due
+		}
+		r.stage = surveying
+		r.mailbox.spawn(func(ctx context.Context) func() {
+			noteSurroundings := r.listener.survey(ctx)
+			return func() {
+				noteSurroundings()
+				r.validate(time.Now())
+			}
+		})
+	case validated, pausing:
+		r.stage = pausing
+		if r.listener.runtimeIdle() {
+			r.reload(now)
+		}
+	case surveying, validating, reloading:
+	}
+	return time.Time{}
+}
+
+func (r *reloader) validate(now time.Time) {
+	// New surroundings may have changed what the services want.
+	r.registry.run(now)
+	p := r.propose(now)
+	if !hasReason(p.changes) && !r.outdated {
+		// The pause lets writes through, should some need keep coming to nothing.
+		r.stage, r.notBefore = idle, now.Add(holdOff)
+		return
+	}
+	r.stage, r.proposed = validating, p.changes
+	for _, c := range p.changes {
+		if c.entry != nil {
+			c.entry.pinned = true
+		}
+	}
+	lastLook := r.listener.lastLook()
+	r.mailbox.spawn(func(ctx context.Context) func() {
+		var noteLook func()
+		var looking sync.WaitGroup
+		looking.Go(func() { noteLook = lastLook(ctx) })
+		v, err := p.validate(ctx, r.target)
+		looking.Wait()
+		return func() {
+			noteLook()
+			r.takeVerdict(v, err, time.Now())
+		}
+	})
+}
+
+func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
+	if err != nil {
+		r.journal.raise(topicReload, "no backend can be added or reshaped, and this is retried; instances still come and go: "+err.Error())
+		r.notBefore, r.frontendsStale = now.Add(r.checkRetry.NextBackOff()), true
+		r.end()
+		return
+	}
+	r.checkRetry.Reset()
+	for c, refusal := range v.refused {
+		r.refuse(c, refusal.Error(), now)
+	}
+	if !hasReason(v.accepted) && !r.outdated {
+		r.journal.resolve(topicReload)
+		r.end()
+		return
+	}
+	r.stage, r.accepted = validated, v.accepted
+}
+
+func (r *reloader) reload(now time.Time) {
+	r.stage = reloading
+	config, backends := r.fill(r.accepted, now)
+	storeRoutes := r.listener.reloadBegins(backends)
+	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
+		var worker plan.Worker
+		// The new worker reads the routes from their file, which must not be behind.
+		err := storeRoutes(ctx)
+		if err == nil {
+			worker, err = r.target.Reload(ctx, sorted(config))
+		}
+		return func() {
+			now := time.Now()
+			if err == nil {
+				r.reloaded(worker, config, backends, now)
+			} else {
+				r.journal.raise(topicReload, "the reload failed, so the last good file stays and the change is retried: "+err.Error())
+				r.notBefore, r.frontendsStale = now.Add(max(r.delay, r.reloadRetry.NextBackOff())), true
+			}
+			r.listener.reloadEnded(worker, err, now)
+			r.end()
+		}
+	})
+}
+
+// fill gives the config with the changes made and the members as they are now,
+// and each entry's backend in it.
+func (r *reloader) fill(changes []*change, now time.Time) (plan.Config, map[*entry]*plan.Backend) {
+	backends := make(map[*entry]*plan.Backend, len(r.registry.services))
+	for e := range r.registry.entries() {
+		if backend := e.pool.Backend(); backend != nil {
+			backends[e] = backend
+		}
+	}
+	for _, c := range changes {
+		switch e := c.entry; {
+		case e == nil:
+		case c.backend != nil:
+			backends[e] = e.pool.Reshaped(c.name, e.owner(), c.shape, now)
+		case len(e.wanted().Members) == 0:
+			backends[e] = nil
+		}
+	}
+	config := plan.Config{Backends: make([]*plan.Backend, 0, len(backends))}
+	for _, backend := range backends {
+		if backend != nil {
+			config.Backends = append(config.Backends, backend)
+		}
+	}
+	config.Frontends = frontendsWith(r.stored, changes, config.Backends)
+	return config, backends
+}
+
+func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map[*entry]*plan.Backend, now time.Time) {
+	for e, backend := range backends {
+		if backend == nil {
+			e.pool = slots.NewPool(e.wanted())
+		} else {
+			e.pool.Loaded(backend)
+			e.pool.SetOwner(e.owner())
+		}
+		r.listener.entryChanged(e)
+	}
+	for _, c := range r.accepted {
+		if c.entry != nil {
+			delete(r.refusals, c.entry)
+			r.journal.changed(c.entry, c.name, c.describe())
+		} else if c.frontend != nil {
+			r.acceptFrontend(c.name)
+		}
+	}
+	if first, summary := summarize(r.accepted); worker == "" {
+		r.journal.log.WithField("reason", summary).Info("stored the backends for HAProxy to load when it starts")
+	} else {
+		r.journal.reloaded(worker, first, summary)
+	}
+	r.journal.resolve(topicReload)
+
+	r.stored, r.notBefore = config.Frontends, now.Add(r.delay)
+	if r.outdated || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
+		// If HAProxy does not read our file at all, this would repeat for ever.
+		r.notBefore = r.notBefore.Add(r.reloadRetry.NextBackOff())
+	} else {
+		r.reloadRetry.Reset()
+	}
+	r.outdated = false
+}
+
+func (r *reloader) end() {
+	proposed := r.proposed
+	r.stage, r.proposed, r.accepted = idle, nil, nil
+	for _, c := range proposed {
+		if c.entry != nil {
+			c.entry.pinned = false
+			r.registry.prune(c.entry.service)
+		}
+	}
+}
+
+func (r *reloader) refuse(c *change, reason string, now time.Time) {
+	if c.entry == nil {
+		r.frontendRefusals[c.name] = r.frontendRefusals[c.name].next(reason, now)
+		r.journal.raise(topic(c.name), fmt.Sprintf("frontend %s is not written: %s", c.name, reason))
+		return
+	}
+	if _, known := r.refusals[c.entry]; !known {
+		r.journal.countError()
+		r.journal.logFor(c.entry.service).Error("the backend is not changed: " + reason)
+	}
+	r.refusals[c.entry] = r.refusals[c.entry].next(reason, now)
+}
+
+func (r *reloader) acceptFrontend(name string) {
+	delete(r.frontendRefusals, name)
+	r.journal.resolve(topic(name))
+}

@@ -1,0 +1,171 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// routeSyncer keeps the routes map up to date.
+type routeSyncer struct {
+	tools
+	registry *registry
+	worker   func() plan.Worker
+
+	routes []plan.Route
+	// refusals holds, by backend, why it did not get a route.
+	refusals map[string][]string
+	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
+	stale, unsent bool
+	sending       bool
+	notBefore     time.Time
+	auditAt       time.Time
+	retry         *backoff.ExponentialBackOff
+}
+
+func newRouteSyncer(t tools, r *registry, worker func() plan.Worker) *routeSyncer {
+	return &routeSyncer{tools: t, registry: r, worker: worker, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
+}
+
+func (r *routeSyncer) adopt(routes []plan.Route) { r.routes = routes }
+
+func (r *routeSyncer) idle() bool { return !r.sending }
+
+func (r *routeSyncer) settled() bool { return !r.sending && !r.stale }
+
+func (r *routeSyncer) markStale() { r.stale = true }
+
+// resend has the routes set at once, for a worker that may lack them.
+func (r *routeSyncer) resend(now time.Time) { r.stale, r.unsent, r.notBefore = true, true, now }
+
+// prepare returns how to settle the claims of the backends that backendOf gives,
+// beside the loop. A route to a backend that does not exist would only give 503.
+func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend) func() routing.Routing {
+	claims := make([]routing.Claim, 0, len(r.registry.services))
+	for e := range r.registry.entries() {
+		backend, wanted := backendOf(e), e.wanted()
+		if backend == nil {
+			continue
+		}
+		claim := routing.Claim{
+			Backend: backend.Name, Namespace: e.service.key.Namespace, Since: wanted.Since,
+			Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
+		}
+		if backend.Settings.Mode != plan.ModeTCP {
+			claim.Routes = wanted.Routes
+		}
+		claims = append(claims, claim)
+	}
+	previous, domains := r.routes, r.registry.ingress.Domains
+	return func() routing.Routing { return routing.Settle(claims, previous, domains) }
+}
+
+func existingBackend(e *entry) *plan.Backend { return e.pool.Backend() }
+
+func (r *routeSyncer) run(now time.Time) (wake time.Time) {
+	due := r.auditAt
+	if r.stale {
+		due = r.notBefore
+	}
+	switch {
+	case r.sending:
+		return time.Time{}
+	case due.After(now):
+		return due
+	}
+	previous, worker, force := r.routes, r.worker(), r.unsent || !r.stale
+	unchanged := routing.Routing{Routes: r.routes, Refusals: r.refusals}
+	settle := func() routing.Routing { return unchanged }
+	if r.stale {
+		settle = r.prepare(existingBackend)
+	}
+	r.stale, r.unsent, r.sending = false, false, true
+	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
+		result := settle()
+		var err error
+		if force || !slices.Equal(result.Routes, previous) {
+			err = r.target.SetRoutes(ctx, worker, result.Routes)
+		}
+		news := describeRoutes(previous, result.Routes)
+		return func() {
+			r.accept(result, news)
+			r.sent(worker, err, time.Since(now))
+		}
+	})
+	return time.Time{}
+}
+
+func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
+	now := time.Now()
+	// Resting as long as the work took bounds its share of a core.
+	r.sending, r.notBefore, r.auditAt = false, now.Add(cost), now.Add(auditInterval(cost))
+	if err == nil {
+		r.retry.Reset()
+		r.journal.resolve(topicRoutes)
+		return
+	}
+	r.stale, r.unsent = true, true
+	// If the worker was replaced meanwhile, the next try is for the new one.
+	if worker == r.worker() {
+		r.notBefore = now.Add(r.retry.NextBackOff())
+		r.journal.raise(topicRoutes, "the routes could not be set, and are retried: "+err.Error())
+	}
+}
+
+// prepareAhead returns how to store the routes that a reload's backends will have,
+// so that the new worker serves them from its first moment. Whatever comes of that
+// and of the reload, the routes are set again afterwards.
+func (r *routeSyncer) prepareAhead(backends map[*entry]*plan.Backend) (store func(context.Context) error) {
+	settle := r.prepare(func(e *entry) *plan.Backend { return backends[e] })
+	return func(ctx context.Context) error { return r.target.SetRoutes(ctx, "", settle().Routes) }
+}
+
+func (r *routeSyncer) flush(ctx context.Context) error {
+	if !r.stale {
+		return nil
+	}
+	return r.target.SetRoutes(ctx, r.worker(), r.prepare(existingBackend)().Routes)
+}
+
+// describeRoutes says, by backend, which routes came and went.
+func describeRoutes(before, after []plan.Route) map[string][]string {
+	news := map[string][]string{}
+	if slices.Equal(before, after) {
+		return news
+	}
+	note := func(verb string, route plan.Route) {
+		if !route.Held && route.Backend != "" {
+			news[route.Backend] = append(news[route.Backend], verb+" route "+route.Host+route.Path)
+		}
+	}
+	for route := range added(after, before) {
+		note("removed", route)
+	}
+	for route := range added(before, after) {
+		note("added", route)
+	}
+	return news
+}
+
+// accept keeps a result, and logs its news and new refusals.
+func (r *routeSyncer) accept(result routing.Routing, news map[string][]string) {
+	before := r.refusals
+	r.routes, r.refusals = result.Routes, result.Refusals
+	if len(news) == 0 && len(result.Refusals) == 0 {
+		return
+	}
+	for e := range r.registry.entries() {
+		name := e.name()
+		for _, message := range news[name] {
+			r.journal.changed(e, name, message)
+		}
+		for reason := range added(before[name], result.Refusals[name]) {
+			r.journal.logFor(e.service).Warn("no route: " + reason)
+		}
+	}
+}

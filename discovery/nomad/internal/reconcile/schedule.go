@@ -1,0 +1,133 @@
+package reconcile
+
+import (
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+)
+
+const (
+	// probeWait bounds how long a reload waits for first probes, so that it loads healthy slots enabled.
+	probeWait = 500 * time.Millisecond
+	// frontendWait is how long frontends wait for news of a first sweep, whose reload they would share.
+	frontendWait = 3 * time.Second
+)
+
+// schedule holds the reasons for a reload, and says when one is due.
+type schedule struct {
+	// awaiting holds since when each entry has needed a reload.
+	awaiting map[*entry]time.Time
+	// frontendsStale means that the frontends may no longer be the wanted ones.
+	frontendsStale bool
+	// outdated means that the worker has not loaded what is stored.
+	outdated bool
+
+	refusals         map[*entry]refusal
+	frontendRefusals map[string]refusal
+	notBefore        time.Time
+}
+
+func newSchedule() schedule {
+	return schedule{awaiting: map[*entry]time.Time{}, frontendsStale: true, refusals: map[*entry]refusal{}, frontendRefusals: map[string]refusal{}}
+}
+
+// refusal is why a structural change was not made, and when it is tried again.
+type refusal struct {
+	reason  string
+	pause   time.Duration
+	retryAt time.Time
+}
+
+func (r refusal) next(reason string, now time.Time) refusal {
+	pause := min(max(2*r.pause, 5*time.Second), time.Minute)
+	return refusal{reason, pause, now.Add(pause)}
+}
+
+func (s *schedule) forget(e *entry) {
+	delete(s.awaiting, e)
+	delete(s.refusals, e)
+}
+
+func (s *schedule) noteNeed(e *entry, now time.Time) {
+	if e.pool.Needs() == "" {
+		s.forget(e)
+	} else if s.awaiting[e].IsZero() {
+		s.awaiting[e] = now
+	}
+}
+
+func (s *schedule) noteOutdated(outdated bool) { s.outdated = outdated }
+
+func (s *schedule) reviewFrontends() { s.frontendsStale = true }
+
+// retryNow drops an entry's refusal, as it now asks for something else.
+func (s *schedule) retryNow(e *entry) { delete(s.refusals, e) }
+
+func (s *schedule) retryFrontendsNow() {
+	for name, r := range s.frontendRefusals {
+		s.frontendRefusals[name] = refusal{reason: r.reason, retryAt: time.Now()}
+	}
+}
+
+// mayReshape reports whether an entry may take part in a reload now.
+func (s *schedule) mayReshape(r *registry, e *entry, now time.Time) bool {
+	return mayAsk(r, e) && !s.refusals[e].retryAt.After(now)
+}
+
+func mayAsk(r *registry, e *entry) bool {
+	return r.heardFrom(e.service) || e.pool.Needs() == slots.NotLoaded
+}
+
+// dueAt says when the next reload is due, or gives the zero time if there is no reason for one.
+func (s *schedule) dueAt(r *registry, now time.Time) time.Time {
+	if s.notBefore.After(now) {
+		return s.notBefore
+	}
+	// Reloads wait for a first sweep while it makes progress, so that a start needs only one.
+	sweepEnd := now
+	if !r.allSwept() {
+		sweepEnd = r.heardAt.Add(frontendWait)
+	}
+	noneSwept := r.everySource(func(from *source) bool { return !from.swept })
+	if noneSwept && sweepEnd.After(now) && !s.outdated {
+		return sweepEnd
+	}
+	if backendsDue := s.backendsDueAt(r, now); !backendsDue.IsZero() {
+		return backendsDue
+	}
+	var due time.Time
+	if s.outdated {
+		due = now
+	}
+	if s.frontendsStale {
+		due = earliest(due, sweepEnd)
+	}
+	for _, refused := range s.frontendRefusals {
+		due = earliest(due, refused.retryAt)
+	}
+	for e, refused := range s.refusals {
+		if mayAsk(r, e) && !s.awaiting[e].IsZero() {
+			due = earliest(due, refused.retryAt)
+		}
+	}
+	return due
+}
+
+// backendsDueAt lets the changes that come together, and their first probes, share a reload.
+func (s *schedule) backendsDueAt(r *registry, now time.Time) time.Time {
+	var oldest time.Time
+	wait := holdOff
+	for e, since := range s.awaiting {
+		if !s.mayReshape(r, e, now) {
+			continue
+		}
+		oldest = earliest(oldest, since)
+		if wait == holdOff && e.pool.Deciding() {
+			wait = probeWait
+		}
+	}
+	if oldest.IsZero() {
+		return oldest
+	}
+	return oldest.Add(wait)
+}

@@ -1,0 +1,83 @@
+package reconcile
+
+import (
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+type serviceKey struct {
+	sourceID, sourceName string
+	client.ServiceID
+}
+
+func keyOf(owner plan.Owner) serviceKey {
+	return serviceKey{owner.SourceID, owner.SourceName, client.ServiceID{Namespace: owner.Namespace, Name: owner.Service}}
+}
+
+// service is one Nomad service, with its backends.
+type service struct {
+	key serviceKey
+	// latest is nil until the service has been read.
+	latest   *catalog.Service
+	entries  []*entry
+	leftOut  []models.LeftOut
+	problems []models.Problem
+	// retireAt is set while the service's source is gone and its backends still serve.
+	retireAt time.Time
+}
+
+func (s *service) entry(variant desired.Variant) *entry {
+	for _, e := range s.entries {
+		if e.variant == variant {
+			return e
+		}
+	}
+	return nil
+}
+
+// main is the entry that has the service's plain name, or nil.
+func (s *service) main() *entry { return s.entry(desired.Variant{}) }
+
+// wishes gives what each of the service's backends was last asked to be.
+func (s *service) wishes() []*desired.Wanted {
+	wishes := make([]*desired.Wanted, len(s.entries))
+	for i, e := range s.entries {
+		wishes[i] = e.wanted()
+	}
+	return wishes
+}
+
+// entry is one backend, existing or wanted.
+type entry struct {
+	service *service
+	variant desired.Variant
+	pool    *slots.Pool
+
+	// noticed is when the change now under way was first heard of.
+	noticed    time.Time
+	emptySince time.Time
+	// pinned keeps the entry in the registry while a reload is planned with it.
+	pinned  bool
+	removed bool
+}
+
+func (e *entry) owner() plan.Owner {
+	key := e.service.key
+	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary}
+}
+
+func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }
+
+// name gives the backend's name, or the likely name of one that does not exist yet.
+func (e *entry) name() string {
+	if backend := e.pool.Backend(); backend != nil {
+		return backend.Name
+	}
+	return desired.BackendName(e.owner(), func(string) bool { return false })
+}

@@ -1,0 +1,104 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// The parts don't know each other. Each tells its news to a listener, and the
+// methods here pass that on to the parts that it concerns.
+
+// From the registry.
+
+func (l *Loop) entryChanged(e *entry) {
+	// Work on an entry may have been in flight when it was removed.
+	if !e.removed {
+		l.applier.markDirty(e)
+	}
+}
+
+func (l *Loop) entryRemoved(e *entry) {
+	l.applier.forget(e)
+	l.drainer.forget(e)
+	l.reloader.forget(e)
+}
+
+func (l *Loop) shapeChanged(e *entry) { l.reloader.retryNow(e) }
+
+func (l *Loop) routesChanged() { l.routes.markStale() }
+
+func (l *Loop) fileChanged(now time.Time) { l.file.markStale(now) }
+
+func (l *Loop) frontendsChanged() { l.reloader.reviewFrontends() }
+
+// From the applier.
+
+func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
+	l.prober.enqueue(e, step.Probes)
+	l.drainer.watch(e, len(step.Changes) > 0, now)
+	l.reloader.noteNeed(e, now)
+	if len(step.Changes) > 0 {
+		l.file.markStale(now)
+	}
+}
+
+func (l *Loop) applyFailed(worker plan.Worker, retryAt time.Time) {
+	if worker == l.observer.worker() {
+		l.observer.invalidateWorker(retryAt)
+	}
+}
+
+// From the observer.
+
+func (l *Loop) slotsVersion() uint64 { return l.applier.version }
+
+func (l *Loop) observed(seen observation, now time.Time) {
+	for e := range l.registry.entries() {
+		backend := e.pool.Backend()
+		if backend == nil || seen.inSync && l.applier.changedSince(e, seen.version) {
+			continue
+		}
+		if e.pool.Observe(seen.Backends[backend.Name], seen.newWorker) {
+			l.applier.markDirty(e)
+		}
+		if e.pool.Backend() != backend {
+			l.file.markStale(now)
+		}
+	}
+	l.applier.confirm()
+	l.reloader.noteOutdated(seen.Outdated)
+	if !seen.inSync {
+		l.routes.resend(now)
+	}
+}
+
+func (l *Loop) surveyed(surroundings plan.Surroundings) { l.registry.setSurroundings(surroundings) }
+
+// From the reloader.
+
+func (l *Loop) lastLook() func(context.Context) func() { return l.observer.prepareLook() }
+
+func (l *Loop) survey(ctx context.Context) func() { return l.observer.survey(ctx) }
+
+func (l *Loop) runtimeIdle() bool { return l.applier.idle() && l.routes.idle() }
+
+func (l *Loop) reloadBegins(backends map[*entry]*plan.Backend) (storeRoutes func(context.Context) error) {
+	l.observer.discardLook()
+	return l.routes.prepareAhead(backends)
+}
+
+func (l *Loop) reloadEnded(worker plan.Worker, err error, now time.Time) {
+	if worker == "" {
+		l.observer.invalidateWorker(now)
+	} else {
+		l.observer.acceptWorker(worker, now)
+	}
+	if err == nil {
+		l.journal.resolve(topicSave)
+	}
+	l.routes.resend(now)
+	l.file.markStale(now)
+}

@@ -1,0 +1,160 @@
+package slots
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+const (
+	// firstProbeTimeout is short since a swap of all instances waits for it.
+	firstProbeTimeout = time.Second
+	// laterProbeTimeout keeps instances that never answer from holding up the probes of other services.
+	laterProbeTimeout = 10 * time.Second
+	probeInterval     = 400 * time.Millisecond
+	slowProbeInterval = time.Second
+	// maxProbeWindow caps how long we probe beside HAProxy.
+	maxProbeWindow = time.Minute
+)
+
+type verdict uint8
+
+const (
+	unknown verdict = iota
+	healthy
+	failing
+)
+
+// admission is what a pool knows of one member's health.
+type admission struct {
+	// registered tells a new instance at an old address from the old one.
+	registered uint64
+	verdict    verdict
+	drained    bool
+	hasServed  bool
+	// home is the slot that the member had last, or -1.
+	home   int
+	detail string
+
+	// probe numbers the probe in flight, or is 0.
+	probe     uint64
+	nextProbe time.Time
+	// probeUntil ends our own probes. HAProxy checks a DOWN server often, but
+	// its first check may be a whole interval away.
+	probeUntil time.Time
+	// waitingSince is since when a healthy member has been without a slot.
+	waitingSince time.Time
+}
+
+// Probe is one health check for the daemon to make.
+type Probe struct {
+	Member  netip.AddrPort
+	Address netip.AddrPort
+	Check   plan.Check
+	Link    plan.Link
+	// First marks the probe that a healthy newcomer is waiting for.
+	First  bool
+	number uint64
+}
+
+// admit keeps one admission for each member.
+func (p *Pool) admit() {
+	for address := range p.admissions {
+		if p.wanted.Member(address) == nil {
+			delete(p.admissions, address)
+		}
+	}
+	for i := range p.wanted.Members {
+		m := &p.wanted.Members[i]
+		a := p.admissions[m.Address]
+		if a == nil {
+			a = &admission{home: -1}
+			p.admissions[m.Address] = a
+		}
+		if m.Instance != nil {
+			if a.registered != 0 && a.registered != m.Instance.CreateIndex {
+				*a = admission{home: a.home}
+			}
+			a.registered = m.Instance.CreateIndex
+		}
+		if m.Check.Kind == plan.CheckOff && !m.Pending {
+			a.judge(healthy, "")
+		}
+	}
+}
+
+func (a *admission) judge(v verdict, detail string) { a.verdict, a.detail = v, detail }
+
+func (a *admission) keepProbing(check plan.Check, now time.Time) {
+	a.probeUntil = now.Add(min(check.Interval+time.Second, maxProbeWindow))
+}
+
+// dueProbes starts the probes that are due, and says when the next one is.
+func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time) (probes []Probe, wake time.Time) {
+	for i := range p.wanted.Members {
+		m := &p.wanted.Members[i]
+		a := p.admissions[m.Address]
+		leftToHAProxy := a.verdict == failing && states[m.Address] == plan.Checking && now.After(a.probeUntil)
+		switch {
+		case a.probe != 0 || a.verdict == healthy || a.drained || m.Pending || leftToHAProxy:
+		case a.verdict == failing && now.Before(a.nextProbe):
+			wake = earlier(wake, a.nextProbe)
+		default:
+			p.probes++
+			a.probe = p.probes
+			probe := Probe{Member: m.Address, Address: m.Address, Check: m.Check, Link: m.Link, First: a.verdict == unknown, number: a.probe}
+			if m.CheckPort != 0 {
+				probe.Address = netip.AddrPortFrom(m.Address.Addr(), m.CheckPort)
+			}
+			probe.Check.Timeout = min(probe.Check.Timeout, laterProbeTimeout)
+			if probe.First {
+				probe.Check.Timeout = min(probe.Check.Timeout, firstProbeTimeout)
+			}
+			probes = append(probes, probe)
+		}
+	}
+	return probes, wake
+}
+
+// Probed takes the result of a probe.
+func (p *Pool) Probed(probe Probe, err error, now time.Time) {
+	a := p.admissions[probe.Member]
+	if a == nil || a.probe != probe.number {
+		return
+	}
+	a.probe = 0
+	switch {
+	case a.verdict == healthy:
+		// HAProxy got there first.
+	case err == nil:
+		a.judge(healthy, "")
+	default:
+		if a.verdict == unknown {
+			a.keepProbing(probe.Check, now)
+		}
+		a.judge(failing, err.Error())
+		a.nextProbe = now.Add(probeInterval)
+		if now.After(a.probeUntil) {
+			a.nextProbe = now.Add(slowProbeInterval)
+		}
+	}
+}
+
+// Deciding reports whether some member still waits for its first probe.
+func (p *Pool) Deciding() bool {
+	for _, a := range p.admissions {
+		if a.verdict == unknown && !a.drained {
+			return true
+		}
+	}
+	return false
+}
+
+// earlier treats the zero time as never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,99 @@
+package slots
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+)
+
+// Observe replaces what the pool believes of its slots with what HAProxy
+// reports, so that the next Step repairs any difference. It reports whether
+// there is anything to step for. A new worker has forgotten health and drains,
+// so there the pool's own memory of them stands.
+func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
+	if p.backend == nil {
+		return false
+	}
+	wasAbsent := p.absent
+	p.absent = len(servers) == 0
+	if p.absent {
+		return !wasAbsent
+	}
+	believe := !newWorker && !wasAbsent || p.unobserved
+	pastUnknown := p.unobserved || p.drainsGuessed
+	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, agrees) {
+		return false
+	}
+
+	before := p.backend.Slots
+	slots := make([]plan.Slot, len(servers))
+	p.freed = append(p.freed, make([]freedSlot, max(0, len(servers)-len(p.freed)))...)[:len(servers)]
+	for i, server := range servers {
+		was := freeSlot(p.backend.Settings, p.wanted.Link)
+		if i < len(before) {
+			was = before[i]
+		}
+		slots[i] = slotOf(server, was)
+		usedBefore := server.Address != convention.StoredAddress(plan.Slot{})
+		if slots[i].State == plan.Free && (was.State != plan.Free || p.freed[i].busy || pastUnknown && usedBefore) {
+			p.releases++
+			p.freed[i] = freedSlot{order: p.releases, busy: true, address: server.Address}
+		}
+	}
+	if !slices.Equal(before, slots) {
+		p.setSlots(slots)
+	}
+	if p.unobserved && p.inherited {
+		// The runtime is ahead of the file if the daemon died between the two.
+		p.inherit(p.wanted.Routes)
+	}
+	first := p.unobserved
+	p.unobserved, p.drainsGuessed = false, false
+
+	for i, slot := range slots {
+		a := p.admissions[slot.Address]
+		if a == nil || slot.State == plan.Held || !believe {
+			continue
+		}
+		if a.home >= 0 && a.home != i && !first {
+			// Someone has put a member's address into another slot.
+			continue
+		}
+		if !first && i < len(before) && before[i].State == slot.State {
+			continue
+		}
+		a.drained = slot.State == plan.Drained
+		if a.verdict == unknown && a.probe != 0 {
+			// The slot's health may be that of the last instance at this address.
+			continue
+		}
+		if servers[i].Up {
+			a.judge(healthy, "")
+		} else if a.verdict != failing {
+			a.judge(failing, "it fails HAProxy's check")
+		}
+	}
+	return true
+}
+
+// agrees reports whether a server is as the slot says.
+func agrees(slot plan.Slot, server plan.Server) bool { return slotOf(server, slot) == slot }
+
+func slotOf(server plan.Server, was plan.Slot) plan.Slot {
+	slot := plan.Slot{Address: server.Address, CheckPort: server.CheckPort, Weight: server.Weight, Link: was.Link}
+	switch {
+	case server.Maintenance && was.State != plan.Free && was.Address == server.Address:
+		slot.State = plan.Held
+	case server.Maintenance:
+		slot.State, slot.Address = plan.Free, netip.AddrPort{}
+	case server.Drain:
+		slot.State = plan.Drained
+	case server.Up:
+		slot.State = plan.Serving
+	default:
+		slot.State = plan.Checking
+	}
+	return slot
+}

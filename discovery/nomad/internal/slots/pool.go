@@ -1,0 +1,325 @@
+// Package slots fills a backend's server slots: who gets one, when it serves, and
+// with what weight. It does no I/O and reads no clock.
+package slots
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+const (
+	// drainWait is how long a healthy newcomer waits for a freed slot to lose
+	// its connections before the backend grows instead.
+	drainWait = 2 * time.Second
+	// handoverLimit bounds how long a deregistered instance stays because its
+	// removal would leave nothing to serve while its successor is on the way in.
+	handoverLimit = 5 * time.Second
+)
+
+// Pool fills one backend's slots. Its inputs are the wanted members, probe
+// results and what HAProxy reports; Step turns them into changes.
+type Pool struct {
+	// backend has the structure that HAProxy runs and the slots as we left
+	// them. It is nil until the backend has been created.
+	backend *plan.Backend
+	freed   []freedSlot
+	wanted  *desired.Wanted
+
+	admissions    map[netip.AddrPort]*admission
+	probes        uint64
+	releases      uint64
+	handoverSince time.Time
+	// starved is true while a healthy member has waited too long for a slot.
+	starved bool
+	// absent is true while the running HAProxy lacks the backend.
+	absent bool
+	// unobserved is true until HAProxy has been observed once.
+	unobserved bool
+	// drainsGuessed is true if slots were taken for idle while HAProxy could not be asked.
+	drainsGuessed bool
+	// inherited is true while the wish comes from the file rather than from Nomad.
+	inherited bool
+}
+
+// freedSlot is the past of a Free slot.
+type freedSlot struct {
+	// order is 0 for a slot never used, and rises with each release.
+	order uint64
+	// busy is true until the slot is seen without connections. On HAProxy 2.6 a
+	// connection that outlives a change of address keeps serving the old one.
+	busy    bool
+	address netip.AddrPort
+}
+
+// NewPool starts a pool whose backend does not exist yet.
+func NewPool(wanted *desired.Wanted) *Pool {
+	return &Pool{wanted: wanted, admissions: map[netip.AddrPort]*admission{}}
+}
+
+// AdoptPool takes over a stored backend.
+func AdoptPool(backend *plan.Backend, routes []plan.Route) *Pool {
+	p := &Pool{backend: backend, freed: make([]freedSlot, len(backend.Slots)), unobserved: true, inherited: true}
+	p.inherit(routes)
+	return p
+}
+
+// inherit makes the slots' occupants the members.
+func (p *Pool) inherit(routes []plan.Route) {
+	p.wanted, p.admissions = desired.Inherit(p.backend, routes), map[netip.AddrPort]*admission{}
+	for i, slot := range p.backend.Slots {
+		if slot.State != plan.Free && p.admissions[slot.Address] == nil {
+			a := &admission{home: i}
+			if slot.State == plan.Serving {
+				a.verdict, a.hasServed = healthy, true
+			}
+			p.admissions[slot.Address] = a
+		}
+	}
+}
+
+// Backend returns the backend as it stands, or nil.
+func (p *Pool) Backend() *plan.Backend { return p.backend }
+
+// Wanted returns the last wish.
+func (p *Pool) Wanted() *desired.Wanted { return p.wanted }
+
+// Absent reports whether the running HAProxy lacks the backend.
+func (p *Pool) Absent() bool { return p.absent || p.backend == nil }
+
+// Want replaces the wish.
+func (p *Pool) Want(wanted *desired.Wanted) {
+	p.wanted, p.inherited = wanted, false
+	p.admit()
+}
+
+// SetOwner hands the backend to a source with another id.
+func (p *Pool) SetOwner(owner plan.Owner) {
+	if p.backend != nil && p.backend.Owner != owner {
+		next := *p.backend
+		next.Owner = owner
+		p.backend = &next
+	}
+}
+
+// Step is what a pool wants done.
+type Step struct {
+	// Changes are in a safe order: whatever adds capacity comes first.
+	Changes []plan.Change
+	Probes  []Probe
+	// Wake is when to step again even if nothing happens, or the zero time.
+	Wake time.Time
+}
+
+// Step moves the slots as far towards the wish as is possible without a
+// reload, and from then on takes the changes for made.
+func (p *Pool) Step(now time.Time) Step {
+	p.admit()
+	var step Step
+	states := make(map[netip.AddrPort]plan.SlotState, len(p.wanted.Members))
+	if p.backend != nil {
+		slots := slices.Clone(p.backend.Slots)
+		leavers, wake := p.place(slots, states, now)
+		step.Wake = earlier(wake, p.release(slots, leavers, states, now))
+		step.Changes = p.commit(slots)
+	}
+	var wake time.Time
+	step.Probes, wake = p.dueProbes(states, now)
+	step.Wake = earlier(step.Wake, wake)
+	return step
+}
+
+// place updates the members' slots, finds slots for newcomers, and returns the
+// slots whose occupant is no member.
+func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState, now time.Time) (leavers []int, wake time.Time) {
+	members := p.wanted.Members
+	index := make(map[netip.AddrPort]int, len(members))
+	othersServe := false
+	for i, slot := range slots {
+		_, seen := index[slot.Address]
+		switch a := p.admissions[slot.Address]; {
+		case slot.State == plan.Free:
+		case a == nil || seen || a.home >= 0 && a.home != i && a.home < len(slots) && slots[a.home].Address == slot.Address:
+			leavers = append(leavers, i)
+		default:
+			index[slot.Address], a.home = i, i
+			othersServe = othersServe || a.verdict == healthy && !a.drained
+		}
+	}
+
+	p.starved = false
+	// The healthy choose first, in case slots run short.
+	for _, turn := range []verdict{healthy, failing} {
+		for i := range members {
+			m := &members[i]
+			a := p.admissions[m.Address]
+			if _, placed := index[m.Address]; placed || a.verdict != turn {
+				continue
+			}
+			if a.waitingSince.IsZero() || turn != healthy {
+				a.waitingSince = now
+			}
+			deadline := a.waitingSince.Add(drainWait)
+			patient := now.Before(deadline)
+			if slot := p.pickSlot(slots, m, a, othersServe && patient); slot >= 0 {
+				slots[slot].Address, slots[slot].State = m.Address, plan.Held
+				index[m.Address], a.home = slot, slot
+			} else if turn == healthy && patient {
+				wake = earlier(wake, deadline)
+			} else if turn == healthy {
+				p.starved = true
+			}
+		}
+	}
+
+	weights := weigh(members, p.wanted.CanaryPercent, func(m *desired.Member) bool {
+		_, placed := index[m.Address]
+		a := p.admissions[m.Address]
+		return placed && a.verdict == healthy && !a.drained
+	})
+	for i := range members {
+		m := &members[i]
+		if at, placed := index[m.Address]; placed {
+			slot, a := &slots[at], p.admissions[m.Address]
+			state := p.stateOf(m, a, *slot)
+			if state == plan.Checking && slot.State != plan.Checking {
+				a.keepProbing(m.Check, now)
+			}
+			a.hasServed, a.waitingSince = a.hasServed || state == plan.Serving, time.Time{}
+			slot.State, slot.Weight, slot.CheckPort, states[m.Address] = state, weights[i], m.CheckPort, state
+		}
+	}
+	return leavers, wake
+}
+
+func (p *Pool) stateOf(m *desired.Member, a *admission, slot plan.Slot) plan.SlotState {
+	switch {
+	case a.drained:
+		return plan.Drained
+	case a.verdict == healthy:
+		return plan.Serving
+	case a.verdict == unknown && slot.State != plan.Drained:
+		return slot.State
+	case desired.SameTest(m.Check, p.backend.Settings.Check) && m.Link == slot.Link:
+		return plan.Checking
+	}
+	// HAProxy's check is not this member's, so it can't be the judge.
+	return plan.Held
+}
+
+// pickSlot chooses a member's last slot, or else the one that is free the longest.
+func (p *Pool) pickSlot(slots []plan.Slot, m *desired.Member, a *admission, waitForHome bool) int {
+	usable := func(i int) bool {
+		return slots[i].State == plan.Free && slots[i].Link == m.Link && (!p.freed[i].busy || p.freed[i].address == m.Address)
+	}
+	if a.home >= 0 && a.home < len(slots) && slots[a.home].Link == m.Link {
+		if usable(a.home) {
+			return a.home
+		}
+		// Something outside put a stranger there, who is on the way out.
+		if waitForHome && p.admissions[slots[a.home].Address] == nil {
+			return -1
+		}
+	}
+	best := -1
+	for i := range slots {
+		if usable(i) && (best < 0 || p.freed[i].order < p.freed[best].order) {
+			best = i
+		}
+	}
+	return best
+}
+
+// release frees the leavers' slots. If that would leave nothing to serve while
+// a successor is being probed or waits for a slot, some stay a moment longer.
+func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPort]plan.SlotState, now time.Time) (wake time.Time) {
+	keep := 0
+	for address, a := range p.admissions {
+		if states[address] == plan.Serving {
+			keep = 0
+			break
+		}
+		if a.verdict == unknown {
+			keep = len(leavers)
+		} else if a.verdict == healthy && !a.drained {
+			keep = max(keep, 1)
+		}
+	}
+	if keep == 0 || len(leavers) == 0 {
+		p.handoverSince = time.Time{}
+	} else if p.handoverSince.IsZero() {
+		p.handoverSince = now
+	}
+	deadline := p.handoverSince.Add(handoverLimit)
+	for _, i := range leavers {
+		if keep > 0 && slots[i].State == plan.Serving && now.Before(deadline) {
+			keep, wake = keep-1, deadline
+			continue
+		}
+		p.releases++
+		p.freed[i] = freedSlot{order: p.releases, busy: true, address: slots[i].Address}
+		slots[i] = freeSlot(p.backend.Settings, slots[i].Link)
+	}
+	return wake
+}
+
+func freeSlot(settings plan.Settings, link plan.Link) plan.Slot {
+	if settings.Balance == "random" || settings.Balance.Hashes() {
+		// These algorithms spend about 100 KB on a slot of weight 128.
+		return plan.Slot{Weight: 1, Link: link}
+	}
+	return plan.Slot{Weight: options.DefaultWeight, Link: link}
+}
+
+// commit makes slots the backend's own and returns the difference.
+func (p *Pool) commit(slots []plan.Slot) []plan.Change {
+	var gains, losses []plan.Change
+	for i, to := range slots {
+		change := plan.Change{Backend: p.backend.Name, Index: i, From: p.backend.Slots[i], To: to}
+		switch {
+		case change.From == to:
+		case to.State == plan.Serving && to.Weight > 0:
+			gains = append(gains, change)
+		default:
+			losses = append(losses, change)
+		}
+	}
+	// A canary's weight only makes sense once the others have theirs.
+	slices.SortStableFunc(gains, func(a, b plan.Change) int { return int(b.From.State) - int(a.From.State) })
+	changes := append(gains, losses...)
+	if len(changes) > 0 {
+		p.setSlots(slots)
+	}
+	return changes
+}
+
+func (p *Pool) setSlots(slots []plan.Slot) {
+	next := *p.backend
+	next.Slots = slots
+	p.backend = &next
+}
+
+// Draining returns a mark for Drained if some freed slot may still have connections.
+func (p *Pool) Draining() (mark uint64, draining bool) {
+	for i, freed := range p.freed {
+		if freed.busy && p.backend.Slots[i].State == plan.Free {
+			return p.releases, true
+		}
+	}
+	return 0, false
+}
+
+// Drained takes HAProxy's word on which slots have connections, asked for after
+// Draining gave the mark. With no word, slots count as idle until the next Observe.
+func (p *Pool) Drained(mark uint64, busy []bool) {
+	p.drainsGuessed = p.drainsGuessed || busy == nil
+	for i := range p.freed {
+		if freed := &p.freed[i]; freed.order <= mark && (i >= len(busy) || !busy[i]) {
+			freed.busy = false
+		}
+	}
+}

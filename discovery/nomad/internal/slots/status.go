@@ -1,0 +1,63 @@
+package slots
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Servers describes the pool's slots in use, then its members without a slot.
+func (p *Pool) Servers(namespace string) []models.ServerStatus {
+	servers := make([]models.ServerStatus, 0, len(p.wanted.Members))
+	listed := map[netip.AddrPort]bool{}
+	for i, freed := range p.freed {
+		slot := p.backend.Slots[i]
+		server := models.ServerStatus{Name: plan.SlotName(i), Health: models.HealthLeaving, Namespace: namespace}
+		switch m := p.wanted.Member(slot.Address); {
+		case m != nil:
+			listed[m.Address] = true
+			server = p.describe(m, server, slot)
+		case slot.State != plan.Free:
+			server.Address, server.Weight = slot.Address.String(), slot.Weight
+		case freed.busy:
+			server.Address = freed.address.String()
+		default:
+			continue
+		}
+		servers = append(servers, server)
+	}
+	for i := range p.wanted.Members {
+		if m := &p.wanted.Members[i]; !listed[m.Address] {
+			server := p.describe(m, models.ServerStatus{Namespace: namespace}, plan.Slot{})
+			server.Detail = cmp.Or(server.Detail, "it waits for a slot")
+			servers = append(servers, server)
+		}
+	}
+	return servers
+}
+
+func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan.Slot) models.ServerStatus {
+	a := cmp.Or(p.admissions[m.Address], &admission{})
+	server.Address, server.Weight, server.Backup, server.Canary = m.Address.String(), slot.Weight, m.Link.Backup, m.Canary
+	switch {
+	case slot.State == plan.Serving:
+		server.Health = models.HealthUp
+	case slot.State == plan.Drained:
+		server.Health, server.Detail = models.HealthDrained, "the operator set it to drain"
+	case a.hasServed:
+		server.Health, server.Detail = models.HealthDown, a.detail
+	default:
+		server.Health, server.Detail = models.HealthStarting, a.detail
+	}
+	if instance := m.Instance; instance != nil {
+		server.Job, server.Allocation, server.Node = instance.JobID, instance.AllocID, instance.NodeID
+		if allocation := instance.Allocation; allocation != nil {
+			server.Group, server.Node = allocation.TaskGroup, cmp.Or(allocation.NodeName, instance.NodeID)
+			server.Canary = server.Canary || allocation.DeploymentStatus.Canary
+		}
+	}
+	return server
+}

@@ -1,0 +1,54 @@
+package dataplane
+
+import (
+	"sync"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+)
+
+// editor compares our sections in a document with a config.
+type editor struct {
+	mu      sync.Mutex
+	printer *section.Printer
+	// rewritten holds the sections that we have repaired and not seen right since.
+	// An API that spells some line its own way must not cause reload after reload.
+	rewritten map[section.ID]bool
+}
+
+func newEditor() *editor {
+	return &editor{printer: section.NewPrinter(), rewritten: map[section.ID]bool{}}
+}
+
+func (e *editor) edits(doc *document, config plan.Config) ([]section.Edit, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	all, err := e.printer.Edits(doc.sections, config)
+	if err != nil {
+		return nil, err
+	}
+	e.printer.Retain(config)
+	var edits []section.Edit
+	stillDrifted := map[section.ID]bool{}
+	for _, edit := range all {
+		if edit.Drifted && e.rewritten[edit.ID] {
+			stillDrifted[edit.ID], edit.Drifted = true, false
+		}
+		if edit.Drifted || !edit.SamePlan {
+			edits = append(edits, edit)
+		}
+	}
+	e.rewritten = stillDrifted
+	return edits, nil
+}
+
+// made notes that the API has stored the edits.
+func (e *editor) made(edits []section.Edit) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, edit := range edits {
+		if edit.Drifted {
+			e.rewritten[edit.ID] = true
+		}
+	}
+}

@@ -1,0 +1,162 @@
+// Package record is the description line that marks a section as ours, and
+// holds the plan that the section was written from.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+// A record is this prefix, the format version, "?" and a URL query. A
+// description, unlike a comment, survives every way of writing a configuration.
+const (
+	prefix = "haproxy-nomad/"
+	// plainVersion is written while it can hold everything, as every release reads it.
+	plainVersion = "1"
+	// optionsVersion adds options, which a release that knows only version 1 must not drop.
+	optionsVersion = "2"
+	// optionKey starts the key of each option.
+	optionKey = "o."
+)
+
+// Is reports whether a description is a record, of any version.
+func Is(description string) bool { return strings.HasPrefix(description, prefix) }
+
+// OfBackend gives the record of a backend.
+func OfBackend(b *plan.Backend) string {
+	owner, settings := b.Owner, b.Settings
+	return encode(backendFields(&owner, &settings), settings.Options)
+}
+
+// ReadBackend parses the record of a backend.
+func ReadBackend(record string) (owner plan.Owner, settings plan.Settings, err error) {
+	settings.Options, err = decode(record, backendFields(&owner, &settings), options.NewTable().CheckCarried)
+	if err == nil && (owner.Namespace == "" || owner.Service == "" || settings.Check.Kind == "") {
+		err = errors.New("its description is incomplete")
+	}
+	return owner, settings, err
+}
+
+// OfFrontend gives the record of a frontend.
+func OfFrontend(f plan.Frontend) string { return encode(frontendFields(&f), "") }
+
+// ReadFrontend parses the record of a frontend.
+func ReadFrontend(name, record string) (plan.Frontend, error) {
+	frontend := plan.Frontend{Name: name}
+	_, err := decode(record, frontendFields(&frontend), options.Table{}.CheckCarried)
+	return frontend, err
+}
+
+// field binds a key of the record to a variable. Zero values are not written.
+type field struct {
+	key    string
+	format func() string
+	parse  func(string) error
+}
+
+func backendFields(o *plan.Owner, s *plan.Settings) []field {
+	return []field{
+		text("id", &o.SourceID), text("source", &o.SourceName),
+		text("namespace", &o.Namespace), text("service", &o.Service), flag("canary", &o.Canary),
+		text("defaults", &s.Defaults), text("mode", &s.Mode), flag("force-mode", &s.ForceMode),
+		text("balance", &s.Balance), number("maxconn", &s.MaxConn, 1),
+		number("timeout.server", &s.ServerTimeout, time.Millisecond),
+		number("timeout.tunnel", &s.TunnelTimeout, time.Millisecond),
+		text("cookie", &s.Cookie),
+		text("check", &s.Check.Kind), text("check.method", &s.Check.Method),
+		text("check.path", &s.Check.Path), text("check.host", &s.Check.Host),
+		number("check.interval", &s.Check.Interval, time.Millisecond),
+		number("check.timeout", &s.Check.Timeout, time.Millisecond),
+		flag("check.direct", &s.Check.Direct), flag("check.tls", &s.Check.TLS),
+	}
+}
+
+func frontendFields(f *plan.Frontend) []field {
+	return []field{text("bind", &f.Bind), text("certs", &f.CertDir), text("map", &f.RoutesMap), text("backend", &f.Backend)}
+}
+
+func text[T ~string](key string, target *T) field {
+	return field{key, func() string { return string(*target) }, func(value string) error {
+		if !convention.IsSafeWord(value) {
+			return errors.New("it holds a character that we never write")
+		}
+		*target = T(value)
+		return nil
+	}}
+}
+
+func flag(key string, target *bool) field {
+	return field{key, func() string { return when(*target, "1") }, func(value string) (err error) {
+		*target, err = strconv.ParseBool(value)
+		return err
+	}}
+}
+
+func number[T ~int | ~int64](key string, target *T, unit T) field {
+	format := func() string { return when(*target != 0, strconv.FormatInt(int64(*target/unit), 10)) }
+	return field{key, format, func(value string) error {
+		n, err := strconv.ParseUint(value, 10, 31)
+		*target = T(n) * unit
+		return err
+	}}
+}
+
+func encode(fields []field, carried string) string {
+	var pairs []string
+	for _, f := range fields {
+		if value := f.format(); value != "" {
+			pairs = append(pairs, f.key+"="+url.QueryEscape(value))
+		}
+	}
+	if carried == "" {
+		return prefix + plainVersion + "?" + strings.Join(pairs, "&")
+	}
+	for pair := range strings.SplitSeq(carried, "&") {
+		pairs = append(pairs, optionKey+pair)
+	}
+	return prefix + optionsVersion + "?" + strings.Join(pairs, "&")
+}
+
+// decode fills the fields, and returns the options, each of which must pass checkOption.
+func decode(record string, fields []field, checkOption func(key, value string) error) (carried string, err error) {
+	version, query, _ := strings.Cut(strings.TrimPrefix(record, prefix), "?")
+	if version != plainVersion && version != optionsVersion {
+		return "", fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", version, optionsVersion)
+	}
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return "", fmt.Errorf("its description is damaged: %w", err)
+	}
+	for _, f := range fields {
+		if value := values.Get(f.key); value != "" {
+			if err := f.parse(strings.Clone(value)); err != nil {
+				return "", fmt.Errorf("%s in its description is damaged: %w", f.key, err)
+			}
+		}
+	}
+	var found options.Carried
+	for key := range values {
+		if name, isOption := strings.CutPrefix(key, optionKey); isOption {
+			if err := checkOption(name, values.Get(key)); err != nil {
+				return "", err
+			}
+			found = found.With(name, values.Get(key))
+		}
+	}
+	return string(found), nil
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}

@@ -1,0 +1,211 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// addressPatience bounds the wait for an address that HAProxy has accepted to show.
+const addressPatience = time.Second
+
+type slotID struct {
+	backend string
+	index   int
+}
+
+func slotOf(change plan.Change) slotID { return slotID{change.Backend, change.Index} }
+
+// applier is one call of Apply.
+type applier struct {
+	socket   *Socket
+	worker   plan.Worker
+	refusals plan.Refusals
+	// misplaced holds the slots that did not take their address, and so must stay out of service.
+	misplaced map[slotID]bool
+}
+
+// Apply makes changes as plan.Target describes.
+func (s *Socket) Apply(ctx context.Context, worker plan.Worker, changes []plan.Change) error {
+	a := applier{socket: s, worker: worker, refusals: plan.Refusals{}, misplaced: map[slotID]bool{}}
+	for len(changes) > 0 {
+		n := distinctSlots(changes)
+		if err := a.setAddresses(ctx, changes[:n]); err != nil {
+			return err
+		}
+		if err := a.setStates(ctx, changes[:n]); err != nil {
+			return err
+		}
+		changes = changes[n:]
+	}
+	if len(a.refusals) > 0 {
+		return a.refusals
+	}
+	return nil
+}
+
+// distinctSlots counts the leading changes that are each to another slot.
+func distinctSlots(changes []plan.Change) int {
+	seen := map[slotID]bool{}
+	for i, change := range changes {
+		if seen[slotOf(change)] {
+			return i
+		}
+		seen[slotOf(change)] = true
+	}
+	return len(changes)
+}
+
+// setAddresses gives free slots their addresses, and waits until those show.
+// HAProxy 3 answers first and sets an address later, so a slot that was enabled
+// at once could send requests to its last occupant.
+func (a *applier) setAddresses(ctx context.Context, changes []plan.Change) error {
+	pending := slices.DeleteFunc(slices.Clone(changes), func(c plan.Change) bool {
+		return c.To.State == plan.Free || c.To.Address == c.From.Address
+	})
+	deadline := time.Now().Add(addressPatience)
+	for pause := time.Duration(0); len(pending) > 0; pause = 2*pause + time.Millisecond {
+		time.Sleep(pause)
+		lastTry := time.Now().After(deadline)
+		replies, servers, err := a.tryAddresses(ctx, pending)
+		if err != nil {
+			return err
+		}
+		var late []plan.Change
+		for i, c := range pending {
+			switch slots := servers[c.Backend]; {
+			case c.Index < len(slots) && slots[c.Index].Address == c.To.Address:
+			case accepted(replies[i]) && !lastTry:
+				late = append(late, c)
+			default:
+				a.misplaced[slotOf(c)] = true
+				a.refuse(c, addressCommand(c), "the slot is not at that address. "+replies[i])
+			}
+		}
+		pending = late
+	}
+	return nil
+}
+
+// tryAddresses sets the addresses and reads their backends, most often in one exchange.
+func (a *applier) tryAddresses(ctx context.Context, changes []plan.Change) ([]string, map[string][]plan.Server, error) {
+	var sets, reads [][]string
+	servers := map[string][]plan.Server{}
+	for _, c := range changes {
+		sets = append(sets, []string{addressCommand(c)})
+		if _, listed := servers[c.Backend]; !listed {
+			reads, servers[c.Backend] = append(reads, []string{"show servers state " + c.Backend}), nil
+		}
+	}
+	replies, err := a.send(ctx, append(sets, reads...))
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, reply := range replies[len(changes):] {
+		// A backend that the worker lacks has no servers, and the reply to its change says why.
+		read, _, _ := parseServers(reply)
+		maps.Copy(servers, read)
+	}
+	return replies[:len(changes)], servers, nil
+}
+
+func (a *applier) setStates(ctx context.Context, changes []plan.Change) error {
+	groups := make([][]string, len(changes))
+	for i, c := range changes {
+		if !a.misplaced[slotOf(c)] {
+			groups[i] = commandsFor(c)
+		}
+	}
+	replies, err := a.send(ctx, groups)
+	if err != nil {
+		return err
+	}
+	for i, commands := range groups {
+		for j, command := range commands {
+			if !accepted(replies[j]) {
+				a.refuse(changes[i], command, replies[j])
+			}
+		}
+		replies = replies[len(commands):]
+	}
+	return nil
+}
+
+// send returns a reply for each command. A group's commands share a line, so that our death can't part them.
+func (a *applier) send(ctx context.Context, groups [][]string) (replies []string, err error) {
+	var line []string
+	size := 0
+	for i, group := range groups {
+		for _, command := range group {
+			line, size = append(line, command), size+len(command)+1
+		}
+		if len(line) == 0 || size < maxLineSize && i < len(groups)-1 {
+			continue
+		}
+		more, err := a.socket.run(ctx, a.worker, line...)
+		if err != nil {
+			return nil, err
+		}
+		replies, line, size = append(replies, more...), line[:0], 0
+	}
+	return replies, nil
+}
+
+func (a *applier) refuse(change plan.Change, command, reply string) {
+	a.refusals[change.Backend] = cmp.Or(a.refusals[change.Backend], command+": "+strings.Join(strings.Fields(reply), " "))
+}
+
+func setServer(change plan.Change, arguments string) string {
+	return "set server " + change.Backend + "/" + plan.SlotName(change.Index) + " " + arguments
+}
+
+func addressCommand(change plan.Change) string {
+	return setServer(change, fmt.Sprintf("addr %s port %d", change.To.Address.Addr(), change.To.Address.Port()))
+}
+
+// commandsFor gives the runtime commands of a change, but for its address. A
+// slot enters service only after the rest is set.
+func commandsFor(change plan.Change) []string {
+	from, to := change.From, change.To
+	var commands []string
+	set := func(args ...string) {
+		for _, arg := range args {
+			commands = append(commands, setServer(change, arg))
+		}
+	}
+	enabled := func(slot plan.Slot) bool { return slot.State != plan.Free && slot.State != plan.Held }
+	if enabled(from) && !enabled(to) {
+		set("state maint")
+	}
+	if to.CheckPort != from.CheckPort {
+		set("check-port " + strconv.Itoa(int(to.CheckPort)))
+	}
+	if to.Weight != from.Weight {
+		set("weight " + strconv.Itoa(to.Weight))
+	}
+	switch to.State {
+	case from.State:
+	case plan.Serving:
+		set("state ready", "health up")
+	case plan.Checking:
+		// A server that leaves maintenance is UP, so it passes through drain, which takes no request.
+		set("state drain", "health down", "state ready")
+	case plan.Drained:
+		set("state drain")
+	}
+	return commands
+}
+
+// accepted knows each version's wording, since success and failure have the same severity.
+func accepted(reply string) bool {
+	return reply == "" || slices.ContainsFunc(
+		[]string{"IP changed from", "port changed from", "no need to change", "nothing changed"},
+		func(start string) bool { return strings.HasPrefix(reply, start) })
+}

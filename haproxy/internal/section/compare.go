@@ -1,0 +1,69 @@
+package section
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+)
+
+// sameLines reports whether a stored section says what a text of ours says. A
+// host may order lines and options its own way, spell times in other units, and
+// name the defaults section that we left unnamed.
+func sameLines(stored haproxycfg.Section, text string) bool {
+	if stored.Text == text {
+		return true
+	}
+	ours := haproxycfg.Scan(text)[0]
+	return (ours.From == "" || ours.From == stored.From) && slices.Equal(outline(stored), outline(ours))
+}
+
+// outlined is a line in its one spelling. Lines of one group keep their order.
+type outlined struct{ group, text string }
+
+func outline(section haproxycfg.Section) []outlined {
+	lines := make([]outlined, len(section.Lines))
+	for i, words := range section.Lines {
+		group := words[0]
+		switch group {
+		case "server", "default-server", "bind", "cookie", "timeout", "stick-table", "option", "no", "compression":
+			words = sortedOptions(words)
+			group = strings.Join(words, " ")
+		}
+		lines[i] = outlined{group, strings.Join(words, " ")}
+	}
+	slices.SortStableFunc(lines, func(a, b outlined) int { return cmp.Compare(a.group, b.group) })
+	return lines
+}
+
+// sortedOptions sorts a line's words, with each number or time joined to the keyword before it.
+func sortedOptions(words []string) []string {
+	sorted := []string{words[0]}
+	for _, word := range words[1:] {
+		if number, ok := milliseconds(word); ok {
+			sorted[len(sorted)-1] += "=" + number
+		} else {
+			sorted = append(sorted, word)
+		}
+	}
+	slices.Sort(sorted[1:])
+	return sorted
+}
+
+func milliseconds(word string) (string, bool) {
+	if word == "" || word[0] < '0' || word[0] > '9' {
+		return "", false
+	}
+	if _, err := strconv.Atoi(word); err == nil {
+		return word, true
+	}
+	scale := int64(1)
+	if days, inDays := strings.CutSuffix(word, "d"); inDays {
+		word, scale = days+"h", 24
+	}
+	d, err := time.ParseDuration(word)
+	return strconv.FormatInt(scale*d.Milliseconds(), 10), err == nil
+}

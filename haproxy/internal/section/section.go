@@ -1,0 +1,141 @@
+// Package section builds the sections that the provider owns, as client-native
+// models. Every Target stores these models, and nothing else writes their text.
+package section
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/go-openapi/strfmt"
+	configparser "github.com/haproxytech/client-native/v5/config-parser"
+	"github.com/haproxytech/client-native/v5/config-parser/types"
+	"github.com/haproxytech/client-native/v5/configuration"
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// Parser is a configuration as client-native holds it.
+type Parser = configparser.Parser
+
+// Kind is the keyword that opens a section.
+type Kind = configparser.Section
+
+// The kinds of section that we write.
+const (
+	Frontends = configparser.Frontends
+	Backends  = configparser.Backends
+)
+
+// ID names a section.
+type ID struct {
+	Kind Kind
+	Name string
+}
+
+func (id ID) String() string { return string(id.Kind) + " " + id.Name }
+
+// Compare puts frontends before backends, each by name.
+func (id ID) Compare(other ID) int {
+	return cmp.Or(cmp.Compare(other.Kind, id.Kind), cmp.Compare(id.Name, other.Name))
+}
+
+// Section is one section with its lists of lines. It has the model of its kind.
+type Section struct {
+	ID
+	Frontend *models.Frontend
+	Backend  *models.Backend
+
+	Binds    []*models.Bind
+	Requests []*models.HTTPRequestRule
+	Checks   []*models.HTTPCheck
+	Switches []*models.BackendSwitchingRule
+	Servers  []*models.Server
+}
+
+// From is the defaults section that the section names, or "".
+func (s *Section) From() string {
+	if s.Frontend != nil {
+		return s.Frontend.From
+	}
+	return s.Backend.From
+}
+
+// SetFrom names the defaults section to inherit.
+func (s *Section) SetFrom(defaults string) {
+	if s.Frontend != nil {
+		s.Frontend.From = defaults
+	} else {
+		s.Backend.From = defaults
+	}
+}
+
+// numbered gives each rule its place in its list, which the models require.
+func (s *Section) numbered() *Section {
+	for i, rule := range s.Requests {
+		rule.Index = new(int64(i))
+	}
+	for i, rule := range s.Checks {
+		rule.Index = new(int64(i))
+	}
+	for i, rule := range s.Switches {
+		rule.Index = new(int64(i))
+	}
+	return s
+}
+
+// model is a client-native model.
+type model interface{ Validate(strfmt.Registry) error }
+
+// Put validates the models and adds the section to a parser that lacks it. It is
+// what client-native's Create calls do, but sets each list in one step: those
+// calls take time that grows with the size of the file.
+func (s *Section) Put(parser Parser) error {
+	var own model = s.Backend
+	if s.Frontend != nil {
+		own = s.Frontend
+	}
+	err := own.Validate(strfmt.Default)
+	if err == nil {
+		err = parser.SectionsCreate(s.Kind, s.Name)
+	}
+	if err == nil {
+		err = errors.Join(
+			configuration.CreateEditSection(own, s.Kind, s.Name, parser),
+			putList(parser, s.ID, "bind", s.Binds, infallible(configuration.SerializeBind)),
+			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),
+			putList(parser, s.ID, "http-check", s.Checks, configuration.SerializeHTTPCheck),
+			putList(parser, s.ID, "use_backend", s.Switches, infallible(configuration.SerializeBackendSwitchingRule)),
+			putList(parser, s.ID, "server", s.Servers, infallible[models.Server, types.Server](configuration.SerializeServer)),
+		)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %s: %w", plan.ErrInvalid, s.ID, err)
+	}
+	return nil
+}
+
+func putList[Model, Line any, Pointer interface {
+	*Model
+	model
+}](parser Parser, id ID, keyword string, list []Pointer, serialize func(Model) (Line, error)) error {
+	if len(list) == 0 {
+		return nil
+	}
+	lines := make([]Line, len(list))
+	for i, item := range list {
+		err := item.Validate(strfmt.Default)
+		if err == nil {
+			lines[i], err = serialize(*item)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", keyword, err)
+		}
+	}
+	return parser.Set(id.Kind, id.Name, keyword, lines)
+}
+
+func infallible[Model, Line any](serialize func(Model) Line) func(Model) (Line, error) {
+	return func(item Model) (Line, error) { return serialize(item), nil }
+}

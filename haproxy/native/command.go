@@ -1,0 +1,28 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"syscall"
+	"time"
+)
+
+// runCommand runs a program and returns its output. When ctx ends, so does
+// everything that the program has started: it may be a script around a hung one.
+func runCommand(ctx context.Context, program string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// A reload command may leave a daemon behind that holds its output open.
+	cmd.WaitDelay = time.Second
+	output, err := cmd.CombinedOutput()
+	switch {
+	case errors.Is(err, exec.ErrWaitDelay):
+		err = nil
+	case err != nil && ctx.Err() != nil:
+		err = fmt.Errorf("%s did not finish: %w", program, context.Cause(ctx))
+	}
+	return string(output), err
+}

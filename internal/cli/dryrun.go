@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+)
+
+// maxComplaints keeps one fault that every service shares from filling the report.
+const maxComplaints = 10
+
+// complaints turns what the provider logs into findings.
+type complaints struct {
+	mu       sync.Mutex
+	findings []daemon.Finding
+}
+
+func (*complaints) Levels() []logrus.Level {
+	return []logrus.Level{logrus.ErrorLevel, logrus.WarnLevel}
+}
+
+func (c *complaints) Fire(entry *logrus.Entry) error {
+	f := daemon.Found(daemon.Warned, "planned changes", entry.Message, "correct that setting")
+	if service, ok := entry.Data["service"]; ok {
+		f.Subject, f.Fix = fmt.Sprintf("service %v/%v", entry.Data["namespace"], service), "correct its job, or the setting named"
+	}
+	if entry.Level == logrus.ErrorLevel {
+		f.Outcome = daemon.Failed
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Whether HAProxy can be reached has a finding of its own.
+	if !strings.HasPrefix(f.Detail, plan.ErrUnavailable.Error()) && !slices.Contains(c.findings, f) {
+		c.findings = append(c.findings, f)
+	}
+	return nil
+}
+
+// dryRun plans what run would write, and reports what HAProxy or the daemon would refuse.
+func dryRun(ctx context.Context, setup daemon.Setup, target nomad.Target) []daemon.Finding {
+	var heard complaints
+	log := logrus.New()
+	log.SetOutput(io.Discard)
+	log.AddHook(&heard)
+	provider, err := setup.NewProvider(target, log, nil)
+	if err == nil {
+		_, err = provider.Preview(ctx)
+	}
+	if err != nil {
+		return []daemon.Finding{daemon.Found(daemon.Failed, "planned changes", err.Error(), "correct it: until then no backend can be added")}
+	}
+	if len(heard.findings) == 0 {
+		return []daemon.Finding{daemon.Found(daemon.Passed, "planned changes", "nothing is refused", "")}
+	}
+	// "FAIL" sorts first.
+	slices.SortFunc(heard.findings, func(a, b daemon.Finding) int {
+		return strings.Compare(string(a.Outcome)+a.Subject, string(b.Outcome)+b.Subject)
+	})
+	if more := len(heard.findings) - maxComplaints; more > 0 {
+		return append(heard.findings[:maxComplaints], daemon.Found(daemon.Warned, "planned changes", fmt.Sprintf("and %d more", more), "`plan` logs them all"))
+	}
+	return heard.findings
+}
+
+// checkOwnResources tries the files and ports that run would need, but not the ports of a daemon that is running.
+func checkOwnResources(setup daemon.Setup) (findings []daemon.Finding) {
+	if setup.BackendCAFile != "" && setup.DataplaneURL == "" {
+		if _, err := os.Stat(setup.BackendCAFile); err != nil {
+			findings = append(findings, daemon.Found(daemon.Failed, "--backend-ca-file", err.Error(), "name the CA's certificate"))
+		}
+	}
+	if running, err := net.Dial("unix", setup.StatusSocket()); err == nil {
+		running.Close()
+		return findings
+	}
+	try := func(subject, fix string, listener net.Listener, err error) {
+		if err != nil {
+			findings = append(findings, daemon.Found(daemon.Failed, subject, err.Error(), fix))
+		} else {
+			listener.Close()
+		}
+	}
+	listener, err := setup.ListenREST()
+	try("REST API", "correct --host, --port or --tls-certificate", listener, err)
+	for _, bind := range []string{setup.HTTPBind, setup.HTTPSBind} {
+		// The ports of an HAProxy that runs already are tested with the planned changes.
+		if bind = strings.TrimPrefix(bind, "*"); bind != "" && setup.StartHAProxy {
+			if !strings.Contains(bind, ":") {
+				bind = ":" + bind
+			}
+			listener, err := net.Listen("tcp", bind)
+			try("frontend", "choose another port, or a user who may open it", listener, err)
+		}
+	}
+	return findings
+}

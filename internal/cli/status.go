@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+	"github.com/haproxynomad/haproxy-nomad/internal/statustext"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// StatusQuery is what to ask a daemon, and as whom.
+type StatusQuery struct {
+	Service  string
+	JSON     bool
+	User     string
+	Password string
+}
+
+// Status prints what the running daemon knows.
+func Status(ctx context.Context, setup daemon.Setup, query StatusQuery, out io.Writer) error {
+	client, err := newDaemonClient(setup, query)
+	if err != nil {
+		return err
+	}
+	sources, err := fetch[[]models.Nomad](ctx, client, "")
+	if err != nil {
+		return err
+	}
+	statuses := make([]models.NomadStatus, len(sources))
+	for i, source := range sources {
+		if statuses[i], err = fetch[models.NomadStatus](ctx, client, "/"+source.ID+"/status"); err != nil {
+			return err
+		}
+	}
+	if !query.JSON {
+		return statustext.Write(out, statuses, query.Service)
+	}
+	if statuses, err = statustext.Filter(statuses, query.Service); err != nil {
+		return err
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(statuses)
+}
+
+// daemonClient reaches the running daemon.
+type daemonClient struct {
+	http.Client
+	base, user, password string
+}
+
+func newDaemonClient(setup daemon.Setup, query StatusQuery) (*daemonClient, error) {
+	transport := &http.Transport{}
+	c := &daemonClient{http.Client{Transport: transport, Timeout: 30 * time.Second}, "http://" + setup.RESTAddress(), query.User, query.Password}
+	switch {
+	case c.user == "":
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", setup.StatusSocket())
+		}
+	case setup.TLSCertificate != "":
+		pem, err := os.ReadFile(setup.TLSCertificate)
+		if err != nil {
+			return nil, err
+		}
+		// The daemon's own certificate is what to trust.
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem)
+		c.base = "https://" + setup.RESTAddress()
+	}
+	return c, nil
+}
+
+func fetch[T any](ctx context.Context, c *daemonClient, path string) (result T, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.base+"/v3/service_discovery/nomad"+path, nil)
+	if err != nil {
+		return result, err
+	}
+	request.SetBasicAuth(c.user, c.password)
+	reply, err := c.Do(request)
+	if dial, ok := errors.AsType[*net.OpError](err); ok {
+		return result, fmt.Errorf("no daemon answers (%w): is it running, with this --state-dir and as this user? Or pass --user and --password to ask --host and --port", dial)
+	} else if err != nil {
+		return result, err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return result, fmt.Errorf("the daemon answered %s", reply.Status)
+	}
+	return result, json.NewDecoder(reply.Body).Decode(&result)
+}

@@ -1,0 +1,57 @@
+// Package convention holds the names and values that the planning packages and
+// the Targets must agree on.
+package convention
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+const (
+	// BackendPrefix starts the name of every service's backend.
+	BackendPrefix = "nomad-backend-"
+	// DefaultCheckHost is the Host header of a check that names none.
+	DefaultCheckHost = "localhost"
+	// MaxSlots bounds one backend.
+	MaxSlots = 10000
+)
+
+// FreeAddress is the address on the server line of a free slot.
+func FreeAddress() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 80)
+}
+
+// StoredAddress is the address on a slot's server line.
+func StoredAddress(slot plan.Slot) netip.AddrPort {
+	if slot.State == plan.Free {
+		return FreeAddress()
+	}
+	return slot.Address
+}
+
+var safePath = regexp.MustCompile(`^[A-Za-z0-9_./+@~-]+$`)
+
+// CheckPath refuses a file path that could not stand unquoted in a config line.
+func CheckPath(path string) error {
+	if !safePath.MatchString(path) {
+		return fmt.Errorf("path %q goes into HAProxy's configuration, so it may hold only letters, digits and _./+@~-", path)
+	}
+	return nil
+}
+
+var safeWord = regexp.MustCompile(`^[A-Za-z0-9_.:/?&=%+,@~\[\]*-]*$`)
+
+// IsSafeWord reports whether a text holds only what the values of a plan may hold.
+func IsSafeWord(text string) bool { return safeWord.MatchString(text) }
+
+// SlotIndex is the inverse of plan.SlotName.
+func SlotIndex(name string) (index int, ok bool) {
+	digits, ok := strings.CutPrefix(name, "SRV_")
+	number, err := strconv.ParseUint(digits, 10, 16)
+	return int(number) - 1, ok && err == nil && len(digits) == 5 && number >= 1 && number <= MaxSlots
+}

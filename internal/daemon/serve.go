@@ -1,0 +1,102 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	stdlog "log"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/api"
+)
+
+const statusSocketName = "status.sock"
+
+// StatusSocket is where the daemon answers the status command.
+func (s *Setup) StatusSocket() string { return filepath.Join(s.StateDir, statusSocketName) }
+
+// RESTAddress is where the REST API listens.
+func (s *Setup) RESTAddress() string {
+	return net.JoinHostPort(s.Host, strconv.Itoa(int(s.Port)))
+}
+
+// serve starts the REST API, and its read-only twin on a socket for the status command.
+func serve(s Setup, provider api.Provider, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
+	listener, err := s.ListenREST()
+	if err != nil {
+		return nil, fmt.Errorf("the REST API: %w", err)
+	}
+	errorLog := log.WriterLevel(logrus.DebugLevel)
+	var servers []*http.Server
+	start := func(listener net.Listener, handler http.Handler) {
+		server := &http.Server{
+			Handler: handler, ErrorLog: stdlog.New(errorLog, "", 0), MaxHeaderBytes: 64 << 10,
+			ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 15 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+		}
+		servers = append(servers, server)
+		go func() {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				log.WithError(err).Error("the REST API has stopped")
+			}
+		}()
+	}
+	users := newUsers(s.UserlistFile, s.Userlist, log)
+	start(listener, api.New(api.Options{Provider: provider, Authenticate: users.authenticate, FilesDir: s.FilesDir, Metrics: metrics, Logger: log}))
+
+	if local, err := listenPrivately(s.StatusSocket()); err != nil {
+		log.WithError(err).Warn("`haproxy-nomad status` will need --user and --password")
+	} else {
+		readOnly := http.NewServeMux()
+		readOnly.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Logger: log}))
+		start(local, readOnly)
+	}
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		for _, server := range servers {
+			if server.Shutdown(ctx) != nil {
+				server.Close()
+			}
+		}
+		errorLog.Close()
+	}, nil
+}
+
+// ListenREST opens the REST API's port.
+func (s *Setup) ListenREST() (net.Listener, error) {
+	// Read for each connection, so that a renewed certificate needs no restart.
+	certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(s.TLSCertificate, cmp.Or(s.TLSKey, s.TLSCertificate))
+		return &pair, err
+	}
+	if s.TLSCertificate == "" {
+		return net.Listen("tcp", s.RESTAddress())
+	}
+	if _, err := certificate(nil); err != nil {
+		return nil, fmt.Errorf("%s: %w", s.TLSCertificate, err)
+	}
+	return tls.Listen("tcp", s.RESTAddress(), &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
+}
+
+// listenPrivately replaces a socket left by a crash: the lock on the state folder shows that nobody uses it.
+func listenPrivately(path string) (net.Listener, error) {
+	_ = os.Remove(path)
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o600); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}

@@ -1,0 +1,118 @@
+// Package daemon runs the provider as a program: its Target, its REST API, and
+// the HAProxy that it may supervise.
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/configuration"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const (
+	// EnvPrefix starts the names of the variables that set flags.
+	EnvPrefix      = "HAPROXY_NOMAD"
+	systemStateDir = "/var/lib/haproxy-nomad"
+)
+
+// Setup is the flags and the config file.
+type Setup struct {
+	Flags
+	// Parsed is the config file, or the zero value without one.
+	Parsed configuration.File
+	// builtIn is true if ConfigFile is the base config that we write.
+	builtIn bool
+}
+
+// Complete checks the flags together, and fills in the defaults that depend on others.
+func (s *Setup) Complete() error {
+	switch {
+	case s.StartHAProxy && s.DataplaneURL != "":
+		return errors.New("--start-haproxy and --dataplane-url exclude each other")
+	case s.HTTPSBind != "" && s.CertDir == "":
+		return errors.New("--https-bind needs --cert-dir")
+	case s.TLSKey != "" && s.TLSCertificate == "":
+		return errors.New("--tls-key needs --tls-certificate")
+	case time.Duration(s.SweepInterval) < time.Second:
+		return errors.New("--sweep-interval must be a second or more")
+	}
+	if s.StartHAProxy {
+		s.StateDir = cmp.Or(s.StateDir, userStateDir())
+	}
+	s.StateDir = cmp.Or(s.StateDir, systemStateDir)
+	if s.StartHAProxy {
+		s.builtIn = s.ConfigFile == ""
+		s.ConfigFile = cmp.Or(s.ConfigFile, filepath.Join(s.StateDir, "haproxy.cfg"))
+		s.BackendsFile = cmp.Or(s.BackendsFile, filepath.Join(s.StateDir, "nomad.cfg"))
+		s.MasterRuntime = cmp.Or(s.MasterRuntime, filepath.Join(s.StateDir, "master.sock"))
+	}
+	s.ConfigFile = cmp.Or(s.ConfigFile, "/etc/haproxy/haproxy.cfg")
+	s.BackendsFile = cmp.Or(s.BackendsFile, filepath.Join(filepath.Dir(s.ConfigFile), "nomad.cfg"))
+	s.MasterRuntime = cmp.Or(s.MasterRuntime, "/run/haproxy-master.sock")
+	s.UserlistFile = cmp.Or(s.UserlistFile, s.ConfigFile)
+	return nil
+}
+
+// userStateDir is a state folder that whoever runs us can write. In a Nomad task
+// it is relative to the task's own folder, as the full path is too long for a socket.
+func userStateDir() string {
+	if os.Getenv("NOMAD_TASK_DIR") != "" && exists("local") {
+		return "local/haproxy-nomad"
+	}
+	home, err := os.UserHomeDir()
+	if os.Geteuid() == 0 || err != nil {
+		return systemStateDir
+	}
+	return filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "haproxy-nomad")
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// Sources returns the sources that the operator gave, and where.
+func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
+	if s.File != "" {
+		return s.File, s.Parsed.Sources, nil
+	}
+	source, err := configuration.FromEnvironment(os.Getenv)
+	return "the NOMAD_* environment variables", []models.Nomad{source}, err
+}
+
+// Ingress returns what the operator has set about listeners and hosts.
+func (s *Setup) Ingress() nomad.Ingress {
+	ingress := nomad.Ingress{
+		HTTPBind: s.HTTPBind, HTTPSBind: s.HTTPSBind, CertDir: s.CertDir, BackendCAFile: s.BackendCAFile,
+		Domains: map[string]string{},
+	}
+	for _, port := range s.Parsed.TCP {
+		ingress.TCP = append(ingress.TCP, nomad.TCPPort(port))
+	}
+	for _, domain := range s.Parsed.Domains {
+		ingress.Domains[domain.Host] = domain.Namespace
+	}
+	return ingress
+}
+
+// FindDaemon sets StateDir, unless it is given, to where a running daemon has its socket.
+func (s *Setup) FindDaemon() error {
+	if s.StateDir != "" {
+		return nil
+	}
+	// `nomad alloc exec` starts in /, not in the task's folder as the daemon does.
+	if local := os.Getenv("NOMAD_TASK_DIR"); local != "" {
+		if err := os.Chdir(filepath.Dir(local)); err != nil {
+			return err
+		}
+	}
+	if exists(filepath.Join(userStateDir(), statusSocketName)) {
+		s.StateDir = userStateDir()
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+package daemon
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/configuration"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/dataplane"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/native"
+)
+
+// ConfigureLog sets a logger's level and format.
+func (s *Setup) ConfigureLog(log *logrus.Logger) {
+	// The flag allows only levels that parse.
+	level, _ := logrus.ParseLevel(string(s.LogLevel))
+	log.SetLevel(level)
+	if s.LogFormat == "json" {
+		log.SetFormatter(&logrus.JSONFormatter{TimestampFormat: time.RFC3339Nano})
+	} else {
+		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: "2006-01-02T15:04:05.000Z07:00"})
+	}
+}
+
+// OpenTarget returns the target and how to let go of it. A read-only one leaves no trace.
+func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), err error) {
+	if s.DataplaneURL != "" {
+		remote, err := dataplane.New(dataplane.Options{
+			URL: s.DataplaneURL, User: s.DataplaneUser, Password: s.DataplanePassword, CAFile: s.DataplaneCAFile, ReadOnly: readOnly,
+		})
+		return remote, func() { remote.Close() }, err
+	}
+	configFile, cleanUp := s.ConfigFile, func() {}
+	if s.builtIn && readOnly && !exists(configFile) {
+		dir, err := os.MkdirTemp("", "haproxy-nomad")
+		if err != nil {
+			return nil, nil, err
+		}
+		configFile, cleanUp = filepath.Join(dir, "haproxy.cfg"), func() { _ = os.RemoveAll(dir) }
+	}
+	if s.builtIn && (!readOnly || configFile != s.ConfigFile) {
+		err = writeBaseConfig(configFile)
+	}
+	local, openErr := native.New(native.Options{
+		ConfigFile: configFile, BackendsFile: s.BackendsFile, RoutesMap: s.RoutesMap, MasterSocket: s.MasterRuntime,
+		HAProxyBin: s.HAProxyBin, ReloadCmd: s.ReloadCmd, StateDir: s.StateDir, ReadOnly: readOnly,
+	})
+	if err = errors.Join(err, openErr); err != nil {
+		cleanUp()
+		return nil, nil, err
+	}
+	return local, func() { local.Close(); cleanUp() }, nil
+}
+
+// NewProvider returns a provider with the operator's sources and settings. propagated may be nil.
+func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger, propagated func(time.Duration)) (*nomad.Provider, error) {
+	provider, err := nomad.New(nomad.Options{
+		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: propagated,
+		ReloadDelay: time.Duration(s.ReloadDelay), SweepInterval: time.Duration(s.SweepInterval),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return provider, s.configure(provider)
+}
+
+// configure gives a provider what the operator has set.
+func (s *Setup) configure(provider *nomad.Provider) error {
+	origin, sources, err := s.Sources()
+	if err != nil {
+		return err
+	}
+	// The ingress is checked first, so that an error changes nothing.
+	ingress := s.Ingress()
+	if err := ingress.Validate(); err != nil {
+		return err
+	}
+	if err := provider.SetFileSources(origin, sources); err != nil {
+		return err
+	}
+	return provider.SetIngress(ingress)
+}

@@ -1,0 +1,166 @@
+// Package options is the one table of the tags that a service may set: how each
+// is parsed, what it renders, and what the manual says about it.
+package options
+
+import (
+	"slices"
+	"time"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// Limits on what one service may ask for.
+const (
+	MaxRoutes = 256
+	MaxWeight = 256
+	// DefaultWeight leaves room to scale weights both ways.
+	DefaultWeight    = 128
+	MinCheckInterval = 100 * time.Millisecond
+
+	maxSlots     = 1000
+	maxValueSize = 8192
+	// maxTimeout is the most that HAProxy's 31 bits of milliseconds hold, in whole days.
+	maxTimeout = 576 * time.Hour
+)
+
+// Scope is what a tag applies to.
+type Scope string
+
+// The scopes.
+const (
+	// Route tags say which requests reach the service.
+	Route Scope = "route"
+	// Backend tags apply to all instances, so one instance's word counts.
+	Backend Scope = "backend"
+	// Instance tags apply to the instance that has them.
+	Instance Scope = "instance"
+)
+
+// Reload says, in the manual's words, whether a change of a tag reloads HAProxy.
+type Reload string
+
+const (
+	always Reload = "yes"
+	never  Reload = "no"
+)
+
+// Option is one row of the table.
+type Option struct {
+	Key   string
+	Scope Scope
+	// Repeatable options add up. Any other may be given twice only with one value.
+	Repeatable bool
+	// FailsClosed options restrict access, so a mistake in one means no route.
+	FailsClosed bool
+
+	// Values, Default and Reloads are the option's line in the manual.
+	Values, Default string
+	Reloads         Reload
+
+	// An option has one of these two parsers. set fills a field of Tags. carry
+	// gives a value in its one spelling, which travels in plan.Settings.Options.
+	set   func(tags *Tags, in input) error
+	carry func(text string) (string, error)
+
+	// backend and server, where set, add the option's lines to the models. For a
+	// carried option, backend is called only if the option was given.
+	backend func(model *models.Backend, from source)
+	server  func(model *models.ServerParams, link plan.Link, check plan.Check)
+}
+
+// input is one untrusted value.
+type input struct {
+	text string
+	// word is text in lower case.
+	word string
+	// caFile is the operator's CA for backends.
+	caFile string
+}
+
+// source is what a backend's lines are rendered from.
+type source struct {
+	plan.Settings
+	name string
+	// carried is the value of the option being rendered, if it is a carried one.
+	carried string
+}
+
+// Tags are one instance's settings, parsed. Zero values were not given.
+type Tags struct {
+	Enable  *bool
+	Domains []string
+	Paths   []string
+	Strip   bool
+
+	Mode          plan.Mode
+	Balance       string
+	Slots         int
+	MaxConn       int
+	ServerTimeout time.Duration
+	TunnelTimeout time.Duration
+	Cookie        string
+	// Carried holds the backend options that have no field of their own.
+	Carried Carried
+
+	Weight *int
+	Canary *int
+	Link   plan.Link
+
+	CheckOff      bool
+	CheckPath     string
+	CheckHost     string
+	CheckInterval time.Duration
+}
+
+// NeedsHTTP reports whether some tag works only in HTTP mode.
+func (t *Tags) NeedsHTTP() bool {
+	return len(t.Domains) > 0 || t.Cookie != "" || t.Link.H2 || t.Balance == "uri"
+}
+
+// Table is every option, in the manual's order.
+type Table []Option
+
+// RenderBackend adds the lines that a backend's options ask for.
+func (t Table) RenderBackend(model *models.Backend, settings plan.Settings) {
+	carried := Carried(settings.Options)
+	for _, option := range t {
+		from := source{Settings: settings, name: model.Name}
+		if option.carry != nil {
+			from.carried = carried.Get(option.Key)
+		}
+		if option.backend != nil && (option.carry == nil || from.carried != "") {
+			option.backend(model, from)
+		}
+	}
+}
+
+// RenderServer adds the words that a slot's options ask for.
+func (t Table) RenderServer(model *models.ServerParams, link plan.Link, check plan.Check) {
+	for _, option := range t {
+		if option.server != nil {
+			option.server(model, link, check)
+		}
+	}
+}
+
+// Find returns the option with a key in its canonical spelling, or nil.
+func (t Table) Find(key string) *Option {
+	for i := range t {
+		if t[i].Key == key {
+			return &t[i]
+		}
+	}
+	return nil
+}
+
+// Keys lists the keys of the options in the scopes.
+func (t Table) Keys(scopes ...Scope) (keys []string) {
+	for _, option := range t {
+		if slices.Contains(scopes, option.Scope) {
+			keys = append(keys, option.Key)
+		}
+	}
+	return keys
+}

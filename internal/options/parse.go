@@ -1,0 +1,182 @@
+package options
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
+)
+
+// These bound the work and the messages that one instance's tags can cause.
+const (
+	maxTags     = 1024
+	maxWarnings = 5
+	// overflowKey marks a Raw that was cut short. No tag can have this key, which holds "=".
+	overflowKey = "=overflow"
+)
+
+// Raw holds the untrusted values of our keys, by canonical key.
+type Raw map[string][]string
+
+// Overlay merges layers; a key of a later one replaces that of an earlier one.
+func Overlay(layers ...Raw) Raw {
+	merged := Raw{}
+	for _, layer := range layers {
+		maps.Copy(merged, layer)
+	}
+	return merged
+}
+
+// Parser reads the tags that start with one prefix.
+type Parser struct {
+	Table
+	prefix string
+	// spellings maps each key, written with dots alone, to its canonical form.
+	spellings map[string]string
+}
+
+// NewParser returns the parser for a prefix such as "haproxy".
+func NewParser(prefix string) *Parser {
+	p := &Parser{Table: NewTable(), prefix: strings.ToLower(prefix), spellings: map[string]string{}}
+	for _, option := range p.Table {
+		p.spellings[withDots(option.Key)] = option.Key
+	}
+	return p
+}
+
+// Prefix is the prefix, in lower case.
+func (p *Parser) Prefix() string { return p.prefix }
+
+// withDots makes ".", "_" and "-" one.
+func withDots(key string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(key, "_", "."), "-", ".")
+}
+
+// Collect picks our keys from a service's tags.
+func (p *Parser) Collect(tags []string) Raw { return p.collect(p.prefix+".", tags) }
+
+// CollectMeta takes "haproxy_mode" for "haproxy.mode", as HCL allows no dot in a service's meta keys.
+func (p *Parser) CollectMeta(meta map[string]string) Raw {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(meta)) {
+		pairs = append(pairs, withDots(key)+"="+meta[key])
+	}
+	return p.collect(withDots(p.prefix)+".", pairs)
+}
+
+func (p *Parser) collect(prefix string, pairs []string) Raw {
+	var raw Raw
+	count := 0
+	for _, pair := range pairs {
+		key, value, hasValue := strings.Cut(pair, "=")
+		key, ours := strings.CutPrefix(strings.ToLower(strings.TrimSpace(key)), prefix)
+		if !ours {
+			continue
+		}
+		if raw == nil {
+			raw = Raw{}
+		}
+		if count++; count > maxTags {
+			raw[overflowKey] = []string{""}
+			break
+		}
+		if !hasValue {
+			value = "true"
+		}
+		key = withDots(strings.TrimSpace(key))
+		key = cmp.Or(p.spellings[key], key)
+		raw[key] = append(raw[key], strings.TrimSpace(value))
+	}
+	return raw
+}
+
+// Parsed is what came of one instance's tags.
+type Parsed struct {
+	// Tags holds the keys that parsed.
+	Tags
+	// Warnings name the unknown keys.
+	Warnings []string
+	// Fault names the bad values. With one, Tags is unfit for use.
+	Fault error
+}
+
+// Parse reads the values. caFile is the operator's CA for services tagged ssl=verify.
+func (p *Parser) Parse(raw Raw, caFile string) Parsed {
+	var parsed Parsed
+	var faults, unknown []string
+	for _, key := range slices.Sorted(maps.Keys(raw)) {
+		switch option := p.Find(key); {
+		case key == overflowKey:
+			faults = append(faults, fmt.Sprintf("it has more than %d %s.* tags", maxTags, p.prefix))
+		case option == nil:
+			unknown = append(unknown, key)
+		default:
+			if err := option.parse(&parsed.Tags, raw[key], caFile); err != nil {
+				faults = append(faults, p.prefix+"."+err.Error())
+			}
+		}
+	}
+	parsed.Warnings = p.warnOfUnknown(unknown)
+	if len(faults) > 0 {
+		parsed.Fault = errors.New(strings.Join(faults, "; "))
+	} else if err := parsed.checkTogether(); err != nil {
+		parsed.Fault = fmt.Errorf("%s.%w", p.prefix, err)
+	}
+	return parsed
+}
+
+func (o *Option) parse(tags *Tags, values []string, caFile string) error {
+	for _, value := range values {
+		in := input{caFile: caFile}
+		if len(value) <= maxValueSize {
+			in.text, in.word = value, strings.ToLower(value)
+		}
+		var err error
+		if o.carry != nil {
+			var canonical string
+			canonical, err = o.carry(in.text)
+			tags.Carried = tags.Carried.With(o.Key, canonical)
+		} else {
+			err = o.set(tags, in)
+		}
+		if err == nil && !o.Repeatable && !strings.EqualFold(value, values[0]) {
+			err = fmt.Errorf("it is also given as %.80q", values[0])
+		}
+		if err != nil {
+			return fmt.Errorf("%s=%.80q: %w", o.Key, value, err)
+		}
+	}
+	return nil
+}
+
+func (p *Parser) warnOfUnknown(keys []string) (warnings []string) {
+	for _, key := range keys[:min(len(keys), maxWarnings)] {
+		warning := fmt.Sprintf("unknown key %.80q", p.prefix+"."+key)
+		if nearest := suggest.Nearest(key, p.Keys(Route, Backend, Instance)); nearest != "" {
+			warning += fmt.Sprintf("; did you mean %s.%s?", p.prefix, nearest)
+		}
+		warnings = append(warnings, warning)
+	}
+	if more := len(keys) - maxWarnings; more > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d more unknown keys", more))
+	}
+	return warnings
+}
+
+// checkTogether finds tags that are each valid, and contradict each other.
+func (t *Tags) checkTogether() error {
+	switch {
+	case len(t.Paths) > 0 && len(t.Domains) == 0:
+		return errors.New("path needs a domain")
+	case len(t.Domains)*max(len(t.Paths), 1) > MaxRoutes:
+		return fmt.Errorf("domain and path make more than %d routes", MaxRoutes)
+	case t.Mode == plan.ModeTCP && t.NeedsHTTP():
+		return errors.New("mode=tcp does not go with domain, cookie, proto=h2 or balance=uri")
+	}
+	return nil
+}

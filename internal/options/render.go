@@ -1,0 +1,103 @@
+package options
+
+import (
+	"time"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// The renderers that are too long for their row of the table.
+
+// Enabled is how client-native's models say that an option is on.
+const Enabled = "enabled"
+
+// noSNI is an expression with no value. From 3.3 on, HAProxy sends the Host as
+// SNI unless told otherwise, and then refuses a certificate for any other name.
+// The keywords that turn this off are unknown to earlier versions.
+const noSNI = "var(txn.nomad_unset)"
+
+// EnabledIf turns an option on, or leaves it unmentioned.
+func EnabledIf(on bool) string {
+	if on {
+		return Enabled
+	}
+	return ""
+}
+
+// Millis gives a time as the models hold it. Zero leaves it unmentioned.
+func Millis(d time.Duration) *int64 {
+	if d == 0 {
+		return nil
+	}
+	return new(d.Milliseconds())
+}
+
+// DefaultServer returns the backend's default-server line, which it adds if need be.
+func DefaultServer(b *models.Backend) *models.ServerParams {
+	if b.DefaultServer == nil {
+		b.DefaultServer = &models.DefaultServer{}
+	}
+	return &b.DefaultServer.ServerParams
+}
+
+func (from source) timeout() *int64 {
+	// A carried value has been through its parser.
+	d, _ := time.ParseDuration(from.carried)
+	return Millis(d)
+}
+
+func renderMode(b *models.Backend, from source) {
+	if from.ForceMode {
+		b.Mode = string(from.Mode)
+	}
+}
+
+func renderBalance(b *models.Backend, from source) {
+	if from.Balance != "" {
+		b.Balance = &models.Balance{Algorithm: new(string(from.Balance))}
+	}
+	if from.Balance.Hashes() {
+		// The default, map-based, reshuffles all clients on each change and refuses weights.
+		b.HashType = &models.HashType{Method: "consistent"}
+	}
+}
+
+func renderMaxConn(b *models.Backend, from source) {
+	if from.MaxConn > 0 {
+		DefaultServer(b).Maxconn = new(int64(from.MaxConn))
+	}
+}
+
+func renderCookie(b *models.Backend, from source) {
+	if from.Cookie == "" {
+		return
+	}
+	// A dynamic cookie derives from the address, so slots and replicas don't matter.
+	b.Cookie = &models.Cookie{Name: new(from.Cookie), Type: "insert", Dynamic: true, Httponly: true, Indirect: true, Nocache: true}
+	b.DynamicCookieKey = from.name
+}
+
+func renderTLS(s *models.ServerParams, link plan.Link, check plan.Check) {
+	s.Ssl = EnabledIf(link.TLS)
+	if link.CAFile != "" {
+		s.Verify, s.SslCafile, s.Sni = "required", link.CAFile, noSNI
+	} else if link.TLS || check.TLS {
+		s.Verify = "none"
+	}
+}
+
+func renderProtocol(s *models.ServerParams, link plan.Link, check plan.Check) {
+	switch {
+	case !link.H2:
+	case !link.TLS:
+		s.Proto = "h2"
+	default:
+		// Over TLS, ALPN alone chooses HTTP/2: with "proto h2", 2.6 times out every HTTP check.
+		s.Alpn = "h2"
+		if !check.Direct {
+			s.CheckAlpn = "h2"
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package options
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The parsers of single values. Each result is safe in a config line, a runtime command and a map.
+
+var (
+	domainPattern = regexp.MustCompile(`^(\*\.)?([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?\.){0,16}[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+	pathPattern   = regexp.MustCompile(`^(/[A-Za-z0-9._~%@+-]+)*$`)
+	cookiePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
+	checkPath     = regexp.MustCompile(`^/[A-Za-z0-9._~/?&=%:+,@-]{0,255}$`)
+	checkHost     = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}(:[0-9]{1,5})?$`)
+)
+
+func optional[T any](value T, err error) (*T, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &value, nil
+}
+
+// ParseBool takes a word in lower case.
+func ParseBool(word string) (bool, error) {
+	switch word {
+	case "true", "on", "yes", "1":
+		return true, nil
+	case "false", "off", "no", "0":
+		return false, nil
+	}
+	return false, errors.New("expected true or false")
+}
+
+func oneOf[T ~string](word string, choices ...T) (T, error) {
+	if !slices.Contains(choices, T(word)) {
+		return "", fmt.Errorf("expected one of %v", choices)
+	}
+	return T(word), nil
+}
+
+// ParseInt takes a whole number within bounds.
+func ParseInt(word string, least, most int) (int, error) {
+	n, err := strconv.Atoi(word)
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("expected a whole number from %d to %d", least, most)
+	}
+	return n, nil
+}
+
+// ParseDuration wants a unit: a bare number is milliseconds to HAProxy and seconds to most people.
+func ParseDuration(word string, least, most time.Duration) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ReplaceAll(word, " ", ""))
+	if err != nil || d < least || d > most {
+		return 0, fmt.Errorf("expected a time with a unit, such as 30s, from %s to %s", least, most)
+	}
+	return d.Truncate(time.Millisecond), nil
+}
+
+func matching(value string, pattern *regexp.Regexp, expected string) (string, error) {
+	if !pattern.MatchString(value) {
+		return "", errors.New("expected " + expected)
+	}
+	return value, nil
+}
+
+// addToList parses comma-separated items. It stops adding once the list is too long to be accepted.
+func addToList[T comparable](list *[]T, value string, parse func(string) (T, error)) error {
+	for item := range strings.SplitSeq(strings.TrimSuffix(value, ","), ",") {
+		parsed, err := parse(strings.TrimSpace(item))
+		if err != nil {
+			return err
+		}
+		if len(*list) <= MaxRoutes && !slices.Contains(*list, parsed) {
+			*list = append(*list, parsed)
+		}
+	}
+	return nil
+}
+
+// ParseDomain takes a host in lower case, which may start with "*.".
+func ParseDomain(word string) (string, error) {
+	return matching(strings.TrimSuffix(word, "."), domainPattern, "a host name such as shop.example.com or *.example.com, without scheme or port")
+}
+
+// ParsePath takes a route's path, and drops its closing slash.
+func ParsePath(value string) (string, error) {
+	const expected = "a path such as /api, of at most 255 letters, digits and ._~%@+-/"
+	if !strings.HasPrefix(value, "/") || len(value) > 255 {
+		return "", errors.New("expected " + expected)
+	}
+	return matching(strings.TrimSuffix(value, "/"), pathPattern, expected)
+}
+
+// ParseCookie gives a cookie's name, or "" for none.
+func ParseCookie(value string) (string, error) {
+	if on, err := ParseBool(strings.ToLower(value)); err == nil {
+		if on {
+			return "SERVERID", nil
+		}
+		return "", nil
+	}
+	return matching(value, cookiePattern, "true, or a cookie name of letters, digits and _.-")
+}
+
+func parseSSL(word, caFile string) (tls bool, verifyWith string, err error) {
+	on, err := ParseBool(word)
+	switch {
+	case word == "noverify":
+		return true, "", nil
+	case word != "verify" && err != nil:
+		return false, "", errors.New("expected verify, noverify or false")
+	case word != "verify" && !on:
+		return false, "", nil
+	case caFile == "":
+		return false, "", errors.New("the operator has named no CA to verify with (--backend-ca-file)")
+	}
+	return true, caFile, nil
+}
+
+func parseSendProxy(word string) (int, error) {
+	on, err := ParseBool(word)
+	switch {
+	case word == "v2" || word == "2":
+		return 2, nil
+	case word == "v1" || on:
+		return 1, nil
+	case err != nil:
+		return 0, errors.New("expected true, v1, v2 or false")
+	}
+	return 0, nil
+}
+
+// ParseCheckPath takes the path of an HTTP check, with its query.
+func ParseCheckPath(value string) (string, error) {
+	return matching(value, checkPath, "a path such as /health")
+}
+
+// ParseCheckHost takes the Host header of an HTTP check.
+func ParseCheckHost(value string) (string, error) { return matching(value, checkHost, "a host name") }
+
+func parseTimeout(word string) (time.Duration, error) {
+	return ParseDuration(word, time.Millisecond, maxTimeout)
+}
+
+func carryTimeout(value string) (string, error) {
+	timeout, err := parseTimeout(strings.ToLower(value))
+	if err != nil {
+		return "", err
+	}
+	return timeout.String(), nil
+}
