@@ -24,10 +24,12 @@ func TestQuoting(t *testing.T) {
 }
 
 func TestSections(t *testing.T) {
-	got := Scan("defaults base\n mode http\ndefaults from base\ncrt-store\n load x\nbackend b from base\n")
+	got := Scan("defaults base\n mode http\n\n# A comment.\ndefaults from base\ncrt-store\n load x\nbackend b from base\n")
 	want := []Section{
-		{Kind: "defaults", Name: "base", Lines: [][]string{{"mode", "http"}}}, {Kind: "defaults", From: "base"},
-		{Kind: "crt-store", Lines: [][]string{{"load", "x"}}}, {Kind: "backend", Name: "b", From: "base"},
+		{Kind: "defaults", Name: "base", Lines: [][]string{{"mode", "http"}}, Text: "defaults base\n mode http\n"},
+		{Kind: "defaults", From: "base", Text: "defaults from base\n"},
+		{Kind: "crt-store", Lines: [][]string{{"load", "x"}}, Text: "crt-store\n load x\n"},
+		{Kind: "backend", Name: "b", From: "base", Text: "backend b from base\n"},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)

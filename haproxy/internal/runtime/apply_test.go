@@ -48,8 +48,8 @@ func (w *laggingWorker) answer(command string) string {
 func admitAtPort81(t *testing.T, staleReads int) ([]string, error) {
 	worker := &laggingWorker{staleReads: staleReads, port: "80"}
 	socket := &Socket{Path: filepath.Join(testbed.Dir(t), "stats.sock")}
-	socket.socket.direct.Store(true)
-	listener, err := net.Listen("unix", socket.socket.path)
+	socket.direct.Store(true)
+	listener, err := net.Listen("unix", socket.Path)
 	testbed.Must(t, err)
 	defer listener.Close()
 	go func() {

@@ -30,7 +30,7 @@ func FuzzReplies(f *testing.F) {
 		if slices.ContainsFunc(replies, func(reply string) bool { return strings.Contains(reply, "\n\n") }) || !strings.HasSuffix(text, rest) {
 			t.Errorf("got %q and %q", replies, rest)
 		}
-		if worker := parseProcesses(text).worker; strings.Trim(string(worker), "-0123456789") != "" {
+		if worker := parseProcesses(text).Worker; strings.Trim(string(worker), "-0123456789") != "" {
 			t.Errorf("worker %q would go into a command", worker)
 		}
 		if backends, checks, err := parseServers(text); err == nil && len(backends) == 0 && checks > 0 {

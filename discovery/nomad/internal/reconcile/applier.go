@@ -41,6 +41,9 @@ type applier struct {
 	version   uint64
 	changedIn map[*entry]uint64
 	refusals  map[*entry]string
+	// unread holds the entries whose slots are not as their pools believe, since a
+	// change was refused. They wait for the worker to be read.
+	unread map[*entry]bool
 }
 
 // batch is the changes of one pass.
@@ -62,6 +65,7 @@ func newApplier(t tools, listener applierListener, propagated func(time.Duration
 	return &applier{
 		tools: t, listener: listener, propagated: propagated, retry: newBackOff(5*time.Millisecond, 5*time.Second),
 		dirty: map[*entry]bool{}, sleeping: map[*entry]time.Time{}, changedIn: map[*entry]uint64{}, refusals: map[*entry]string{},
+		unread: map[*entry]bool{},
 	}
 }
 
@@ -72,6 +76,15 @@ func (a *applier) forget(e *entry) {
 	delete(a.sleeping, e)
 	delete(a.changedIn, e)
 	delete(a.refusals, e)
+	delete(a.unread, e)
+}
+
+// noteRead lets an entry go on whose slots are known again.
+func (a *applier) noteRead(e *entry) {
+	if a.unread[e] {
+		delete(a.unread, e)
+		a.markDirty(e)
+	}
 }
 
 func (a *applier) idle() bool { return !a.sending }
@@ -84,6 +97,11 @@ func (a *applier) changedSince(e *entry, version uint64) bool { return a.changed
 func (a *applier) run(now time.Time, worker plan.Worker) (wake time.Time) {
 	if a.sending {
 		return time.Time{}
+	}
+	if worker == "" {
+		for e := range a.unread {
+			a.noteRead(e)
+		}
 	}
 	b := a.step(now)
 	switch {
@@ -130,8 +148,11 @@ func (a *applier) step(now time.Time) (b batch) {
 	// A new map, since ranging over one costs as much as it has ever held.
 	a.dirty = map[*entry]bool{}
 	for e := range dirty {
-		step := e.pool.Step(now)
 		delete(a.sleeping, e)
+		if a.unread[e] {
+			continue
+		}
+		step := e.pool.Step(now)
 		if !step.Wake.IsZero() {
 			a.sleeping[e] = step.Wake
 		}
@@ -199,7 +220,7 @@ func (a *applier) report(part batchPart, refusal string, applied bool) {
 		if a.refusals[e] != refusal {
 			a.journal.logFor(e.service).Error("HAProxy refused a runtime change: " + refusal)
 		}
-		a.refusals[e] = refusal
+		a.refusals[e], a.unread[e] = refusal, true
 		return
 	}
 	delete(a.refusals, e)

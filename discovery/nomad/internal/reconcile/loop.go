@@ -127,7 +127,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 		wake = earliest(wake, l.routes.run(now))
 	}
 	wake = earliest(wake, l.prober.run(now))
-	if l.file.idle() {
+	if l.file.idle() && (!l.reloader.idle() || !l.observer.blind()) {
 		wake = earliest(wake, l.reloader.run(now))
 	}
 	if l.reloader.idle() {

@@ -53,6 +53,8 @@ type observer struct {
 	// epoch rises when a look in flight becomes worthless.
 	epoch   uint64
 	looking bool
+	// timedOut means that the last look got no answer in time.
+	timedOut bool
 
 	nextLook    time.Time
 	nextObserve time.Time
@@ -66,6 +68,10 @@ func newObserver(t tools, listener observerListener) *observer {
 func (o *observer) worker() plan.Worker { return o.synced }
 
 func (o *observer) lastWorker() plan.Worker { return o.last }
+
+// blind reports whether a worker may be running whose servers can't be read. A
+// reload would then replace them with older ones.
+func (o *observer) blind() bool { return o.timedOut }
 
 // invalidateWorker stops runtime changes until a worker has been read again, which begins at retryAt.
 func (o *observer) invalidateWorker(retryAt time.Time) {
@@ -130,7 +136,8 @@ func (o *observer) newLook(thorough bool) func(context.Context) (then func()) {
 		cost := time.Since(began)
 		return func() {
 			noteSurroundings()
-			if epoch != o.epoch {
+			o.timedOut = errors.Is(err, errTooSlow)
+			if epoch != o.epoch && !o.timedOut {
 				return
 			}
 			now := time.Now()
@@ -165,7 +172,7 @@ func (o *observer) prepareLook() func(context.Context) (then func()) {
 
 func (o *observer) unreachable(err error, now time.Time) {
 	o.invalidateWorker(now.Add(lostInterval))
-	if now.Sub(o.lostAt) > lostPatience || errors.Is(err, errTooSlow) {
+	if now.Sub(o.lostAt) > lostPatience || o.timedOut {
 		o.nextLook = now.Add(workerInterval)
 		o.journal.raise(topicReach, err.Error())
 	}

@@ -61,6 +61,7 @@ func (l *Loop) observed(seen observation, now time.Time) {
 		if backend == nil || seen.inSync && l.applier.changedSince(e, seen.version) {
 			continue
 		}
+		l.applier.noteRead(e)
 		if e.pool.Observe(seen.Backends[backend.Name], seen.newWorker) {
 			l.applier.markDirty(e)
 		}

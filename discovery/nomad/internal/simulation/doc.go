@@ -1,4 +1,4 @@
-// Package simulation has only tests. They drive the real catalog, planner and
-// writer through random changes and faults, on a simulated clock, between a
+// Package simulation has only tests. They drive the real catalog and
+// loop through random changes and faults, on a simulated clock, between a
 // model of Nomad and a model of HAProxy that checks the design's rules.
 package simulation

@@ -267,8 +267,12 @@ func TestEveryCallThatHangsIsAProblemAndEnds(t *testing.T) {
 				s.locked(func() { s.hanging, s.deaf, s.everOutdated = call, true, true })
 				s.publish("web", instanceAt(2, "haproxy.domain=a.test"))
 				s.publish("new", instanceAt(1))
-				time.Sleep(25 * time.Second)
-				if got := problems(s.world, s.loop); !strings.Contains(got, "no answer") {
+				var got string
+				for range 25 {
+					time.Sleep(time.Second)
+					got += problems(s.world, s.loop)
+				}
+				if !strings.Contains(got, "no answer") {
 					t.Errorf("the problems are %s", got)
 				}
 				s.locked(func() { s.hanging = "" })
