@@ -121,7 +121,7 @@ func TestNamespacesAndNames(t *testing.T) {
 	s.waitForProblem("secret-web", "denylist")
 }
 
-func TestSlotsGrowAndShrinkOnlyWithAReload(t *testing.T) {
+func TestSlotsGrowWithoutAReloadAndShrinkWithOne(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	s.start()
 	v6 := s.unstartedOrigin("::1")
@@ -130,12 +130,13 @@ func TestSlotsGrowAndShrinkOnlyWithAReload(t *testing.T) {
 	slotCount := func(want int) {
 		t.Helper()
 		s.eventually(fmt.Sprintf("there are %d slots", want), func() error {
-			_, total, _ := s.running(webBackend)
+			_, total := s.stored(webBackend)
 			return same(total, want)
 		})
 	}
 	few := s.web(addresses[:3]...)
 	traffic := s.startLoad(s.entrance, webBackend)
+	unreloaded := s.noReload()
 	many := s.web(addresses...)
 	slotCount(30)
 	for address, slot := range few {
@@ -148,7 +149,6 @@ func TestSlotsGrowAndShrinkOnlyWithAReload(t *testing.T) {
 		t.Errorf("%d instances answered, want 25", len(bodies))
 	}
 
-	unreloaded := s.noReload()
 	s.web(addresses[:3]...)
 	slotCount(30)
 	unreloaded()

@@ -76,7 +76,9 @@ func TestGoldenFiles(t *testing.T) {
 	s.waitForProbe("/readyz")
 	s.daemon.Stop()
 
+	relaySocket := strings.Fields(testbed.ReadFile(t, filepath.Join(s.haproxy.Dir, ".nomad.map.relay")))[3]
 	portable := portableText(map[string]string{
+		relaySocket:   "RANDOM",
 		s.haproxy.Dir: "/etc/haproxy", certDir: "/etc/certs", ca.File: "/etc/ca.pem",
 		s.ingress: "127.0.0.1:80", secure: "127.0.0.1:443", stream: "127.0.0.1:5432",
 	})

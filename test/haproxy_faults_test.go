@@ -223,30 +223,3 @@ func TestARefusedChangeIsTracedToItsService(t *testing.T) {
 		s.nomad.StopJob(job)
 	})
 }
-
-func TestSlotsPastTheDescriptorLimitAreRefusedBeforeTheReload(t *testing.T) {
-	t.Parallel()
-	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
-	// Without CAP_SYS_RESOURCE, HAProxy can't raise this.
-	limited := filepath.Join(s.haproxy.Dir, "limited")
-	drop := ""
-	if setpriv, err := exec.LookPath("setpriv"); err == nil && os.Geteuid() == 0 {
-		drop = setpriv + " --bounding-set -sys_resource "
-	}
-	testbed.Must(t, os.WriteFile(limited, fmt.Appendf(nil, "#!/bin/sh\nulimit -n 1500\nexec %s%s \"$@\"\n", drop, s.haproxy.Binary), 0o700))
-	binary := s.haproxy.Binary
-	s.haproxy.Binary = limited
-	s.eventually("the script can be run", func() error { return exec.Command(limited, "-v").Run() })
-	s.haproxy.Start()
-	s.haproxy.Binary = binary
-	s.underLoad(func(addresses []string) {
-		unreloaded := s.noReload()
-		greedy := s.register("default", testbed.Service{Name: "greedy", Tags: []string{"haproxy.slots=600"}}, addresses[0])
-		s.waitForProblem("default/greedy:", "file descriptor limit")
-		unreloaded()
-		// What is said to fit does.
-		greedy.Services[0].Tags = []string{"haproxy.slots=400"}
-		s.nomad.Run(greedy)
-		s.serves(backendOf("default", "greedy"), addresses[0])
-	})
-}

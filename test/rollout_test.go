@@ -104,7 +104,7 @@ func TestANewInstanceWaitsForItsCheckAlsoAcrossReloads(t *testing.T) {
 	warming.sick.Store(false)
 	s.serves(webBackend, old.address, healthy.address, warming.address)
 	traffic.lostNothing()
-	if !strings.Contains(testbed.ReadFile(t, s.haproxy.BackendsFile), "default-server inter 1800000ms") {
+	if !strings.Contains(testbed.ReadFile(t, s.haproxy.BackendsFile), " inter 1800000 ") {
 		t.Error("the job's interval is not HAProxy's")
 	}
 }
@@ -248,7 +248,7 @@ func TestACheckOnAnotherPort(t *testing.T) {
 	job.Services[0].Checks[0].PortLabel = "http"
 	s.nomad.Run(job)
 	s.serves(webBackend, service.address)
-	if file := testbed.ReadFile(t, s.haproxy.BackendsFile); !strings.Contains(file, service.address+" check weight 128 port ") || service.checks.Load() != 0 {
+	if file := testbed.ReadFile(t, s.haproxy.BackendsFile); !strings.Contains(file, service.address+" check port ") || service.checks.Load() != 0 {
 		t.Errorf("%d checks on the service's port, with\n%s", service.checks.Load(), file)
 	}
 }

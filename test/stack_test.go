@@ -212,7 +212,7 @@ func same[T comparable](got, want T) error {
 
 func backendOf(namespace, service string) string { return "nomad-backend-" + namespace + "-" + service }
 
-// running maps the addresses that take traffic to their slots, and counts all slots.
+// running maps the addresses that take traffic to their slots, and counts the worker's servers.
 func (s *stack) running(backend string) (slots map[string]string, total int, err error) {
 	servers, err := s.haproxy.Servers(backend)
 	slots = map[string]string{}

@@ -65,6 +65,8 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		o.requests.Add(1)
 	}
 	w.Header().Set("Seen-URI", r.RequestURI)
+	w.Header().Set("Seen-For", strings.Join(r.Header.Values("X-Forwarded-For"), ", "))
+	w.Header().Set("Seen-Headers", fmt.Sprint(r.Header))
 	w.Header().Set("Seen-Proto", r.Proto)
 	w.Header().Set("Seen-Scheme", r.Header.Get("X-Forwarded-Proto"))
 	switch only := o.only.Load(); {

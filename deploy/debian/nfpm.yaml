@@ -27,8 +27,11 @@ contents:
     dst: /lib/systemd/system/haproxy-nomad.service
     file_info: {mode: 0644}
   - src: deploy/systemd/haproxy-drop-in.conf
-    dst: /lib/systemd/system/haproxy.service.d/nomad.conf
+    dst: /lib/systemd/system/haproxy.service.d/00-nomad.conf
     file_info: {mode: 0644}
+  - src: deploy/systemd/with-nomad
+    dst: /usr/lib/haproxy-nomad/with-nomad
+    file_info: {mode: 0755}
   - src: LICENSE
     dst: /usr/share/doc/haproxy-nomad/copyright
   - src: dist/stage/THIRD-PARTY-NOTICES

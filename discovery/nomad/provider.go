@@ -42,6 +42,11 @@ type Options struct {
 	ReloadDelay time.Duration
 	// SweepInterval is the longest time between two sweeps. It defaults to two minutes.
 	SweepInterval time.Duration
+	// SpareSlots and SpareSlotsPerNamespace bound the free slots of all backends
+	// together. Past them a backend starts smaller. They default to 5000 and 3000.
+	SpareSlots, SpareSlotsPerNamespace int
+	// StartsHAProxy tells that the caller starts HAProxy once Stored returns nil.
+	StartsHAProxy bool
 	// OnPropagation is told how long each change took from Nomad's word to
 	// HAProxy's. It must not block.
 	OnPropagation func(time.Duration)
@@ -73,6 +78,8 @@ func New(options Options) (*Provider, error) {
 	p := &Provider{options: options, log: options.Logger.WithField("ServiceDiscovery", "Nomad")}
 	p.loop = reconcile.New(reconcile.Options{
 		Target: options.Target, Probe: probe.Run, MaxProbes: probe.Limit(), Log: p.log, ReloadDelay: options.ReloadDelay, Propagated: options.OnPropagation,
+		StartsHAProxy: options.StartsHAProxy,
+		Spare:         reconcile.SpareBudget{Overall: options.SpareSlots, PerNamespace: options.SpareSlotsPerNamespace},
 	})
 	if options.Store == nil {
 		return p, nil
@@ -169,6 +176,9 @@ func (p *Provider) sourceFailure() error {
 // services, for as long as HAProxy can be reached. A later outage of Nomad does
 // not change it, since the backends keep serving.
 func (p *Provider) Ready() error { return p.loop.Ready() }
+
+// Stored returns nil once the Target has stored what every enabled source first said. HAProxy need not run.
+func (p *Provider) Stored() error { return p.loop.Stored() }
 
 // Status describes one source and its services.
 func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, error) {

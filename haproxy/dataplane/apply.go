@@ -29,6 +29,7 @@ const (
 // Admin, and skips what it believes to be so already. Only v3 has Weight and
 // CheckPort, and only v3.4 is known to set Weight and the address.
 type runtimeServer struct {
+	Name      string      `json:"name,omitempty"`
 	Admin     adminState  `json:"admin_state,omitempty"`
 	Health    healthState `json:"operational_state,omitempty"`
 	Address   string      `json:"address,omitempty"`

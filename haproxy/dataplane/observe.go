@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 type statistics struct {
@@ -58,8 +60,11 @@ func (t *Target) stats(ctx context.Context, worker plan.Worker, backend string) 
 	garbled := len(process.reply.Stats) > 0
 	for _, line := range process.reply.Stats {
 		garbled = garbled && line.Name == ""
-		if line.Name == plan.SlotName(len(backends[line.Backend])) {
-			backends[line.Backend] = append(backends[line.Backend], line.Stats)
+		// Some releases of the API write a backend's servers in any order.
+		if index, ours := convention.SlotIndex(line.Name); ours {
+			slots := backends[line.Backend]
+			slots = append(slots, make([]slotStats, max(0, index+1-len(slots)))...)
+			slots[index], backends[line.Backend] = line.Stats, slots
 		}
 	}
 	if garbled {
@@ -113,7 +118,7 @@ func (t *Target) complete(ctx context.Context, worker plan.Worker, backend strin
 					return nil, err
 				}
 			}
-			server.Drain = i < len(states) && states[i].Admin != ready
+			server.Drain = slices.ContainsFunc(states, func(s runtimeServer) bool { return s.Name == plan.SlotName(i) && s.Admin != ready })
 		}
 		t.memory.sawDrain(worker, id, server.Drain)
 		servers[i] = server

@@ -31,7 +31,9 @@ func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []pla
 }
 
 func (t *Target) updateMap(ctx context.Context, routes []plan.Route) error {
-	if loaded, err := t.findRoutesMap(ctx, request{path: "runtime/maps"}); loaded == "" || err != nil {
+	// The API takes our map for an unmanaged one if its maps_dir ends in a slash.
+	list := request{path: "runtime/maps"}.with("include_unmanaged", "true")
+	if loaded, err := t.findRoutesMap(ctx, list); loaded == "" || err != nil {
 		return ignoreNotFound(err)
 	}
 	d, err := t.api.dialect(ctx)

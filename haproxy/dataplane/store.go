@@ -39,6 +39,15 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	return surroundings, err
 }
 
+// Advise implements plan.Adviser.
+func (t *Target) Advise(ctx context.Context) ([]plan.Advice, error) {
+	doc, err := t.recent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return scanner.Advise(doc.sections), nil
+}
+
 // Diff implements plan.Differ.
 func (t *Target) Diff(ctx context.Context, config plan.Config) ([]plan.Difference, error) {
 	doc, err := t.read(ctx)

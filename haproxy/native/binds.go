@@ -24,7 +24,7 @@ func bindsOf(others []haproxycfg.Section, frontends []plan.Frontend) (binds []ne
 		add(frontend.Bind)
 	}
 	conditional := func(s haproxycfg.Section) bool {
-		return slices.ContainsFunc(s.Lines, func(words []string) bool { return words[0] == ".if" })
+		return s.Conditional || slices.ContainsFunc(s.Lines, func(words []string) bool { return words[0] == ".if" })
 	}
 	for _, listener := range scanner.Surroundings(slices.DeleteFunc(slices.Clone(others), conditional), nil).Listeners {
 		add(listener.Address)

@@ -11,8 +11,9 @@ import (
 
 // runCommand runs a program and returns its output. When ctx ends, so does
 // everything that the program has started: it may be a script around a hung one.
-func runCommand(ctx context.Context, program string, args ...string) (string, error) {
+func runCommand(ctx context.Context, as start, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env = as.dir, as.variables()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	// A reload command may leave a daemon behind that holds its output open.

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
@@ -42,6 +45,8 @@ type Options struct {
 	// target takes no lock and writes only temporary files. Don't call Apply,
 	// SetRoutes, Save or Reload on it.
 	ReadOnly bool
+	// DynamicBackends adds backends without a reload where it can, on HAProxy 3.4 and later.
+	DynamicBackends bool
 }
 
 // ownFile is the storage of New.
@@ -59,6 +64,9 @@ type ownFile struct {
 	// loadOrder is HAProxy's own list of files, ours among them, if it is known and readable.
 	loadOrder []string
 	stored    []plan.Frontend
+	// started is how the last worker that was seen had been started.
+	started   start
+	templates templates
 }
 
 // New returns a target that keeps its backends in a file of its own. It fails
@@ -76,8 +84,15 @@ func New(options Options) (target *Target, err error) {
 	if err := f.open(); err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	pending := pendingReload(filepath.Join(options.StateDir, "native", "reload-pending"))
-	return &Target{socket: f.socket, storage: f, routesMap: options.RoutesMap, pending: pending}, nil
+	relay, err := openRelay(options.RoutesMap, options.ReadOnly)
+	if err != nil {
+		return nil, errors.Join(err, f.close())
+	}
+	dir := filepath.Join(options.StateDir, "native")
+	return &Target{
+		socket: f.socket, storage: f, routesMap: options.RoutesMap, readOnly: options.ReadOnly, relay: relay,
+		pending: pendingReload(filepath.Join(dir, "reload-pending")), descriptorsFile: filepath.Join(dir, "descriptors.json"),
+	}, nil
 }
 
 func (f *ownFile) open() (err error) {
@@ -87,7 +102,10 @@ func (f *ownFile) open() (err error) {
 	if sameFile(f.ConfigFile, f.BackendsFile) || f.BackendsFile == f.RoutesMap {
 		return fmt.Errorf("%s is overwritten, so it must be a file of its own", f.BackendsFile)
 	}
-	if _, err := exec.LookPath(f.HAProxyBin); err != nil {
+	if f.HAProxyBin, err = exec.LookPath(f.HAProxyBin); err == nil {
+		f.HAProxyBin, err = filepath.Abs(f.HAProxyBin)
+	}
+	if err != nil {
 		return fmt.Errorf("HAProxy's program is needed to validate changes: %w", err)
 	}
 	if f.ReadOnly {
@@ -145,7 +163,7 @@ func (f *ownFile) load() (plan.Config, error) {
 	}
 	all := haproxycfg.Scan(text)
 	for _, stored := range all {
-		if !section.IsOurs(stored) {
+		if !section.IsOurs(stored) && !strings.HasPrefix(stored.Name, section.TemplatePrefix) {
 			return plan.Config{}, fmt.Errorf("%s holds a section %q that haproxy-nomad did not write and would erase: move it to your own file",
 				f.BackendsFile, strings.TrimSpace(stored.Kind+" "+stored.Name))
 		}
@@ -173,11 +191,39 @@ func (f *ownFile) setFrontends(frontends []plan.Frontend) {
 // text puts the file together from what the transactions wrote.
 func (f *ownFile) text(config plan.Config) (string, error) {
 	texts, err := f.printer.Print(config)
+	placeholders, placeholdersErr := f.placeholders(config)
 	parts := append(make([]string, 0, 1+len(texts)), fileHeader)
-	for _, printed := range texts {
-		parts = append(parts, printed.Text)
+	// Our defaults sections come last, so that only the sections that name one inherit it.
+	var plain []string
+	for _, text := range slices.Concat(section.Strings(texts), placeholders) {
+		if heading, _, _ := strings.Cut(text, "\n"); strings.HasSuffix(heading, " from "+plainDefaults) {
+			plain = append(plain, text)
+		} else {
+			parts = append(parts, text)
+		}
 	}
-	return strings.Join(parts, "\n"), err
+	if len(plain) > 0 {
+		plain = slices.Insert(plain, 0, f.plainDefaultsText())
+	}
+	templates, templatesErr := f.templateTexts(config)
+	return strings.Join(slices.Concat(parts, plain, templates), "\n"), errors.Join(err, placeholdersErr, templatesErr)
+}
+
+// placeholders gives an empty backend for each name that the operator's lines use and no service has yet.
+func (f *ownFile) placeholders(config plan.Config) ([]string, error) {
+	// If the operator's files can't be read, validation says so, and our own must still be kept current.
+	all, before, _ := f.others()
+	s := scanner.Surroundings(all, nil)
+	for _, backend := range config.Backends {
+		delete(s.Referenced, backend.Name)
+	}
+	// A name that ends in a hyphen is the start of one that HAProxy puts together.
+	maps.DeleteFunc(s.Referenced, func(name string, _ bool) bool { return s.Proxies[name] || strings.HasSuffix(name, "-") })
+	defaults := ""
+	if exist, forFrontends, _ := scanner.Rules(before); exist && forFrontends && f.canCopyDefaults() {
+		defaults = plainDefaults
+	}
+	return f.printer.Placeholders(slices.Sorted(maps.Keys(s.Referenced)), defaults)
 }
 
 func (f *ownFile) edits(config plan.Config) ([]section.Edit, error) {
@@ -223,7 +269,7 @@ func (f *ownFile) snapshot() (restore func() error, err error) {
 
 func (f *ownFile) reload(ctx context.Context) error {
 	if f.ReloadCmd != "" {
-		if output, err := runCommand(ctx, "sh", "-c", f.ReloadCmd); err != nil {
+		if output, err := runCommand(ctx, start{}, "sh", "-c", f.ReloadCmd); err != nil {
 			return fmt.Errorf("the reload command: %w: %.300s", err, strings.Join(strings.Fields(output), " "))
 		}
 		return nil

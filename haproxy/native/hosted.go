@@ -35,8 +35,8 @@ type HostOptions struct {
 	ReloadAgent   ReloadAgent
 	// Socket is HAProxy's master socket, or a stats socket of level admin.
 	Socket string
-	// RoutesMap is the path of the routes map. It is created if missing. A
-	// hidden file beside it exists between a commit and its reload.
+	// RoutesMap is the path of the routes map. It is created if missing. The
+	// target keeps a few hidden files beside it.
 	RoutesMap string
 }
 
@@ -60,10 +60,15 @@ func NewHosted(options HostOptions) (target *Target, err error) {
 	if err := createIfMissing(options.RoutesMap, routemap.Text(nil)); err != nil {
 		return nil, err
 	}
+	relay, err := openRelay(options.RoutesMap, false)
+	if err != nil {
+		return nil, err
+	}
 	dir, name := filepath.Split(options.RoutesMap)
 	return &Target{
 		socket: &runtime.Socket{Path: options.Socket}, storage: hosted{options, new(sync.Mutex), section.NewPrinter()},
 		routesMap: options.RoutesMap, pending: pendingReload(dir + "." + name + ".reload-pending"),
+		descriptorsFile: dir + "." + name + ".descriptors", relay: relay,
 	}, nil
 }
 
@@ -99,9 +104,8 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 		if other.From != "" {
 			fmt.Fprintf(&defaults, " from %s", other.From)
 		}
-		if defaults.WriteByte('\n'); other.Value("mode") != "" {
-			fmt.Fprintf(&defaults, "  mode %s\n", other.Value("mode"))
-		}
+		_, lines, _ := strings.Cut(other.Text, "\n")
+		defaults.WriteString("\n" + lines + "\n")
 	}
 	h.parsing.Lock()
 	defer h.parsing.Unlock()
@@ -111,6 +115,8 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 	}
 	return all, haproxycfg.Scan(sorted.String()), nil
 }
+
+func (hosted) canCopyDefaults() bool { return false }
 
 // frontends has none to add, since others includes them.
 func (hosted) frontends() []plan.Frontend { return nil }

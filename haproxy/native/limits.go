@@ -2,12 +2,14 @@ package native
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
@@ -16,30 +18,43 @@ const (
 	leastConnections = 500
 	// descriptorMargin allows for a few more listeners.
 	descriptorMargin = 20
-	capSysResource   = 1 << 24
+	// leastOverhead is about what a small HAProxy needs for itself.
+	leastOverhead  = 40
+	capSysResource = 1 << 24
 )
 
 // footprint is what one worker uses of the machine.
 type footprint struct {
 	worker plan.Worker
-	// overhead is the descriptors that neither connections nor our checks account for.
-	overhead int
-	maxConn  int
-	// hardLimit and ceiling are 0 if unknown. A privileged master can raise the first to the second.
-	hardLimit int
-	ceiling   int
-	// automatic is true if maxconn fills the limit, which is what HAProxy picks by itself.
-	automatic bool
+	descriptors
 	// ports are those that the files named when the worker was first seen.
 	ports map[uint16]bool
 }
 
-// measure reports false if HAProxy is not running.
+// descriptors is how a worker uses its limit. It is stored, for the times when HAProxy is down.
+type descriptors struct {
+	Version int `json:"version"`
+	// Overhead is the descriptors that neither connections nor our checks account for.
+	Overhead int `json:"overhead"`
+	MaxConn  int `json:"maxconn"`
+	// HardLimit and Ceiling are 0 if unknown. A privileged master can raise the first to the second.
+	HardLimit int `json:"hard_limit"`
+	Ceiling   int `json:"ceiling"`
+	// Automatic is true if maxconn fills the limit, which is what HAProxy picks by itself.
+	Automatic bool `json:"automatic"`
+}
+
+const descriptorsVersion = 1
+
+// measure reports false if HAProxy is not running, and then gives what was last known.
 func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	p, err := t.processes(ctx)
 	t.mu.Lock()
 	f := t.footprint
 	t.mu.Unlock()
+	if f.worker == "" {
+		f.descriptors = t.recallDescriptors()
+	}
 	if err != nil || f.worker == p.Worker {
 		return f, err == nil
 	}
@@ -49,12 +64,18 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	if infoErr != nil || stateErr != nil || othersErr != nil {
 		return f, false
 	}
-	f = footprint{worker: p.Worker, maxConn: info["Maxconn"], ports: map[uint16]bool{}}
-	f.overhead = info["Maxsock"] - 2*f.maxConn - checks
-	f.hardLimit, f.ceiling = descriptorLimits(p.Master, info["Pid"])
-	f.automatic = f.hardLimit > 0 && info["Maxsock"] >= f.hardLimit-2
+	d := descriptors{Version: descriptorsVersion, MaxConn: info["Maxconn"]}
+	// Maxsock leaves out the checks of servers that were made at run time.
+	d.Overhead = max(info["Maxsock"]-2*d.MaxConn-checks, leastOverhead)
+	d.HardLimit, d.Ceiling = descriptorLimits(p.Master, info["Pid"])
+	d.Automatic = d.HardLimit > 0 && info["Maxsock"] >= d.HardLimit-2
+	f = footprint{worker: p.Worker, descriptors: d, ports: map[uint16]bool{}}
 	for _, bind := range bindsOf(others, t.storage.frontends()) {
 		f.ports[bind.Port()] = true
+	}
+	if data, err := json.Marshal(d); err == nil && !t.readOnly {
+		// Without the file, a start while HAProxy is down goes by our own limit.
+		_ = writeIfDifferent(t.descriptorsFile, string(data))
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -62,42 +83,56 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	return f, true
 }
 
-// descriptorLimits reads the limits of the first of the processes that is an
-// HAProxy here. Across PID namespaces there may be none.
-func descriptorLimits(pids ...int) (hard, ceiling int) {
-	read := func(path, label string) []string {
-		data, _ := os.ReadFile(path)
-		_, rest, _ := strings.Cut(string(data), label)
-		return append(strings.Fields(rest), "", "")
+// recallDescriptors gives the stored measurement. For an HAProxy that was never seen, it assumes our own limit.
+func (t *Target) recallDescriptors() descriptors {
+	var d descriptors
+	if data, err := os.ReadFile(t.descriptorsFile); err == nil && json.Unmarshal(data, &d) == nil && d.Version == descriptorsVersion {
+		return d
 	}
-	for _, pid := range pids {
-		status := fmt.Sprintf("/proc/%d/status", pid)
-		if !strings.Contains(read(status, "Name:")[0], "haproxy") {
-			continue
-		}
-		hard, _ = strconv.Atoi(read(fmt.Sprintf("/proc/%d/limits", pid), "Max open files")[1])
-		if capabilities, _ := strconv.ParseUint(read(status, "CapEff:")[0], 16, 64); capabilities&capSysResource != 0 {
-			ceiling, _ = strconv.Atoi(read("/proc/sys/fs/nr_open", "")[0])
-		}
-		return hard, max(hard, ceiling)
+	hard, ceiling := processLimits("self")
+	return descriptors{Overhead: leastOverhead, HardLimit: hard, Ceiling: ceiling, Automatic: true}
+}
+
+// procWords gives the words after a label in a file of /proc, and two empty ones.
+func procWords(path, label string) []string {
+	data, _ := os.ReadFile("/proc/" + path)
+	_, rest, _ := strings.Cut(string(data), label)
+	return append(strings.Fields(rest), "", "")
+}
+
+// isHAProxy is false across PID namespaces, where the id means another process or none.
+func isHAProxy(pid int) bool {
+	return strings.Contains(procWords(strconv.Itoa(pid)+"/status", "Name:")[0], "haproxy")
+}
+
+// descriptorLimits reads the limits of the first of the processes that is an HAProxy here.
+func descriptorLimits(pids ...int) (hard, ceiling int) {
+	if at := slices.IndexFunc(pids, isHAProxy); at >= 0 {
+		return processLimits(strconv.Itoa(pids[at]))
 	}
 	return 0, 0
 }
 
-// checkLimit works out how many checked slots the next worker has room for. Each
-// reserves a descriptor, and `haproxy -c` passes a config that has too many.
-func (f footprint) checkLimit(others []haproxycfg.Section) *int {
-	limit, connections := f.ceiling, f.maxConn
-	if f.automatic {
-		limit, connections = f.hardLimit, leastConnections
+func processLimits(process string) (hard, ceiling int) {
+	hard, _ = strconv.Atoi(procWords(process+"/limits", "Max open files")[1])
+	if capabilities, _ := strconv.ParseUint(procWords(process+"/status", "CapEff:")[0], 16, 64); capabilities&capSysResource != 0 {
+		ceiling, _ = strconv.Atoi(procWords("sys/fs/nr_open", "")[0])
 	}
-	for _, section := range others {
-		if n, err := strconv.Atoi(section.Value("maxconn")); err == nil && section.Kind == "global" {
-			limit, connections = f.ceiling, n
-		}
+	return hard, max(hard, ceiling)
+}
+
+// room works out how many checked slots the next worker has room for, and for how many
+// clients without them. Each reserves a descriptor, and `haproxy -c` passes a config that has too many.
+func (d descriptors) room(others []haproxycfg.Section) (checks, clients *int) {
+	limit, connections := d.Ceiling, d.MaxConn
+	if n, err := strconv.Atoi(scanner.Global(others, "maxconn")); err == nil {
+		connections = n
+	} else if d.Automatic {
+		limit, connections = d.HardLimit, min(leastConnections, d.HardLimit/4)
+		clients = new((limit - d.Overhead) / 2)
 	}
 	if limit == 0 {
-		return nil
+		return nil, nil
 	}
-	return new(max(0, limit-f.overhead-2*connections-descriptorMargin))
+	return new(max(0, limit-d.Overhead-2*connections-descriptorMargin)), clients
 }

@@ -6,6 +6,7 @@ package native
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"sync"
 	"time"
 
@@ -22,6 +23,8 @@ type storage interface {
 	load() (plan.Config, error)
 	// others returns the sections that are not ours; before has those that HAProxy reads ahead of ours.
 	others() (all, before []haproxycfg.Section, err error)
+	// canCopyDefaults reports whether sections may inherit plainDefaults.
+	canCopyDefaults() bool
 	// frontends returns ours, as last loaded or saved.
 	frontends() []plan.Frontend
 	// edits compares what is stored with a config.
@@ -45,6 +48,10 @@ type Target struct {
 	storage   storage
 	routesMap string
 	pending   pendingReload
+	// descriptorsFile keeps the last measurement of HAProxy's limit.
+	descriptorsFile string
+	readOnly        bool
+	relay           plan.Frontend
 
 	mu sync.Mutex
 	// inspected is the last worker that passed storage.inspect.
@@ -112,18 +119,36 @@ func (t *Target) Apply(ctx context.Context, worker plan.Worker, changes []plan.C
 	return t.socket.Apply(ctx, worker, changes)
 }
 
+// MakeSlots implements plan.SlotMaker.
+func (t *Target) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan.NewSlot) error {
+	return t.socket.MakeSlots(ctx, worker, slots)
+}
+
+// Advise implements plan.Adviser.
+func (t *Target) Advise(context.Context) ([]plan.Advice, error) {
+	all, _, err := t.storage.others()
+	return scanner.Advise(all), err
+}
+
 // Surroundings implements plan.Target.
 func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
-	footprint, running := t.measure(ctx)
+	footprint, _ := t.measure(ctx)
 	all, before, err := t.storage.others()
 	if err != nil {
 		return plan.Surroundings{}, err
 	}
 	s := scanner.Surroundings(all, before)
 	s.RoutesMap, s.Listeners = t.routesMap, scanner.ResolveHosts(ctx, s.Listeners)
-	if running {
-		s.CheckLimit = footprint.checkLimit(all)
+	s.CheckLimit, s.ClientRoom = footprint.room(all)
+	if exist, forFrontends, _ := scanner.Rules(before); exist && t.storage.canCopyDefaults() {
+		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
+		scanner.AvoidRules(&s, plainDefaults, forFrontends)
 	}
+	relayDefaults := s.Relay.Defaults
+	s.Relay = t.relay
+	s.Relay.Defaults = relayDefaults
+	bufferSize, _ := strconv.Atoi(scanner.Global(all, "tune.bufsize"))
+	t.socket.SetBufferSize(bufferSize)
 	return s, nil
 }
 

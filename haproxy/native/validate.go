@@ -22,6 +22,13 @@ func (f *ownFile) inspect(ctx context.Context, p runtime.Processes) error {
 	if err != nil {
 		return err
 	}
+	started, err := startOf(ctx, f.socket, p)
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	f.started = started
+	f.mu.Unlock()
 	list, known := strings.CutPrefix(reply, "HAPROXY_CFGFILES=")
 	if !known {
 		// The operator's resetenv has hidden it.
@@ -83,7 +90,14 @@ func (f *ownFile) others() (all, before []haproxycfg.Section, err error) {
 			before = all
 		}
 	}
-	return all, before, nil
+	haproxycfg.Substitute(all, f.start().environment)
+	return all, all[:len(before)], nil
+}
+
+func (f *ownFile) start() start {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.started
 }
 
 // check runs `haproxy -c` with a candidate in the place of our file.
@@ -105,11 +119,18 @@ func (f *ownFile) check(ctx context.Context, config plan.Config) error {
 	if err != nil {
 		return err
 	}
-	args := []string{"-W", "-c"}
+	args, as := []string{"-W", "-c"}, f.start()
+	if peer := as.environment["HAPROXY_LOCALPEER"]; peer != "" {
+		args = append(args, "-L", peer)
+	}
 	for _, path := range slices.Concat(before, []string{candidate}, after) {
+		// The program runs in HAProxy's folder, and these paths start at ours.
+		if path, err = filepath.Abs(path); err != nil {
+			return err
+		}
 		args = append(args, "-f", path)
 	}
-	output, err := runCommand(ctx, f.HAProxyBin, args...)
+	output, err := runCommand(ctx, as, f.HAProxyBin, args...)
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case !exited:
@@ -131,7 +152,9 @@ func alerts(output string) string {
 	var causes []string
 	for line := range strings.Lines(output) {
 		summary := strings.Contains(line, "rror(s) found in") || strings.Contains(line, "atal errors found")
-		if strings.HasPrefix(line, "[ALERT]") && !summary && len(causes) < most {
+		// Under `zero-warning` the alert only says that there were warnings.
+		isCause := strings.HasPrefix(line, "[ALERT]") || strings.HasPrefix(line, "[WARNING]") && strings.Contains(output, "zero-warning")
+		if isCause && !summary && len(causes) < most {
 			causes = append(causes, strings.TrimSpace(logPrefix.ReplaceAllString(line, "")))
 		}
 	}

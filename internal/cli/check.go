@@ -29,14 +29,14 @@ const policyFix = `give the token a policy with namespace "*" { capabilities = [
 // Check tests the set-up, and gives the fix for each failure.
 func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	sources, findings := checkConfig(setup)
-	// newSlots is what the services that have no backend yet would take.
+	// newSlots is the least that the services without a backend would take.
 	newSlots := map[client.ServiceID]int{}
 	for _, source := range sources {
 		if *source.Enabled {
 			services, found := checkNomad(ctx, source)
 			findings = append(findings, found...)
 			for _, service := range services {
-				newSlots[service] += int(*source.ServerSlotsBase)
+				newSlots[service]++
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,6 +20,14 @@ const (
 	DefaultCheckHost = "localhost"
 	// MaxSlots bounds one backend.
 	MaxSlots = 10000
+	// RelayBackend leads from an old worker to RelayFrontend in the newest one.
+	RelayBackend  = "nomad-relay"
+	RelayFrontend = "nomad-relay-in"
+	// LastWorkerVariable is set in a worker that is stopped without a successor.
+	LastWorkerVariable = "proc.nomad_last"
+	// These lines of a global section bound the workers that reloads leave behind.
+	MaxOldWorkers   = "mworker-max-reloads 16"
+	MaxOldWorkerAge = "hard-stop-after 1h"
 )
 
 // FreeAddress is the address on the server line of a free slot.
@@ -54,4 +63,12 @@ func SlotIndex(name string) (index int, ok bool) {
 	digits, ok := strings.CutPrefix(name, "SRV_")
 	number, err := strconv.ParseUint(digits, 10, 16)
 	return int(number) - 1, ok && err == nil && len(digits) == 5 && number >= 1 && number <= MaxSlots
+}
+
+// WithoutSecrets drops from an environment what a program that we start must not get.
+func WithoutSecrets(environment []string) []string {
+	return slices.DeleteFunc(environment, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return strings.HasPrefix(name, "HAPROXY_NOMAD") || slices.Contains([]string{"NOMAD_TOKEN", "NOMAD_HTTP_AUTH", "NOTIFY_SOCKET"}, name)
+	})
 }

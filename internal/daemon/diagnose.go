@@ -8,6 +8,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // Outcome is how a check went.
@@ -45,7 +46,11 @@ func (s *Setup) Diagnose(ctx context.Context, target nomad.Target, newSlots map[
 	if errors.Is(err, plan.ErrUnavailable) {
 		return []Finding{{Failed, socket, err.Error(), socketFix}}
 	} else if err != nil {
-		return []Finding{{Failed, "stored backends", err.Error(), "correct it, or empty the file to have it written anew"}}
+		fix := "correct it, or empty " + s.BackendsFile + " to have it written anew"
+		if s.DataplaneURL != "" {
+			fix = "check --dataplane-url and its credentials, or correct the section or map that is named"
+		}
+		return []Finding{{Failed, "stored backends", err.Error(), fix}}
 	}
 	worker, err := target.Worker(ctx)
 	switch {
@@ -63,7 +68,15 @@ func (s *Setup) Diagnose(ctx context.Context, target nomad.Target, newSlots map[
 	if newSlots != nil {
 		findings = append(findings, checkLoaded(ctx, target, worker, stored))
 	}
-	return append(findings, checkHeadroom(ctx, target, stored, newSlots))
+	findings = append(findings, checkHeadroom(ctx, target, stored, newSlots))
+	if adviser, able := target.(plan.Adviser); able && newSlots != nil {
+		// That the configuration can't be read is a finding already.
+		advice, _ := adviser.Advise(ctx)
+		for _, a := range advice {
+			findings = append(findings, Finding{Warned, a.Subject, a.Detail, a.Fix})
+		}
+	}
+	return findings
 }
 
 func checkLoaded(ctx context.Context, target nomad.Target, worker plan.Worker, stored plan.Config) Finding {
@@ -83,12 +96,14 @@ func checkLoaded(ctx context.Context, target nomad.Target, worker plan.Worker, s
 }
 
 func checkHeadroom(ctx context.Context, target nomad.Target, stored plan.Config, newSlots map[client.ServiceID]int) Finding {
-	const subject, fix = "file descriptors", "raise HAProxy's limit (LimitNOFILE), lower its maxconn, or lower server_slots_base"
+	const subject, fix = "file descriptors", "raise HAProxy's limit (LimitNOFILE), or lower its maxconn"
 	needed := 0
 	for _, backend := range stored.Backends {
 		delete(newSlots, client.ServiceID{Namespace: backend.Owner.Namespace, Name: backend.Owner.Service})
-		if backend.Settings.Check.Kind != plan.CheckOff {
-			needed += len(backend.Slots)
+		for _, slot := range backend.Slots {
+			if backend.Settings.Check.Kind != plan.CheckOff && (slot.State != plan.Free || !options.GrowsAtRunTime(backend.Settings)) {
+				needed++
+			}
 		}
 	}
 	for _, slots := range newSlots {
@@ -106,6 +121,10 @@ func checkHeadroom(ctx context.Context, target nomad.Target, stored plan.Config,
 		f.Outcome = Failed
 	} else if needed > *surroundings.CheckLimit*9/10 {
 		f.Outcome = Warned
+	}
+	if room := surroundings.ClientRoom; room != nil && needed/2 > *room/4 && f.Outcome != Failed {
+		f.Outcome = Warned
+		f.Detail += fmt.Sprintf("; they leave room for about %d connections instead of %d", *room-needed/2, *room)
 	}
 	return f
 }

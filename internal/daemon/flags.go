@@ -11,14 +11,17 @@ type Flags struct {
 	File     string `short:"f" placeholder:"FILE" help:"Config file with a service_discovery block. Default: one source from Nomad's NOMAD_* variables."`
 	StateDir string `placeholder:"DIR" help:"Sources made over REST, and other state. Default: /var/lib/haproxy-nomad."`
 
-	ConfigFile    string  `group:"HAProxy" short:"c" placeholder:"FILE" help:"Your haproxy.cfg, which is only read. Default: /etc/haproxy/haproxy.cfg."`
-	BackendsFile  string  `group:"HAProxy" placeholder:"FILE" help:"Our file, which HAProxy loads with a later -f. Default: nomad.cfg beside haproxy.cfg."`
-	RoutesMap     string  `group:"HAProxy" placeholder:"FILE" help:"The routes map. Default: the backends file with the extension .map."`
-	MasterRuntime string  `group:"HAProxy" short:"m" placeholder:"SOCKET" help:"HAProxy's master socket. Default: /run/haproxy-master.sock."`
-	HAProxyBin    string  `group:"HAProxy" name:"haproxy-bin" short:"b" default:"haproxy" help:"HAProxy's program, for haproxy -c."`
-	ReloadCmd     string  `group:"HAProxy" short:"r" placeholder:"COMMAND" help:"Reload with this shell command. Default: through the master socket."`
-	ReloadDelay   seconds `group:"HAProxy" short:"d" default:"1s" help:"Least time between reloads."`
-	StartHAProxy  bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
+	ConfigFile             string  `group:"HAProxy" short:"c" placeholder:"FILE" help:"Your haproxy.cfg, which is only read. Default: /etc/haproxy/haproxy.cfg."`
+	BackendsFile           string  `group:"HAProxy" placeholder:"FILE" help:"Our file, which HAProxy loads with a later -f. Default: nomad.cfg beside haproxy.cfg."`
+	RoutesMap              string  `group:"HAProxy" placeholder:"FILE" help:"The routes map. Default: the backends file with the extension .map."`
+	MasterRuntime          string  `group:"HAProxy" short:"m" placeholder:"SOCKET" help:"HAProxy's master socket. Default: /run/haproxy-master.sock."`
+	HAProxyBin             string  `group:"HAProxy" name:"haproxy-bin" short:"b" default:"haproxy" help:"HAProxy's program, for haproxy -c."`
+	ReloadCmd              string  `group:"HAProxy" short:"r" placeholder:"COMMAND" help:"Reload with this shell command. Default: through the master socket."`
+	ReloadDelay            seconds `group:"HAProxy" short:"d" default:"1s" help:"Least time between reloads."`
+	DynamicBackends        bool    `group:"HAProxy" help:"Add backends without a reload, on HAProxy 3.4 and later."`
+	SpareSlots             uint32  `group:"HAProxy" default:"5000" help:"The most free slots in all backends together."`
+	SpareSlotsPerNamespace uint32  `group:"HAProxy" default:"3000" help:"The most free slots in the backends of one namespace."`
+	StartHAProxy           bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
 
 	HTTPBind      string `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags."`
 	HTTPSBind     string `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
@@ -39,6 +42,7 @@ type Flags struct {
 	DataplaneCAFile   string `group:"Data Plane API" name:"dataplane-ca-file" placeholder:"FILE" help:"CA of its certificate."`
 
 	SweepInterval seconds `default:"2m" help:"Longest time between two sweeps of Nomad."`
+	Pprof         bool    `help:"Serve Go's profiles at /debug/pprof/ on the status socket in --state-dir."`
 	LogLevel      Choice  `default:"info" enum:"trace,debug,info,warning,warn,error" help:"One of debug, info, warning, error."`
 	LogFormat     Choice  `default:"text" enum:"text,json" help:"One of text, json."`
 }

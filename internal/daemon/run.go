@@ -49,9 +49,10 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 	defer stopServing()
 	log.WithField("version", version).Info("starting")
 	if s.StartHAProxy {
-		defer superviseHAProxy(ctx, s, target, log)()
+		defer superviseHAProxy(ctx, s, provider, log)()
+	} else {
+		warnOfHAProxy(ctx, s, target, log)
 	}
-	warnOfHAProxy(ctx, s, target, log)
 
 	ctx, cancel := context.WithCancel(ctx)
 	var helpers sync.WaitGroup

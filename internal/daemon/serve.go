@@ -9,6 +9,7 @@ import (
 	stdlog "log"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -57,6 +58,11 @@ func serve(s Setup, provider api.Provider, metrics http.Handler, log *logrus.Ent
 	} else {
 		readOnly := http.NewServeMux()
 		readOnly.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Logger: log}))
+		if s.Pprof {
+			readOnly.HandleFunc("GET /debug/pprof/", pprof.Index)
+			readOnly.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+			readOnly.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		}
 		start(local, readOnly)
 	}
 	return func() {

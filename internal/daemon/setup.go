@@ -38,6 +38,10 @@ func (s *Setup) Complete() error {
 		return errors.New("--https-bind needs --cert-dir")
 	case s.TLSKey != "" && s.TLSCertificate == "":
 		return errors.New("--tls-key needs --tls-certificate")
+	case s.SpareSlots == 0 || s.SpareSlotsPerNamespace == 0:
+		return errors.New("--spare-slots and --spare-slots-per-namespace must be 1 or more")
+	case s.DynamicBackends && s.DataplaneURL != "":
+		return errors.New("--dynamic-backends does not work through a Data Plane API")
 	case time.Duration(s.SweepInterval) < time.Second:
 		return errors.New("--sweep-interval must be a second or more")
 	}

@@ -2,12 +2,12 @@ package daemon
 
 import (
 	"context"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,19 +17,22 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 const (
-	// startPatience is how long the daemon holds back its first changes for HAProxy to come up.
+	// startPatience is how long HAProxy's start waits for news from Nomad.
 	startPatience = 5 * time.Second
+	// sweepPatience replaces it while Nomad answers.
+	sweepPatience = 20 * time.Second
 	// stopPatience is how long requests in flight get at shutdown.
 	stopPatience = 10 * time.Second
 )
 
 func writeBaseConfig(path string) error {
-	global := ""
+	global := "  " + convention.MaxOldWorkers + "\n  " + convention.MaxOldWorkerAge + "\n"
 	if os.Geteuid() == 0 {
-		global = "  uid 65534\n  gid 65534\n"
+		global += "  uid 65534\n  gid 65534\n"
 	}
 	// With no listener to hand over, HAProxy logs an alert at its first reload.
 	if socket := filepath.Join(filepath.Dir(path), "stats.sock"); convention.CheckPath(socket) == nil {
@@ -51,7 +54,7 @@ defaults
 }
 
 // superviseHAProxy keeps an HAProxy running until stop, which lets its requests finish.
-func superviseHAProxy(ctx context.Context, s Setup, target nomad.Target, log *logrus.Entry) (stop func()) {
+func superviseHAProxy(ctx context.Context, s Setup, provider *nomad.Provider, log *logrus.Entry) (stop func()) {
 	// HAProxy outlives ctx, so that the daemon can flush to it.
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	done := make(chan struct{})
@@ -60,8 +63,9 @@ func superviseHAProxy(ctx context.Context, s Setup, target nomad.Target, log *lo
 		// The signal on a parent's death is tied to the thread that started the child.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
+		awaitFirstRead(ctx, provider, log)
 		retry := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 10 * time.Second, Multiplier: 2}
-		for running.Err() == nil {
+		for running.Err() == nil && ctx.Err() == nil {
 			began := time.Now()
 			if err := runHAProxy(running, s, log); running.Err() == nil {
 				log.WithError(err).Error("HAProxy has exited, and is started again")
@@ -75,15 +79,33 @@ func superviseHAProxy(ctx context.Context, s Setup, target nomad.Target, log *lo
 			}
 		}
 	}()
-	for deadline := time.Now().Add(startPatience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if _, err := target.Worker(ctx); err == nil {
-			break
-		}
-	}
 	return func() {
 		cancel()
 		<-done
 	}
+}
+
+// awaitFirstRead keeps HAProxy from starting on stored addresses, whose ports may have changed hands.
+func awaitFirstRead(ctx context.Context, provider *nomad.Provider, log *logrus.Entry) {
+	began := time.Now()
+	for ; provider.Stored() != nil && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		// A large cluster takes longer to read than a silent one takes to give up on.
+		if waited := time.Since(began); waited > sweepPatience || waited > startPatience && !nomadAnswers(ctx, provider) {
+			log.Warnf("Nomad has not been read in full after %s, so HAProxy starts on the stored addresses, which may be out of date", waited.Round(time.Second))
+			return
+		}
+	}
+}
+
+func nomadAnswers(ctx context.Context, provider *nomad.Provider) bool {
+	time.Sleep(250 * time.Millisecond)
+	for _, source := range provider.Sources() {
+		status, err := provider.Status(ctx, source.ID)
+		if err != nil || status.WatchMode == models.WatchConnecting || status.Errors > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 func runHAProxy(ctx context.Context, s Setup, log *logrus.Entry) error {
@@ -93,13 +115,27 @@ func runHAProxy(ctx context.Context, s Setup, log *logrus.Entry) error {
 	cmd := exec.CommandContext(ctx, s.HAProxyBin, "-W", "-db", "-S", "unix@"+s.MasterRuntime+",mode,600", "-f", s.ConfigFile, "-f", s.BackendsFile)
 	// Access logs that the operator sends to stdout go there untouched.
 	cmd.Stdout, cmd.Stderr = os.Stdout, output
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "NOMAD_TOKEN=") || strings.HasPrefix(variable, "NOTIFY_SOCKET=") || strings.HasPrefix(variable, EnvPrefix)
-	})
+	cmd.Env = convention.WithoutSecrets(os.Environ())
 	// Its own group keeps Ctrl-C from it. It must not outlive us, or the next start would find its ports taken.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGUSR1) }
+	cmd.Cancel = func() error {
+		announceStop(s.MasterRuntime)
+		return cmd.Process.Signal(syscall.SIGUSR1)
+	}
 	// After that the master is killed, and its workers leave with it.
 	cmd.WaitDelay = stopPatience
 	return cmd.Run()
+}
+
+// announceStop tells the worker that no other will follow, so that it answers its last requests by itself.
+func announceStop(masterSocket string) {
+	// If this fails, those requests get a 503.
+	conn, err := net.DialTimeout("unix", masterSocket, time.Second)
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_, _ = io.WriteString(conn, "@1 set var "+convention.LastWorkerVariable+" int(1)\n")
+	_, _ = conn.Read(make([]byte, 1))
 }

@@ -48,6 +48,7 @@ func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), 
 	local, openErr := native.New(native.Options{
 		ConfigFile: configFile, BackendsFile: s.BackendsFile, RoutesMap: s.RoutesMap, MasterSocket: s.MasterRuntime,
 		HAProxyBin: s.HAProxyBin, ReloadCmd: s.ReloadCmd, StateDir: s.StateDir, ReadOnly: readOnly,
+		DynamicBackends: s.DynamicBackends,
 	})
 	if err = errors.Join(err, openErr); err != nil {
 		cleanUp()
@@ -61,6 +62,7 @@ func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger, propagated 
 	provider, err := nomad.New(nomad.Options{
 		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: propagated,
 		ReloadDelay: time.Duration(s.ReloadDelay), SweepInterval: time.Duration(s.SweepInterval),
+		StartsHAProxy: s.StartHAProxy, SpareSlots: int(s.SpareSlots), SpareSlotsPerNamespace: int(s.SpareSlotsPerNamespace),
 	})
 	if err != nil {
 		return nil, err

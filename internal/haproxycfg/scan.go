@@ -23,6 +23,8 @@ type Section struct {
 	Lines [][]string
 	// Text is the section as it stands in the file, from its heading to its last directive.
 	Text string
+	// Conditional means that the heading is inside an .if block.
+	Conditional bool
 }
 
 // Value returns the first argument of the section's last line with a keyword.
@@ -106,15 +108,18 @@ func readFile(path string) (string, error) {
 func Scan(text string) []Section {
 	var sections []Section
 	text = strings.TrimPrefix(text, "\ufeff")
-	start, end := 0, 0
+	start, end, depth := 0, 0, 0
 	for line := range strings.Lines(text) {
 		end += len(line)
 		words := split(line)
-		switch {
-		case len(words) == 0:
+		if len(words) == 0 {
 			continue
+		}
+		depth += nesting(words[0])
+		switch {
 		case opensSection(words[0]):
 			sections, start = append(sections, newSection(words)), end-len(line)
+			sections[len(sections)-1].Conditional = depth > 0
 		case len(sections) == 0:
 			continue
 		default:
@@ -142,7 +147,7 @@ func opensSection(keyword string) bool {
 	switch keyword {
 	case "global", "defaults", "frontend", "backend", "listen", "userlist", "peers", "mailers",
 		"resolvers", "cache", "program", "http-errors", "ring", "log-forward", "fcgi-app",
-		"crt-store", "traces", "acme", "log-profile":
+		"crt-store", "traces", "acme", "log-profile", "healthcheck":
 		return true
 	}
 	return false

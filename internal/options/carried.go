@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // Carried is a set of options as a URL query with sorted keys, so that equal
@@ -36,6 +38,9 @@ func (c Carried) With(key, value string) Carried {
 
 // CheckCarried refuses a stored value that its option's parser would not have given.
 func (t Table) CheckCarried(key, value string) error {
+	if isDerived(key) && convention.IsSafeWord(value) {
+		return nil
+	}
 	option := t.Find(key)
 	if option == nil || option.carry == nil {
 		return fmt.Errorf("this release does not know the option %.40q: upgrade haproxy-nomad", key)

@@ -19,3 +19,36 @@ type Difference struct {
 	// release, so that only a reload brings HAProxy in line.
 	Drifted bool
 }
+
+// SlotMaker is a Target that can make servers at run time. Its backends then grow
+// without a reload, and their free slots are stored without a check.
+type SlotMaker interface {
+	// MakeSlots replaces Bare slots by servers in maintenance. It is called as Apply is, and fails as Apply does.
+	MakeSlots(ctx context.Context, worker Worker, slots []NewSlot) error
+}
+
+// NewSlot is a server to make, as Backend.Slots has it at Index.
+type NewSlot struct {
+	Backend *Backend
+	Index   int
+	// Inherited is Inheritance.ServerWords.
+	Inherited string
+}
+
+// BackendMaker is a SlotMaker that may be able to make backends at run time.
+type BackendMaker interface {
+	// MakeBackend adds a backend whose slots are all Bare, and its routes, to the
+	// worker. A Save follows. It does not overlap SetRoutes or Reload. After an error,
+	// which says why, a reload adds the backend.
+	MakeBackend(ctx context.Context, worker Worker, backend *Backend, routes []Route) error
+	// MakesBackends reports whether the operator has asked for this.
+	MakesBackends() bool
+}
+
+// Adviser is a Target that can tell what the operator's configuration lacks.
+type Adviser interface {
+	Advise(ctx context.Context) ([]Advice, error)
+}
+
+// Advice is a weakness of the operator's configuration, and the lines that end it.
+type Advice struct{ Subject, Detail, Fix string }

@@ -29,6 +29,10 @@ type Frontend struct {
 	RoutesMap string
 	// Backend is set on a TCP frontend, which sends everything there.
 	Backend string
+	// Defaults names the defaults section to inherit. Empty takes the last one.
+	Defaults string
+	// Options holds every further setting, as in Settings.
+	Options string
 }
 
 // Backend is one service in HAProxy.
@@ -54,6 +58,8 @@ type Owner struct {
 	Service    string
 	// Canary marks the backend of canaries that have a domain of their own.
 	Canary bool
+	// Variant is set in each further backend of a service whose jobs, groups or ports ask for different routes.
+	Variant string
 }
 
 // Mode is a proxy mode.
@@ -163,6 +169,9 @@ type Slot struct {
 	CheckPort uint16
 	Weight    int
 	Link      Link
+	// Bare marks a slot that the worker lacks, or has without its check. A
+	// SlotMaker must make it before it can be used. It is not stored.
+	Bare bool
 }
 
 // SlotName gives the server name of the slot at an index of Backend.Slots.

@@ -98,6 +98,8 @@ type Server struct {
 	Maintenance bool
 	Drain       bool
 	Up          bool
+	// Missing marks a gap among the slots, and Unchecked a server without a check. Only a SlotMaker sets them.
+	Missing, Unchecked bool
 }
 
 // Surroundings is what the provider must know of the operator's configuration.
@@ -107,7 +109,7 @@ type Surroundings struct {
 	// Referenced holds the names of our backends that the operator's lines use.
 	Referenced map[string]bool
 	// Modes holds the mode of each named defaults section, and under "" the
-	// mode that a backend inherits when it names none.
+	// mode that a backend inherits when it names none. A mode in doubt is empty.
 	Modes map[string]Mode
 	// RoutesMap is the path by which HAProxy finds the routes.
 	RoutesMap string
@@ -116,6 +118,38 @@ type Surroundings struct {
 	CheckLimit *int
 	// Listeners holds the TCP addresses that the operator's sections bind.
 	Listeners []Listener
+	// ClientRoom is how many connections HAProxy would take without our checked
+	// slots, of which every two cost one. It is nil if they cost none, or that is not known.
+	ClientRoom *int
+	// Inherited has the keys of Modes. A Target may leave it out.
+	Inherited map[string]Inheritance
+	// HAProxy lets only frontends or only backends inherit a defaults section with
+	// rules. If the last one has some, one of these names the section that the other kind gets.
+	FrontendDefaults, BackendDefaults string
+	// RoutesByHand means that a frontend of the operator's has the routing lines.
+	RoutesByHand bool
+	// Relay is the frontend by which an old worker hands requests to the newest, if the Target has one.
+	Relay Frontend
+	// RelaysByHand means that a frontend of the operator's uses it.
+	RelaysByHand bool
+}
+
+// Inheritance is what our sections get from one defaults section.
+type Inheritance struct {
+	// Link is what its default-server lines add to every slot.
+	Link Link
+	// Unprobed means that only HAProxy can check an instance as these lines ask.
+	Unprobed bool
+	// FixedSlots means that a server made at run time could not have these lines.
+	FixedSlots bool
+	// ServerWords are the default-server options that such a server needs.
+	ServerWords string
+	// StaticBalance means `balance static-rr`.
+	StaticBalance bool
+	// Undo lists, with commas, the keywords that our sections must override.
+	Undo string
+	// Warnings name the lines that work against us and can't be overridden.
+	Warnings []string
 }
 
 // Listener is a TCP address that the operator's configuration binds.

@@ -30,15 +30,20 @@ const (
 // Is reports whether a description is a record, of any version.
 func Is(description string) bool { return strings.HasPrefix(description, prefix) }
 
+// Placeholder is the record of an empty backend that only keeps the operator's file valid.
+const Placeholder = prefix + optionsVersion + "?placeholder=1"
+
 // OfBackend gives the record of a backend.
 func OfBackend(b *plan.Backend) string {
 	owner, settings := b.Owner, b.Settings
-	return encode(backendFields(&owner, &settings), settings.Options)
+	return encode(backendFields(&owner, &settings), string(options.Carried(settings.Options).With(options.Variant, owner.Variant)))
 }
 
 // ReadBackend parses the record of a backend.
 func ReadBackend(record string) (owner plan.Owner, settings plan.Settings, err error) {
 	settings.Options, err = decode(record, backendFields(&owner, &settings), options.NewTable().CheckCarried)
+	carried := options.Carried(settings.Options)
+	owner.Variant, settings.Options = carried.Get(options.Variant), string(carried.With(options.Variant, ""))
 	if err == nil && (owner.Namespace == "" || owner.Service == "" || settings.Check.Kind == "") {
 		err = errors.New("its description is incomplete")
 	}
@@ -46,12 +51,16 @@ func ReadBackend(record string) (owner plan.Owner, settings plan.Settings, err e
 }
 
 // OfFrontend gives the record of a frontend.
-func OfFrontend(f plan.Frontend) string { return encode(frontendFields(&f), "") }
+func OfFrontend(f plan.Frontend) string {
+	return encode(frontendFields(&f), string(options.Carried(f.Options).With(options.Defaults, f.Defaults)))
+}
 
 // ReadFrontend parses the record of a frontend.
 func ReadFrontend(name, record string) (plan.Frontend, error) {
 	frontend := plan.Frontend{Name: name}
-	_, err := decode(record, frontendFields(&frontend), options.Table{}.CheckCarried)
+	found, err := decode(record, frontendFields(&frontend), options.Table{}.CheckCarried)
+	carried := options.Carried(found)
+	frontend.Defaults, frontend.Options = carried.Get(options.Defaults), string(carried.With(options.Defaults, ""))
 	return frontend, err
 }
 

@@ -104,7 +104,7 @@ func (a *applier) tryAddresses(ctx context.Context, changes []plan.Change) ([]st
 			reads, servers[c.Backend] = append(reads, []string{"show servers state " + c.Backend}), nil
 		}
 	}
-	replies, err := a.send(ctx, append(sets, reads...))
+	replies, err := a.socket.runGroups(ctx, a.worker, append(sets, reads...))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -123,7 +123,7 @@ func (a *applier) setStates(ctx context.Context, changes []plan.Change) error {
 			groups[i] = commandsFor(c)
 		}
 	}
-	replies, err := a.send(ctx, groups)
+	replies, err := a.socket.runGroups(ctx, a.worker, groups)
 	if err != nil {
 		return err
 	}
@@ -136,26 +136,6 @@ func (a *applier) setStates(ctx context.Context, changes []plan.Change) error {
 		replies = replies[len(commands):]
 	}
 	return nil
-}
-
-// send returns a reply for each command. A group's commands share a line, so that our death can't part them.
-func (a *applier) send(ctx context.Context, groups [][]string) (replies []string, err error) {
-	var line []string
-	size := 0
-	for i, group := range groups {
-		for _, command := range group {
-			line, size = append(line, command), size+len(command)+1
-		}
-		if len(line) == 0 || size < maxLineSize && i < len(groups)-1 {
-			continue
-		}
-		more, err := a.socket.run(ctx, a.worker, line...)
-		if err != nil {
-			return nil, err
-		}
-		replies, line, size = append(replies, more...), line[:0], 0
-	}
-	return replies, nil
 }
 
 func (a *applier) refuse(change plan.Change, command, reply string) {

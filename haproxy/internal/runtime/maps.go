@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,12 +77,35 @@ func (s *Socket) swapMap(ctx context.Context, worker plan.Worker, name string, l
 	}
 	var payload strings.Builder
 	for i, line := range lines {
-		if payload.WriteString(line + "\n"); payload.Len() > maxLineSize || i == len(lines)-1 {
+		if payload.WriteString(line + "\n"); payload.Len() > s.lineLimit() || i == len(lines)-1 {
 			if err := send("add", " <<\n"+payload.String()); err != nil {
 				return err
 			}
 			payload.Reset()
 		}
 	}
+	// HAProxy 2.6 drops a payload that is too large for its buffer without a word.
+	if complete, err := s.mapHolds(ctx, worker, "@"+version+" "+name, lines); err != nil || !complete {
+		return cmp.Or(err, errors.New("add map: HAProxy did not take every entry, so the last routes stay"))
+	}
 	return send("commit", "")
+}
+
+// AddToMap adds lines with new keys to the worker's map at a path, if it loads that.
+func (s *Socket) AddToMap(ctx context.Context, worker plan.Worker, path string, lines []string) error {
+	names, err := s.loadedMaps(ctx, worker, path)
+	if err != nil {
+		return err
+	}
+	var groups [][]string
+	for _, name := range names {
+		for _, line := range lines {
+			groups = append(groups, []string{"add map " + name + " " + line})
+		}
+	}
+	replies, err := s.runGroups(ctx, worker, groups)
+	if refusal := oneLine(replies...); refusal != "" {
+		return fmt.Errorf("add map: HAProxy answered %.100q", refusal)
+	}
+	return err
 }

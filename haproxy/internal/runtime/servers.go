@@ -55,17 +55,24 @@ func parseServers(reply string) (backends map[string][]plan.Server, checks int, 
 			return n
 		}
 		backend := columns[backendColumn]
-		servers := backends[backend]
-		if digits, ours := strings.CutPrefix(columns[nameColumn], "SRV_"); !ours || strings.TrimLeft(digits, "0") != strconv.Itoa(len(servers)+1) {
+		index, ours := convention.SlotIndex(columns[nameColumn])
+		if !ours {
 			continue
+		}
+		// Servers made at run time are listed in the order of their making, and may leave gaps.
+		servers := backends[backend]
+		for len(servers) <= index {
+			servers = append(servers, plan.Server{Missing: true, Maintenance: true})
 		}
 		// An address that is none of ours stays invalid, and is repaired.
 		ip, _ := netip.ParseAddr(columns[addressColumn])
-		backends[backend] = append(servers, plan.Server{
+		servers[index] = plan.Server{
 			Address: netip.AddrPortFrom(ip, uint16(number(portColumn))), CheckPort: uint16(number(checkPortColumn)),
 			Weight: number(weightColumn), Up: number(operationalColumn) != operationalDown,
 			Maintenance: number(adminColumn)&adminMaintenance != 0, Drain: number(adminColumn)&adminDrain != 0,
-		})
+			Unchecked: number(checkColumn)&checkConfigured == 0,
+		}
+		backends[backend] = servers
 		if number(checkColumn)&checkConfigured != 0 {
 			checks++
 		}
@@ -88,7 +95,13 @@ func (s *Socket) Busy(ctx context.Context, worker plan.Worker, backend string) (
 	var busy []bool
 	for row := range strings.Lines(rows) {
 		columns := strings.Fields(row)
-		busy = append(busy, column >= len(columns) || columns[column] != "0")
+		if len(columns) == 0 {
+			continue
+		}
+		if index, ours := convention.SlotIndex(strings.TrimPrefix(columns[0], backend+"/")); ours {
+			busy = append(busy, make([]bool, max(0, index+1-len(busy)))...)
+			busy[index] = column >= len(columns) || columns[column] != "0"
+		}
 	}
 	return busy, nil
 }

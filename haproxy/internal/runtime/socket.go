@@ -29,7 +29,8 @@ const (
 type Socket struct {
 	Path string
 	// direct is set once the socket has turned out to be a worker's own.
-	direct atomic.Bool
+	direct     atomic.Bool
+	bufferSize atomic.Int64
 }
 
 func (s *Socket) exchange(ctx context.Context, line string, timeout time.Duration) (string, error) {
@@ -127,4 +128,52 @@ func (s *Socket) Info(ctx context.Context, worker plan.Worker) (map[string]int, 
 		err = fmt.Errorf("%w: %s answered %.100q", plan.ErrUnavailable, s.Path, reply)
 	}
 	return numbers, err
+}
+
+// runGroups returns a reply for each command. A group's commands share a line, so that our death can't part them.
+func (s *Socket) runGroups(ctx context.Context, worker plan.Worker, groups [][]string) (replies []string, err error) {
+	var line []string
+	size := 0
+	for i, group := range groups {
+		for _, command := range group {
+			line, size = append(line, command), size+len(command)+1
+		}
+		if len(line) == 0 || size < s.lineLimit() && i < len(groups)-1 {
+			continue
+		}
+		more, err := s.run(ctx, worker, line...)
+		if err != nil {
+			return nil, err
+		}
+		replies, line, size = append(replies, more...), line[:0], 0
+	}
+	return replies, nil
+}
+
+// SetBufferSize tells HAProxy's tune.bufsize, which bounds a line and a payload. Zero is its default.
+func (s *Socket) SetBufferSize(size int) { s.bufferSize.Store(int64(size)) }
+
+// lineLimit is the size at which a line is sent. The command that reaches it must still fit.
+func (s *Socket) lineLimit() int {
+	if size := int(s.bufferSize.Load()); size > 0 {
+		return min(size/3, maxLineSize)
+	}
+	return maxLineSize
+}
+
+// Environment returns the variables of a worker.
+func (s *Socket) Environment(ctx context.Context, worker plan.Worker) (map[string]string, error) {
+	line := "show env"
+	if !s.direct.Load() {
+		line = "@!" + string(worker) + " " + line
+	}
+	// A value may hold empty lines, so the reply can't be split as others are.
+	reply, err := s.exchange(ctx, line, commandTimeout)
+	environment := map[string]string{}
+	for variable := range strings.SplitSeq(reply, "\n") {
+		if name, value, found := strings.Cut(variable, "="); found && !strings.ContainsAny(name, " \t") {
+			environment[name] = value
+		}
+	}
+	return environment, err
 }

@@ -17,7 +17,16 @@ var backendReference = regexp.MustCompile(convention.BackendPrefix + `[A-Za-z0-9
 // Surroundings describes the sections that are not ours. before holds those of
 // them that HAProxy reads ahead of ours, in that order.
 func Surroundings(all, before []haproxycfg.Section) plan.Surroundings {
-	s := plan.Surroundings{Proxies: map[string]bool{}, Referenced: map[string]bool{}, Modes: modes(before)}
+	s := plan.Surroundings{
+		Proxies: map[string]bool{}, Referenced: map[string]bool{}, Modes: map[string]plan.Mode{}, Inherited: map[string]plan.Inheritance{},
+	}
+	defaults := inheritAll(before)
+	for name, in := range defaults {
+		s.Modes[name], s.Inherited[name] = in.mode, in.inheritance()
+	}
+	if exist, forFrontends, spare := Rules(before); exist {
+		AvoidRules(&s, spare, forFrontends)
+	}
 	for _, other := range all {
 		if section.IsOurs(other) {
 			continue
@@ -26,27 +35,51 @@ func Surroundings(all, before []haproxycfg.Section) plan.Surroundings {
 			s.Proxies[other.Name] = true
 		}
 		for _, words := range other.Lines {
-			for _, name := range backendReference.FindAllString(strings.Join(words, " "), -1) {
+			line := strings.Join(words, " ")
+			for _, name := range backendReference.FindAllString(line, -1) {
 				s.Referenced[name] = true
 			}
+			s.RoutesByHand = s.RoutesByHand || strings.Contains(line, "set-var(txn.nomad_route)")
+			s.RelaysByHand = s.RelaysByHand || words[0] == "use_backend" && strings.Contains(line, convention.RelayBackend)
 		}
 		s.Listeners = append(s.Listeners, listeners(other)...)
 	}
 	return s
 }
 
-func modes(sections []haproxycfg.Section) map[string]plan.Mode {
-	modes := map[string]plan.Mode{"": plan.ModeTCP}
-	for _, defaults := range sections {
-		if defaults.Kind != "defaults" {
-			continue
-		}
-		mode := plan.ModeTCP
-		if defaults.From != "" {
-			mode = cmp.Or(modes[defaults.From], mode)
-		}
-		mode = cmp.Or(plan.Mode(defaults.Value("mode")), mode)
-		modes[defaults.Name], modes[""] = mode, mode
+// AvoidRules gives a defaults section without rules to the sections that can't have the last one's.
+func AvoidRules(s *plan.Surroundings, plain string, rulesAreForFrontends bool) {
+	s.Relay.Defaults = plain
+	if rulesAreForFrontends {
+		s.BackendDefaults = plain
+	} else {
+		s.FrontendDefaults = plain
 	}
-	return modes
+}
+
+// Global gives the value of a keyword in the global sections, or "".
+func Global(sections []haproxycfg.Section, keyword string) (value string) {
+	for _, s := range sections {
+		if s.Kind == "global" {
+			value = cmp.Or(s.Value(keyword), value)
+		}
+	}
+	return value
+}
+
+// Advise tells which lines would bound HAProxy's old workers.
+func Advise(sections []haproxycfg.Section) []plan.Advice {
+	var missing []string
+	for _, line := range []string{convention.MaxOldWorkers, convention.MaxOldWorkerAge} {
+		if keyword, _, _ := strings.Cut(line, " "); Global(sections, keyword) == "" {
+			missing = append(missing, "`"+line+"`")
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	return []plan.Advice{{
+		Subject: "old workers", Detail: "each reload leaves a worker for as long as it has a WebSocket or another open connection, without a bound",
+		Fix: "add " + strings.Join(missing, " and ") + " to the global section",
+	}}
 }

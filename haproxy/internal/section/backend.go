@@ -3,8 +3,11 @@ package section
 import (
 	"cmp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
+	"github.com/haproxytech/client-native/v5/configuration"
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -36,8 +39,9 @@ func Backend(b *plan.Backend) *Section {
 	table.RenderBackend(s.Backend, b.Settings)
 	s.addCheck(b)
 	if b.Settings.Mode == plan.ModeHTTP {
-		s.Requests = routedRequestRules()
+		s.Requests = routedRequestRules(options.Carried(b.Settings.Options).Has(options.GuardsPaths))
 	}
+	undoInherited(s.Backend, options.Carried(b.Settings.Options))
 	for i := range b.Slots {
 		s.Servers = append(s.Servers, server(table, b, i))
 	}
@@ -88,7 +92,8 @@ func server(table options.Table, b *plan.Backend, index int) *models.Server {
 	address := convention.StoredAddress(slot)
 	model := &models.Server{Name: plan.SlotName(index), Address: address.Addr().String(), Port: new(int64(address.Port()))}
 	model.Weight = new(int64(slot.Weight))
-	model.Check = options.EnabledIf(check.Kind != plan.CheckOff)
+	// A server with a check reserves a file descriptor, even when it is disabled.
+	model.Check = options.EnabledIf(check.Kind != plan.CheckOff && (slot.State != plan.Free || !options.GrowsAtRunTime(b.Settings)))
 	// HAProxy takes every enabled server for healthy when it loads its files.
 	model.Maintenance = options.EnabledIf(slot.State != plan.Serving)
 	if slot.CheckPort != 0 {
@@ -96,4 +101,52 @@ func server(table options.Table, b *plan.Backend, index int) *models.Server {
 	}
 	table.RenderServer(&model.ServerParams, slot.Link, check)
 	return model
+}
+
+// undoInherited overrides the lines of the operator's defaults that would work against us.
+func undoInherited(b *models.Backend, carried options.Carried) {
+	const off = "disabled"
+	if carried.Undoes("load-server-state-from-file") {
+		// A saved state would bring departed instances back at each reload.
+		b.LoadServerStateFromFile = "none"
+	}
+	if carried.Undoes("persist") {
+		b.Persist = off
+	}
+	if carried.Undoes("hash-type") && b.Balance == nil {
+		b.HashType = &models.HashType{Method: "consistent"}
+	}
+	// Each server says for itself whether it is checked, a backup or disabled.
+	if carried.Undoes("check") {
+		options.DefaultServer(b).Check = off
+	}
+	if carried.Undoes("backup") {
+		options.DefaultServer(b).Backup = off
+	}
+	if carried.Undoes("disabled") {
+		options.DefaultServer(b).Maintenance = off
+	}
+	if carried.Undoes("agent-check") {
+		options.DefaultServer(b).AgentCheck = off
+	}
+}
+
+// ServerArguments gives the address and options with which `add server` makes a slot as
+// a reload would. That command ignores default-server lines, so their options come first.
+func ServerArguments(slot plan.NewSlot) string {
+	single := *slot.Backend
+	single.Slots = single.Slots[slot.Index : slot.Index+1]
+	built := Backend(&single)
+	line := configuration.SerializeServer(*built.Servers[0])
+	// Consistent hashing goes by the id, which a reload gives by position.
+	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), slot.Inherited}
+	if defaults := built.Backend.DefaultServer; defaults != nil {
+		line.Params = append(configuration.SerializeServer(models.Server{ServerParams: defaults.ServerParams}).Params, line.Params...)
+	}
+	for _, option := range line.Params {
+		if word := option.String(); !strings.HasPrefix(word, "no-") && word != "enabled" && word != "disabled" {
+			words = append(words, word)
+		}
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
@@ -40,9 +41,9 @@ func (e Edit) Models() *Section {
 func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit, error) {
 	ours, theirs := map[ID]*haproxycfg.Section{}, map[string]bool{}
 	for i := range stored {
-		if s := &stored[i]; IsOurs(*s) {
+		if s := &stored[i]; IsOurs(*s) && !IsPlaceholder(*s) {
 			ours[ID{Kind(s.Kind), s.Name}] = s
-		} else if s.IsProxy() {
+		} else if s.IsProxy() && !IsOurs(*s) {
 			theirs[s.Name] = true
 		}
 	}
@@ -51,18 +52,18 @@ func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit
 		return nil, err
 	}
 	var edits []Edit
-	for i, text := range texts {
-		edit := Edit{ID: text.ID, Stored: ours[text.ID], Text: text.Text}
+	for _, text := range texts {
+		edit := Edit{ID: text.ID, Stored: ours[text.ID], Text: text.Text, build: text.build}
 		delete(ours, text.ID)
 		switch {
 		case edit.Stored == nil && theirs[edit.Name]:
 			return nil, fmt.Errorf("%w: %s is the name of a section that is not ours", plan.ErrInvalid, edit.Name)
 		case edit.Stored != nil && sameLines(*edit.Stored, edit.Text):
 			continue
-		case i < len(config.Frontends):
-			edit.forFrontend(config.Frontends[i])
+		case text.frontend != nil:
+			edit.forFrontend(*text.frontend)
 		default:
-			edit.forBackend(config.Backends[i-len(config.Frontends)])
+			edit.forBackend(text.backend)
 		}
 		edits = append(edits, edit)
 	}
@@ -76,13 +77,11 @@ func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit
 }
 
 func (e *Edit) forFrontend(frontend plan.Frontend) {
-	e.build = func() *Section { return Frontend(frontend) }
 	e.SamePlan = slices.Contains(e.storedPlan().Frontends, frontend)
 	e.SameStructure = e.SamePlan
 }
 
 func (e *Edit) forBackend(backend *plan.Backend) {
-	e.build = func() *Section { return Backend(backend) }
 	for _, stored := range e.storedPlan().Backends {
 		e.SamePlan, e.SameStructure = SameStored(stored, backend), stored.SameStructure(backend)
 	}
@@ -93,7 +92,11 @@ func (e *Edit) storedPlan() plan.Config {
 	if e.Stored == nil {
 		return plan.Config{}
 	}
-	config, _ := Read([]haproxycfg.Section{*e.Stored})
+	stored := *e.Stored
+	if stored.Name == convention.RelayBackend {
+		stored.Kind, stored.Name = string(Frontends), convention.RelayFrontend
+	}
+	config, _ := Read([]haproxycfg.Section{stored})
 	return config
 }
 

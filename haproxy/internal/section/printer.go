@@ -9,6 +9,7 @@ import (
 	configparser "github.com/haproxytech/client-native/v5/config-parser"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // sectionsPerTransaction bounds memory: client-native needs about 40 KB for a section.
@@ -18,6 +19,28 @@ const sectionsPerTransaction = 200
 type Text struct {
 	ID
 	Text string
+	// The section is built from one of these.
+	frontend *plan.Frontend
+	backend  *plan.Backend
+}
+
+// Strings gives the texts alone.
+func Strings(texts []Text) []string {
+	all := make([]string, len(texts))
+	for i, t := range texts {
+		all[i] = t.Text
+	}
+	return all
+}
+
+func (t Text) build() *Section {
+	switch {
+	case t.backend != nil:
+		return Backend(t.backend)
+	case t.Kind == Backends:
+		return relayBackend(*t.frontend)
+	}
+	return Frontend(*t.frontend)
 }
 
 // Printer gives the text of sections. A client-native transaction parses and
@@ -28,7 +51,7 @@ type Printer struct {
 	// write lets fill add sections to an empty configuration, and returns its text.
 	write     func(fill func(Parser) error) (string, error)
 	backends  map[string]printedBackend
-	frontends map[plan.Frontend]string
+	frontends map[plan.Frontend][]Text
 }
 
 type printedBackend struct {
@@ -37,7 +60,7 @@ type printedBackend struct {
 }
 
 func newPrinter(write func(fill func(Parser) error) (string, error)) *Printer {
-	return &Printer{write: write, backends: map[string]printedBackend{}, frontends: map[plan.Frontend]string{}}
+	return &Printer{write: write, backends: map[string]printedBackend{}, frontends: map[plan.Frontend][]Text{}}
 }
 
 // NewPrinter returns a printer that touches no file, for a Target whose host runs the transactions.
@@ -66,22 +89,18 @@ func (p *Printer) Print(config plan.Config) ([]Text, error) {
 	}
 	texts := make([]Text, 0, len(config.Frontends)+len(config.Backends))
 	for _, frontend := range config.Frontends {
-		id := ID{Frontends, frontend.Name}
-		if p.frontends[frontend] == "" {
-			printed, err := p.print([]*Section{Frontend(frontend)})
-			if err != nil {
+		if p.frontends[frontend] == nil {
+			if err := p.printFrontend(frontend); err != nil {
 				return nil, err
 			}
-			maps.DeleteFunc(p.frontends, func(old plan.Frontend, _ string) bool { return old.Name == frontend.Name })
-			p.frontends[frontend] = printed[id]
 		}
-		texts = append(texts, Text{id, p.frontends[frontend]})
+		texts = append(texts, p.frontends[frontend]...)
 	}
 	for _, backend := range config.Backends {
 		text := p.backends[backend.Name].text
 		// The next comparison is then one of pointers, and the old backend can be collected.
 		p.backends[backend.Name] = printedBackend{backend, text}
-		texts = append(texts, Text{ID{Backends, backend.Name}, text})
+		texts = append(texts, Text{ID: ID{Backends, backend.Name}, Text: text, backend: backend})
 	}
 	return texts, nil
 }
@@ -96,6 +115,23 @@ func (p *Printer) Retain(config plan.Config) {
 		kept[backend.Name] = p.backends[backend.Name]
 	}
 	p.backends = kept
+}
+
+func (p *Printer) printFrontend(frontend plan.Frontend) error {
+	texts := []Text{{ID: ID{Frontends, frontend.Name}, frontend: &frontend}}
+	if frontend.Name == convention.RelayFrontend {
+		texts = append(texts, Text{ID: ID{Backends, convention.RelayBackend}, frontend: &frontend})
+	}
+	for i, text := range texts {
+		printed, err := p.print([]*Section{text.build()})
+		if err != nil {
+			return err
+		}
+		texts[i].Text = printed[text.ID]
+	}
+	maps.DeleteFunc(p.frontends, func(old plan.Frontend, _ []Text) bool { return old.Name == frontend.Name })
+	p.frontends[frontend] = texts
+	return nil
 }
 
 func (p *Printer) printBackends(backends []*plan.Backend) error {
@@ -148,7 +184,7 @@ func (p *Printer) print(sections []*Section) (map[ID]string, error) {
 func SameStored(a, b *plan.Backend) bool {
 	sameLine := func(x, y plan.Slot) bool {
 		sameState := (x.State == plan.Serving) == (y.State == plan.Serving) && (x.State == plan.Free) == (y.State == plan.Free)
-		x.State = y.State
+		x.State, x.Bare = y.State, y.Bare
 		return sameState && x == y
 	}
 	return a != nil && b != nil &&

@@ -1,6 +1,8 @@
 package section
 
 import (
+	"net/http"
+
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
@@ -20,11 +22,31 @@ const (
 	hostExpr      = "req.hdr(host),field(1,:/),lower,rtrim(.)"
 )
 
+// A server may resolve what HAProxy compares as text, and so be led out of the route.
+const (
+	// separator is a slash or a backslash, plain or encoded any number of times.
+	separator = `/|\\|%(25)*(2f|5c)`
+	// climbsOut matches a ".." segment in any spelling.
+	climbsOut = `{ path -m reg -i '(` + separator + `)(\.|%(25)*2e){2}($|[;\x23]|%(25)*(00|3b|3f|23)|` + separator + `)' }`
+	// plainHost is one name, with or without a port.
+	plainHost = `{ req.fhdr(host) -m reg '^[A-Za-z0-9_.-]+(:[0-9]*)?$' }`
+	plainURL  = `{ url -m beg -i / http:// https:// * }`
+)
+
+func setVar(name, expression, cond, test string) *models.HTTPRequestRule {
+	return &models.HTTPRequestRule{Type: "set-var", VarScope: "txn", VarName: name, VarExpr: expression, Cond: cond, CondTest: test}
+}
+
+// guardRules refuse a routed request that a server could read as one for another path or host.
+func guardRules() []*models.HTTPRequestRule {
+	return []*models.HTTPRequestRule{{
+		Type: "deny", DenyStatus: new(int64(http.StatusBadRequest)), Cond: "if",
+		CondTest: hasBackend + " " + climbsOut + " || " + hasBackend + " !" + plainHost + " || " + hasBackend + " !" + plainURL,
+	}}
+}
+
 // lookupRules are the lines that the manual gives for an operator's own frontend.
 func lookupRules(routesMap string) []*models.HTTPRequestRule {
-	setVar := func(name, expression, cond, test string) *models.HTTPRequestRule {
-		return &models.HTTPRequestRule{Type: "set-var", VarScope: "txn", VarName: name, VarExpr: expression, Cond: cond, CondTest: test}
-	}
 	lookup := ",concat(,txn.nomad_path,/),map_beg(" + routesMap + ")"
 	return []*models.HTTPRequestRule{
 		setVar("nomad_path", "path", "", ""),
@@ -34,7 +56,11 @@ func lookupRules(routesMap string) []*models.HTTPRequestRule {
 	}
 }
 
-// routedRequestRules are the lines of every HTTP backend.
-func routedRequestRules() []*models.HTTPRequestRule {
-	return []*models.HTTPRequestRule{{Type: "set-path", PathFmt: "%[var(txn.nomad_stripped)]", Cond: "if", CondTest: hasStripped}}
+// routedRequestRules are the lines of every HTTP backend. They cost memory in each,
+// so the guard is among them only where some frontend lacks it.
+func routedRequestRules(guarded bool) (rules []*models.HTTPRequestRule) {
+	if guarded {
+		rules = guardRules()
+	}
+	return append(rules, &models.HTTPRequestRule{Type: "set-path", PathFmt: "%[var(txn.nomad_stripped)]", Cond: "if", CondTest: hasStripped})
 }

@@ -52,6 +52,8 @@ type Section struct {
 	Checks   []*models.HTTPCheck
 	Switches []*models.BackendSwitchingRule
 	Servers  []*models.Server
+	// ServerSwitches are for the relay, which only a native Target has.
+	ServerSwitches []*models.ServerSwitchingRule
 }
 
 // From is the defaults section that the section names, or "".
@@ -82,6 +84,9 @@ func (s *Section) numbered() *Section {
 	for i, rule := range s.Switches {
 		rule.Index = new(int64(i))
 	}
+	for i, rule := range s.ServerSwitches {
+		rule.Index = new(int64(i))
+	}
 	return s
 }
 
@@ -107,6 +112,7 @@ func (s *Section) Put(parser Parser) error {
 			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),
 			putList(parser, s.ID, "http-check", s.Checks, configuration.SerializeHTTPCheck),
 			putList(parser, s.ID, "use_backend", s.Switches, infallible(configuration.SerializeBackendSwitchingRule)),
+			putList(parser, s.ID, "use-server", s.ServerSwitches, infallible(configuration.SerializeServerSwitchingRule)),
 			putList(parser, s.ID, "server", s.Servers, infallible[models.Server, types.Server](configuration.SerializeServer)),
 		)
 	}

@@ -44,6 +44,8 @@ type Spec struct {
 	JobModified uint64
 	// owner is the task, or "group-" and the group, as it stands in a registration id.
 	owner string
+	// Namesakes are all blocks of the job that register this name, this one among them.
+	Namesakes []*Spec
 }
 
 // jobSpec holds the service blocks of one version of a job, by name.
@@ -58,13 +60,20 @@ func newJobSpec(job client.Job) jobSpec {
 			if strings.Contains(name, "${") {
 				name = ""
 			}
-			spec[name] = append(spec[name], &Spec{block, job.CreateIndex, job.JobModifyIndex, owner})
+			spec[name] = append(spec[name], &Spec{ServiceBlock: block, JobCreated: job.CreateIndex, JobModified: job.JobModifyIndex, owner: owner})
 		}
 	}
 	for _, group := range job.TaskGroups {
 		add("group-"+group.Name, group.Services)
 		for _, task := range group.Tasks {
 			add(task.Name, task.Services)
+		}
+	}
+	for name, namesakes := range spec {
+		for _, s := range namesakes {
+			if name != "" {
+				s.Namesakes = namesakes
+			}
 		}
 	}
 	return spec

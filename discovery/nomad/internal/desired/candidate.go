@@ -112,17 +112,18 @@ func (c *candidate) inherit(leader *candidate) {
 // byPrecedence puts first the instance whose settings count: stable before
 // canary, then the newest version of a job, then the newest registration.
 func byPrecedence(a, b *candidate) int {
-	revision := func(c *candidate) uint64 {
-		if c.instance.Spec == nil {
-			return 0
-		}
-		return c.instance.Spec.JobModified
-	}
 	return cmp.Or(
 		cmp.Compare(a.role, b.role),
-		cmp.Compare(revision(b), revision(a)),
+		cmp.Compare(b.revision(), a.revision()),
 		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex),
 		cmp.Compare(a.instance.ID, b.instance.ID))
+}
+
+func (c *candidate) revision() uint64 {
+	if c.instance.Spec == nil {
+		return 0
+	}
+	return c.instance.Spec.JobModified
 }
 
 func (c *candidate) address() netip.AddrPort {

@@ -44,7 +44,7 @@ func interpret(policy *Policy, last *Wanted, instances ...catalog.Instance) (out
 	if last != nil {
 		previous = append(previous, last)
 	}
-	out.Outcome = policy.Interpret(service, Site{Modes: map[string]plan.Mode{"": plan.ModeHTTP}, CAFile: "/ca.pem"}, previous)
+	out.Outcome = policy.Interpret(service, Site{Mode: plan.ModeHTTP, CAFile: "/ca.pem"}, previous)
 	for _, wanted := range out.Backends {
 		if wanted.Variant == (Variant{}) {
 			out.Main = wanted

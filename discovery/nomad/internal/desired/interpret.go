@@ -19,7 +19,12 @@ const maxProblems = 20
 
 // Site is what the operator's side adds to a policy, for one service.
 type Site struct {
-	Modes map[string]plan.Mode
+	// Defaults names the section that backends inherit, which has this Mode and gives this Inheritance.
+	Defaults string
+	Mode     plan.Mode
+	plan.Inheritance
+	// MakesSlots means that the Target can, and GuardsPaths that backends must check a request's path.
+	MakesSlots, GuardsPaths bool
 	// CAFile verifies servers tagged ssl=verify.
 	CAFile string
 	// HasTCPPort is true if the operator has mapped a TCP port to the service.
@@ -45,25 +50,25 @@ type interpretation struct {
 // Interpret turns a service into its backends. last is the previous
 // result, which stands wherever the service gives nothing good to replace it.
 func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) Outcome {
-	var main, canaries *Wanted
+	var lastShared, lastApart []*Wanted
 	for _, wanted := range last {
 		if wanted.Variant.Canary {
-			canaries = wanted
+			lastApart = append(lastApart, wanted)
 		} else {
-			main = wanted
+			lastShared = append(lastShared, wanted)
 		}
 	}
 	in := interpretation{policy: p, site: site, service: service}
 	var candidates []*candidate
 	if out, excluded := p.exclusion(service.ID); !excluded {
-		candidates = in.candidates(main != nil && len(main.Members) > 0)
+		candidates = in.candidates(slices.ContainsFunc(lastShared, func(w *Wanted) bool { return len(w.Members) > 0 }))
 	} else if service.Skipped {
 		in.LeftOut = append(in.LeftOut, out)
 	}
 
 	var shared, apart []*candidate
 	for _, c := range candidates {
-		own := ownDomains(c, candidates, main)
+		own := ownDomains(c, candidates, variantNamed(lastShared, ""))
 		if len(own) > 0 {
 			separate := *c
 			separate.role, separate.tags.Domains, separate.tags.Canary = stable, own, nil
@@ -74,21 +79,15 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 			shared = append(shared, c)
 		}
 	}
-	nextMain, nextCanaries := in.backend(shared, main), in.backend(apart, canaries)
-	in.keepUnresolved(nextMain, main)
-	in.keepUnresolved(nextCanaries, canaries)
-	if nextMain != nil && len(nextMain.Members) == 0 && len(in.LeftOut) > 0 &&
-		!slices.ContainsFunc(in.LeftOut, func(out models.LeftOut) bool { return !out.Filtered || out.Allocation != "" }) {
-		// Unlike a service with no instance, one that is switched off gives up its routes.
-		nextMain.Routes = nil
+	in.Backends = in.backends(shared, lastShared, false)
+	switchedOff := len(in.LeftOut) > 0 && !slices.ContainsFunc(in.LeftOut, func(out models.LeftOut) bool { return !out.Filtered || out.Allocation != "" })
+	for _, w := range in.Backends {
+		if switchedOff && len(w.Members) == 0 {
+			// Unlike a service with no instance, one that is switched off gives up its routes.
+			w.Routes = nil
+		}
 	}
-	if nextMain != nil {
-		in.Backends = append(in.Backends, nextMain)
-	}
-	if nextCanaries != nil {
-		nextCanaries.Variant.Canary = true
-		in.Backends = append(in.Backends, nextCanaries)
-	}
+	in.Backends = append(in.Backends, in.backends(apart, lastApart, true)...)
 	return in.Outcome
 }
 
@@ -127,8 +126,10 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 	var previous *candidate
 	var parsed options.Parsed
 	for _, c := range all {
-		if c.role != stable && all[0].role == stable {
-			c.inherit(all[0])
+		if c.role != stable {
+			if at := slices.IndexFunc(all, func(other *candidate) bool { return other.origin() == c.origin() }); all[at].role == stable {
+				c.inherit(all[at])
+			}
 		}
 		if previous == nil || !maps.EqualFunc(previous.raw, c.raw, slices.Equal) {
 			parsed = p.tags.Parse(c.raw, in.site.CAFile)
@@ -176,9 +177,6 @@ func ownDomains(c *candidate, all []*candidate, main *Wanted) []string {
 }
 
 func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted {
-	if len(candidates) == 0 {
-		return last.Emptied()
-	}
 	leader := candidates[0]
 	w := last.Emptied()
 	if trusted := leader.badValue == nil && leader.role == stable && !leader.instance.SpecInDoubt; trusted || last == nil {
@@ -188,8 +186,11 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		// The slots tag is unknown, so don't take away what it may have asked for.
 		w.Growth.Base = 0
 	}
-	percentChosen := false
+	w.InheritedLink, w.Unprobed, w.Revision, w.origins = in.site.Link, in.site.Unprobed, 0, nil
+	percentChosen, origins := false, map[origin]bool{}
+	var own *plan.Settings
 	for _, c := range candidates {
+		origins[c.origin()], w.Revision = true, max(w.Revision, c.revision())
 		m := Member{Address: c.address(), CheckPort: c.checkPort, Check: c.check, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
 		if c.tags.Weight != nil {
 			m.Weight = *c.tags.Weight
@@ -206,9 +207,18 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		} else if c.instance.Spec == nil && leader.instance.Spec != nil && leader.checkPort == 0 {
 			m.Check = leader.check
 		}
+		if c.badValue == nil && !c.instance.SpecInDoubt {
+			// Members mostly ask for the same, and then share one copy.
+			if settings := in.settingsOf(c); own == nil || *own != settings {
+				own = &settings
+			}
+			m.Settings = own
+		}
 		w.Members = append(w.Members, m)
 	}
+	w.origins = slices.Collect(maps.Keys(origins))
 	in.agreeOnCheck(w)
+	in.levelWeights(w)
 	w.sortMembers()
 	if len(w.Members) > convention.MaxSlots {
 		in.note(models.SeverityError, "only %d of its %d instances fit in a backend", convention.MaxSlots, len(w.Members))
@@ -249,14 +259,19 @@ func (in *interpretation) settings(candidates []*candidate) *Wanted {
 }
 
 func (in *interpretation) settingsOf(c *candidate) plan.Settings {
-	t, inherited := c.tags, in.site.Modes[in.policy.defaults]
+	t, inherited := c.tags, in.site.Mode
 	s := plan.Settings{
-		Defaults: in.policy.defaults, Mode: t.Mode, Balance: in.policy.balance, MaxConn: t.MaxConn,
-		ServerTimeout: t.ServerTimeout, TunnelTimeout: t.TunnelTimeout, Cookie: t.Cookie, Options: string(t.Carried), Check: c.check,
+		Defaults: in.site.Defaults, Mode: t.Mode, Balance: in.policy.balance, MaxConn: t.MaxConn,
+		ServerTimeout: t.ServerTimeout, TunnelTimeout: t.TunnelTimeout, Cookie: t.Cookie, Check: c.check,
 	}
 	if t.Balance != "" {
 		s.Balance = balanceOf(t.Balance)
 	}
+	if s.Balance == "" && in.site.StaticBalance {
+		s.Balance = staticBalance
+	}
+	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance
+	s.Options = string(t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths))
 	switch {
 	case t.NeedsHTTP():
 		s.Mode = plan.ModeHTTP
@@ -270,6 +285,25 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	}
 	s.ForceMode = s.Mode != "" && (t.Mode != "" || s.Mode != inherited)
 	return s
+}
+
+// staticBalance takes neither new servers nor new weights at run time.
+const staticBalance plan.Balance = "static-rr"
+
+// levelWeights gives all members one weight where HAProxy could not change it.
+func (in *interpretation) levelWeights(w *Wanted) {
+	if w.Settings.Balance != staticBalance {
+		return
+	}
+	for i := range w.Members {
+		if m := &w.Members[i]; m.Weight != options.DefaultWeight || m.Canary {
+			in.note(models.SeverityWarning, "balance static-rr ignores weight and canary, except that 0 leaves an instance out: use roundrobin")
+		}
+	}
+	w.Members = slices.DeleteFunc(w.Members, func(m Member) bool { return m.Weight == 0 || m.Canary && w.CanaryPercent == 0 })
+	for i := range w.Members {
+		w.Members[i].Weight, w.Members[i].Canary = options.DefaultWeight, false
+	}
 }
 
 // disagreements lists the keys that apply to a whole backend and differ.

@@ -89,6 +89,9 @@ func (g Growth) Fit(n int) int {
 
 var safeName = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}$`)
 
+// Defaults names the defaults section that the source's backends inherit.
+func (p *Policy) Defaults() string { return p.defaults }
+
 // Wants reports whether a service may get a backend, judged by its name alone.
 func (p *Policy) Wants(service client.ServiceID) bool {
 	_, excluded := p.exclusion(service)
@@ -142,6 +145,9 @@ func BackendName(owner plan.Owner, taken func(name string) bool) string {
 		name += owner.SourceName + "-"
 	}
 	name += owner.Namespace + "-" + owner.Service
+	if owner.Variant != "" {
+		name += "." + owner.Variant
+	}
 	if owner.Canary {
 		name += ".canary"
 	}

@@ -12,10 +12,12 @@ import (
 type Variant struct {
 	// Canary marks the backend of canaries that have a domain of their own.
 	Canary bool
+	// Name is set in each further backend for instances that ask for other routes.
+	Name string
 }
 
 // VariantOf gives the variant of a stored backend.
-func VariantOf(owner plan.Owner) Variant { return Variant{Canary: owner.Canary} }
+func VariantOf(owner plan.Owner) Variant { return Variant{Canary: owner.Canary, Name: owner.Variant} }
 
 // Wanted is what one backend should be. It is never modified once made.
 type Wanted struct {
@@ -29,10 +31,17 @@ type Wanted struct {
 	Routes []plan.Route
 	// Since orders rival claims to a host.
 	Since uint64
+	// Revision is the Raft index of the newest job version among the members.
+	Revision uint64
+	// InheritedLink is what the operator's defaults add to each member's Link. With Unprobed, only HAProxy can check one.
+	InheritedLink plan.Link
+	Unprobed      bool
 	// CanaryPercent is the share of the members marked Canary.
 	CanaryPercent int
 	// Members are sorted by address, which is unique.
 	Members []Member
+	// origins are where the last members came from.
+	origins []origin
 }
 
 // Member is an instance that belongs in a backend.
@@ -43,6 +52,8 @@ type Member struct {
 	Link      plan.Link
 	Weight    int
 	Canary    bool
+	// Settings are those that its own tags and job ask for, or nil if it has no say.
+	Settings *plan.Settings
 	// Pending means that the member's own check is not known yet, so it can't be let in.
 	Pending bool
 	// Instance is nil for a member known only from a slot.
@@ -86,4 +97,9 @@ func Inherit(backend *plan.Backend, routes []plan.Route) *Wanted {
 	}
 	w.sortMembers()
 	return w
+}
+
+// Pending reports whether some member's job has yet to be read.
+func (w *Wanted) Pending() bool {
+	return slices.ContainsFunc(w.Members, func(m Member) bool { return m.Pending })
 }

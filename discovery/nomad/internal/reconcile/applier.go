@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -17,6 +19,10 @@ const applyGrace = time.Second
 
 // applierListener hears of the applier's work.
 type applierListener interface {
+	allowance(*entry) slots.Usage
+	// serverWords gives the inherited options of a backend's servers.
+	serverWords(*plan.Backend) string
+	newSlotRefused(*entry)
 	stepped(e *entry, step slots.Step, now time.Time)
 	// applyFailed means that what a worker has is unknown until it is read again, at retryAt.
 	applyFailed(worker plan.Worker, retryAt time.Time)
@@ -51,6 +57,8 @@ type batch struct {
 	// changes leaves out the backends that the worker lacks.
 	changes []plan.Change
 	parts   []batchPart
+	// newSlots must be made before the changes, which take them for Held.
+	newSlots []plan.NewSlot
 }
 
 // batchPart is one entry's part in a batch.
@@ -111,11 +119,36 @@ func (a *applier) run(now time.Time, worker plan.Worker) (wake time.Time) {
 	default:
 		a.sending = true
 		a.mailbox.spawnWrite(applyGrace, func(ctx context.Context) func() {
-			err := a.target.Apply(ctx, worker, b.changes)
-			return func() { a.finish(b, worker, err) }
+			unmade, err := a.send(ctx, worker, b)
+			return func() {
+				for _, part := range b.parts {
+					if unmade[part.entry.name()] != "" {
+						a.listener.newSlotRefused(part.entry)
+					}
+				}
+				a.finish(b, worker, err)
+			}
 		})
 	}
 	return a.nextWake()
+}
+
+// send runs beside the loop. A backend whose new slots are refused gets none of its changes.
+func (a *applier) send(ctx context.Context, worker plan.Worker, b batch) (unmade plan.Refusals, err error) {
+	if len(b.newSlots) > 0 {
+		err = a.target.MakeSlots(ctx, worker, b.newSlots)
+	}
+	if err != nil && !errors.As(err, &unmade) {
+		return nil, err
+	}
+	err = a.target.Apply(ctx, worker, slices.DeleteFunc(b.changes, func(c plan.Change) bool { return unmade[c.Backend] != "" }))
+	refusals, onlySome := errors.AsType[plan.Refusals](err)
+	if len(unmade) == 0 || err != nil && !onlySome {
+		return unmade, err
+	}
+	all := maps.Clone(unmade)
+	maps.Copy(all, refusals)
+	return unmade, all
 }
 
 func (a *applier) nextWake() (wake time.Time) {
@@ -130,7 +163,8 @@ func (a *applier) flush(ctx context.Context, worker plan.Worker) {
 	ctx, cancel := context.WithTimeout(ctx, applyGrace)
 	defer cancel()
 	if b := a.step(time.Now()); worker != "" && len(b.changes) > 0 {
-		a.finish(b, worker, a.target.Apply(ctx, worker, b.changes))
+		_, err := a.send(ctx, worker, b)
+		a.finish(b, worker, err)
 	}
 }
 
@@ -152,6 +186,7 @@ func (a *applier) step(now time.Time) (b batch) {
 		if a.unread[e] {
 			continue
 		}
+		e.pool.Allow(a.listener.allowance(e))
 		step := e.pool.Step(now)
 		if !step.Wake.IsZero() {
 			a.sleeping[e] = step.Wake
@@ -161,7 +196,7 @@ func (a *applier) step(now time.Time) (b batch) {
 			b.parts = append(b.parts, batchPart{e, step.Changes, !e.pool.Absent(), e.noticed})
 		}
 		if !e.pool.Absent() {
-			b.changes = append(b.changes, step.Changes...)
+			a.add(&b, e.pool.Backend(), step.Changes)
 		}
 		if !e.pool.Deciding() {
 			e.noticed = time.Time{}
@@ -169,6 +204,25 @@ func (a *applier) step(now time.Time) (b batch) {
 		a.listener.stepped(e, step, now)
 	}
 	return b
+}
+
+func (a *applier) add(b *batch, backend *plan.Backend, changes []plan.Change) {
+	for _, change := range changes {
+		if change.From.Bare && change.From.State == plan.Free {
+			b.newSlots = append(b.newSlots, plan.NewSlot{Backend: backend, Index: change.Index, Inherited: a.listener.serverWords(backend)})
+			change.From = change.To
+			change.From.State = plan.Held
+		}
+		b.changes = append(b.changes, change)
+	}
+}
+
+// overtake keeps the readings that are under way from being taken for an entry's present state.
+func (a *applier) overtake(e *entry) {
+	a.changedIn[e] = a.version + 1
+	if !a.sending {
+		a.version++
+	}
 }
 
 // finish takes the result of a batch. With no worker, nothing was sent.

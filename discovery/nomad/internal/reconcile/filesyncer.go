@@ -48,6 +48,8 @@ func newFileSyncer(t tools, config func() plan.Config) *fileSyncer {
 
 func (f *fileSyncer) idle() bool { return !f.saving }
 
+func (f *fileSyncer) settled() bool { return !f.saving && !f.stale }
+
 // audited reports whether the stored lines have been compared once, or could not be.
 func (f *fileSyncer) audited() bool { return !f.auditAt.IsZero() }
 

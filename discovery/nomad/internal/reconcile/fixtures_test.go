@@ -151,7 +151,7 @@ func (r *rig) publish(name string, tags []string, ports ...int) *entry {
 // loaded is publish for a backend that HAProxy has.
 func (r *rig) loaded(name string, tags []string, ports ...int) *entry {
 	e := r.publish(name, tags, ports...)
-	e.pool.Loaded(e.pool.Reshaped(e.name(), e.owner(), e.pool.Ideal(), time.Now()))
+	e.pool.Loaded(e.pool.Reshaped(e.name(), e.owner(), e.pool.Ideal(slots.Unlimited().Spare), time.Now()))
 	return e
 }
 
@@ -161,3 +161,7 @@ func (r *rig) expectProblem(about topic, want bool) {
 		r.Errorf("want a problem with %s: %t; the problems are %v", about, want, r.journal.problems)
 	}
 }
+
+func (*news) allowance(*entry) slots.Usage     { return slots.Unlimited() }
+func (*news) serverWords(*plan.Backend) string { return "" }
+func (*news) newSlotRefused(*entry)            {}

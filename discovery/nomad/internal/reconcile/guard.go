@@ -177,6 +177,27 @@ func (g *guardedTarget) Apply(ctx context.Context, worker plan.Worker, changes [
 	return g.do(ctx, "a runtime change", limit, g.applying, func(ctx context.Context) error { return g.target.Apply(ctx, worker, changes) })
 }
 
+func (g *guardedTarget) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan.NewSlot) error {
+	maker, able := g.target.(plan.SlotMaker)
+	if !able {
+		return errors.ErrUnsupported
+	}
+	limit := applyLimit + time.Duration(len(slots))*applyPerChange
+	return g.do(ctx, "making servers", limit, g.applying, func(ctx context.Context) error { return maker.MakeSlots(ctx, worker, slots) })
+}
+
+func (g *guardedTarget) makesBackends() bool {
+	maker, able := g.target.(plan.BackendMaker)
+	return able && maker.MakesBackends()
+}
+
+// MakeBackend is for a Target of which makesBackends holds.
+func (g *guardedTarget) MakeBackend(ctx context.Context, worker plan.Worker, backend *plan.Backend, routes []plan.Route) error {
+	return g.do(ctx, "making a backend", applyLimit, g.routing, func(ctx context.Context) error {
+		return g.target.(plan.BackendMaker).MakeBackend(ctx, worker, backend, routes)
+	})
+}
+
 func (g *guardedTarget) SetRoutes(ctx context.Context, worker plan.Worker, routes []plan.Route) error {
 	limit := writeLimit + time.Duration(len(routes))*applyPerChange
 	return g.do(ctx, "setting the routes", limit, g.routing, func(ctx context.Context) error { return g.target.SetRoutes(ctx, worker, routes) })

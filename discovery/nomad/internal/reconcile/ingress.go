@@ -9,6 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 const (
@@ -48,16 +49,11 @@ func (i Ingress) mapsTCP(key serviceKey) bool {
 // name that an entry's backend has or is about to get, or "".
 func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) string) []plan.Frontend {
 	var frontends []plan.Frontend
-	if routes := r.surroundings.RoutesMap; routes == "" {
+	if r.surroundings.RoutesMap == "" {
 		// Until the map's path is known, what is stored stays.
 		frontends = slices.DeleteFunc(slices.Clone(stored), func(f plan.Frontend) bool { return f.Backend != "" })
 	} else {
-		if r.ingress.HTTPBind != "" {
-			frontends = append(frontends, plan.Frontend{Name: httpFrontend, Bind: r.ingress.HTTPBind, RoutesMap: routes})
-		}
-		if r.ingress.HTTPSBind != "" {
-			frontends = append(frontends, plan.Frontend{Name: httpsFrontend, Bind: r.ingress.HTTPSBind, CertDir: r.ingress.CertDir, RoutesMap: routes})
-		}
+		frontends = r.httpFrontends()
 	}
 	for _, port := range r.ingress.TCP {
 		var best *service
@@ -68,10 +64,32 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 		}
 		if best != nil {
 			name := tcpFrontendPrefix + strings.NewReplacer("[", "", "]", "", "*", "").Replace(strings.TrimPrefix(port.Bind, ":"))
-			frontends = append(frontends, plan.Frontend{Name: name, Bind: port.Bind, Backend: nameOf(best.main())})
+			frontend := plan.Frontend{Name: name, Bind: port.Bind, Backend: nameOf(best.main()), Defaults: r.surroundings.FrontendDefaults}
+			frontends = append(frontends, r.undoingInherited(frontend))
 		}
 	}
 	return sortedFrontends(frontends)
+}
+
+func (r *registry) httpFrontends() (frontends []plan.Frontend) {
+	s := r.surroundings
+	for _, frontend := range []plan.Frontend{
+		{Name: httpFrontend, Bind: r.ingress.HTTPBind}, {Name: httpsFrontend, Bind: r.ingress.HTTPSBind, CertDir: r.ingress.CertDir},
+	} {
+		if frontend.Bind != "" {
+			frontend.RoutesMap, frontend.Defaults, frontend.Options = s.RoutesMap, s.FrontendDefaults, s.Relay.Options
+			frontends = append(frontends, frontend)
+		}
+	}
+	if s.Relay.Name != "" && (len(frontends) > 0 || s.RelaysByHand) {
+		frontends = append(frontends, r.undoingInherited(s.Relay))
+	}
+	return frontends
+}
+
+func (r *registry) undoingInherited(f plan.Frontend) plan.Frontend {
+	f.Options = string(options.Carried(f.Options).With(options.Undo, r.surroundings.Inherited[f.Defaults].Undo))
+	return f
 }
 
 // outranks prefers a service whose source exists, then the first source by name.

@@ -48,6 +48,8 @@ type journal struct {
 	worker   plan.Worker
 	// running is set once the loop makes passes, and caughtUp once HAProxy has had every source's services.
 	running, caughtUp bool
+	// stored is set once the files have had them.
+	stored bool
 }
 
 func newJournal(log logrus.FieldLogger) *journal {
@@ -114,9 +116,11 @@ func (j *journal) resolve(about topic) {
 	}
 }
 
-// noteProgress is called after each pass. It asks caughtUp only until that is true once.
-func (j *journal) noteProgress(worker plan.Worker, caughtUp func() bool) {
-	j.update(func() { j.worker, j.running, j.caughtUp = worker, true, j.caughtUp || caughtUp() })
+// noteProgress is called after each pass. It asks each question only until the answer is yes.
+func (j *journal) noteProgress(worker plan.Worker, caughtUp, stored func() bool) {
+	j.update(func() {
+		j.worker, j.running, j.caughtUp, j.stored = worker, true, j.caughtUp || caughtUp(), j.stored || stored()
+	})
 }
 
 func (j *journal) reachable() bool { return j.worker != "" && j.problems[topicReach] == "" }

@@ -12,6 +12,7 @@
 //	observer     the running worker, and the operator's configuration
 //	routeSyncer  the routes map
 //	fileSyncer   the stored sections, between reloads
+//	creator      new backends without a reload
 //	reloader     changes of structure
 package reconcile
 
@@ -41,6 +42,10 @@ type Options struct {
 	Log       logrus.FieldLogger
 	// ReloadDelay is the least time between reloads.
 	ReloadDelay time.Duration
+	// StartsHAProxy means that HAProxy is started once the files are stored, so it is no fault that it is down at first.
+	StartsHAProxy bool
+	// Spare bounds the free slots. A zero takes the default.
+	Spare SpareBudget
 	// Propagated is told how long each change took from Nomad to HAProxy.
 	Propagated func(time.Duration)
 }
@@ -62,6 +67,7 @@ type Loop struct {
 	observer *observer
 	routes   *routeSyncer
 	file     *fileSyncer
+	creator  *creator
 	reloader *reloader
 }
 
@@ -69,7 +75,13 @@ type Loop struct {
 func New(options Options) *Loop {
 	l := &Loop{tools: tools{target: newGuardedTarget(options.Target), mailbox: newMailbox(), journal: newJournal(options.Log)}}
 	l.registry = newRegistry(l.journal, l)
+	l.registry.ledger = newLedger(options.Spare)
+	_, l.registry.makesSlots = options.Target.(plan.SlotMaker)
+	l.creator = newCreator(l.tools, l.registry, l)
 	l.observer = newObserver(l.tools, l)
+	if options.StartsHAProxy {
+		l.observer.expectStart(time.Now())
+	}
 	l.applier = newApplier(l.tools, l, options.Propagated)
 	l.drainer = newDrainer(l.tools, l.entryChanged)
 	l.prober = newProber(l.mailbox, options.Probe, options.MaxProbes, l.entryChanged)
@@ -124,23 +136,55 @@ func (l *Loop) pass(now time.Time) time.Time {
 		if l.observer.worker() != "" || l.applier.idle() {
 			wake = earliest(wake, l.observer.run(now))
 		}
+	}
+	creating := l.create()
+	if !l.reloader.holdsRuntime() && l.creator.idle() {
 		wake = earliest(wake, l.routes.run(now))
 	}
 	wake = earliest(wake, l.prober.run(now))
-	if l.file.idle() && (!l.reloader.idle() || !l.observer.blind()) {
+	if l.file.idle() && !creating && (!l.reloader.idle() || !l.observer.blind()) {
 		wake = earliest(wake, l.reloader.run(now))
 	}
 	if l.reloader.idle() {
 		wake = earliest(wake, l.file.run(now))
 	}
 	l.registry.logDanglingReferences(l.reloader.frontends())
-	l.journal.noteProgress(l.observer.lastWorker(), func() bool { return l.caughtUp(now) })
+	l.journal.noteProgress(l.observer.lastWorker(), func() bool { return l.caughtUp(now) }, func() bool { return l.stored(now) })
 	return wake
+}
+
+// create starts the making of a backend at run time. It reports whether one is being made, or is about to be.
+func (l *Loop) create() bool {
+	if !l.creator.idle() || !l.reloader.idle() || l.observer.worker() == "" {
+		return !l.creator.idle()
+	}
+	for e := l.creator.next(l.reloader.awaiting); e != nil; e = l.creator.next(l.reloader.awaiting) {
+		if !l.routes.idle() {
+			return true
+		}
+		if l.creator.make(e, l.observer.worker()); !l.creator.idle() {
+			return true
+		}
+	}
+	return false
 }
 
 // caughtUp reports whether HAProxy has all that the sources have said.
 func (l *Loop) caughtUp(now time.Time) bool {
 	return l.registry.allRead() && l.applier.settled() && l.routes.settled() && l.reloader.settled(now) && l.file.audited()
+}
+
+// stored reports whether the files have that too, and no instance waits for its first probe.
+func (l *Loop) stored(now time.Time) bool {
+	if !l.caughtUp(now) || !l.file.settled() {
+		return false
+	}
+	for e := range l.registry.entries() {
+		if e.pool.Deciding() {
+			return false
+		}
+	}
+	return true
 }
 
 // config gathers everything that is stored, unsorted, as sorting is best done beside the loop.

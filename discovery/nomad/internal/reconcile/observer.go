@@ -69,6 +69,9 @@ func (o *observer) worker() plan.Worker { return o.synced }
 
 func (o *observer) lastWorker() plan.Worker { return o.last }
 
+// expectStart has the observer look often, and for a while take HAProxy's absence for no fault.
+func (o *observer) expectStart(now time.Time) { o.lostAt = now.Add(lostPatience) }
+
 // blind reports whether a worker may be running whose servers can't be read. A
 // reload would then replace them with older ones.
 func (o *observer) blind() bool { return o.timedOut }

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // retention is how long an empty backend stays before a reload may take it.
@@ -48,20 +48,21 @@ func (r *reloader) propose(now time.Time) proposal {
 		names[backend.Name] = true
 	}
 	checks := 0
+	shapes := r.registry.ledger.allot(r.registry.entries(), func(e *entry) bool {
+		return r.mayReshape(r.registry, e, now) && (e.pool.Needs() != "" || e.pool.Backend() != nil)
+	}, r.registry.surroundings.CheckLimit)
 	var wishes []*change
 	for e := range r.registry.entries() {
-		current := e.pool.Current()
-		checks += current.Checks()
+		checks += e.pool.Usage().Checks
 		if r.expired(e, now) {
 			wishes = append(wishes, &change{name: e.name(), reason: e.pool.Needs(), entry: e})
-		} else if reason := e.pool.Needs(); r.mayReshape(r.registry, e, now) && (reason != "" || e.pool.Backend() != nil) {
-			if shape := e.pool.Ideal(); reason != "" || !shape.Equal(current) {
+		} else if shape, mayReshape := shapes[e]; mayReshape {
+			if reason := e.pool.Needs(); reason != "" || !shape.Equal(e.pool.Current()) {
 				wishes = append(wishes, &change{name: e.name(), reason: reason, entry: e, shape: shape})
 			}
 		}
 	}
 	// Room goes first to what frees some, then to existing backends, then to the oldest newcomers.
-	cost := func(c *change) int { return c.shape.Checks() - c.entry.pool.Current().Checks() }
 	slices.SortFunc(wishes, func(a, b *change) int {
 		return cmp.Or(cmp.Compare(rankOf(a), rankOf(b)), cmp.Compare(a.entry.wanted().Since, b.entry.wanted().Since),
 			cmp.Compare(a.name, b.name), cmp.Compare(a.entry.service.key.Namespace, b.entry.service.key.Namespace),
@@ -70,13 +71,13 @@ func (r *reloader) propose(now time.Time) proposal {
 
 	newNames := map[*entry]string{}
 	for _, c := range wishes {
-		if reason := r.obstacle(c, checks, cost(c)); reason != "" {
+		if reason := r.obstacle(c, checks, c.cost()); reason != "" {
 			r.refuse(c, reason, now)
 			continue
 		}
-		checks += cost(c)
+		checks += c.cost()
 		if e := c.entry; e.pool.Backend() == nil {
-			c.name = desired.BackendName(e.owner(), func(name string) bool { return names[name] || r.registry.surroundings.Proxies[name] })
+			c.name = r.registry.freeName(e, func(name string) bool { return names[name] })
 			names[c.name], newNames[e], c.required = true, c.name, r.registry.surroundings.Referenced[c.name]
 		}
 		if c.shape.Links != nil {
@@ -87,6 +88,9 @@ func (r *reloader) propose(now time.Time) proposal {
 	p.changes = append(p.changes, r.frontendChanges(newNames, now)...)
 	return p
 }
+
+// cost is how many more file descriptors a change of a backend reserves.
+func (c *change) cost() int { return c.shape.Usage().Checks - c.entry.pool.Usage().Checks }
 
 func rankOf(c *change) int {
 	switch c.reason {
@@ -112,7 +116,7 @@ func (r *reloader) obstacle(c *change, checks, cost int) string {
 		return fmt.Sprintf("HAProxy's configuration has no defaults section named %q", defaults)
 	}
 	if limit != nil && cost > 0 && checks+cost > *limit {
-		return fmt.Sprintf("its checked slots would take HAProxy past its file descriptor limit, which has room for %d: raise the limit, lower maxconn, or use fewer slots", *limit)
+		return fmt.Sprintf("its checked slots would take HAProxy past its file descriptor limit, which has room for %d: raise the limit, or lower maxconn", *limit)
 	}
 	return ""
 }
@@ -129,12 +133,20 @@ func (r *reloader) frontendChanges(newNames map[*entry]string, now time.Time) (c
 	unsettled, kept := map[string]bool{}, map[string]bool{}
 	for _, frontend := range wanted {
 		c := &change{name: frontend.Name, reason: slots.ChangedFrontend, frontend: &frontend}
+		isStored := slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Name == c.name })
+		if c.name == convention.RelayFrontend && !isStored && !r.registry.surroundings.RelaysByHand {
+			// It is of use only with the frontend that needs it.
+			c.reason = ""
+		}
 		overlap := r.registry.overlap(frontend)
 		kept[c.name], unsettled[c.name] = true, overlap != "" || !slices.Contains(r.stored, frontend)
 		switch {
 		case !unsettled[c.name] || r.frontendRefusals[c.name].retryAt.After(now):
 		case overlap != "":
 			r.refuse(c, overlap, now)
+		case c.name == convention.RelayFrontend:
+			// The others name it, so validating must come to it first.
+			changes = slices.Insert(changes, 0, c)
 		default:
 			changes = append(changes, c)
 		}

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -9,7 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// danglingReferences finds the operator's settings that name something that is not there.
+// danglingReferences finds the operator's settings that name something that is not there, or work against us.
 func (r *registry) danglingReferences(frontends []plan.Frontend) (problems []models.Problem) {
 	note := func(severity models.Severity, format string, args ...any) {
 		problems = append(problems, models.Problem{Severity: severity, Message: fmt.Sprintf(format, args...)})
@@ -25,9 +26,18 @@ func (r *registry) danglingReferences(frontends []plan.Frontend) (problems []mod
 		}
 	}
 	for _, from := range r.sources {
+		for _, warning := range r.surroundings.Inherited[r.defaultsOf(from)].Warnings {
+			note(models.SeverityWarning, "our backends inherit a line of your defaults section: %s. Move it, or name other defaults in the source", warning)
+		}
 		for _, pattern := range from.Policy.UnmatchablePatterns() {
 			note(models.SeverityWarning, "%q in an allowlist or denylist matches nothing: write it as namespace/service", pattern)
 		}
+	}
+	if room, lost := r.surroundings.ClientRoom, r.ledger.total.Checks/2; room != nil && lost > *room/4 {
+		note(models.SeverityWarning, "health checks take file descriptors that leave HAProxy room for about %d connections instead of %d: raise its limit (LimitNOFILE)", max(0, *room-lost), *room)
+	}
+	for _, name := range r.unknownBackends() {
+		note(models.SeverityWarning, "your HAProxy configuration uses backend %s, which no service has yet", name)
 	}
 	for _, port := range r.ingress.TCP {
 		if !slices.ContainsFunc(frontends, func(f plan.Frontend) bool { return f.Bind == port.Bind }) && !r.hasServiceFor(port) {
@@ -36,6 +46,19 @@ func (r *registry) danglingReferences(frontends []plan.Frontend) (problems []mod
 	}
 	slices.SortFunc(problems, func(a, b models.Problem) int { return strings.Compare(a.Message, b.Message) })
 	return slices.Compact(problems)
+}
+
+// unknownBackends lists the names that the operator's lines use in vain.
+func (r *registry) unknownBackends() []string {
+	if len(r.surroundings.Referenced) == 0 || !r.allRead() {
+		return nil
+	}
+	names := maps.Clone(r.surroundings.Referenced)
+	for e := range r.entries() {
+		delete(names, e.name())
+	}
+	maps.DeleteFunc(names, func(name string, _ bool) bool { return r.surroundings.Proxies[name] || strings.HasSuffix(name, "-") })
+	return slices.Collect(maps.Keys(names))
 }
 
 func (r *registry) hasServiceFor(port TCPPort) bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -32,6 +33,9 @@ type registry struct {
 	services     map[serviceKey]*service
 	ingress      Ingress
 	surroundings plan.Surroundings
+	ledger       *ledger
+	// makesSlots means that the Target can make servers at run time.
+	makesSlots bool
 
 	// uninterpreted holds the services that have news, with when the first of it was heard.
 	uninterpreted map[*service]time.Time
@@ -45,7 +49,7 @@ type registry struct {
 
 func newRegistry(journal *journal, listener registryListener) *registry {
 	return &registry{
-		journal: journal, listener: listener,
+		journal: journal, listener: listener, ledger: newLedger(SpareBudget{}),
 		sources: map[string]*source{}, services: map[serviceKey]*service{}, uninterpreted: map[*service]time.Time{},
 	}
 }
@@ -112,6 +116,7 @@ func (r *registry) adopt(backends []*plan.Backend, routes []plan.Route, now time
 		s := r.service(keyOf(backend.Owner))
 		e := &entry{service: s, variant: desired.VariantOf(backend.Owner), pool: slots.AdoptPool(backend, byBackend[backend.Name]), emptySince: now}
 		s.entries, s.retireAt = append(s.entries, e), r.retireAt
+		r.ledger.note(e)
 		r.listener.entryChanged(e)
 	}
 }
@@ -126,11 +131,18 @@ func (r *registry) setIngress(ingress Ingress) {
 func (r *registry) setSurroundings(surroundings plan.Surroundings) {
 	before := r.surroundings
 	r.surroundings = surroundings
-	if before.RoutesMap != surroundings.RoutesMap || !slices.Equal(before.Listeners, surroundings.Listeners) {
+	inheritsOtherwise := !maps.Equal(before.Modes, surroundings.Modes) || !reflect.DeepEqual(before.Inherited, surroundings.Inherited) ||
+		before.FrontendDefaults != surroundings.FrontendDefaults || before.BackendDefaults != surroundings.BackendDefaults
+	if inheritsOtherwise || before.RoutesMap != surroundings.RoutesMap || !slices.Equal(before.Listeners, surroundings.Listeners) ||
+		before.Relay != surroundings.Relay || before.RelaysByHand != surroundings.RelaysByHand {
 		r.listener.frontendsChanged()
 	}
-	if !maps.Equal(before.Modes, surroundings.Modes) {
+	if inheritsOtherwise || before.RoutesByHand != surroundings.RoutesByHand {
 		r.reinterpretAll()
+	}
+	if !maps.Equal(before.Referenced, surroundings.Referenced) {
+		// A Target may store an empty backend for a name that no service has.
+		r.listener.fileChanged(time.Now())
 	}
 }
 
@@ -147,9 +159,35 @@ func (r *registry) reinterpretAll() {
 
 func (r *registry) interpret(s *service, noticed, now time.Time) {
 	if from := r.sourceOf(s.key); from != nil && from.Enabled && s.latest != nil {
-		site := desired.Site{Modes: r.surroundings.Modes, CAFile: r.ingress.CAFile, HasTCPPort: r.ingress.mapsTCP(s.key)}
+		defaults := r.defaultsOf(from)
+		site := desired.Site{
+			Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
+			MakesSlots: r.makesSlots && !s.refusesNewSlots, GuardsPaths: r.surroundings.RoutesByHand,
+			CAFile: r.ingress.CAFile, HasTCPPort: r.ingress.mapsTCP(s.key),
+		}
 		r.accept(s, from.Policy.Interpret(s.latest, site, s.wishes()), noticed, now)
 	}
+}
+
+// defaultsOf names the section that a source's backends inherit.
+func (r *registry) defaultsOf(from *source) string {
+	return cmp.Or(from.Policy.Defaults(), r.surroundings.BackendDefaults)
+}
+
+// allowance is the most that an entry may use without a reload.
+func (r *registry) allowance(e *entry) slots.Usage {
+	return r.ledger.allowance(e, r.surroundings.CheckLimit)
+}
+
+// fixSlots has a service grow by reloads from now on.
+func (r *registry) fixSlots(s *service) {
+	s.refusesNewSlots = true
+	r.reinterpret(s, time.Time{})
+}
+
+// freeName names a new backend. taken holds the names of ours.
+func (r *registry) freeName(e *entry, taken func(name string) bool) string {
+	return desired.BackendName(e.owner(), func(name string) bool { return taken(name) || r.surroundings.Proxies[name] })
 }
 
 func (r *registry) accept(s *service, outcome desired.Outcome, noticed, now time.Time) {
@@ -205,7 +243,8 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	if isEmpty && !wasEmpty {
 		e.emptySince = now
 	}
-	if !slices.Equal(before.Routes, wanted.Routes) || len(wanted.Routes) > 0 && wasEmpty != isEmpty {
+	claimsOtherwise := !slices.Equal(before.Routes, wanted.Routes) || len(wanted.Routes) > 0 && wasEmpty != isEmpty
+	if claimsOtherwise && (e.pool.Backend() != nil || len(s.entries) > 1) {
 		r.listener.routesChanged()
 	}
 	if before.Settings != wanted.Settings || before.Link != wanted.Link || before.Growth != wanted.Growth {

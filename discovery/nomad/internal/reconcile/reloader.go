@@ -52,6 +52,8 @@ type reloader struct {
 	schedule
 
 	stage stage
+	// hasty means that the reload under way did not wait for changes that may belong with it.
+	hasty bool
 	// proposed and accepted are the changes of the reload under way.
 	proposed, accepted []*change
 	// stored holds our frontends as they are.
@@ -104,7 +106,7 @@ func (r *reloader) run(now time.Time) (wake time.Time) {
 		if due := r.dueAt(r.registry, now); due.IsZero() || due.After(now) {
 			return due
 		}
-		r.stage = surveying
+		r.stage, r.hasty = surveying, r.quiet(now)
 		r.mailbox.spawn(func(ctx context.Context) func() {
 			noteSurroundings := r.listener.survey(ctx)
 			return func() {
@@ -135,6 +137,7 @@ func (r *reloader) validate(now time.Time) {
 	for _, c := range p.changes {
 		if c.entry != nil {
 			c.entry.pinned = true
+			r.registry.ledger.reserved += max(0, c.cost())
 		}
 	}
 	lastLook := r.listener.lastLook()
@@ -167,7 +170,22 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 		r.end()
 		return
 	}
+	if r.hasty && r.hasLatecomers(now) {
+		r.busyAt = now
+		r.end()
+		return
+	}
 	r.stage, r.accepted = validated, v.accepted
+}
+
+// hasLatecomers reports whether an entry has come to need a reload since the proposal.
+func (r *reloader) hasLatecomers(now time.Time) bool {
+	for e := range r.awaiting {
+		if !e.pinned && r.mayReshape(r.registry, e, now) {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *reloader) reload(now time.Time) {
@@ -231,6 +249,7 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 			e.pool.Loaded(backend)
 			e.pool.SetOwner(e.owner())
 		}
+		r.registry.ledger.note(e)
 		r.listener.entryChanged(e)
 	}
 	for _, c := range r.accepted {
@@ -248,7 +267,7 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	}
 	r.journal.resolve(topicReload)
 
-	r.stored, r.notBefore = config.Frontends, now.Add(r.delay)
+	r.stored, r.notBefore, r.busyAt = config.Frontends, now.Add(r.delay), now
 	if r.outdated || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
 		// If HAProxy does not read our file at all, this would repeat for ever.
 		r.notBefore = r.notBefore.Add(r.reloadRetry.NextBackOff())
@@ -260,7 +279,7 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 
 func (r *reloader) end() {
 	proposed := r.proposed
-	r.stage, r.proposed, r.accepted = idle, nil, nil
+	r.stage, r.proposed, r.accepted, r.registry.ledger.reserved = idle, nil, nil, 0
 	for _, c := range proposed {
 		if c.entry != nil {
 			c.entry.pinned = false

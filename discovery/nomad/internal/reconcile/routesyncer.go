@@ -7,6 +7,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
@@ -57,12 +58,55 @@ func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend) func() routi
 			Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
 		}
 		if backend.Settings.Mode != plan.ModeTCP {
-			claim.Routes = wanted.Routes
+			claim.Routes = append(slices.Clip(wanted.Routes), r.heldOver(e, backend, backendOf)...)
 		}
 		claims = append(claims, claim)
 	}
 	previous, domains := r.routes, r.registry.ingress.Domains
 	return func() routing.Routing { return routing.Settle(claims, previous, domains) }
+}
+
+// heldOver gives the routes that are moving from an entry to another backend of its
+// service, which does not exist yet. They stay as long as they reach no stranger.
+func (r *routeSyncer) heldOver(e *entry, backend *plan.Backend, backendOf func(*entry) *plan.Backend) (routes []plan.Route) {
+	for _, heir := range e.service.entries {
+		isStranger := func(m desired.Member) bool { return heir.wanted().Member(m.Address) == nil }
+		if backendOf(heir) != nil || slices.ContainsFunc(e.wanted().Members, isStranger) {
+			continue
+		}
+		for _, route := range heir.wanted().Routes {
+			held := route
+			held.Backend = backend.Name
+			if slices.Contains(r.routes, held) {
+				routes = append(routes, route)
+			}
+		}
+	}
+	return routes
+}
+
+// uncontested gives the routes of a new backend if no other route bears on them. That takes no time at any size.
+func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) []plan.Route {
+	wanted := e.wanted().Routes
+	if slices.ContainsFunc(wanted, func(route plan.Route) bool { return routing.Contested(r.routes, route.Host) }) {
+		return nil
+	}
+	claim := routing.Claim{Backend: backend.Name, Namespace: e.service.key.Namespace, Routes: wanted}
+	return routing.Settle([]routing.Claim{claim}, nil, r.registry.ingress.Domains).Routes
+}
+
+// added notes that the worker has got a new backend with these routes.
+func (r *routeSyncer) added(e *entry, routes []plan.Route, now time.Time) {
+	if len(routes) < len(e.wanted().Routes) {
+		r.resend(now)
+		return
+	}
+	for _, route := range routes {
+		r.journal.changed(e, route.Backend, "added route "+route.Host+route.Path)
+	}
+	r.routes = routing.Merge(r.routes, routes)
+	// Settling all claims can wait until the first instance serves.
+	r.resend(now.Add(holdOff))
 }
 
 func existingBackend(e *entry) *plan.Backend { return e.pool.Backend() }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 const (
@@ -11,6 +12,7 @@ const (
 	probeWait = 500 * time.Millisecond
 	// frontendWait is how long frontends wait for news of a first sweep, whose reload they would share.
 	frontendWait = 3 * time.Second
+	quietTime    = time.Second
 )
 
 // schedule holds the reasons for a reload, and says when one is due.
@@ -25,6 +27,8 @@ type schedule struct {
 	refusals         map[*entry]refusal
 	frontendRefusals map[string]refusal
 	notBefore        time.Time
+	// busyAt is when a reload last ended, or was put off.
+	busyAt time.Time
 }
 
 func newSchedule() schedule {
@@ -113,16 +117,26 @@ func (s *schedule) dueAt(r *registry, now time.Time) time.Time {
 	return due
 }
 
+// quiet reports whether a single need has come after a time without reloads. It is met at once.
+func (s *schedule) quiet(now time.Time) bool {
+	return len(s.awaiting) <= 1 && now.Sub(s.busyAt) >= quietTime
+}
+
 // backendsDueAt lets the changes that come together, and their first probes, share a reload.
 func (s *schedule) backendsDueAt(r *registry, now time.Time) time.Time {
 	var oldest time.Time
-	wait := holdOff
+	wait, quiet := holdOff, s.quiet(now)
+	if quiet {
+		wait = 0
+	}
 	for e, since := range s.awaiting {
 		if !s.mayReshape(r, e, now) {
 			continue
 		}
 		oldest = earliest(oldest, since)
-		if wait == holdOff && e.pool.Deciding() {
+		// A slot that can be filled at run time loses little by being loaded free.
+		fillsLater := quiet && len(e.service.entries) == 1 && options.GrowsAtRunTime(e.wanted().Settings) && !e.wanted().Pending()
+		if wait != probeWait && !fillsLater && e.pool.Deciding() {
 			wait = probeWait
 		}
 	}

@@ -30,6 +30,8 @@ type service struct {
 	problems []models.Problem
 	// retireAt is set while the service's source is gone and its backends still serve.
 	retireAt time.Time
+	// refusesNewSlots means that HAProxy would not make one of its servers at run time.
+	refusesNewSlots bool
 }
 
 func (s *service) entry(variant desired.Variant) *entry {
@@ -69,7 +71,7 @@ type entry struct {
 
 func (e *entry) owner() plan.Owner {
 	key := e.service.key
-	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary}
+	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary, Variant: e.variant.Name}
 }
 
 func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -16,6 +17,16 @@ const statusChunk = 100
 
 // Ready returns nil once HAProxy has had every source's services, and while it can be reached.
 func (l *Loop) Ready() error { return l.journal.ready() }
+
+// Stored returns nil once the files have had every source's services.
+func (l *Loop) Stored() (err error) {
+	l.journal.update(func() {
+		if !l.journal.stored {
+			err = errors.New("the first sync is not complete")
+		}
+	})
+	return err
+}
 
 // Describe adds what the loop knows of a source to its status.
 func (l *Loop) Describe(ctx context.Context, status *models.NomadStatus) error {
@@ -101,6 +112,9 @@ func (l *Loop) describeService(s *service, status *models.NomadStatus, routesOf 
 				problem("the running HAProxy lacks its backend")
 			} else if !up && len(e.wanted().Members) > 0 {
 				problem("none of its instances takes traffic")
+			}
+			if e.pool.Cramped() {
+				problem("an instance has no slot, as its check would take HAProxy past its file descriptor limit: raise the limit, or lower maxconn")
 			}
 			for _, reason := range l.routes.refusals[backend.Name] {
 				problem("no route: " + reason)

@@ -24,6 +24,8 @@ func (l *Loop) entryRemoved(e *entry) {
 	l.applier.forget(e)
 	l.drainer.forget(e)
 	l.reloader.forget(e)
+	l.creator.forget(e)
+	l.registry.ledger.note(e)
 }
 
 func (l *Loop) shapeChanged(e *entry) { l.reloader.retryNow(e) }
@@ -37,13 +39,22 @@ func (l *Loop) frontendsChanged() { l.reloader.reviewFrontends() }
 // From the applier.
 
 func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
+	l.registry.ledger.note(e)
 	l.prober.enqueue(e, step.Probes)
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.reloader.noteNeed(e, now)
-	if len(step.Changes) > 0 {
+	if len(step.Changes) > 0 || step.Grown {
 		l.file.markStale(now)
 	}
 }
+
+func (l *Loop) allowance(e *entry) slots.Usage { return l.registry.allowance(e) }
+
+func (l *Loop) serverWords(backend *plan.Backend) string {
+	return l.registry.surroundings.Inherited[backend.Settings.Defaults].ServerWords
+}
+
+func (l *Loop) newSlotRefused(e *entry) { l.registry.fixSlots(e.service) }
 
 func (l *Loop) applyFailed(worker plan.Worker, retryAt time.Time) {
 	if worker == l.observer.worker() {
@@ -77,6 +88,23 @@ func (l *Loop) observed(seen observation, now time.Time) {
 }
 
 func (l *Loop) surveyed(surroundings plan.Surroundings) { l.registry.setSurroundings(surroundings) }
+
+// From the creator.
+
+func (l *Loop) uncontestedRoutes(e *entry, backend *plan.Backend) []plan.Route {
+	return l.routes.uncontested(e, backend)
+}
+
+func (l *Loop) backendMade(e *entry, routes []plan.Route, now time.Time) {
+	l.applier.overtake(e)
+	l.applier.markDirty(e)
+	l.reloader.forget(e)
+	l.routes.added(e, routes, now)
+	l.file.markStale(now)
+	if l.registry.ingress.mapsTCP(e.service.key) {
+		l.reloader.reviewFrontends()
+	}
+}
 
 // From the reloader.
 

@@ -131,8 +131,29 @@ func Settle(claims []Claim, previous []plan.Route, assigned map[string]string) R
 			}
 		}
 	}
-	slices.SortFunc(result.Routes, func(a, b plan.Route) int {
-		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Backend, b.Backend))
-	})
+	slices.SortFunc(result.Routes, byPlace)
 	return result
+}
+
+func byPlace(a, b plan.Route) int {
+	return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Backend, b.Backend))
+}
+
+// Contested reports whether settled routes may bear on a claim to a host.
+func Contested(routes []plan.Route, host string) bool {
+	has := func(host string) bool {
+		_, found := slices.BinarySearchFunc(routes, host, func(r plan.Route, host string) int { return cmp.Compare(r.Host, host) })
+		return found
+	}
+	return strings.HasPrefix(host, "*") || has(host) || has(wildcardOf(host))
+}
+
+// Merge gives settled routes with some more.
+func Merge(routes, more []plan.Route) []plan.Route {
+	merged := append(make([]plan.Route, 0, len(routes)+len(more)), routes...)
+	for _, route := range more {
+		at, _ := slices.BinarySearchFunc(merged, route, byPlace)
+		merged = slices.Insert(merged, at, route)
+	}
+	return merged
 }

@@ -44,12 +44,14 @@ func (s *simulation) checkAgreement() {
 				want = append(want, addressOf(r).String())
 			}
 		}
-		for i, server := range s.haproxy.servers[backend.Name] {
+		for _, server := range s.haproxy.servers[backend.Name] {
 			if server.Up {
 				running = append(running, server.Address.String())
 			}
-			if backend.Slots[i].State == plan.Serving {
-				inFile = append(inFile, backend.Slots[i].Address.String())
+		}
+		for _, slot := range backend.Slots {
+			if slot.State == plan.Serving {
+				inFile = append(inFile, slot.Address.String())
 			}
 		}
 		if !slices.Equal(running, inFile) || !slices.Equal(slices.Sorted(slices.Values(running)), slices.Sorted(slices.Values(want))) {

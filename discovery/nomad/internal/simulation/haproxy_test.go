@@ -10,6 +10,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // refusedCookie stands for a setting that HAProxy does not accept.
@@ -63,6 +64,7 @@ func (p *proxy) load() {
 			enabled := slot.State == plan.Serving
 			p.servers[backend.Name] = append(p.servers[backend.Name], server{Server: plan.Server{
 				Address: convention.StoredAddress(slot), Weight: slot.Weight, Maintenance: !enabled, Up: enabled,
+				Unchecked: slot.State == plan.Free && options.GrowsAtRunTime(backend.Settings),
 			}})
 		}
 	}
@@ -124,7 +126,9 @@ func backendNamed(config plan.Config, name string) *plan.Backend {
 }
 
 func sameStructure(a, b plan.Config) bool {
-	return slices.Equal(a.Frontends, b.Frontends) && slices.EqualFunc(a.Backends, b.Backends, (*plan.Backend).SameStructure)
+	return slices.Equal(a.Frontends, b.Frontends) && slices.EqualFunc(a.Backends, b.Backends, func(x, y *plan.Backend) bool {
+		return x.SameStructure(y) || options.GrowsAtRunTime(x.Settings) && x.Name == y.Name && x.Settings == y.Settings
+	})
 }
 
 // connection is one daemon's way to the proxy. Once that daemon is killed, it does nothing.
@@ -243,6 +247,25 @@ func (c *connection) Apply(ctx context.Context, worker plan.Worker, changes []pl
 	})
 }
 
+// slotMaker is a connection that can make servers at run time.
+type slotMaker struct{ *connection }
+
+func (m slotMaker) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan.NewSlot) error {
+	return m.call(ctx, "Apply", worker, func() error {
+		for _, made := range slots {
+			name, slot := made.Backend.Name, made.Backend.Slots[made.Index]
+			for len(m.servers[name]) <= made.Index {
+				m.servers[name] = append(m.servers[name], server{Server: plan.Server{Missing: true, Maintenance: true}})
+			}
+			if old := m.servers[name][made.Index]; !old.Maintenance || time.Now().Before(old.busyUntil) {
+				return plan.Refusals{name: "it is in use"}
+			}
+			m.servers[name][made.Index] = server{Server: plan.Server{Address: slot.Address, Weight: slot.Weight, Maintenance: true}}
+		}
+		return nil
+	})
+}
+
 func (p *proxy) noteFailedApply() {
 	if p.failedApplies == 0 {
 		p.failingSince = time.Now()
@@ -270,6 +293,9 @@ func (p *proxy) apply(s *server, change plan.Change) {
 		return
 	}
 	s.Maintenance, s.Drain, s.Up = to.State == plan.Free || to.State == plan.Held, to.State == plan.Drained, to.State == plan.Serving
+	if !s.Maintenance && (s.Unchecked || s.Missing) {
+		p.violated("%s is enabled in a slot that was not made", s.Address)
+	}
 	if s.Up && !p.everHealthy[s.Address] {
 		p.violated("%s takes traffic, and has never passed its check", s.Address)
 	}

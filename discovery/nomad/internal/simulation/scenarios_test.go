@@ -299,3 +299,39 @@ func TestALastingErrorFromApplyIsAProblemAndBacksOff(t *testing.T) {
 		s.expectUp(2, 6*time.Second)
 	})
 }
+
+func TestACrashLoopDoesNotSwingTheSettings(t *testing.T) {
+	for name, test := range map[string]struct {
+		passes  bool
+		reloads int
+	}{"it never passes its check": {false, 0}, "it passes and then crashes": {true, 1}} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(s *scenario) {
+				old, crashing := instanceAt(1), instanceAt(2, "haproxy.timeout.server=5s")
+				old.Spec, crashing.Spec = &catalog.Spec{JobModified: 1}, &catalog.Spec{JobModified: 2}
+				s.publish("web", old)
+				if test.passes {
+					s.cure(2)
+				}
+				var before int
+				s.locked(func() { before, s.everOutdated = s.generation, true })
+				for range 10 {
+					s.publish("web", old, crashing)
+					s.publish("web", old)
+					time.Sleep(15 * time.Second)
+				}
+				s.locked(func() {
+					if reloads := s.generation - before; reloads != test.reloads {
+						s.violated("%d reloads, want %d", reloads, test.reloads)
+					}
+				})
+				time.Sleep(3 * time.Minute)
+				s.locked(func() {
+					if timeout := s.loaded.Backends[0].Settings.ServerTimeout; timeout != 0 {
+						s.violated("the version that is gone still sets the timeout %s", timeout)
+					}
+				})
+			})
+		})
+	}
+}

@@ -22,6 +22,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -90,11 +91,12 @@ func (w *world) Write(line []byte) (int, error) {
 
 type simulation struct {
 	*world
-	random  *rand.Rand
-	nomad   *cluster
-	haproxy *proxy
-	tags    map[client.ServiceID][]string
-	ports   int
+	random     *rand.Rand
+	nomad      *cluster
+	haproxy    *proxy
+	tags       map[client.ServiceID][]string
+	ports      int
+	makesSlots bool
 
 	ingress reconcile.Ingress
 
@@ -111,7 +113,11 @@ func (s *simulation) startDaemon() {
 	log := logrus.New()
 	log.Out, log.Formatter = s.world, &logrus.TextFormatter{DisableTimestamp: true}
 	s.connection = &connection{proxy: s.haproxy}
-	w := reconcile.New(reconcile.Options{Target: s.connection, Log: log, ReloadDelay: reloadDelay, MaxProbes: 2048, Probe: func(ctx context.Context, p slots.Probe) (err error) {
+	var target plan.Target = s.connection
+	if s.makesSlots {
+		target = slotMaker{s.connection}
+	}
+	w := reconcile.New(reconcile.Options{Target: target, Log: log, ReloadDelay: reloadDelay, MaxProbes: 2048, Probe: func(ctx context.Context, p slots.Probe) (err error) {
 		s.delay(ctx)
 		s.locked(func() {
 			if !s.healthy[p.Address] {
@@ -339,7 +345,7 @@ func TestRandomChangesAndFaults(t *testing.T) {
 					healthy: map[netip.AddrPort]bool{}, everHealthy: map[netip.AddrPort]bool{}, registered: map[netip.AddrPort]bool{},
 				}
 				s := &simulation{
-					world: w, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{},
+					world: w, makesSlots: seed%2 == 1, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{},
 					nomad: &cluster{world: w, index: 1, services: map[client.ServiceID][]client.Registration{}}, haproxy: &proxy{world: w},
 				}
 				s.startDaemon()

@@ -80,6 +80,8 @@ func (p *Pool) admit() {
 		}
 		if m.Check.Kind == plan.CheckOff && !m.Pending {
 			a.judge(healthy, "")
+		} else if p.wanted.Unprobed && !m.Pending && a.verdict == unknown {
+			a.judge(failing, "it has not passed HAProxy's check")
 		}
 	}
 }
@@ -97,13 +99,15 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 		a := p.admissions[m.Address]
 		leftToHAProxy := a.verdict == failing && states[m.Address] == plan.Checking && now.After(a.probeUntil)
 		switch {
-		case a.probe != 0 || a.verdict == healthy || a.drained || m.Pending || leftToHAProxy:
+		case a.probe != 0 || a.verdict == healthy || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
 		case a.verdict == failing && now.Before(a.nextProbe):
 			wake = earlier(wake, a.nextProbe)
 		default:
 			p.probes++
 			a.probe = p.probes
 			probe := Probe{Member: m.Address, Address: m.Address, Check: m.Check, Link: m.Link, First: a.verdict == unknown, number: a.probe}
+			probe.Link.TLS = m.Link.TLS || p.wanted.InheritedLink.TLS
+			probe.Link.ProxyProtocol = max(m.Link.ProxyProtocol, p.wanted.InheritedLink.ProxyProtocol)
 			if m.CheckPort != 0 {
 				probe.Address = netip.AddrPortFrom(m.Address.Addr(), m.CheckPort)
 			}

@@ -21,9 +21,10 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	if p.absent {
 		return !wasAbsent
 	}
+	servers = p.withoutGaps(servers)
 	believe := !newWorker && !wasAbsent || p.unobserved
 	pastUnknown := p.unobserved || p.drainsGuessed
-	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, agrees) {
+	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, p.agrees) {
 		return false
 	}
 
@@ -35,8 +36,8 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 		if i < len(before) {
 			was = before[i]
 		}
-		slots[i] = slotOf(server, was)
-		usedBefore := server.Address != convention.StoredAddress(plan.Slot{})
+		slots[i] = p.slotOf(server, was)
+		usedBefore := !server.Missing && server.Address != convention.StoredAddress(plan.Slot{})
 		if slots[i].State == plan.Free && (was.State != plan.Free || p.freed[i].busy || pastUnknown && usedBefore) {
 			p.releases++
 			p.freed[i] = freedSlot{order: p.releases, busy: true, address: server.Address}
@@ -79,12 +80,27 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 }
 
 // agrees reports whether a server is as the slot says.
-func agrees(slot plan.Slot, server plan.Server) bool { return slotOf(server, slot) == slot }
+func (p *Pool) agrees(slot plan.Slot, server plan.Server) bool { return p.slotOf(server, slot) == slot }
 
-func slotOf(server plan.Server, was plan.Slot) plan.Slot {
+// withoutGaps gives a server for each slot that can be used.
+func (p *Pool) withoutGaps(servers []plan.Server) []plan.Server {
+	if p.grows() {
+		return append(servers, slices.Repeat([]plan.Server{{Missing: true}}, max(0, len(p.backend.Slots)-len(servers)))...)
+	}
+	if gap := slices.IndexFunc(servers, func(s plan.Server) bool { return s.Missing }); gap > 0 {
+		return servers[:gap]
+	}
+	return servers
+}
+
+func (p *Pool) slotOf(server plan.Server, was plan.Slot) plan.Slot {
+	if server.Missing {
+		return bareSlot(p.backend.Settings, was.Link)
+	}
 	slot := plan.Slot{Address: server.Address, CheckPort: server.CheckPort, Weight: server.Weight, Link: was.Link}
+	slot.Bare = server.Unchecked && p.backend.Settings.Check.Kind != plan.CheckOff
 	switch {
-	case server.Maintenance && was.State != plan.Free && was.Address == server.Address:
+	case server.Maintenance && !slot.Bare && was.State != plan.Free && was.Address == server.Address:
 		slot.State = plan.Held
 	case server.Maintenance:
 		slot.State, slot.Address = plan.Free, netip.AddrPort{}

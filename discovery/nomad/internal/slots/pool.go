@@ -19,6 +19,8 @@ const (
 	// handoverLimit bounds how long a deregistered instance stays because its
 	// removal would leave nothing to serve while its successor is on the way in.
 	handoverLimit = 5 * time.Second
+	// crampedRetry is how often a member asks again for a file descriptor.
+	crampedRetry = time.Second
 )
 
 // Pool fills one backend's slots. Its inputs are the wanted members, probe
@@ -44,6 +46,16 @@ type Pool struct {
 	drainsGuessed bool
 	// inherited is true while the wish comes from the file rather than from Nomad.
 	inherited bool
+
+	allowance Usage
+	cramped   bool
+	// sizedFor is the least number of slots that was asked for at the last reload.
+	sizedFor int
+
+	holdsSettings bool
+	// revision is that of the job behind the backend's settings, and outlivedAt since when only older ones run.
+	revision   uint64
+	outlivedAt time.Time
 }
 
 // freedSlot is the past of a Free slot.
@@ -58,12 +70,12 @@ type freedSlot struct {
 
 // NewPool starts a pool whose backend does not exist yet.
 func NewPool(wanted *desired.Wanted) *Pool {
-	return &Pool{wanted: wanted, admissions: map[netip.AddrPort]*admission{}}
+	return &Pool{wanted: wanted, admissions: map[netip.AddrPort]*admission{}, allowance: Unlimited()}
 }
 
 // AdoptPool takes over a stored backend.
 func AdoptPool(backend *plan.Backend, routes []plan.Route) *Pool {
-	p := &Pool{backend: backend, freed: make([]freedSlot, len(backend.Slots)), unobserved: true, inherited: true}
+	p := &Pool{backend: backend, freed: make([]freedSlot, len(backend.Slots)), unobserved: true, inherited: true, allowance: Unlimited()}
 	p.inherit(routes)
 	return p
 }
@@ -95,6 +107,7 @@ func (p *Pool) Absent() bool { return p.absent || p.backend == nil }
 func (p *Pool) Want(wanted *desired.Wanted) {
 	p.wanted, p.inherited = wanted, false
 	p.admit()
+	p.weighSettings(time.Time{})
 }
 
 // SetOwner hands the backend to a source with another id.
@@ -111,6 +124,8 @@ type Step struct {
 	// Changes are in a safe order: whatever adds capacity comes first.
 	Changes []plan.Change
 	Probes  []Probe
+	// Grown means that the backend has more slots than before.
+	Grown bool
 	// Wake is when to step again even if nothing happens, or the zero time.
 	Wake time.Time
 }
@@ -119,12 +134,17 @@ type Step struct {
 // reload, and from then on takes the changes for made.
 func (p *Pool) Step(now time.Time) Step {
 	p.admit()
-	var step Step
+	step := Step{Wake: p.weighSettings(now)}
 	states := make(map[netip.AddrPort]plan.SlotState, len(p.wanted.Members))
 	if p.backend != nil {
+		if p.grows() {
+			before := p.backend
+			p.grow()
+			step.Grown = p.backend != before
+		}
 		slots := slices.Clone(p.backend.Slots)
 		leavers, wake := p.place(slots, states, now)
-		step.Wake = earlier(wake, p.release(slots, leavers, states, now))
+		step.Wake = earlier(step.Wake, earlier(wake, p.release(slots, leavers, states, now)))
 		step.Changes = p.commit(slots)
 	}
 	var wake time.Time
@@ -151,7 +171,8 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 		}
 	}
 
-	p.starved = false
+	p.starved, p.cramped = false, false
+	needsRoom := p.grows() && p.backend.Settings.Check.Kind != plan.CheckOff
 	// The healthy choose first, in case slots run short.
 	for _, turn := range []verdict{healthy, failing} {
 		for i := range members {
@@ -160,13 +181,17 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 			if _, placed := index[m.Address]; placed || a.verdict != turn {
 				continue
 			}
+			if needsRoom && len(index) >= p.allowance.Checks {
+				p.cramped, wake = true, earlier(wake, now.Add(crampedRetry))
+				continue
+			}
 			if a.waitingSince.IsZero() || turn != healthy {
 				a.waitingSince = now
 			}
 			deadline := a.waitingSince.Add(drainWait)
 			patient := now.Before(deadline)
 			if slot := p.pickSlot(slots, m, a, othersServe && patient); slot >= 0 {
-				slots[slot].Address, slots[slot].State = m.Address, plan.Held
+				slots[slot].Address, slots[slot].State, slots[slot].Bare = m.Address, plan.Held, false
 				index[m.Address], a.home = slot, slot
 			} else if turn == healthy && patient {
 				wake = earlier(wake, deadline)
@@ -204,7 +229,7 @@ func (p *Pool) stateOf(m *desired.Member, a *admission, slot plan.Slot) plan.Slo
 		return plan.Serving
 	case a.verdict == unknown && slot.State != plan.Drained:
 		return slot.State
-	case desired.SameTest(m.Check, p.backend.Settings.Check) && m.Link == slot.Link:
+	case m.Link == slot.Link && (p.wanted.Unprobed || desired.SameTest(m.Check, p.backend.Settings.Check)):
 		return plan.Checking
 	}
 	// HAProxy's check is not this member's, so it can't be the judge.
@@ -262,14 +287,16 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 		}
 		p.releases++
 		p.freed[i] = freedSlot{order: p.releases, busy: true, address: slots[i].Address}
+		bare := slots[i].Bare
 		slots[i] = freeSlot(p.backend.Settings, slots[i].Link)
+		slots[i].Bare = bare
 	}
 	return wake
 }
 
 func freeSlot(settings plan.Settings, link plan.Link) plan.Slot {
-	if settings.Balance == "random" || settings.Balance.Hashes() {
-		// These algorithms spend about 100 KB on a slot of weight 128.
+	if settings.Balance == "random" || settings.Balance.Hashes() || settings.Balance == "" && options.GrowsAtRunTime(settings) {
+		// These algorithms, which may be inherited, spend about 100 KB on a slot of weight 128.
 		return plan.Slot{Weight: 1, Link: link}
 	}
 	return plan.Slot{Weight: options.DefaultWeight, Link: link}

@@ -93,7 +93,7 @@ func (m *poolModel) check(t *rapid.T, before *plan.Backend, c plan.Change) {
 
 func (m *poolModel) reload(t *rapid.T) {
 	before := m.pool.Backend()
-	after := m.pool.Reshaped("name", plan.Owner{}, m.pool.Ideal(), m.now)
+	after := m.pool.Reshaped("name", plan.Owner{}, m.pool.Ideal(Unlimited().Spare), m.now)
 	if before != nil {
 		for i, slot := range before.Slots {
 			if m.members[slot.Address] && (i >= len(after.Slots) || after.Slots[i].Address != slot.Address) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // Reason is why HAProxy must reload.
@@ -25,15 +26,12 @@ type Shape struct {
 	Settings plan.Settings
 	// Links has one entry for each slot.
 	Links []plan.Link
+	// Used is how many of them will not be free.
+	Used int
 }
 
-// Checks is how many file descriptors the shape reserves in HAProxy.
-func (s Shape) Checks() int {
-	if s.Settings.Check.Kind == plan.CheckOff {
-		return 0
-	}
-	return len(s.Links)
-}
+// Usage is what a backend of this shape uses.
+func (s Shape) Usage() Usage { return usageOf(s.Settings, len(s.Links), s.Used) }
 
 // Needs says why the pool cannot do without a reload, or "".
 func (p *Pool) Needs() Reason {
@@ -47,9 +45,12 @@ func (p *Pool) Needs() Reason {
 		return NotLoaded
 	case len(w.Members) == 0:
 		return ""
-	case p.backend.Settings != w.Settings:
+	case p.backend.Settings != p.settings():
 		return ChangedSettings
-	case len(p.backend.Slots) < max(len(w.Members), w.Growth.Base):
+	case p.grows():
+	case len(p.backend.Slots) < len(w.Members):
+		return MoreSlots
+	case len(p.backend.Slots) < w.Growth.Base && w.Growth.Base != p.sizedFor && w.Growth.Base-len(w.Members) <= p.allowance.Spare:
 		return MoreSlots
 	}
 	room := map[plan.Link]int{}
@@ -60,8 +61,11 @@ func (p *Pool) Needs() Reason {
 		room[slot.Link]++
 	}
 	for _, m := range w.Members {
-		if room[m.Link]--; room[m.Link] < 0 {
+		if room[m.Link] == 0 {
 			return ChangedSettings
+		}
+		if !p.grows() {
+			room[m.Link]--
 		}
 	}
 	if p.starved {
@@ -75,18 +79,24 @@ func (p *Pool) Current() Shape {
 	if p.backend == nil {
 		return Shape{}
 	}
-	shape := Shape{Settings: p.backend.Settings, Links: make([]plan.Link, len(p.backend.Slots))}
+	shape := Shape{Settings: p.backend.Settings, Links: make([]plan.Link, len(p.backend.Slots)), Used: countUsed(p.backend.Slots)}
 	for i, slot := range p.backend.Slots {
 		shape.Links[i] = slot.Link
 	}
 	return shape
 }
 
-// Ideal is the shape to take when a reload happens anyway. It may have fewer
-// slots than now, but only free ones at the end are given up.
-func (p *Pool) Ideal() Shape {
+// Ideal is the shape to take when a reload happens anyway, with at most so many spare
+// slots. It may have fewer slots than now, but only free ones at the end are given up.
+func (p *Pool) Ideal(spare int) Shape {
 	w, current := p.wanted, p.Current()
-	if p.backend != nil && (len(w.Members) == 0 || p.inherited && !p.starved) {
+	if p.backend != nil && p.inherited && !p.starved {
+		return current
+	}
+	if p.backend != nil && len(w.Members) == 0 {
+		for last := len(current.Links) - 1; last > max(0, spare-1) && p.backend.Slots[last].State == plan.Free; last-- {
+			current.Links = current.Links[:last]
+		}
 		return current
 	}
 	needed, lastUsed := len(w.Members), 0
@@ -109,7 +119,8 @@ func (p *Pool) Ideal() Shape {
 	if growth.Base == 0 {
 		growth.Base = len(current.Links)
 	}
-	shape := Shape{Settings: w.Settings, Links: make([]plan.Link, growth.Fit(max(needed, lastUsed)))}
+	least := min(max(needed, lastUsed, 1), convention.MaxSlots)
+	shape := Shape{Settings: p.settings(), Links: make([]plan.Link, max(least, min(growth.Fit(least), needed+spare))), Used: needed}
 
 	// Free slots go to the members without one, then in turn to each link in use.
 	var waiting, kinds []plan.Link
@@ -171,7 +182,7 @@ func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Tim
 
 	trial := Pool{
 		backend: &plan.Backend{Name: name, Owner: owner, Settings: shape.Settings, Slots: slots},
-		freed:   make([]freedSlot, size), wanted: p.wanted, handoverSince: p.handoverSince,
+		freed:   make([]freedSlot, size), wanted: p.wanted, handoverSince: p.handoverSince, allowance: Usage{Checks: shape.Used},
 		admissions: make(map[netip.AddrPort]*admission, len(p.admissions)),
 	}
 	for address, a := range p.admissions {
@@ -185,15 +196,32 @@ func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Tim
 // Loaded tells the pool that a new worker has started from this backend.
 func (p *Pool) Loaded(backend *plan.Backend) {
 	p.backend, p.freed = backend, make([]freedSlot, len(backend.Slots))
-	p.absent, p.starved, p.unobserved = false, false, false
-	disabled := func(slot plan.Slot) bool { return slot.State == plan.Checking || slot.State == plan.Drained }
-	if slices.ContainsFunc(backend.Slots, disabled) {
-		slots := slices.Clone(backend.Slots)
-		for i := range slots {
-			if disabled(slots[i]) {
-				slots[i].State = plan.Held
-			}
+	p.absent, p.starved, p.unobserved, p.sizedFor = false, false, false, p.wanted.Growth.Base
+	freeAreBare := p.grows() && backend.Settings.Check.Kind != plan.CheckOff
+	slots := slices.Clone(backend.Slots)
+	for i := range slots {
+		slot := &slots[i]
+		slot.Bare = freeAreBare && slot.State == plan.Free
+		if slot.State == plan.Checking || slot.State == plan.Drained {
+			slot.State = plan.Held
 		}
+	}
+	if !slices.Equal(slots, backend.Slots) {
 		p.setSlots(slots)
 	}
+	p.weighSettings(time.Time{})
+}
+
+// Blank gives a new backend of a shape as it is made at run time, with no slot in use.
+func Blank(name string, owner plan.Owner, shape Shape) *plan.Backend {
+	backend := &plan.Backend{Name: name, Owner: owner, Settings: shape.Settings}
+	for _, link := range shape.Links {
+		backend.Slots = append(backend.Slots, bareSlot(shape.Settings, link))
+	}
+	return backend
+}
+
+// Made tells the pool that the running worker now has this blank backend.
+func (p *Pool) Made(backend *plan.Backend) {
+	p.backend, p.freed = backend, make([]freedSlot, len(backend.Slots))
 }

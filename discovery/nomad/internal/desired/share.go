@@ -1,0 +1,233 @@
+package desired
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Several jobs, groups and ports may register one name. A route leads to just those
+// that ask for it, so each distinct set of them gets a backend.
+
+// origin is one service block of one job, in all of its versions.
+type origin struct{ job, group, block string }
+
+func (c *candidate) origin() origin {
+	r := c.instance.Registration
+	// Less the allocation, an id names the task or group, and the port.
+	o := origin{job: r.JobID, block: strings.Replace(r.ID, r.AllocID, "", 1)}
+	if allocation := c.instance.Allocation; allocation != nil {
+		o.group = allocation.TaskGroup
+	}
+	return o
+}
+
+// place is what a route matches.
+type place struct{ host, path string }
+
+func placeOf(route plan.Route) place { return place{route.Host, route.Path} }
+
+// share is the instances of one backend.
+type share struct {
+	candidates []*candidate
+	// places are the routes that just these instances ask for. Nil stands for all that they do.
+	places []place
+	// name is the backend's Variant.Name, once it has one.
+	name  string
+	named bool
+}
+
+// backends gives one for each share of the candidates, and the other previous ones, emptied.
+func (in *interpretation) backends(candidates []*candidate, last []*Wanted, canary bool) (all []*Wanted) {
+	shares, unrouted := in.share(candidates, last)
+	shares = nameShares(shares, last, unrouted)
+	for _, s := range shares {
+		before := variantNamed(last, s.name)
+		w := in.backend(s.candidates, before)
+		w.Variant = Variant{Canary: canary, Name: s.name}
+		if s.places != nil {
+			w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r plan.Route) bool { return !slices.Contains(s.places, placeOf(r)) })
+		}
+		in.keepUnresolved(w, before)
+		all = append(all, w)
+	}
+	live := all
+	for _, before := range last {
+		if variantNamed(live, before.Variant.Name) != nil {
+			continue
+		}
+		w := before.Emptied()
+		// A route that has moved, or whose instances have, is no longer this backend's to answer 503 for.
+		moved := slices.ContainsFunc(candidates, func(c *candidate) bool { return before.Member(c.address()) != nil })
+		w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r plan.Route) bool {
+			return moved || slices.ContainsFunc(live, func(other *Wanted) bool { return other.asksFor(placeOf(r)) })
+		})
+		in.keepUnresolved(w, before)
+		all = append(all, w)
+	}
+	return all
+}
+
+func (w *Wanted) asksFor(at place) bool {
+	return slices.ContainsFunc(w.Routes, func(r plan.Route) bool { return placeOf(r) == at })
+}
+
+func variantNamed(all []*Wanted, name string) *Wanted {
+	if at := slices.IndexFunc(all, func(w *Wanted) bool { return w.Variant.Name == name }); at >= 0 {
+		return all[at]
+	}
+	return nil
+}
+
+// share groups the candidates by route. unrouted are those of jobs that ask for no route at all.
+func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares []*share, unrouted []*candidate) {
+	var origins []origin
+	members := map[origin][]*candidate{}
+	for _, c := range candidates {
+		o := c.origin()
+		if members[o] == nil {
+			origins = append(origins, o)
+		}
+		members[o] = append(members[o], c)
+	}
+	if len(origins) == 1 && len(last) <= 1 && !in.jobRoutesElsewhere(candidates[0]) {
+		return []*share{{candidates: candidates}}, nil
+	}
+	// askers holds the origins that ask for each place, as a string of their numbers.
+	askers, routingJobs, asks := map[place]string{}, map[string]bool{}, map[origin]bool{}
+	for i, o := range origins {
+		for _, at := range placesAskedFor(members[o], last) {
+			askers[at] += strconv.Itoa(i) + " "
+			routingJobs[o.job], asks[o] = true, true
+		}
+	}
+	byAskers := map[string]*share{}
+	for _, at := range slices.SortedFunc(maps.Keys(askers), func(a, b place) int { return cmp.Compare(a.host+a.path, b.host+b.path) }) {
+		s := byAskers[askers[at]]
+		if s == nil {
+			s = &share{}
+			for number := range strings.FieldsSeq(askers[at]) {
+				i, _ := strconv.Atoi(number)
+				s.candidates = append(s.candidates, members[origins[i]]...)
+			}
+			slices.SortFunc(s.candidates, byPrecedence)
+			byAskers[askers[at]], shares = s, append(shares, s)
+		}
+		s.places = append(s.places, at)
+	}
+	for _, c := range candidates {
+		switch o := c.origin(); {
+		case asks[o]:
+		case c.badValue != nil && c.raw["domain"] != nil && len(shares) > 0:
+			in.leaveOut(c.instance.AllocID, "it asks for routes of its own, but one of its tags has a bad value", false)
+		case routingJobs[o.job] || in.jobRoutesElsewhere(c):
+			in.leaveOut(c.instance.AllocID, "its job routes this name to another group or port, and this one asks for no route", true)
+		default:
+			unrouted = append(unrouted, c)
+		}
+	}
+	return in.bounded(shares), unrouted
+}
+
+// maxShares bounds the backends of one service.
+const maxShares = 64
+
+func (in *interpretation) bounded(shares []*share) []*share {
+	since := func(s *share) uint64 {
+		return slices.MinFunc(s.candidates, func(a, b *candidate) int { return cmp.Compare(a.since(), b.since()) }).since()
+	}
+	slices.SortStableFunc(shares, func(a, b *share) int { return cmp.Compare(since(a), since(b)) })
+	if len(shares) > maxShares {
+		in.note(models.SeverityError, "its jobs, groups and ports ask for more than %d different sets of routes, and the newest get none", maxShares)
+	}
+	return shares[:min(len(shares), maxShares)]
+}
+
+// jobRoutesElsewhere reports whether a candidate asks for no route, and another block
+// of its job does. It holds also while that block has no instance.
+func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
+	spec := c.instance.Spec
+	return spec != nil && c.raw["domain"] == nil && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
+		return other != spec && options.Overlay(in.policy.tags.CollectMeta(other.Meta), in.policy.tags.Collect(other.Tags))["domain"] != nil
+	})
+}
+
+// placesAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.
+func placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
+	seen := map[place]bool{}
+	for _, c := range candidates {
+		var routes []plan.Route
+		switch {
+		case c.role != candidates[0].role:
+		case c.badValue == nil && !c.instance.SpecInDoubt:
+			routes = c.routes(c.tags.Domains)
+		default:
+			for _, before := range last {
+				if before.Member(c.address()) != nil || slices.Contains(before.origins, c.origin()) {
+					routes = append(routes, before.Routes...)
+				}
+			}
+			if routes == nil && c.badValue == nil {
+				routes = c.routes(c.tags.Domains)
+			}
+		}
+		for _, route := range routes {
+			if at := placeOf(route); !seen[at] {
+				seen[at], places = true, append(places, at)
+			}
+		}
+	}
+	return places
+}
+
+// nameShares keeps each share in the backend that had its routes, or else its instances.
+// The unrouted join the main backend.
+func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share {
+	taken := map[string]bool{}
+	last = slices.SortedFunc(slices.Values(last), func(a, b *Wanted) int { return cmp.Compare(a.Variant.Name, b.Variant.Name) })
+	keepsRoute := func(s *share, w *Wanted) bool { return slices.ContainsFunc(s.places, w.asksFor) }
+	for _, fits := range []func(*share, *Wanted) bool{
+		// With no stranger among its instances, a backend can answer for its other routes until they have moved.
+		func(s *share, w *Wanted) bool {
+			return keepsRoute(s, w) && !slices.ContainsFunc(s.candidates, func(c *candidate) bool { return w.Member(c.address()) == nil })
+		},
+		keepsRoute,
+		func(s *share, w *Wanted) bool {
+			return slices.ContainsFunc(s.candidates, func(c *candidate) bool { return slices.Contains(w.origins, c.origin()) })
+		},
+	} {
+		for _, before := range last {
+			for _, s := range shares {
+				if name := before.Variant.Name; !s.named && !taken[name] && fits(s, before) {
+					s.name, s.named, taken[name] = name, true, true
+				}
+			}
+		}
+	}
+	for _, s := range shares {
+		for n := 1; !s.named; n++ {
+			if taken[""] {
+				s.name = strings.TrimSuffix(fmt.Sprintf("%s.%d", strings.ReplaceAll(s.places[0].host, "*", "_"), n), ".1")
+			}
+			s.named = !taken[s.name] && (s.name == "" || variantNamed(last, s.name) == nil)
+		}
+		taken[s.name] = true
+	}
+	if len(unrouted) == 0 {
+		return shares
+	}
+	at := slices.IndexFunc(shares, func(s *share) bool { return s.name == "" })
+	if at < 0 {
+		return append(shares, &share{candidates: unrouted})
+	}
+	shares[at].candidates = slices.SortedFunc(slices.Values(slices.Concat(shares[at].candidates, unrouted)), byPrecedence)
+	return shares
+}

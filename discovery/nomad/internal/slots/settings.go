@@ -1,0 +1,48 @@
+package slots
+
+import (
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// comebackWait is how long a newer version must be gone before an older one's settings return.
+// It is longer than Nomad's first pauses between restarts, so that a crash loop reloads once.
+const comebackWait = 2 * time.Minute
+
+// settings are those that the backend should have now.
+func (p *Pool) settings() plan.Settings {
+	if p.holdsSettings {
+		return p.backend.Settings
+	}
+	return p.wanted.Settings
+}
+
+// weighSettings decides whether the backend keeps its settings although others are
+// wanted. With the zero time, no wait ends. It returns when to decide again.
+func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
+	p.holdsSettings = false
+	if p.backend == nil || p.backend.Settings == p.wanted.Settings {
+		p.revision, p.outlivedAt = p.wanted.Revision, time.Time{}
+		return time.Time{}
+	}
+	someHealthy, allContent := false, true
+	for _, m := range p.wanted.Members {
+		if a := p.admissions[m.Address]; a != nil && a.verdict == healthy {
+			someHealthy, allContent = true, allContent && (m.Settings == nil || *m.Settings == p.backend.Settings)
+		}
+	}
+	if !someHealthy || p.wanted.Revision >= p.revision {
+		// A new version has no say until one of its instances has passed its check.
+		p.holdsSettings, p.outlivedAt = someHealthy && allContent, time.Time{}
+		return time.Time{}
+	}
+	if p.outlivedAt.IsZero() {
+		p.outlivedAt = now
+	}
+	wake = p.outlivedAt.Add(comebackWait)
+	if p.holdsSettings = now.Before(wake); p.holdsSettings {
+		return wake
+	}
+	return time.Time{}
+}

@@ -1,0 +1,178 @@
+package scanner
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+)
+
+// inherited is what one defaults section passes on.
+type inherited struct {
+	plan.Inheritance
+	// mode is empty while it is in doubt.
+	mode       plan.Mode
+	algorithm  string
+	consistent bool
+	noVerify   bool
+	hasRules   bool
+	undo       []string
+}
+
+// inheritAll reads the defaults sections, by name, and under "" the last one.
+func inheritAll(sections []haproxycfg.Section) map[string]inherited {
+	all := map[string]inherited{"": {mode: plan.ModeTCP}}
+	proxy, server := proxyKeywords(), serverKeywords()
+	for _, defaults := range sections {
+		if defaults.Kind != "defaults" {
+			continue
+		}
+		in := inherited{mode: plan.ModeTCP}
+		if parent, known := all[defaults.From]; known && defaults.From != "" {
+			in = parent
+			in.undo, in.Warnings = slices.Clone(parent.undo), slices.Clone(parent.Warnings)
+		}
+		for words, inDoubt := range defaults.Directives() {
+			in.readLine(proxy, words, inDoubt)
+			if words[0] == "default-server" {
+				in.readServer(server, words[1:], inDoubt)
+			}
+		}
+		if earlier := all[""]; defaults.Conditional {
+			// HAProxy may take the section before this one.
+			in.mode, in.undo = "", append(in.undo, earlier.undo...)
+			in.Unprobed = in.Unprobed || earlier.Unprobed || in.Link != earlier.Link
+			in.FixedSlots = in.FixedSlots || earlier.FixedSlots || in.ServerWords != earlier.ServerWords
+		}
+		all[defaults.Name], all[""] = in, in
+	}
+	return all
+}
+
+func (in *inherited) readLine(table keywords, words []string, inDoubt bool) {
+	if words[0] == "no" || words[0] == "default" {
+		return
+	}
+	name, argument := words[0], ""
+	if len(words) > 1 {
+		argument = words[1]
+	}
+	if _, known := table[name+" "+argument]; known {
+		name += " " + argument
+	}
+	in.treat(table[name], name)
+	switch name {
+	case "mode":
+		in.mode = plan.Mode(argument)
+		if inDoubt || haproxycfg.HasVariable(argument) {
+			in.mode = ""
+		}
+	case "balance":
+		in.algorithm, _, _ = strings.Cut(argument, "(")
+	case "hash-type":
+		in.consistent = argument == "consistent" && !inDoubt
+	case "tcp-check":
+		in.Unprobed = true
+	}
+	in.hasRules = in.hasRules || IsRule(words)
+}
+
+// safeOption is what may stand in a runtime command as it is.
+var safeOption = regexp.MustCompile(`^[A-Za-z0-9_.:/@,()+=*-]+$`)
+
+func (in *inherited) readServer(table keywords, words []string, inDoubt bool) {
+	for len(words) > 0 {
+		name, _, _ := strings.Cut(words[0], "(")
+		k := table[name]
+		option := words[:min(1+k.arguments, len(words))]
+		words = words[len(option):]
+		in.treat(k, name)
+		switch k.treatment {
+		case unknown:
+			// Where the next option starts is unknown too.
+			in.Unprobed, in.FixedSlots = true, true
+			return
+		case overridden, undone:
+			continue
+		case linked:
+			in.readLink(option)
+			in.Unprobed = in.Unprobed || inDoubt
+		case named:
+			in.Unprobed = true
+		}
+		unsafe := slices.ContainsFunc(option, func(word string) bool { return !safeOption.MatchString(word) })
+		in.FixedSlots = in.FixedSlots || k.fixed || inDoubt || unsafe
+		in.ServerWords = strings.TrimSpace(in.ServerWords + " " + strings.Join(option, " "))
+	}
+}
+
+func (in *inherited) readLink(option []string) {
+	switch option[0] {
+	case "ssl", "no-ssl":
+		in.Link.TLS = option[0] == "ssl"
+	case "verify":
+		in.noVerify = slices.Contains(option, "none")
+	case "send-proxy":
+		in.Link.ProxyProtocol = 1
+	case "send-proxy-v2":
+		in.Link.ProxyProtocol = 2
+	default:
+		in.Link.ProxyProtocol = 0
+	}
+}
+
+func (in *inherited) treat(k keyword, name string) {
+	switch k.treatment {
+	case unprobed:
+		in.Unprobed = true
+	case undone:
+		in.undo = append(in.undo, strings.TrimPrefix(name, "option "))
+	case named:
+		in.Warnings = append(in.Warnings, fmt.Sprintf("`%s` %s", name, k.harm))
+	case unknown:
+		in.Warnings = append(in.Warnings, fmt.Sprintf("%.40q is not known to this release, and may or may not suit its sections", name))
+	}
+}
+
+// inheritance concludes from all lines together.
+func (in inherited) inheritance() plan.Inheritance {
+	result, undo := in.Inheritance, slices.Clone(in.undo)
+	// The probe does not have the operator's CAs and names.
+	result.Unprobed = in.Unprobed || in.Link.TLS && !in.noVerify
+	result.StaticBalance = in.algorithm == "static-rr"
+	if !in.consistent && slices.Contains([]string{"source", "uri", "url_param", "hdr", "rdp-cookie", "hash"}, in.algorithm) {
+		undo = append(undo, "hash-type")
+	}
+	slices.Sort(undo)
+	result.Undo, result.Warnings = strings.Join(slices.Compact(undo), ","), slices.Compact(slices.Sorted(slices.Values(in.Warnings)))
+	return result
+}
+
+// Rules tells whether the last defaults section has rules, and whether a frontend of the
+// operator's inherits them. spare names another section that has none, if there is one.
+func Rules(sections []haproxycfg.Section) (exist, forFrontends bool, spare string) {
+	all := inheritAll(sections)
+	var last haproxycfg.Section
+	for _, s := range sections {
+		switch {
+		case s.Kind == "defaults":
+			last, forFrontends = s, false
+			if in := all[s.Name]; s.Name != "" && !in.hasRules && (spare == "" || in.mode == plan.ModeHTTP) {
+				spare = s.Name
+			}
+		case s.Kind == "frontend" && !section.IsOurs(s):
+			forFrontends = forFrontends || s.From == "" || s.From == last.Name
+		}
+	}
+	return all[""].hasRules, forFrontends, spare
+}
+
+// IsRule reports whether a line makes a defaults section one with rules.
+func IsRule(words []string) bool {
+	return slices.Contains([]string{"http-request", "http-response", "http-after-response", "tcp-request", "tcp-response"}, words[0]) &&
+		!slices.Contains(words, "inspect-delay")
+}

@@ -1,0 +1,70 @@
+package native
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+)
+
+// plainDefaults is our copy of the operator's last defaults section, without its rules.
+const plainDefaults = section.TemplatePrefix + "plain"
+
+func (f *ownFile) canCopyDefaults() bool {
+	_, err := f.sectionsToCopy()
+	return err == nil
+}
+
+func (f *ownFile) plainDefaultsText() string {
+	// If they can't be read, validation says so.
+	_, before, _ := f.others()
+	lines, _ := copyDefaults(before, plainDefaults)
+	return "defaults " + plainDefaults + "\n" + lines
+}
+
+// sectionsToCopy gives the operator's sections, or why we can have no defaults sections of our own.
+func (f *ownFile) sectionsToCopy() ([]haproxycfg.Section, error) {
+	all, before, err := f.others()
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(all[len(before):], haproxycfg.Section.IsProxy) {
+		return nil, errors.New("HAProxy loads proxies after our file, which would inherit our defaults sections")
+	}
+	for _, s := range before {
+		// `stats auth` holds a password.
+		uncopyable := func(words []string) bool { return words[0] == "stats" || strings.HasPrefix(words[0], ".") }
+		if s.Kind == "defaults" && (s.Conditional || slices.ContainsFunc(s.Lines, uncopyable)) {
+			return nil, errors.New("a defaults section has `stats` lines or an .if block, which are not copied into our file")
+		}
+	}
+	return before, nil
+}
+
+// copyDefaults gives the lines of a defaults section, or with no name those of the
+// last. A template can't inherit one that has no name, or that has rules.
+func copyDefaults(sections []haproxycfg.Section, name string) (lines string, found bool) {
+	if name == plainDefaults {
+		all, _ := copyDefaults(sections, "")
+		for line := range strings.Lines(all) {
+			if words := strings.Fields(line); len(words) > 0 && !scanner.IsRule(words) {
+				lines += line
+			}
+		}
+		return lines, true
+	}
+	for i, s := range slices.Backward(sections) {
+		if s.Kind != "defaults" || name != "" && s.Name != name {
+			continue
+		}
+		if s.From != "" {
+			lines, _ = copyDefaults(sections[:i], s.From)
+		}
+		_, own, _ := strings.Cut(s.Text, "\n")
+		return lines + strings.TrimRight(own, "\n") + "\n", true
+	}
+	return "", name == ""
+}

@@ -1,0 +1,143 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+// maxTemplates bounds the templates beyond the usual ones.
+const maxTemplates = 32
+
+// templates are the defaults sections that backends are made from at run time.
+type templates struct {
+	// supported is nil until HAProxy's version is known.
+	supported *bool
+	// lines caches our part of each.
+	lines map[plan.Settings]string
+	// names holds those that were last written, and obstacle why there are none.
+	names    map[plan.Settings]string
+	obstacle error
+}
+
+// MakesBackends implements plan.BackendMaker.
+func (t *Target) MakesBackends() bool {
+	f, isOwnFile := t.storage.(*ownFile)
+	return isOwnFile && f.DynamicBackends
+}
+
+// MakeBackend implements plan.BackendMaker.
+func (t *Target) MakeBackend(ctx context.Context, worker plan.Worker, backend *plan.Backend, routes []plan.Route) error {
+	if !t.MakesBackends() {
+		return errors.ErrUnsupported
+	}
+	template, err := t.storage.(*ownFile).templateFor(backend.Settings)
+	if err == nil {
+		err = t.socket.MakeBackend(ctx, worker, backend, template)
+	}
+	if err != nil || len(routes) == 0 {
+		return err
+	}
+	return t.socket.AddToMap(ctx, worker, t.routesMap, routemap.Lines(routes)[1:])
+}
+
+func (f *ownFile) templateFor(settings plan.Settings) (string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	name := f.templates.names[section.TemplateSettings(settings)]
+	if name == "" {
+		return "", cmp.Or(f.templates.obstacle, errors.New("its settings are not ordinary ones, and no other service has them"))
+	}
+	return name, nil
+}
+
+// templateTexts gives the templates for a config, and notes their names.
+func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) {
+	if !f.DynamicBackends {
+		return nil, nil
+	}
+	names := map[plan.Settings]string{}
+	before, obstacle := f.sectionsToCopy()
+	obstacle = cmp.Or(f.supportsTemplates(), obstacle)
+	for _, settings := range templateSettings(config) {
+		inherited, found := copyDefaults(before, settings.Defaults)
+		if obstacle != nil || !found {
+			continue
+		}
+		if f.templates.lines == nil || len(f.templates.lines) > 4*maxTemplates {
+			f.templates.lines = map[plan.Settings]string{}
+		}
+		if f.templates.lines[settings] == "" {
+			if f.templates.lines[settings], err = f.printer.Template(settings); err != nil {
+				return nil, err
+			}
+		}
+		// With the content in its name, a worker that has an older template refuses, and is reloaded.
+		lines := inherited + f.templates.lines[settings]
+		name := fmt.Sprintf("%s%.6x", section.TemplatePrefix, sha256.Sum256([]byte(lines)))
+		if text := "defaults " + name + "\n" + lines; !slices.Contains(texts, text) {
+			texts = append(texts, text)
+		}
+		names[settings] = name
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.templates.names, f.templates.obstacle = names, obstacle
+	return texts, nil
+}
+
+// templateSettings lists the settings in use, and the first of them with each usual check.
+func templateSettings(config plan.Config) (all []plan.Settings) {
+	seen := map[plan.Settings]bool{}
+	add := func(settings plan.Settings) {
+		if settings = section.TemplateSettings(settings); !seen[settings] {
+			seen[settings], all = true, append(all, settings)
+		}
+	}
+	for _, backend := range config.Backends {
+		// A cookie's key is the name of its backend.
+		if s := backend.Settings; s.Cookie == "" && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
+			add(s)
+		}
+	}
+	plain := plan.Settings{Mode: plan.ModeHTTP, Balance: "roundrobin", Options: string(options.Carried("").WithFlag(options.Grows, true))}
+	if len(all) > 0 {
+		plain.Defaults, plain.Options = all[0].Defaults, string(options.Carried(all[0].Options).OfSite())
+	}
+	plain.Check = plan.Check{Kind: plan.CheckOff}
+	add(plain)
+	for _, seconds := range []time.Duration{1, 2, 3, 5, 10} {
+		plain.Check = plan.Check{Kind: plan.CheckTCP, Timeout: seconds * time.Second}
+		add(plain)
+		plain.Check.Kind, plain.Check.Method = plan.CheckHTTP, http.MethodGet
+		add(plain)
+	}
+	return all
+}
+
+// supportsTemplates asks HAProxy's program once.
+func (f *ownFile) supportsTemplates() error {
+	if f.templates.supported == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		_, err := runCommand(ctx, start{}, f.HAProxyBin, "-cc", "version_atleast(3.4)")
+		if ctx.Err() != nil {
+			return err
+		}
+		f.templates.supported = new(err == nil)
+	}
+	if !*f.templates.supported {
+		return errors.New("that needs HAProxy 3.4 or later")
+	}
+	return nil
+}

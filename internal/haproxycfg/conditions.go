@@ -1,0 +1,55 @@
+package haproxycfg
+
+import (
+	"cmp"
+	"iter"
+	"regexp"
+	"strings"
+)
+
+// nesting is how a line changes the depth of .if blocks.
+func nesting(keyword string) int {
+	switch keyword {
+	case ".if":
+		return 1
+	case ".endif":
+		return -1
+	}
+	return 0
+}
+
+// Directives yields each line of settings, and whether HAProxy may skip it for an .if block.
+func (s Section) Directives() iter.Seq2[[]string, bool] {
+	return func(yield func(words []string, inDoubt bool) bool) {
+		depth := 0
+		for _, words := range s.Lines {
+			depth = max(0, depth+nesting(words[0]))
+			if !strings.HasPrefix(words[0], ".") && !yield(words, depth > 0) {
+				return
+			}
+		}
+	}
+}
+
+var variable = regexp.MustCompile(variableMark + `\$(?:(\w+)|\{(\w+)(?:-([^}]*))?\})`)
+
+// Substitute replaces the variables in the sections' lines as HAProxy does in an
+// environment. One that is neither set nor has a default stays as it is.
+func Substitute(sections []Section, environment map[string]string) {
+	expand := func(reference string) string {
+		parts := variable.FindStringSubmatch(reference)
+		if value, set := environment[parts[1]+parts[2]]; set {
+			return value
+		}
+		return cmp.Or(parts[3], reference)
+	}
+	for _, section := range sections {
+		for _, words := range section.Lines {
+			for i, word := range words {
+				if HasVariable(word) {
+					words[i] = variable.ReplaceAllStringFunc(word, expand)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+)
+
+// startLimited runs HAProxy with a descriptor limit that it can't raise, and with a maxconn of its own choice.
+func (s *stack) startLimited(descriptors int) {
+	limited, drop := filepath.Join(s.haproxy.Dir, "limited"), ""
+	if setpriv, err := exec.LookPath("setpriv"); err == nil && os.Geteuid() == 0 {
+		drop = setpriv + " --bounding-set -sys_resource "
+	}
+	testbed.WriteFile(s, s.haproxy.ConfigFile, strings.Replace(testbed.ReadFile(s, s.haproxy.ConfigFile), "  maxconn 500\n", "", 1))
+	binary := s.haproxy.Binary
+	testbed.Must(s, os.WriteFile(limited, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d\nexec %s%s \"$@\"\n", descriptors, drop, binary), 0o700))
+	s.haproxy.Binary = limited
+	s.eventually("the script can be run", func() error { return exec.Command(limited, "-v").Run() })
+	s.haproxy.Start()
+	s.haproxy.Binary = binary
+}
+
+// runMany runs a job of services that are named after it, with one instance each.
+func (s *stack) runMany(namespace, id string, count int, address string, tags ...string) {
+	job := testbed.Job{ID: id, Namespace: namespace}
+	for i := range count {
+		job.Services = append(job.Services, testbed.At(testbed.Service{Name: fmt.Sprintf("%s-%d", id, i), Tags: tags}, address)...)
+	}
+	s.nomad.Run(job)
+}
+
+func (s *stack) storedCount(text string) int {
+	return strings.Count(testbed.ReadFile(s, s.haproxy.BackendsFile), text)
+}
+
+func TestTheFileAlwaysFitsTheDescriptorLimit(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.startLimited(1024)
+	s.start()
+	address := s.origin().address
+	s.runMany("default", "fits", 300, address, "haproxy.check.interval=1h")
+	s.eventually("each has a backend", func() error { return same(s.storedCount(address), 300) })
+	s.waitForProblem("room for about", "connections instead of")
+	if output, _ := s.finish(s.command("check")); !strings.Contains(output, "connections instead of") {
+		t.Errorf("check says:\n%s", output)
+	}
+
+	// What is refused stays so while HAProxy is down, also for a daemon that has never seen it.
+	s.runMany("default", "more", 800, address, "haproxy.check.interval=1h")
+	s.waitForProblem("default/more-", "file descriptor limit")
+	s.haproxy.Stop()
+	s.daemon.Stop()
+	s.start()
+	s.waitForProblem("default/more-", "file descriptor limit")
+	s.daemon.Stop()
+	s.startLimited(1024)
+	s.serves(backendOf("default", "fits-299"), address)
+}
+
+func TestOneNamespaceCannotUseUpTheSpareSlots(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.nomad.CreateNamespace("greedy")
+	s.startLimited(1024)
+	s.start("--spare-slots-per-namespace", "1500")
+	address := s.origin().address
+	s.runMany("greedy", "grows", 10, address, "haproxy.slots=1000")
+	s.runMany("greedy", "fixed", 9, address, "haproxy.slots=1000", "haproxy.balance=static-rr")
+	s.eventually("each has a backend", func() error { return same(s.storedCount(address), 19) })
+	if free := s.storedCount("127.0.0.1:80 "); free > 1500 {
+		t.Errorf("%d free slots", free)
+	}
+	s.web(address)
+	if _, slots := s.stored(webBackend); slots != 10 {
+		t.Errorf("another namespace's backend has %d slots", slots)
+	}
+}
+
+func TestAReloadChangesNothingInServersMadeAtRunTime(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.writeOperatorConfig("\ndefaults\n  mode http\n  timeout connect 2s\n  timeout client 1m\n  timeout server 1m\n  default-server maxqueue 7 init-addr none\n")
+	s.haproxy.Start()
+	s.configure("", "server_slots_base: 2", "server_slots_growth_type: exponential")
+	s.start()
+	addresses := s.addresses(9)
+	service := testbed.Service{
+		Name: "web", Checks: testbed.HTTPCheck("/health", time.Second), Tags: []string{"haproxy.cookie=true", "haproxy.balance=uri", "haproxy.maxconn=33"},
+	}
+	s.register("default", service, addresses[0])
+	s.serves(webBackend, addresses[0])
+	unreloaded := s.noReload()
+	s.register("default", service, addresses...)
+	s.serves(webBackend, addresses...)
+	unreloaded()
+	if _, slots := s.stored(webBackend); slots != 16 {
+		t.Errorf("%d slots are stored, want 16", slots)
+	}
+
+	describe := func() (lines []string) {
+		for line := range strings.Lines(s.haproxy.Command("show stat " + webBackend + " 4 -1 typed")) {
+			// The start of a line holds the server's id.
+			if regexp.MustCompile(`\.(slim|qlimit|weight|cookie|check_rise|check_fall)\.`).MatchString(line) && len(strings.Split(line, ".")[2]) == 1 {
+				lines = append(lines, strings.SplitN(line, ".", 3)[2])
+			}
+		}
+		for i := range 30 {
+			lines = append(lines, fmt.Sprint("path ", i, " ", ask(s.entrance, webBackend, fmt.Sprint("/", i)).body, "\n"))
+		}
+		return slices.Sorted(slices.Values(lines))
+	}
+	before := describe()
+	s.haproxy.Reload()
+	s.eventually("the new worker is as the old one was", func() error { return same(fmt.Sprint(describe()), fmt.Sprint(before)) })
+	if text := fmt.Sprint(before); strings.Count(text, "cookie") != 9 || strings.Count(text, ":33\n") != 9 || strings.Count(text, ":7\n") != 9 {
+		t.Errorf("the servers lack options:\n%s", text)
+	}
+}
+
+func (s *stack) haproxyIsAtLeast(version string) bool {
+	return exec.Command(s.haproxy.Binary, "-cc", "version_atleast("+version+")").Run() == nil
+}
+
+func TestDynamicBackends(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	s.start("--http-bind", s.ingress, "--dynamic-backends")
+	s.waitForProbe("/readyz")
+	reloads, o := s.haproxy.Reloads(), s.origin()
+	o.only.Store(new(func(r *http.Request) bool { return r.URL.Path == "/health/web" }))
+	tags := []string{"haproxy.domain=web.test", "haproxy.path=/a", "haproxy.strip-path", "haproxy.check.interval=100ms"}
+	s.register("default", testbed.Service{Name: "web", Tags: tags, Checks: testbed.HTTPCheck("/health/web", time.Second)}, o.address)
+	if got := s.waitForAnswer("web.test", "/a/b", http.StatusOK, o.address); got.header.Get("Seen-URI") != "/b" {
+		t.Errorf("the instance saw %s", got.header.Get("Seen-URI"))
+	}
+	s.eventually("HAProxy has checked it", func() error { return same(o.checks.Load() > 10, true) })
+	s.serves(webBackend, o.address)
+	if !s.haproxyIsAtLeast("3.4") {
+		s.daemon.WaitForLog("the new backend takes a reload: that needs HAProxy 3.4 or later")
+		return
+	}
+	testbed.Must(t, same(s.haproxy.Reloads(), reloads))
+	s.register("default", testbed.Service{Name: "sticky", Tags: []string{"haproxy.cookie=true"}}, o.address)
+	s.daemon.WaitForLog("the new backend takes a reload: its settings are not ordinary")
+	s.serves(backendOf("default", "sticky"), o.address)
+	s.waitForAnswer("web.test", "/a/b", http.StatusOK, o.address)
+}
+
+func TestOldWorkersAreBoundedOrCheckSaysHow(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	output, status := s.finish(s.command("check"))
+	if status != 0 || !strings.Contains(output, "add `mworker-max-reloads 16` and `hard-stop-after 1h` to the global section") {
+		t.Errorf("check exits with %d and says:\n%s", status, output)
+	}
+}
+
+func TestProfilesAreServedOnlyOnRequest(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(s.stateDir, "status.sock"))
+	}}}
+	for _, step := range []struct {
+		flag string
+		want int
+	}{{"--log-level=info", http.StatusNotFound}, {"--pprof", http.StatusOK}} {
+		s.start(step.flag)
+		s.eventually("the route answers", func() error {
+			reply, err := client.Get("http://daemon/debug/pprof/heap")
+			if err != nil {
+				return err
+			}
+			return errors.Join(reply.Body.Close(), same(reply.StatusCode, step.want))
+		})
+		s.daemon.Stop()
+	}
+}
