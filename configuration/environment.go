@@ -2,8 +2,10 @@ package configuration
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/models"
@@ -30,6 +32,16 @@ func FromEnvironment(getenv func(string) string) (models.Nomad, error) {
 		n.Address = cmp.Or(get("address", "NOMAD_UNIX_ADDR"), "http://127.0.0.1:4646")
 		if strings.HasPrefix(n.Address, "/") {
 			n.Address = "unix://" + n.Address
+		}
+	}
+	if n.CAFile == "" {
+		n.CAFile = get("ca_file", "NOMAD_CAPATH")
+	}
+	n.HTTPAuth = getenv("NOMAD_HTTP_AUTH")
+	if skip := strings.TrimSpace(getenv("NOMAD_SKIP_VERIFY")); skip != "" {
+		var err error
+		if n.SkipVerify, err = strconv.ParseBool(skip); err != nil {
+			return models.Nomad{}, errors.New("NOMAD_SKIP_VERIFY: should be true or false")
 		}
 	}
 	n.Port = schemePort(n.Address)

@@ -50,6 +50,7 @@ func (d *decoder) sourceSetters(n *models.Nomad) setters {
 		"description":                   into(&n.Description, entry.text),
 		"enabled":                       into(&n.Enabled, entry.boolean),
 		"address":                       into(&n.Address, entry.text),
+		"fallback_addresses":            into(&n.FallbackAddresses, d.texts),
 		"port":                          into(&n.Port, entry.number),
 		"namespace":                     into(&n.Namespace, entry.text),
 		"region":                        into(&n.Region, entry.text),

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/go-openapi/strfmt"
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	storeVersion = 1
+	// storeVersion adds fallback_addresses to version 1, which is still written while it can hold everything.
+	storeVersion = 2
 	maxStoreSize = 16 << 20
 )
 
@@ -56,7 +58,7 @@ func (s *Store) Save(sources []models.Nomad) error {
 	if err := checkStored(sources); err != nil {
 		return fmt.Errorf("%s: not saved: %w", s.path, err)
 	}
-	data, err := json.MarshalIndent(storeFile{Version: storeVersion, Nomads: append([]models.Nomad{}, sources...)}, "", "  ")
+	data, err := json.MarshalIndent(storeFile{Version: versionFor(sources), Nomads: append([]models.Nomad{}, sources...)}, "", "  ")
 	if err != nil {
 		return fmt.Errorf("%s: not saved: %w", s.path, err)
 	}
@@ -86,7 +88,7 @@ func (s *Store) read() ([]models.Nomad, error) {
 		return nil, s.damaged(err)
 	}
 	if header.Version > storeVersion {
-		return nil, fmt.Errorf("%s has format version %d, and this program reads only version %d: run the newer program that wrote it",
+		return nil, fmt.Errorf("%s has format version %d, and this program reads only up to version %d: run the newer program that wrote it",
 			s.path, header.Version, storeVersion)
 	}
 	var file storeFile
@@ -95,7 +97,7 @@ func (s *Store) read() ([]models.Nomad, error) {
 	if err := strict.Decode(&file); err != nil {
 		return nil, s.damaged(err)
 	}
-	if file.Version != storeVersion || file.Nomads == nil {
+	if file.Version < 1 || file.Nomads == nil {
 		return nil, s.damaged(errors.New(`"version" or "nomads" is missing`))
 	}
 	if err := checkStored(file.Nomads); err != nil {
@@ -122,4 +124,11 @@ func checkStored(sources []models.Nomad) error {
 		}
 	}
 	return nil
+}
+
+func versionFor(sources []models.Nomad) int {
+	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return len(n.FallbackAddresses) > 0 }) {
+		return storeVersion
+	}
+	return 1
 }

@@ -16,8 +16,15 @@ variable "http_port" {
   default = 80
 }
 
+variable "node_pool" {
+  type    = string
+  default = "all"
+}
+
 job "haproxy-nomad" {
   type = "system"
+  # Nomad 1.5 has no node pools: remove this line there.
+  node_pool = var.node_pool
 
   constraint {
     attribute = "${meta.ingress}"

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/go-openapi/validate"
 )
 
 const maxPort = 65535
@@ -44,6 +46,31 @@ func (n Nomad) Endpoint() (string, error) {
 	return a.scheme + "://" + net.JoinHostPort(a.host, strconv.FormatInt(*port, 10)), nil
 }
 
+// FallbackEndpoints is Endpoint for each of the fallback addresses of a valid source.
+// One without a port has the source's.
+func (n Nomad) FallbackEndpoints() (endpoints []string) {
+	for _, fallback := range n.FallbackAddresses {
+		other := Nomad{Address: fallback}
+		if a, _ := parseAddress(fallback); a.port == 0 {
+			other.Port = n.WithDefaults().Port
+		}
+		endpoint, _ := other.Endpoint()
+		endpoints = append(endpoints, endpoint)
+	}
+	return endpoints
+}
+
+func (n Nomad) validateFallbacks() error {
+	const field = "fallback_addresses"
+	tooMany := first(validate.MaxItems(field, body, int64(len(n.FallbackAddresses)), maxFallbacks))
+	return cmp.Or(tooMany, list(field, n.FallbackAddresses, func(name, entry string) error {
+		if _, err := parseAddress(entry); err != nil {
+			return malformed(name, err.Error())
+		}
+		return atMost(name, entry, maxText)
+	}))
+}
+
 // parseAddress never quotes its input, which may hold a password by mistake.
 func parseAddress(text string) (address, error) {
 	if strings.ContainsFunc(text, isBlankOrControl) {
@@ -51,6 +78,9 @@ func parseAddress(text string) (address, error) {
 	}
 	if strings.ContainsAny(text, "?#") {
 		return address{}, errors.New("should have no query or fragment")
+	}
+	if path, short := strings.CutPrefix(text, "unix:/"); short && !strings.HasPrefix(path, "/") {
+		text = "unix:///" + path
 	}
 	scheme, rest, found := strings.Cut(text, "://")
 	if !found {

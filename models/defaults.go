@@ -25,6 +25,7 @@ func (n Nomad) WithDefaults() Nomad {
 	n.TagPrefix = cmp.Or(n.TagPrefix, "haproxy")
 	n.ExposedByDefault = cloneOr(n.ExposedByDefault, true)
 
+	n.FallbackAddresses = slices.Clone(n.FallbackAddresses)
 	n.Datacenters = slices.Clone(n.Datacenters)
 	n.Allowlist = slices.Clone(n.Allowlist)
 	n.Denylist = slices.Clone(n.Denylist)

@@ -19,11 +19,13 @@ type Nomad struct {
 	Description string `json:"description,omitempty"`
 	Enabled     *bool  `json:"enabled"`
 
-	Address     string   `json:"address"`
-	Port        *int64   `json:"port,omitempty"`
-	Namespace   string   `json:"namespace,omitempty"`
-	Region      string   `json:"region,omitempty"`
-	Datacenters []string `json:"datacenters,omitempty"`
+	Address string `json:"address"`
+	// FallbackAddresses are other agents of the same cluster.
+	FallbackAddresses []string `json:"fallback_addresses,omitempty"`
+	Port              *int64   `json:"port,omitempty"`
+	Namespace         string   `json:"namespace,omitempty"`
+	Region            string   `json:"region,omitempty"`
+	Datacenters       []string `json:"datacenters,omitempty"`
 
 	SecretID      string `json:"secret_id,omitempty"`
 	SecretIDFile  string `json:"secret_id_file,omitempty"`
@@ -31,6 +33,9 @@ type Nomad struct {
 	CertFile      string `json:"cert_file,omitempty"`
 	KeyFile       string `json:"key_file,omitempty"`
 	TLSServerName string `json:"tls_server_name,omitempty"`
+	// These come only from Nomad's environment variables, and are neither shown nor stored.
+	SkipVerify bool   `json:"-"`
+	HTTPAuth   string `json:"-"`
 
 	RetryTimeout *int64   `json:"retry_timeout,omitempty"`
 	Allowlist    []string `json:"allowlist,omitempty"`

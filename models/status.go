@@ -30,6 +30,16 @@ const (
 	HealthLeaving Health = "leaving"
 )
 
+// Judge is who decides whether an instance is healthy.
+type Judge string
+
+// The judges.
+const (
+	JudgeHAProxy Judge = "haproxy"
+	// JudgeNomad is asked about the checks that HAProxy can't reproduce.
+	JudgeNomad Judge = "nomad"
+)
+
 // Severity says whether a problem costs traffic.
 type Severity string
 
@@ -117,6 +127,8 @@ type ServerStatus struct {
 	Group      string `json:"group,omitempty"`
 	Allocation string `json:"allocation,omitempty"`
 	Node       string `json:"node,omitempty"`
+	// DecidedBy says whose check lets the instance serve. It is empty for an unchecked one.
+	DecidedBy Judge `json:"decided_by,omitempty"`
 	// Detail says why the instance takes no traffic, if that is known.
 	Detail string `json:"detail,omitempty"`
 }

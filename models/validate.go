@@ -21,6 +21,7 @@ const (
 	maxText         = 1024
 	maxPath         = 4096
 	maxToken        = 8192 // room for a workload identity's JWT
+	maxFallbacks    = 16
 	maxItems        = 1024
 	maxRetryTimeout = 3600
 	maxSlots        = 10000
@@ -35,6 +36,7 @@ func (n Nomad) Validate(formats strfmt.Registry) error {
 	return cmp.Or(
 		text("address", n.Address, maxText),
 		endpointErr,
+		n.validateFallbacks(),
 		required("enabled", n.Enabled != nil),
 		canonicalUUID("id", n.ID, formats),
 		matching("name", n.Name, namePattern, maxName),

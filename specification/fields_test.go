@@ -64,6 +64,9 @@ func (c comparison) compareFields(path string, model reflect.Type, schema *opena
 	var names, required []string
 	for field := range model.Fields() {
 		name, omit, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "-" {
+			continue
+		}
 		names = append(names, name)
 		if omit == "" {
 			required = append(required, name)

@@ -75,6 +75,8 @@ func probes(name string, schema *openapi3.Schema) []any {
 	case len(schema.Enum) > 0:
 		// The extras are HAProxy's other algorithms.
 		return append(slices.Clone(schema.Enum), "other", "hash", "hdr", "url_param", "rdp-cookie")
+	case name == "fallback_addresses":
+		return []any{"", "nomad", strings.Repeat("a", 1025)} // the form is stated in prose
 	case name == "allowed_networks":
 		return []any{"", "10.0.0.0/8"} // the form is stated in prose
 	}
@@ -90,6 +92,9 @@ func probes(name string, schema *openapi3.Schema) []any {
 
 func listProbes(name string, schema *openapi3.Schema) []any {
 	entry, count := []string{"10.0.0.0/8"}, limit(schema.MaxItems)
+	if name == "fallback_addresses" {
+		entry = []string{"nomad"}
+	}
 	values := []any{[]string{}, slices.Repeat(entry, count), slices.Repeat(entry, count+1)}
 	for _, value := range probes(name, schema.Items.Value) {
 		values = append(values, []any{value})

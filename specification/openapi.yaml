@@ -505,6 +505,14 @@ components:
           nullable: true
           enum: [roundrobin, leastconn, random, source, uri, first, static-rr, inherit, "", null]
           default: roundrobin
+        fallback_addresses:
+          description: >-
+            Other agents of the same cluster, in the form of address. One without
+            a port has the source's. A PUT that adds one must send the token again.
+          type: array
+          nullable: true
+          maxItems: 16
+          items: {type: string, minLength: 1, maxLength: 1024, example: "https://nomad-2.example.com:4646"}
         allowed_networks:
           description: >-
             The networks, in CIDR form, that instances may be in. Without it, all
@@ -645,6 +653,10 @@ components:
         group: {type: string}
         allocation: {type: string}
         node: {type: string}
+        decided_by:
+          description: Whose check lets the instance serve. Absent for an unchecked one.
+          type: string
+          enum: [haproxy, nomad]
         detail:
           description: Why the instance takes no traffic, if that is known.
           type: string

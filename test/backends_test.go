@@ -161,7 +161,7 @@ func TestSlotsGrowWithoutAReloadAndShrinkWithOne(t *testing.T) {
 
 func TestAReusedSlotNeverReachesItsFormerAddress(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
-	s.configure("", "server_slots_base: 2")
+	s.configure("", "server_slots_base: 2", "balance: static-rr") // With another algorithm the backend would grow at once.
 	s.start()
 	former, steady, next := s.origin(), s.origin(), s.origin()
 	slot := s.web(former.address)[former.address]
@@ -302,8 +302,9 @@ func TestSIGHUPRereadsTheConfig(t *testing.T) {
 
 	s.configure("haproxy_nomad:\n  log-format: JSON\n", "server_slots_base: 20")
 	s.daemon.Signal(syscall.SIGHUP)
-	s.daemon.WaitForLog(`"msg":"reloaded HAProxy","reason":"more slots`)
-	if _, total, err := s.running(webBackend); total != 20 {
-		t.Errorf("%d slots (%v), want 20", total, err)
-	}
+	s.daemon.WaitForLog(`"msg":"re-read the configuration"`)
+	s.eventually("there are 20 slots", func() error {
+		_, total := s.stored(webBackend)
+		return same(total, 20)
+	})
 }

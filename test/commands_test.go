@@ -52,7 +52,8 @@ func TestPlanShowsWhatRunDoesAndChangesNothing(t *testing.T) {
 
 	s.start()
 	s.waitForAnswer("shop.test", "/", http.StatusOK, addresses[0])
-	_, written, _ := strings.Cut(testbed.ReadFile(t, s.haproxy.BackendsFile), "\nbackend ")
+	s.serves(webBackend, addresses[0])
+	_, written, _ := strings.Cut(testbed.ReadFile(t, s.haproxy.BackendsFile), "\nbackend "+webBackend)
 	if !strings.Contains(strings.ReplaceAll(diff, "\n+", "\n"), written) {
 		t.Errorf("run wrote\n%s\nbut plan showed\n%s", written, diff)
 	}

@@ -20,7 +20,9 @@ type relay struct {
 	status atomic.Int32
 	// cutStream ends each stream in the middle of its next event; muteStream swallows the events.
 	cutStream, muteStream atomic.Bool
-	rewrite               atomic.Pointer[func(body string) string]
+	// namedStreamsOnly refuses the stream for all namespaces, as newer Nomads do to a token for named ones.
+	namedStreamsOnly atomic.Bool
+	rewrite          atomic.Pointer[func(body string) string]
 
 	refused, streams, jobReads atomic.Int64
 }
@@ -41,6 +43,10 @@ func (s *stack) startRelay() *relay {
 		if status := int(r.status.Load()); status != 0 {
 			r.refused.Add(1)
 			http.Error(w, http.StatusText(status), status)
+			return
+		}
+		if r.namedStreamsOnly.Load() && request.URL.Path == "/v1/event/stream" && request.URL.Query().Get("namespace") == "*" {
+			http.Error(w, "Permission denied", http.StatusForbidden)
 			return
 		}
 		if strings.HasPrefix(request.URL.Path, "/v1/allocation/") || strings.HasPrefix(request.URL.Path, "/v1/job/") {

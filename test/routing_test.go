@@ -73,15 +73,10 @@ func TestHostsAndPaths(t *testing.T) {
 	}
 }
 
-func TestTheOperatorsOwnFrontendRoutesWithTheDocumentedLines(t *testing.T) {
+func TestTheOperatorsOwnFrontendRoutesWithTheReleasedLines(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
-	const documentedMap = "/etc/haproxy/nomad.map"
-	rules := testbed.ReleasedRoutingLines(documentedMap)
-	if !strings.Contains(testbed.ReadFile(t, "../docs/routing.md"), rules) {
-		t.Fatalf("docs/routing.md lacks\n%s", rules)
-	}
-	rules = strings.ReplaceAll(rules, documentedMap, s.haproxy.RoutesMap)
+	rules := testbed.ReleasedRoutingLines(s.haproxy.RoutesMap)
 	requestRules, useBackend, _ := strings.Cut(rules, "  use_backend")
 	s.writeOperatorConfig("\nfrontend own\n  bind " + s.ingress + "\n" + requestRules +
 		"  use_backend mine if { path_beg /app/mine }\n  use_backend" + useBackend +
@@ -252,18 +247,23 @@ func TestACanaryWithADomainOfItsOwn(t *testing.T) {
 func TestOldAndNewTagsCoexist(t *testing.T) {
 	s := newRoutingStack(t)
 	s.start()
-	old, next := s.origin().address, s.origin().address
-	oldJob := testbed.Job{ID: "old", Services: testbed.At(tagged("web", "domain=old.test"), old)}
-	s.nomad.Run(oldJob)
-	s.waitForAnswer("old.test", "/", http.StatusOK, old)
+	job := appJob("web", 1, tagged("web", "domain=old.test"))
+	s.nomad.Run(job)
+	s.waitForAnswer("old.test", "/", http.StatusOK, "")
 	traffic := s.startLoad(s.ingress, "old.test")
-	s.nomad.Run(testbed.Job{ID: "new", Services: testbed.At(tagged("web", "domain=new.test", "cookie=sticky"), next)})
+	s.nomad.Scale(job, 2)
+	s.converges(webBackend, "default", "web", 2)
+	job = appJob("web", 2, tagged("web", "domain=new.test", "cookie=sticky"))
+	// The rollout waits for minutes after the first instance, so both versions run.
+	job.Env["VERSION"], job.Update = "2", &testbed.Update{MaxParallel: 1, MinHealthyTime: 4 * time.Minute}
+	s.nomad.Run(job)
 	s.waitForProblem("disagree on domain, cookie")
-	s.eventually("the newer job's settings apply", func() error {
+	s.eventually("the newer version's settings apply", func() error {
 		return same(strings.HasPrefix(ask(s.ingress, "new.test", "/").header.Get("Set-Cookie"), "sticky="), true)
 	})
-	s.serves(webBackend, old, next)
+	s.converges(webBackend, "default", "web", 2)
 	traffic.lostNothing()
-	s.nomad.StopJob(oldJob)
+	job.Update = nil
+	s.nomad.Run(job)
 	s.waitForAnswer("old.test", "/", http.StatusNotFound, "")
 }

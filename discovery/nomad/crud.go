@@ -52,7 +52,7 @@ func (p *Provider) Create(model models.Nomad) (models.Nomad, error) {
 }
 
 // Replace changes a source. An empty SecretID keeps the token, unless the
-// source now points at another Nomad, which must not be sent it.
+// source now names another address, which must not be sent it.
 func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -61,8 +61,9 @@ func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) 
 		return models.Nomad{}, err
 	}
 	model.ID = old.model.ID
-	before, _ := old.model.Endpoint()
-	if after, _ := model.Endpoint(); after == before && model.SecretID == "" && model.SecretIDFile == "" {
+	known := endpointsOf(old.model)
+	isNew := func(endpoint string) bool { return !slices.Contains(known, endpoint) }
+	if !slices.ContainsFunc(endpointsOf(model), isNew) && model.SecretID == "" && model.SecretIDFile == "" {
 		model.SecretID = old.model.SecretID
 	}
 	s, err := newUsableSource(model, "")
@@ -72,6 +73,11 @@ func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) 
 	sources := slices.Clone(p.sources)
 	sources[at] = s
 	return p.commit(sources, s)
+}
+
+func endpointsOf(model models.Nomad) []string {
+	first, _ := model.Endpoint()
+	return append(model.FallbackEndpoints(), first)
 }
 
 // Delete stops a source's watch and empties its backends.

@@ -11,9 +11,12 @@ import (
 
 	"github.com/go-openapi/strfmt"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -28,6 +31,7 @@ type source struct {
 	// stop is set once the watch has started.
 	stop    context.CancelFunc
 	catalog atomic.Pointer[catalog.Catalog]
+	client  atomic.Pointer[client.Client]
 }
 
 func newSource(model models.Nomad, file string) (*source, error) {
@@ -57,6 +61,8 @@ func newUsableSource(model models.Nomad, file string) (*source, error) {
 	return s, nil
 }
 
+const unverified = "Nomad's certificate is not verified, since NOMAD_SKIP_VERIFY is set"
+
 func (s *source) label() string { return cmp.Or(s.model.Name, s.model.ID) }
 
 func (s *source) status() catalog.Status {
@@ -66,7 +72,11 @@ func (s *source) status() catalog.Status {
 	case watching == nil:
 		return catalog.Status{Mode: models.WatchConnecting}
 	default:
-		return watching.Status()
+		status := watching.Status()
+		if s.model.SkipVerify {
+			status.Problems = append(status.Problems, models.Problem{Severity: models.SeverityWarning, Message: unverified})
+		}
+		return status
 	}
 }
 
@@ -106,6 +116,15 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		return
 	}
 	defer nomad.Close()
+	s.client.Store(nomad)
+	if s.model.SkipVerify {
+		log.Warn(unverified)
+	}
+	p.watches.Go(func() {
+		nomad.KeepWatch(ctx, func(address string) {
+			log.Warn("the last Nomad agent does not answer or has no leader; now using " + address)
+		})
+	})
 	known, err := p.loop.Known(ctx, s.policy)
 	if err != nil {
 		return
@@ -116,10 +135,22 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
 			return nomad.Stream(ctx, namespace)
 		},
+		Namespaces: nomad.Namespaces,
 		Lookup: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 		},
 	})
 	s.catalog.Store(watching)
 	watching.Run(ctx, known, p.loop.Sink(s.policy))
+}
+
+// askNomad gets Nomad's verdict on an instance from its source.
+func (p *Provider) askNomad(ctx context.Context, sourceID string, about slots.Probe) error {
+	p.mu.Lock()
+	s, _, err := p.find(sourceID)
+	p.mu.Unlock()
+	if err != nil || s.client.Load() == nil || !*s.model.Enabled {
+		return fmt.Errorf("%w: its source is not watched", slots.ErrNoVerdict)
+	}
+	return probe.AskNomad(ctx, s.client.Load(), about.Instance)
 }

@@ -26,9 +26,10 @@ type slotStats struct {
 	Addr, Status string
 	Weight       int
 	// Throttle is set during a slow start, when Weight is not yet the full one.
-	Throttle *int
-	Sessions int `json:"scur"`
-	Queued   int `json:"qcur"`
+	Throttle    *int
+	CheckStatus int `json:"check_code"`
+	Sessions    int `json:"scur"`
+	Queued      int `json:"qcur"`
 }
 
 // showsWeight reports whether Weight is the one that was set. In maintenance it stays as it was.
@@ -38,7 +39,7 @@ func (s slotStats) server() plan.Server {
 	address, _ := netip.ParseAddrPort(s.Addr) // An unresolved server has none.
 	status, _, _ := strings.Cut(s.Status, " ")
 	return plan.Server{
-		Address: address, Weight: s.Weight, Maintenance: status == "MAINT", Drain: status == "DRAIN",
+		Address: address, CheckStatus: s.CheckStatus, Weight: s.Weight, Maintenance: status == "MAINT", Drain: status == "DRAIN",
 		Up: status == "UP" || status == "DRAIN" || s.Status == "no check",
 	}
 }

@@ -110,7 +110,7 @@ func (f *ownFile) open() (err error) {
 	}
 	if f.ReadOnly {
 		if f.scratch, err = os.MkdirTemp("", "haproxy-nomad"); err == nil {
-			f.printer, err = section.NewCommittingPrinter(f.scratch, f.HAProxyBin)
+			f.printer, err = section.NewCommittingPrinter(f.scratch)
 		}
 		return err
 	}
@@ -126,7 +126,7 @@ func (f *ownFile) open() (err error) {
 		return fmt.Errorf("another haproxy-nomad is writing %s", f.BackendsFile)
 	}
 	f.scratch = filepath.Join(f.StateDir, "native", "scratch")
-	if f.printer, err = section.NewCommittingPrinter(f.scratch, f.HAProxyBin); err != nil {
+	if f.printer, err = section.NewCommittingPrinter(f.scratch); err != nil {
 		return err
 	}
 	// HAProxy does not start if either is missing.

@@ -16,12 +16,17 @@ import (
 var relayKeyText = regexp.MustCompile(`^version 1\nsocket ([A-Z2-7]{26})\nkey [A-Z2-7]{26}\n$`)
 
 // openRelay gives the relay's frontend. Its secret is in a map beside the routes, which is
-// made if missing. Without that file there is no relay, and old workers serve by themselves.
+// made if missing.
 func openRelay(routesMap string, readOnly bool) (plan.Frontend, error) {
-	dir, name := filepath.Split(routesMap)
-	path := dir + "." + name + ".relay"
-	if convention.CheckPath(path) != nil || readOnly && missing(path) {
+	path := relayKeyPath(routesMap)
+	if convention.CheckPath(path) != nil {
 		return plan.Frontend{}, nil
+	}
+	relay := plan.Frontend{
+		Name: convention.RelayFrontend, Bind: "abns@nomad-", RoutesMap: routesMap, Options: string(options.Carried("").With(options.RelayKey, path)),
+	}
+	if readOnly && missing(path) {
+		return relay, nil
 	}
 	if missing(path) {
 		// The group may read it, for an HAProxy whose master runs as another user.
@@ -37,8 +42,11 @@ func openRelay(routesMap string, readOnly bool) (plan.Frontend, error) {
 	if parts == nil {
 		return plan.Frontend{}, fmt.Errorf("%s is damaged, or from a newer release: remove it to have a new one made", path)
 	}
-	return plan.Frontend{
-		Name: convention.RelayFrontend, Bind: "abns@nomad-" + string(parts[1]), RoutesMap: routesMap,
-		Options: string(options.Carried("").With(options.RelayKey, path)),
-	}, nil
+	relay.Bind += string(parts[1])
+	return relay, nil
+}
+
+func relayKeyPath(routesMap string) string {
+	dir, name := filepath.Split(routesMap)
+	return dir + "." + name + ".relay"
 }

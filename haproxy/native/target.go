@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -51,7 +52,9 @@ type Target struct {
 	// descriptorsFile keeps the last measurement of HAProxy's limit.
 	descriptorsFile string
 	readOnly        bool
-	relay           plan.Frontend
+	// statisticsDue is a time in Unix nanoseconds.
+	statisticsDue atomic.Int64
+	relay         plan.Frontend
 
 	mu sync.Mutex
 	// inspected is the last worker that passed storage.inspect.
@@ -103,10 +106,26 @@ func (t *Target) processes(ctx context.Context) (runtime.Processes, error) {
 // Observe implements plan.Target.
 func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running, error) {
 	backends, _, err := t.socket.Servers(ctx, worker)
+	if err == nil {
+		err = t.addCheckStatuses(ctx, worker, backends)
+	}
 	if err != nil {
 		return plan.Running{}, err
 	}
 	return plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker)}, nil
+}
+
+// statisticsShare makes reading HAProxy's statistics, which are several times the size of the state, a 400th of the time.
+const statisticsShare = 400
+
+func (t *Target) addCheckStatuses(ctx context.Context, worker plan.Worker, backends map[string][]plan.Server) error {
+	began := time.Now()
+	if began.UnixNano() < t.statisticsDue.Load() {
+		return nil
+	}
+	err := t.socket.AddCheckStatuses(ctx, worker, backends)
+	t.statisticsDue.Store(began.Add(min(statisticsShare*time.Since(began), time.Minute)).UnixNano())
+	return err
 }
 
 // Busy implements plan.Target.

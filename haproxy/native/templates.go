@@ -106,7 +106,7 @@ func templateSettings(config plan.Config) (all []plan.Settings) {
 	}
 	for _, backend := range config.Backends {
 		// A cookie's key is the name of its backend.
-		if s := backend.Settings; s.Cookie == "" && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
+		if s := backend.Settings; s.Cookie == "" && s.Check.Requests == "" && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
 			add(s)
 		}
 	}
@@ -120,6 +120,8 @@ func templateSettings(config plan.Config) (all []plan.Settings) {
 		plain.Check = plan.Check{Kind: plan.CheckTCP, Timeout: seconds * time.Second}
 		add(plain)
 		plain.Check.Kind, plain.Check.Method = plan.CheckHTTP, http.MethodGet
+		add(plain)
+		plain.Check.OwnHost = plan.OnlyIPv4
 		add(plain)
 	}
 	return all

@@ -106,9 +106,11 @@ func (f *ownFile) check(ctx context.Context, config plan.Config) error {
 	if err != nil {
 		return err
 	}
-	if f.ReadOnly && missing(f.RoutesMap) {
-		// It is missing before the first run, which a read-only target must not mend.
-		text = strings.ReplaceAll(text, "("+f.RoutesMap+")", "("+os.DevNull+")")
+	for _, path := range []string{f.RoutesMap, relayKeyPath(f.RoutesMap)} {
+		if f.ReadOnly && missing(path) {
+			// It is missing before the first run, which a read-only target must not mend.
+			text = strings.ReplaceAll(text, "("+path+")", "("+os.DevNull+")")
+		}
 	}
 	candidate := filepath.Join(f.scratch, "candidate.cfg")
 	defer os.Remove(candidate)

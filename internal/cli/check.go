@@ -104,8 +104,10 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 		add(daemon.Failed, "Nomad", err.Error(), "check address, port, region and the TLS fields (or NOMAD_ADDR), and that Nomad has a leader")
 		return nil, findings
 	}
-	endpoint, _ := source.Endpoint()
-	add(daemon.Passed, "Nomad", "reachable at "+endpoint, "")
+	add(daemon.Passed, "Nomad", "reachable at "+api.Address(), "")
+	if source.SkipVerify {
+		add(daemon.Warned, "Nomad", "its certificate is not verified, since NOMAD_SKIP_VERIFY is set", "name its CA in NOMAD_CACERT instead")
+	}
 	if err != nil || index == 0 {
 		detail := fmt.Sprintf("it is not valid, or lacks read-job in namespace %q", source.Namespace)
 		add(daemon.Failed, "token", detail, "set secret_id, secret_id_file or NOMAD_TOKEN, and "+policyFix)
@@ -120,7 +122,12 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 	if len(denied) > 0 {
 		add(daemon.Warned, "token", "it lacks read-job in namespaces: "+strings.Join(denied, ", "), policyFix)
 	}
-	if stream, err := api.Stream(ctx, source.Namespace); err != nil {
+	stream, err := api.Stream(ctx, source.Namespace)
+	if errors.Is(err, client.ErrDenied) && len(readable) > 0 {
+		// The daemon then opens one for each namespace.
+		stream, err = api.Stream(ctx, readable[0])
+	}
+	if err != nil {
 		add(daemon.Warned, "event stream", "refused, so the daemon uses blocking queries, which are slower in a large cluster: "+err.Error(),
 			"set enable_event_broker = true on the servers; before Nomad 1.9.6, use an ACL token and not a workload identity")
 	} else {

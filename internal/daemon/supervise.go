@@ -120,7 +120,13 @@ func runHAProxy(ctx context.Context, s Setup, log *logrus.Entry) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	cmd.Cancel = func() error {
 		announceStop(s.MasterRuntime)
-		return cmd.Process.Signal(syscall.SIGUSR1)
+		go func() {
+			// A master that is executing itself anew drops the signal.
+			for cmd.Process.Signal(syscall.SIGUSR1) == nil {
+				time.Sleep(500 * time.Millisecond)
+			}
+		}()
+		return nil
 	}
 	// After that the master is killed, and its workers leave with it.
 	cmd.WaitDelay = stopPatience

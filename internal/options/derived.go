@@ -20,6 +20,9 @@ const (
 	Defaults = "_defaults"
 	// Variant is where the record of a backend keeps plan.Owner.Variant.
 	Variant = "_variant"
+	// OwnHost and Requests are where it keeps those fields of plan.Check.
+	OwnHost  = "_host"
+	Requests = "_requests"
 	// RelayKey is the path of the map that holds the relay's secret.
 	RelayKey = "_relay"
 )
@@ -44,7 +47,7 @@ func (c Carried) Undoes(keyword string) bool {
 func GrowsAtRunTime(settings plan.Settings) bool { return Carried(settings.Options).Has(Grows) }
 
 func isDerived(key string) bool {
-	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant}, key)
+	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant, OwnHost, Requests}, key)
 }
 
 // OfSite keeps what follows from the operator's configuration, and so is the same for all of a source's services.

@@ -12,8 +12,9 @@ func New(source models.Nomad) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.New(client.Config{
+	return client.NewWithFallbacks(client.Config{
 		Address: endpoint, Region: source.Region, Token: source.SecretID, TokenFile: source.SecretIDFile,
 		CAFile: source.CAFile, CertFile: source.CertFile, KeyFile: source.KeyFile, TLSServerName: source.TLSServerName,
-	})
+		SkipVerify: source.SkipVerify, HTTPAuth: source.HTTPAuth,
+	}, source.FallbackEndpoints())
 }

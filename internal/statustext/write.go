@@ -169,6 +169,9 @@ func serverRows(servers []models.ServerStatus) [][]string {
 	var rows [][]string
 	for _, s := range servers {
 		health := string(s.Health)
+		if s.DecidedBy == models.JudgeNomad {
+			health += ", by Nomad's check"
+		}
 		if s.Backup {
 			health += ", backup"
 		}

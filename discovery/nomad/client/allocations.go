@@ -23,12 +23,33 @@ type Allocation struct {
 	DesiredStatus      string
 	DeploymentStatus   struct{ Canary bool }
 	AllocatedResources struct{ Shared struct{ Ports []Port } }
+	TaskStates         map[string]TaskState
+}
+
+// TaskState is how one task of an allocation is doing.
+type TaskState struct {
+	State     string
+	Restarts  uint64
+	StartedAt time.Time
+}
+
+// Restarts counts the restarts of all tasks, and tells when the last of them started again.
+func (a Allocation) Restarts() (count uint64, last time.Time) {
+	for _, task := range a.TaskStates {
+		if count += task.Restarts; task.Restarts > 0 && task.StartedAt.After(last) {
+			last = task.StartedAt
+		}
+	}
+	return count, last
 }
 
 // Port is a port that Nomad gave an allocation.
 type Port struct {
 	Label string
 	Value int
+	// To is the port inside the allocation's network, if it is above 0.
+	To     int
+	HostIP string
 }
 
 // Ended reports whether the allocation is lost or finished.
@@ -58,31 +79,35 @@ type Task struct {
 
 // ServiceBlock is a service block.
 type ServiceBlock struct {
-	Name       string
-	PortLabel  string
-	Tags       []string
-	CanaryTags []string
-	Meta       map[string]string
-	CanaryMeta map[string]string
-	Checks     []CheckBlock
+	Name        string
+	PortLabel   string
+	Tags        []string
+	CanaryTags  []string
+	Meta        map[string]string
+	CanaryMeta  map[string]string
+	Checks      []CheckBlock
+	Address     string
+	AddressMode string
 }
 
 // CheckBlock is a check block.
 type CheckBlock struct {
-	Type      string
-	Protocol  string
-	Method    string
-	Path      string
-	Body      string
-	Header    map[string][]string
-	PortLabel string
-	OnUpdate  string
-	Interval  time.Duration
-	Timeout   time.Duration
+	Type          string
+	Protocol      string
+	Method        string
+	Path          string
+	Body          string
+	Header        map[string][]string
+	PortLabel     string
+	OnUpdate      string
+	Interval      time.Duration
+	Timeout       time.Duration
+	AddressMode   string
+	TLSSkipVerify bool
 }
 
 func allocationsQuery(namespace string) url.Values {
-	return url.Values{"namespace": {namespace}, "task_states": {"false"}, "resources": {"true"}}
+	return url.Values{"namespace": {namespace}, "task_states": {"true"}, "resources": {"true"}}
 }
 
 // Allocations lists the allocations of a namespace, or of AllNamespaces.
@@ -129,4 +154,20 @@ func (c *Client) AllocationJob(ctx context.Context, namespace, id string) (Job, 
 	path := "/v1/allocation/" + url.PathEscape(id)
 	reply, _, err := get[struct{ Job versionedJob }](ctx, c, path, url.Values{"namespace": {namespace}}, Blocking{})
 	return reply.Job.Job, reply.Job.Version, err
+}
+
+// CheckResult is Nomad's last word on one check.
+type CheckResult struct {
+	Check, Service, Task string
+	// Status is "pending", "success" or "failure".
+	Status string
+	Output string
+	// Timestamp is in Unix seconds, by the clock of the allocation's node.
+	Timestamp int64
+}
+
+// Checks reads the results of an allocation's checks, by check id. Nomad asks the
+// allocation's node, which may hang, so this takes none of the other calls' connections.
+func (c *Client) Checks(ctx context.Context, namespace, id string) (map[string]CheckResult, error) {
+	return getAside[map[string]CheckResult](ctx, c, nil, "/v1/client/allocation/"+url.PathEscape(id)+"/checks", url.Values{"namespace": {namespace}})
 }

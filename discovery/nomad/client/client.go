@@ -14,6 +14,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -38,34 +40,48 @@ type Config struct {
 	Token     string
 	TokenFile string
 
+	// CAFile may also be a folder of such files.
 	CAFile        string
 	CertFile      string
 	KeyFile       string
 	TLSServerName string
+	// SkipVerify accepts any certificate.
+	SkipVerify bool
+	// HTTPAuth is "user:password" for a proxy in front of Nomad.
+	HTTPAuth string
 
 	// Timeout bounds each call, on top of the wait of a blocking query. Zero means 10 s.
 	Timeout time.Duration
 }
 
-// Client calls one Nomad agent over at most ten connections. It is safe for concurrent use.
+// Client calls one Nomad agent at a time. Its reads share ten connections; streams and
+// the look-ups of checks have their own. It is safe for concurrent use.
 type Client struct {
 	config Config
-	base   string
-	http   *http.Client
+	agents []*agent
+	tenure atomic.Pointer[tenure]
+	// choosing is held while the agents are asked which of them works.
+	choosing sync.Mutex
 }
 
 // New checks the address. It reads no file and sends nothing.
-func New(config Config) (*Client, error) {
+func New(config Config) (*Client, error) { return NewWithFallbacks(config, nil) }
+
+// NewWithFallbacks is New for a client that turns to other agents of the same cluster
+// when one fails. With KeepWatch running, it also leaves one that hangs.
+func NewWithFallbacks(config Config, fallbacks []string) (*Client, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
-	transport, base, err := newTransport(config)
-	if err != nil {
-		return nil, err
+	c := &Client{config: config}
+	for _, address := range append([]string{config.Address}, fallbacks...) {
+		config.Address = address
+		a, err := newAgent(config)
+		if err != nil {
+			return nil, err
+		}
+		c.agents = append(c.agents, a)
 	}
-	return &Client{config: config, base: base, http: &http.Client{
-		Transport: transport,
-		// A redirect would carry the token to another host.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	c.tenure.Store(newTenure(c.agents[0], ""))
+	return c, nil
 }
 
 // CheckFiles reports whether the files that the config names can be used now.
@@ -76,7 +92,11 @@ func (c *Client) CheckFiles() error {
 }
 
 // Close drops the idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+func (c *Client) Close() {
+	for _, a := range c.agents {
+		a.closeIdle()
+	}
+}
 
 // Blocking makes a query wait until Nomad's index passes Index, for at most
 // Wait. The zero value does not wait.
@@ -106,7 +126,7 @@ func (c *Client) token() (string, error) {
 }
 
 // open returns a reply with status 200, whose body the caller closes.
-func (c *Client) open(ctx context.Context, path string, query url.Values) (*http.Response, error) {
+func (c *Client) open(ctx context.Context, a *agent, over *http.Client, path string, query url.Values) (*http.Response, error) {
 	token, err := c.token()
 	if err != nil {
 		return nil, err
@@ -114,7 +134,7 @@ func (c *Client) open(ctx context.Context, path string, query url.Values) (*http
 	if c.config.Region != "" {
 		query.Set("region", c.config.Region)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.base+path+"?"+query.Encode(), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.base+path+"?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -122,18 +142,22 @@ func (c *Client) open(ctx context.Context, path string, query url.Values) (*http
 	if token != "" {
 		request.Header.Set("X-Nomad-Token", token)
 	}
-	reply, err := c.http.Do(request)
+	user, password, _ := strings.Cut(c.config.HTTPAuth, ":")
+	if user != "" {
+		request.SetBasicAuth(user, password)
+	}
+	reply, err := over.Do(request)
 	if err != nil {
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapped.Err
 		}
-		return nil, fmt.Errorf("reaching Nomad at %s: %w", c.config.Address, err)
+		return nil, fmt.Errorf("reaching Nomad at %s: %w", a.address, err)
 	}
 	if reply.StatusCode != http.StatusOK {
 		defer reply.Body.Close()
 		// The status says enough when the body can't be read.
 		body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(maxErrorSize+len(token))))
-		return nil, &StatusError{Code: reply.StatusCode, Message: quotable(string(body), token)}
+		return nil, &StatusError{Code: reply.StatusCode, Message: quotable(string(body), token, password)}
 	}
 	return reply, nil
 }
@@ -147,7 +171,7 @@ func get[T any](ctx context.Context, c *Client, path string, query url.Values, b
 	// Nomad adds up to a sixteenth of the wait as jitter.
 	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout+blocking.Wait+blocking.Wait/16)
 	defer cancel()
-	reply, err := c.open(ctx, path, query)
+	reply, err := c.openAnywhere(ctx, (*agent).forReads, path, query)
 	if err != nil {
 		return result, replyMeta{}, err
 	}
@@ -155,17 +179,35 @@ func get[T any](ctx context.Context, c *Client, path string, query url.Values, b
 
 	meta := replyMeta{nextToken: reply.Header.Get("X-Nomad-NextToken")}
 	if meta.index, err = strconv.ParseUint(reply.Header.Get("X-Nomad-Index"), 10, 64); err != nil {
-		return result, meta, fmt.Errorf("%w: no X-Nomad-Index header from %s", ErrBadReply, c.config.Address)
+		return result, meta, fmt.Errorf("%w: no X-Nomad-Index header from %s", ErrBadReply, c.Address())
 	}
-	body, err := io.ReadAll(io.LimitReader(reply.Body, MaxReplySize+1))
+	result, err = decode[T](reply.Body)
+	return result, meta, err
+}
+
+// getAside makes a call that has no index, to an agent or with none to the one in use.
+func getAside[T any](ctx context.Context, c *Client, a *agent, path string, query url.Values) (result T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
+	defer cancel()
+	a = cmp.Or(a, c.tenure.Load().agent)
+	reply, err := c.open(ctx, a, a.aside, path, query)
 	if err != nil {
-		return result, meta, fmt.Errorf("reading Nomad's reply: %w", err)
+		return result, err
+	}
+	defer reply.Body.Close()
+	return decode[T](reply.Body)
+}
+
+func decode[T any](reply io.Reader) (result T, err error) {
+	body, err := io.ReadAll(io.LimitReader(reply, MaxReplySize+1))
+	if err != nil {
+		return result, fmt.Errorf("reading Nomad's reply: %w", err)
 	}
 	if len(body) > MaxReplySize {
-		return result, meta, fmt.Errorf("%w: larger than %d MiB", ErrBadReply, MaxReplySize>>20)
+		return result, fmt.Errorf("%w: larger than %d MiB", ErrBadReply, MaxReplySize>>20)
 	}
 	if err := json.Unmarshal(body, &result); err != nil {
-		return result, meta, fmt.Errorf("%w: %w", ErrBadReply, err)
+		return result, fmt.Errorf("%w: %w", ErrBadReply, err)
 	}
-	return result, meta, nil
+	return result, nil
 }

@@ -41,9 +41,11 @@ func (e *StatusError) Is(target error) bool {
 }
 
 // quotable makes text from the server fit for an error: one short line without the token.
-func quotable(text, token string) string {
-	if token != "" {
-		text = strings.ReplaceAll(text, token, "<token>")
+func quotable(text string, secrets ...string) string {
+	for _, secret := range secrets {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "<token>")
+		}
 	}
 	text = strings.ToValidUTF8(text[:min(len(text), maxErrorSize)], "")
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")

@@ -43,7 +43,7 @@ func (c *Client) Stream(ctx context.Context, namespace string) (*Stream, error) 
 	ctx, cancel := context.WithCancel(ctx)
 	silence := time.AfterFunc(c.config.Timeout, cancel)
 	query := url.Values{"namespace": {namespace}, "topic": {"Service", "Allocation"}}
-	reply, err := c.open(ctx, "/v1/event/stream", query) //nolint:bodyclose // Stream.Close does.
+	reply, err := c.openAnywhere(ctx, (*agent).forStreams, "/v1/event/stream", query) //nolint:bodyclose // Stream.Close does.
 	silence.Stop()
 	if err != nil {
 		cancel()

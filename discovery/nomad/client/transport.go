@@ -6,15 +6,47 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"time"
 )
 
-// maxConnections stays far below the 100 that Nomad allows one address.
-const maxConnections = 10
+// Together these stay well below the 100 connections that Nomad allows one address.
+const (
+	maxConnections      = 10
+	maxAsideConnections = 40
+)
+
+// agent is the way to one Nomad agent.
+type agent struct {
+	address, base string
+	// aside carries what may last long: streams, and questions to nodes.
+	reads, aside *http.Client
+}
+
+func newAgent(config Config) (*agent, error) {
+	reads, base, err := newTransport(config)
+	if err != nil {
+		return nil, err
+	}
+	aside := reads.Clone()
+	aside.MaxConnsPerHost = maxAsideConnections
+	// A redirect would carry the token to another host.
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &agent{config.Address, base, &http.Client{Transport: reads, CheckRedirect: stay}, &http.Client{Transport: aside, CheckRedirect: stay}}, nil
+}
+
+func (a *agent) forReads() *http.Client   { return a.reads }
+func (a *agent) forStreams() *http.Client { return a.aside }
+
+func (a *agent) closeIdle() {
+	a.reads.CloseIdleConnections()
+	a.aside.CloseIdleConnections()
+}
 
 // newTransport returns the transport for a config, and the start of its URLs.
 func newTransport(config Config) (*http.Transport, string, error) {
@@ -53,9 +85,9 @@ func newTransport(config Config) (*http.Transport, string, error) {
 }
 
 func loadTLS(config Config, host string) (*tls.Config, error) {
-	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(config.TLSServerName, host)}
+	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(config.TLSServerName, host), InsecureSkipVerify: config.SkipVerify}
 	if config.CAFile != "" {
-		pem, err := os.ReadFile(config.CAFile)
+		pem, err := readCAs(config.CAFile)
 		if err != nil {
 			return nil, fmt.Errorf("reading the CA: %w", err)
 		}
@@ -72,4 +104,18 @@ func loadTLS(config Config, host string) (*tls.Config, error) {
 		settings.Certificates = []tls.Certificate{pair}
 	}
 	return settings, nil
+}
+
+// readCAs gives a file's content, or that of all files under a folder.
+func readCAs(path string) (pem []byte, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return os.ReadFile(path)
+	}
+	err = fs.WalkDir(os.DirFS(path), ".", func(name string, _ fs.DirEntry, err error) error {
+		// What can't be read as a file, such as a folder or a dead link, holds no CA.
+		content, _ := os.ReadFile(filepath.Join(path, name))
+		pem = append(append(pem, content...), '\n')
+		return err
+	})
+	return pem, err
 }

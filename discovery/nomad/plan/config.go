@@ -117,7 +117,21 @@ type Check struct {
 	// set, whatever the slot's Link says.
 	Direct bool
 	TLS    bool
+	// OwnHost, if set, replaces an empty Host by the address that is checked, as Nomad does.
+	OwnHost AddressFamily
+	// Requests, if set, holds all requests of a check that has headers, a body or more
+	// than one, in an encoding of its own. Method, Path and Host are those of the first.
+	Requests string
 }
+
+// AddressFamily says which addresses may occur.
+type AddressFamily string
+
+// The families.
+const (
+	OnlyIPv4   AddressFamily = "4"
+	AnyAddress AddressFamily = "any"
+)
 
 // String describes the check to a person.
 func (c Check) String() string {

@@ -100,6 +100,8 @@ type Server struct {
 	Up          bool
 	// Missing marks a gap among the slots, and Unchecked a server without a check. Only a SlotMaker sets them.
 	Missing, Unchecked bool
+	// CheckStatus is the HTTP status that its last check got, or 0 if that was not read this time.
+	CheckStatus int
 }
 
 // Surroundings is what the provider must know of the operator's configuration.

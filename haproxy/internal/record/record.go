@@ -3,6 +3,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -36,14 +37,21 @@ const Placeholder = prefix + optionsVersion + "?placeholder=1"
 // OfBackend gives the record of a backend.
 func OfBackend(b *plan.Backend) string {
 	owner, settings := b.Owner, b.Settings
-	return encode(backendFields(&owner, &settings), string(options.Carried(settings.Options).With(options.Variant, owner.Variant)))
+	carried := options.Carried(settings.Options)
+	for _, f := range laterBackendFields(&owner, &settings) {
+		carried = carried.With(f.key, f.format())
+	}
+	return encode(backendFields(&owner, &settings), string(carried))
 }
 
 // ReadBackend parses the record of a backend.
 func ReadBackend(record string) (owner plan.Owner, settings plan.Settings, err error) {
 	settings.Options, err = decode(record, backendFields(&owner, &settings), options.NewTable().CheckCarried)
 	carried := options.Carried(settings.Options)
-	owner.Variant, settings.Options = carried.Get(options.Variant), string(carried.With(options.Variant, ""))
+	for _, f := range laterBackendFields(&owner, &settings) {
+		err, carried = cmp.Or(err, f.parse(carried.Get(f.key))), carried.With(f.key, "")
+	}
+	settings.Options = string(carried)
 	if err == nil && (owner.Namespace == "" || owner.Service == "" || settings.Check.Kind == "") {
 		err = errors.New("its description is incomplete")
 	}
@@ -86,6 +94,11 @@ func backendFields(o *plan.Owner, s *plan.Settings) []field {
 		number("check.timeout", &s.Check.Timeout, time.Millisecond),
 		flag("check.direct", &s.Check.Direct), flag("check.tls", &s.Check.TLS),
 	}
+}
+
+// laterBackendFields are stored among the options, which only version 2 has.
+func laterBackendFields(o *plan.Owner, s *plan.Settings) []field {
+	return []field{text(options.Variant, &o.Variant), text(options.OwnHost, &s.Check.OwnHost), text(options.Requests, &s.Check.Requests)}
 }
 
 func frontendFields(f *plan.Frontend) []field {

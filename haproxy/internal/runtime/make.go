@@ -12,29 +12,25 @@ import (
 
 // MakeSlots makes servers as plan.SlotMaker describes.
 func (s *Socket) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan.NewSlot) error {
-	groups := make([][]string, len(slots))
-	for i, slot := range slots {
-		settings, server := slot.Backend.Settings, slot.Backend.Name+"/"+plan.SlotName(slot.Index)
-		// A server can't be given a check later, so the free one from the file is replaced.
-		groups[i] = []string{"del server " + server, "add server " + server + " " + section.ServerArguments(slot)}
-		if settings.Check.Kind != plan.CheckOff {
-			groups[i] = append(groups[i], "enable health "+server)
-		}
-		if settings.Cookie != "" {
-			groups[i] = append(groups[i], "enable dynamic-cookie backend "+slot.Backend.Name)
-		}
-	}
-	replies, err := s.runGroups(ctx, worker, groups)
-	if err != nil {
-		return err
-	}
 	refusals := plan.Refusals{}
-	for i, commands := range groups {
-		// If the old server stays, adding the new one fails.
-		if !strings.Contains(replies[1], serverAdded) || strings.Join(replies[2:len(commands)], "") != "" {
-			refusals[slots[i].Backend.Name] = "add server: " + oneLine(replies[:len(commands)]...)
+	for len(slots) > 0 {
+		// A line holds slots of one backend, so that a refusal needs no tracing.
+		backend, line, count := slots[0].Backend.Name, "", 0
+		for ; count < len(slots) && slots[count].Backend.Name == backend && len(line) < s.lineLimit(); count++ {
+			line += makeCommands(slots[count])
 		}
-		replies = replies[len(commands):]
+		reply, err := s.runLine(ctx, worker, strings.TrimSuffix(line, ";"))
+		if err != nil {
+			return err
+		}
+		if complaint := oneLine(expectedReplies().Replace(reply)); strings.Count(reply, serverAdded) != count {
+			// A worker that has just been replaced refuses everything.
+			if info, err := s.Info(ctx, worker); err != nil || info["Stopping"] != 0 {
+				return fmt.Errorf("%w: worker %s answered %.100q", plan.ErrUnavailable, worker, complaint)
+			}
+			refusals[backend] = fmt.Sprintf("add server: %.300s", complaint)
+		}
+		slots = slots[count:]
 	}
 	if len(refusals) > 0 {
 		return refusals
@@ -42,7 +38,32 @@ func (s *Socket) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan
 	return nil
 }
 
-const serverAdded = "New server registered"
+func makeCommands(slot plan.NewSlot) string {
+	settings, server := slot.Backend.Settings, slot.Backend.Name+"/"+plan.SlotName(slot.Index)
+	// A server can't be given a check later, so the free one from the file is replaced. If that stays, adding fails.
+	commands := "del server " + server + ";add server " + server + " " + section.ServerArguments(slot) + ";"
+	if settings.Check.Kind != plan.CheckOff {
+		commands += "enable health " + server + ";"
+	}
+	if settings.Cookie != "" {
+		commands += "enable dynamic-cookie backend " + slot.Backend.Name + ";"
+	}
+	return commands
+}
+
+func expectedReplies() *strings.Replacer {
+	return strings.NewReplacer(serverAdded, "", "Server deleted.", "", "No such server.", "")
+}
+
+// runLine is run for commands whose replies can't be told apart: some end without an empty line.
+func (s *Socket) runLine(ctx context.Context, worker plan.Worker, line string) (string, error) {
+	if !s.direct.Load() {
+		line = "@!" + string(worker) + ";" + line
+	}
+	return s.exchange(ctx, line, commandTimeout)
+}
+
+const serverAdded = "New server registered."
 
 func oneLine(replies ...string) string {
 	return strings.Join(strings.Fields(strings.Join(replies, " ")), " ")
@@ -50,12 +71,7 @@ func oneLine(replies ...string) string {
 
 // MakeBackend adds a backend from a template, with one free slot, and lets it take requests.
 func (s *Socket) MakeBackend(ctx context.Context, worker plan.Worker, backend *plan.Backend, template string) error {
-	line := fmt.Sprintf("experimental-mode on;add backend %s from %s mode %s", backend.Name, template, backend.Settings.Mode)
-	if !s.direct.Load() {
-		line = "@!" + string(worker) + ";" + line
-	}
-	// A master answers the first command by itself, so the replies can't be counted.
-	reply, err := s.exchange(ctx, line, commandTimeout)
+	reply, err := s.runLine(ctx, worker, fmt.Sprintf("experimental-mode on;add backend %s from %s mode %s", backend.Name, template, backend.Settings.Mode))
 	if err != nil {
 		return err
 	}

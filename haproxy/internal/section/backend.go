@@ -70,17 +70,42 @@ func (s *Section) addCheck(b *plan.Backend) {
 
 func httpCheckRules(b *plan.Backend) (rules []*models.HTTPCheck) {
 	check := b.Settings.Check
-	verifies := func(slot plan.Slot) bool { return slot.Link.CAFile != "" }
-	if check.Direct {
-		rules = append(rules, &models.HTTPCheck{Type: "connect", Ssl: check.TLS})
-	} else if slices.ContainsFunc(b.Slots, verifies) {
-		// Without a connect rule, HAProxy 3.3 sends the check's Host as SNI, and then verifies that name.
-		rules = append(rules, &models.HTTPCheck{Type: "connect", Default: true})
+	verifies := slices.ContainsFunc(b.Slots, func(slot plan.Slot) bool { return slot.Link.CAFile != "" })
+	requests := options.RequestsOf(check)
+	for _, request := range requests {
+		if check.Direct {
+			rules = append(rules, &models.HTTPCheck{Type: "connect", Ssl: check.TLS})
+		} else if verifies || len(requests) > 1 {
+			// Without a connect rule, HAProxy 3.3 sends the check's Host as SNI, and then verifies that name.
+			rules = append(rules, &models.HTTPCheck{Type: "connect", Default: true})
+		}
+		send := &models.HTTPCheck{
+			Type: "send", Method: request.Method, URI: request.Path, Version: "HTTP/1.1",
+			CheckHeaders: []*models.ReturnHeader{header("host", cmp.Or(request.Host, checkHost(check.OwnHost)))},
+		}
+		for _, h := range request.Header {
+			send.CheckHeaders = append(send.CheckHeaders, header(h[0], options.LogFormat(h[1])))
+		}
+		if request.Body != "" {
+			send.BodyLogFormat = options.LogFormat(request.Body)
+		}
+		rules = append(rules, send)
+		if len(requests) > 1 {
+			rules = append(rules, &models.HTTPCheck{Type: "expect", Match: "status", Pattern: "200-399"})
+		}
 	}
-	return append(rules, &models.HTTPCheck{
-		Type: "send", Method: check.Method, URI: check.Path, Version: "HTTP/1.1",
-		CheckHeaders: []*models.ReturnHeader{header("host", cmp.Or(check.Host, convention.DefaultCheckHost))},
-	})
+	return rules
+}
+
+func checkHost(own plan.AddressFamily) string {
+	switch own {
+	case plan.OnlyIPv4:
+		return "%[bc_dst]:%[bc_dst_port]"
+	case plan.AnyAddress:
+		// An IPv6 address goes in brackets, which can stand in an expression only encoded.
+		return `%[bc_dst,regsub(^.*:.*,%5B\\0%5D),url_dec]:%[bc_dst_port]`
+	}
+	return convention.DefaultCheckHost
 }
 
 func header(name, format string) *models.ReturnHeader {

@@ -33,7 +33,7 @@ func Transact(client configuration.Configuration, version int64, edit func(Parse
 
 // NewCommittingPrinter returns a printer whose every text is what a transaction
 // committed, in a scratch file. It takes over dir, and clears what an earlier process left there.
-func NewCommittingPrinter(dir, haproxyBin string) (*Printer, error) {
+func NewCommittingPrinter(dir string) (*Printer, error) {
 	scratch := filepath.Join(dir, "sections.cfg")
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
@@ -45,7 +45,9 @@ func NewCommittingPrinter(dir, haproxyBin string) (*Printer, error) {
 		return nil, err
 	}
 	client, err := configuration.New(context.Background(),
-		clientoptions.ConfigurationFile(scratch), clientoptions.TransactionsDir(dir), clientoptions.HAProxyBin(haproxyBin),
+		clientoptions.ConfigurationFile(scratch), clientoptions.TransactionsDir(dir),
+		// client-native would run `haproxy -v` with our environment, secrets included, and needs nothing of it here.
+		clientoptions.HAProxyBin("true"),
 		// HAProxy can validate a section only as part of the whole.
 		clientoptions.SkipConfigurationFileValidation, clientoptions.SkipFailedTransactions)
 	if err != nil {

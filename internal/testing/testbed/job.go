@@ -25,6 +25,8 @@ type Job struct {
 	// Update is nil for a job whose allocations are replaced without a deployment.
 	Update    *Update
 	Templates []Template
+	// OtherPorts are labels of dynamic ports on the host network "other".
+	OtherPorts []string
 }
 
 // Template is a template block.
@@ -54,6 +56,8 @@ type Check struct {
 	Method    string              `json:",omitempty"`
 	Path      string              `json:",omitempty"`
 	PortLabel string              `json:",omitempty"`
+	Protocol  string              `json:",omitempty"`
+	Body      string              `json:",omitempty"`
 	Header    map[string][]string `json:",omitempty"`
 	Interval  time.Duration
 	Timeout   time.Duration
@@ -94,6 +98,9 @@ func (n *Nomad) Run(job Job) {
 	var ports []object
 	for _, label := range job.Ports {
 		ports = append(ports, object{"Label": label})
+	}
+	for _, label := range job.OtherPorts {
+		ports = append(ports, object{"Label": label, "HostNetwork": "other"})
 	}
 	config := object{"command": job.Command, "args": job.Args}
 	if job.Command == "" {

@@ -36,7 +36,7 @@ advertise {
   serf = "127.0.0.1"
 }
 server {
-  enabled          = true
+  enabled          = %[6]t
   bootstrap_expect = %[4]d
 }
 client {
@@ -73,15 +73,17 @@ type NomadOptions struct {
 	TLS *CA
 	// Join makes a second server, without a client, of that one's cluster.
 	Join *Nomad
+	// ClientOnly makes that a client instead.
+	ClientOnly bool
 }
 
 // Nomad is an agent that is both server and client.
 type Nomad struct {
 	*Process
-	t    T
-	args []string
-	http *http.Client
-	serf int
+	t         T
+	args      []string
+	http      *http.Client
+	rpc, serf int
 
 	jobsStopped bool
 
@@ -96,10 +98,12 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 	t.Helper()
 	dir := Dir(t)
 	t.Cleanup(func() { unmountUnder(dir) })
-	n := &Nomad{t: t, Port: Port(t), serf: Port(t), http: &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}}
+	n := &Nomad{t: t, Port: Port(t), rpc: Port(t), serf: Port(t), http: &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}}
 	n.Address = "http://" + Loopback(n.Port)
 	expect, extra := 1, ""
-	if options.Join != nil {
+	if options.ClientOnly {
+		expect, extra = 0, fmt.Sprintf("client {\n servers = [%q]\n}\n", Loopback(options.Join.rpc))
+	} else if options.Join != nil {
 		expect = 0
 		extra += fmt.Sprintf("server {\n server_join {\n retry_join = [%q]\n retry_interval = \"1s\"\n }\n}\n", Loopback(options.Join.serf))
 	}
@@ -111,7 +115,7 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 		extra += fmt.Sprintf("tls {\n http = true\n verify_https_client = true\n ca_file = %q\n cert_file = %q\n key_file = %q\n}\n", ca.File, cert, key)
 		n.Address, n.http.Transport = "https://"+Loopback(n.Port), &http.Transport{TLSClientConfig: ca.Config("cli.global.nomad")}
 	}
-	WriteFile(t, filepath.Join(dir, "agent.hcl"), fmt.Sprintf(agentConfig, n.Port, Port(t), n.serf, expect, options.Join == nil))
+	WriteFile(t, filepath.Join(dir, "agent.hcl"), fmt.Sprintf(agentConfig, n.Port, n.rpc, n.serf, expect, options.Join == nil || options.ClientOnly, !options.ClientOnly))
 	WriteFile(t, filepath.Join(dir, "extra.hcl"), extra+"\nlog_json = false\n")
 	WriteFile(t, filepath.Join(dir, "options.hcl"), options.Config+"\nlog_json = false\n")
 	n.args = []string{
@@ -119,6 +123,10 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 		"-config", filepath.Join(dir, "agent.hcl"), "-config", filepath.Join(dir, "extra.hcl"), "-config", filepath.Join(dir, "options.hcl"),
 	}
 	n.Process = Start(t, exec.Command(n.args[0], n.args[1:]...))
+	if options.ClientOnly {
+		// Its tasks must be stopped while it still runs.
+		t.Cleanup(options.Join.StopJobs)
+	}
 	if options.Join != nil {
 		return n
 	}
@@ -157,6 +165,12 @@ func (n *Nomad) waitForNode() {
 		}
 		return err
 	})
+}
+
+// MakeOwnNodeIneligible leaves new allocations to the other nodes.
+func (n *Nomad) MakeOwnNodeIneligible() {
+	n.t.Helper()
+	n.CLI("node", "eligibility", "-disable", "-self")
 }
 
 // StopJobs ends the tasks, which would outlive the agent. Cleanup does it unless the test has.

@@ -115,11 +115,17 @@ func (c *Catalog) noteAllocation(event client.Event) {
 	case a == nil:
 		a = j.allocation(news.ID)
 	case a.info != nil && !scheduled && a.info.Ended() == news.Ended() &&
-		a.info.DesiredStatus == news.DesiredStatus && a.info.DeploymentStatus == news.DeploymentStatus:
+		a.info.DesiredStatus == news.DesiredStatus && a.info.DeploymentStatus == news.DeploymentStatus && sameRestarts(a.info, news):
 		return
 	}
 	a.changedAt = c.tick()
 	c.refreshes.push(a, hint{})
+}
+
+func sameRestarts(a, b *client.Allocation) bool {
+	countA, lastA := a.Restarts()
+	countB, lastB := b.Restarts()
+	return countA == countB && lastA.Equal(lastB)
 }
 
 // resolve brings a stale allocation and its job specification up to date. After
@@ -151,6 +157,10 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	if !found {
 		// A list may silently lack it, while a look in its namespace is conclusive.
 		info, found, err = c.config.Nomad.Allocation(ctx, a.job.id.namespace, a.id)
+	}
+	// A task's first start is no news, and keeping it would cost memory for each allocation.
+	if restarts, _ := info.Restarts(); restarts == 0 {
+		info.TaskStates = nil
 	}
 	var spec jobSpec
 	version := info.JobVersion

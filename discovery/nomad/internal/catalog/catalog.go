@@ -14,8 +14,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 )
 
-// With the stream, the watch loop and the allocation refresher, these workers
-// make ten connections at most.
+// With the watch loop and the allocation refresher, these workers stay within the client's ten connections.
 const (
 	hintWorkers  = 3
 	sweepWorkers = 4
@@ -60,6 +59,8 @@ type Known struct {
 type Config struct {
 	Nomad      Nomad
 	OpenStream func(ctx context.Context, namespace string) (Stream, error)
+	// Namespaces, if set, lets the catalog open a stream for each where the one for all is refused.
+	Namespaces func(ctx context.Context) ([]string, error)
 	Lookup     func(ctx context.Context, host string) ([]netip.Addr, error)
 	Log        logrus.FieldLogger
 
@@ -88,9 +89,10 @@ type Catalog struct {
 	clock    uint64
 	services map[client.ServiceID]*service
 	// unread holds the services whose last read failed.
-	unread map[client.ServiceID]bool
-	jobs   map[jobID]*job
-	hosts  map[string]*host
+	unread       map[client.ServiceID]bool
+	withStranded map[client.ServiceID]bool
+	jobs         map[jobID]*job
+	hosts        map[string]*host
 	// seenIndex is the table index that events or a sweep have brought us to.
 	seenIndex uint64
 }
@@ -102,7 +104,7 @@ func New(config Config) *Catalog {
 		hints: newQueue[client.ServiceID](), refreshes: newQueue[*allocation](), lookups: newQueue[string](),
 		failedRead: make(chan struct{}, 1),
 		services:   map[client.ServiceID]*service{}, unread: map[client.ServiceID]bool{},
-		jobs: map[jobID]*job{}, hosts: map[string]*host{},
+		withStranded: map[client.ServiceID]bool{}, jobs: map[jobID]*job{}, hosts: map[string]*host{},
 	}
 }
 
@@ -132,6 +134,7 @@ func (c *Catalog) Run(ctx context.Context, known Known, sink Sink) {
 		workers.Go(func() { c.lookups.drain(ctx, func(name string, _ hint) { c.lookUp(ctx, name) }) })
 	}
 	workers.Go(func() { c.refreshHosts(ctx) })
+	workers.Go(func() { c.reviewStranded(ctx) })
 	c.watch(ctx, known.Namespaces)
 	workers.Wait()
 }

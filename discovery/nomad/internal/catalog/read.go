@@ -22,7 +22,9 @@ const (
 // service is the catalog's record of one service.
 type service struct {
 	registrations []client.Registration
-	published     *Service
+	// stranded holds registrations that are gone, by id.
+	stranded  map[string]strandedRegistration
+	published *Service
 	// inherited is true from the start until the first good read.
 	inherited bool
 	// readAt is the clock at the start of the read that gave the registrations.
@@ -31,7 +33,9 @@ type service struct {
 	reading int
 }
 
-func (s *service) hasBackend() bool { return s.inherited || len(s.registrations) > 0 }
+func (s *service) hasBackend() bool {
+	return s.inherited || len(s.registrations) > 0 || len(s.stranded) > 0
+}
 
 func (c *Catalog) followHint(ctx context.Context, id client.ServiceID, h hint) {
 	// One below the event's index, so that the reply is at least as new as the event.
@@ -154,6 +158,7 @@ func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.
 		}
 		c.useHost(id, registrations[i].Address)
 	}
+	c.strand(id, s, before)
 	for i := range before {
 		c.forgetIfDone(c.allocationOf(&before[i]))
 	}
@@ -177,17 +182,22 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	s := c.services[id]
 	next := &Service{ID: id, Instances: make([]Instance, len(s.registrations))}
 	for i := range s.registrations {
-		r := &s.registrations[i]
-		a := c.allocationOf(r)
-		instance := Instance{SpecPending: a.unseen(), Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: a.specInDoubt()}
-		var literal bool
-		if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {
-			instance.IP, instance.LookupFailure = c.hosts[r.Address].answer()
-		}
-		next.Instances[i] = instance
+		next.Instances[i] = c.instanceOf(&s.registrations[i])
 	}
+	next.Instances = append(next.Instances, c.strandedInstances(id, s)...)
 	if s.published == nil || !slices.Equal(s.published.Instances, next.Instances) {
 		s.published = next
 		c.sink.Changed(next, noticed)
 	}
+}
+
+func (c *Catalog) instanceOf(r *client.Registration) Instance {
+	a := c.allocationOf(r)
+	instance := Instance{SpecPending: a.unseen(), Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: a.specInDoubt()}
+	instance.Unmatched = instance.Spec == nil && len(a.spec) > 0
+	var literal bool
+	if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {
+		instance.IP, instance.LookupFailure = c.hosts[r.Address].answer()
+	}
+	return instance
 }

@@ -1,7 +1,9 @@
 package catalog
 
 import (
+	"cmp"
 	"net/netip"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -35,6 +37,11 @@ type Instance struct {
 	SpecInDoubt bool
 	// SpecPending means, on top of that, that the first look at the allocation is still under way.
 	SpecPending bool
+	// Unmatched means that the job was read, and none of its blocks could be told to be this instance's.
+	Unmatched bool
+	// Stranded means that the registration is gone, and its task may well run on: its
+	// node may have been taken for down. NodeDown means that Nomad has said so.
+	Stranded, NodeDown bool
 }
 
 // Spec is a service block in one version of a job.
@@ -81,14 +88,22 @@ func newJobSpec(job client.Job) jobSpec {
 
 // find returns the block that made a registration. A registration's id cannot
 // be split, so each candidate's id is put together and compared.
-func (j jobSpec) find(r *client.Registration) *Spec {
+func (j jobSpec) find(r *client.Registration) (found *Spec) {
 	for _, spec := range slices.Concat(j[r.ServiceName], j[""]) {
-		id := "_nomad-task-" + r.AllocID + "-" + spec.owner + "-" + r.ServiceName + "-" + spec.PortLabel
-		if id == r.ID && CouldExpandTo(spec.Name, r.ServiceName) {
+		label, fits := strings.CutPrefix(r.ID, "_nomad-task-"+r.AllocID+"-"+spec.owner+"-"+r.ServiceName+"-")
+		switch {
+		case !fits || !CouldExpandTo(spec.Name, r.ServiceName):
+		case label == spec.PortLabel && spec.Name == r.ServiceName:
 			return spec
+		case !CouldExpandTo(spec.PortLabel, label):
+		case found != nil && !reflect.DeepEqual(found.Checks, spec.Checks):
+			// Two blocks could have expanded to it.
+			return nil
+		default:
+			found = cmp.Or(found, spec)
 		}
 	}
-	return nil
+	return found
 }
 
 // CouldExpandTo reports whether interpolating the ${...} in a template could give a text.

@@ -78,12 +78,12 @@ func (w *watcher) compare(l list) (doubtful, unknown, settled []client.ServiceID
 		}
 	}
 	for id, s := range c.services {
-		if !listed[id] && s.hasBackend() {
+		if !listed[id] && (s.inherited || len(s.registrations) > 0) {
 			doubtful = append(doubtful, id)
 		}
 	}
 	for id := range c.unread {
-		if s := c.services[id]; !listed[id] && (s == nil || !s.hasBackend()) {
+		if s := c.services[id]; !listed[id] && (s == nil || !s.inherited && len(s.registrations) == 0) {
 			doubtful = append(doubtful, id)
 		}
 	}

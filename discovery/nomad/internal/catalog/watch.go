@@ -83,7 +83,7 @@ func (w *watcher) session(ctx context.Context) error {
 	var stream Stream
 	err := errUnsteadyStream
 	if w.shortStreams < maxShortStreams {
-		stream, err = w.config.OpenStream(ctx, w.config.Namespace)
+		stream, err = w.openStream(ctx)
 	}
 	if err != nil {
 		if stream, err = w.block(ctx, err); err != nil {
@@ -122,6 +122,7 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 	w.retry.Reset()
 
 	err = w.sweep(ctx, l, false)
+	merged, partial := stream.(*mergedStream)
 	// ahead is an index that the last look found and no event had told of.
 	for ahead := uint64(0); err == nil; {
 		wait := min(w.config.RetryTimeout, max(lookInterval, time.Duration(len(l.services))*lookPerService))
@@ -137,7 +138,9 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 		switch seen := w.advance(0, false); {
 		case l.index != 0 && l.index < seenBefore:
 			return errors.Join(client.ErrStreamEnded, errors.New("the index fell, as after a snapshot restore"))
-		case ahead > seen:
+		case partial && merged.misses(l):
+			return errors.Join(client.ErrStreamEnded, errors.New("there is a new namespace"))
+		case ahead > seen && (!partial || time.Since(w.sweptAt) >= partialSweepRest):
 			ahead = 0
 			w.advance(l.index, false)
 			err = w.sweep(ctx, l, false)
@@ -147,7 +150,7 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 			err = w.sweep(ctx, l, l.index == w.sweptIndex)
 		default:
 			ahead = 0
-			if l.index > seen {
+			if l.index > seen && (!partial || time.Since(w.sweptAt) >= partialSweepRest) {
 				ahead = l.index
 			}
 			err = w.readDoubtful(ctx, l)
@@ -246,7 +249,7 @@ func (w *watcher) block(ctx context.Context, refusal error) (Stream, error) {
 		pause(ctx, max(minPause, time.Since(began)))
 
 		if time.Now().After(tryStreamAt) {
-			if stream, err := w.config.OpenStream(ctx, w.config.Namespace); err == nil {
+			if stream, err := w.openStream(ctx); err == nil {
 				w.shortStreams = min(w.shortStreams, maxShortStreams-1)
 				return stream, nil
 			}

@@ -34,8 +34,7 @@ type candidate struct {
 	badValue error
 	// jobDomains are those of a canary's job, as opposed to its canary tags.
 	jobDomains []string
-	check      plan.Check
-	checkPort  uint16
+	Judgement
 }
 
 // rejection says why an instance cannot be a server, and whether that was asked for.
@@ -113,10 +112,19 @@ func (c *candidate) inherit(leader *candidate) {
 // canary, then the newest version of a job, then the newest registration.
 func byPrecedence(a, b *candidate) int {
 	return cmp.Or(
+		cmp.Compare(a.absence(), b.absence()),
 		cmp.Compare(a.role, b.role),
 		cmp.Compare(b.revision(), a.revision()),
 		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex),
 		cmp.Compare(a.instance.ID, b.instance.ID))
+}
+
+// absence puts last the instances that Nomad no longer lists.
+func (c *candidate) absence() int {
+	if c.instance.Stranded {
+		return 1
+	}
+	return 0
 }
 
 func (c *candidate) revision() uint64 {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,36 +28,63 @@ func tcpCheck() plan.Check {
 	return plan.Check{Kind: plan.CheckTCP, Interval: defaultCheckInterval, Timeout: defaultCheckTimeout}
 }
 
+// What HAProxy is given of a job's checks. Nomad is asked about more than this.
+const (
+	maxRequests, maxHeaders = 8, 8
+	maxTextSize             = 256
+)
+
 // SameTest reports whether two checks ask the same, however often.
 func SameTest(a, b plan.Check) bool {
 	a.Interval, a.Timeout = b.Interval, b.Timeout
+	if a.OwnHost != "" && b.OwnHost != "" {
+		a.OwnHost = b.OwnHost
+	}
 	return a == b
 }
 
-// checkOf gives an instance's check: the job's own, overridden by tags. A job's
-// check that cannot be used gives a TCP check and a warning.
-func checkOf(instance *catalog.Instance, t *options.Tags) (check plan.Check, port uint16, warning string) {
+// Judgement says how an instance's health is told.
+type Judgement struct {
+	// Check is what HAProxy and the daemon's probe make, at CheckPort unless that is 0.
+	Check     plan.Check
+	CheckPort uint16
+	// FromJob means that Check stands for checks that Nomad makes too.
+	FromJob bool
+	// AskNomad, if set, says why Check is not enough, so that Nomad's verdict must pass as well.
+	AskNomad string
+}
+
+// judgementOf gives an instance's checks: the job's own, unless tags replace them.
+func judgementOf(instance *catalog.Instance, t *options.Tags) (j Judgement) {
 	if t.CheckOff {
-		return plan.Check{Kind: plan.CheckOff}, 0, ""
+		return Judgement{Check: plan.Check{Kind: plan.CheckOff}}
 	}
-	check = tcpCheck()
-	if instance.Spec != nil && len(instance.Spec.Checks) > 0 {
-		block := slices.MaxFunc(instance.Spec.Checks, func(a, b client.CheckBlock) int { return cmp.Compare(rank(a), rank(b)) })
-		block.Path = cmp.Or(t.CheckPath, block.Path)
-		var err error
-		if check, port, err = jobCheck(block, instance, t.CheckHost); err != nil {
-			check, port = tcpCheck(), 0
-			warning = "the job's check is not used: " + err.Error()
-		}
+	j.Check = tcpCheck()
+	var blocks []client.CheckBlock
+	if instance.Spec != nil {
+		blocks = slices.SortedStableFunc(slices.Values(instance.Spec.Checks), func(a, b client.CheckBlock) int { return cmp.Compare(rank(b), rank(a)) })
+	}
+	if t.CheckPath != "" && len(blocks) > 0 {
+		blocks = blocks[:1]
+		blocks[0].Path = t.CheckPath
+	}
+	if len(blocks) > 0 {
+		j = jobJudgement(blocks, instance, t.CheckHost)
+	} else if instance.Unmatched {
+		j.AskNomad = "interpolation hides which service block is its own"
+	}
+	byTags := t.CheckPath != "" || t.CheckHost != "" && j.Check.Kind != plan.CheckHTTP
+	if byTags && j.Check.Kind != plan.CheckHTTP {
+		j.Check = options.WithRequests(j.Check, []options.CheckRequest{{Method: http.MethodGet, Path: cmp.Or(t.CheckPath, "/"), Host: t.CheckHost}})
 	}
 	if t.CheckPath != "" || t.CheckHost != "" {
-		check.Kind, check.Method = plan.CheckHTTP, cmp.Or(check.Method, http.MethodGet)
-		check.Path, check.Host = cmp.Or(t.CheckPath, check.Path, "/"), cmp.Or(t.CheckHost, check.Host)
+		// Nomad makes another check, so its verdict says nothing of this one.
+		j.FromJob, j.AskNomad = false, ""
 	}
 	// Another port seldom speaks the service's protocol, so ask it as Nomad does.
-	check.Direct = check.Kind == plan.CheckHTTP && (check.TLS || port != 0)
-	check.Interval = cmp.Or(t.CheckInterval, check.Interval)
-	return check, port, warning
+	j.Check.Direct = j.Check.Kind == plan.CheckHTTP && (j.Check.TLS || j.CheckPort != 0)
+	j.Check.Interval = cmp.Or(t.CheckInterval, j.Check.Interval)
+	return j
 }
 
 // rank prefers the check that says most about readiness for traffic.
@@ -69,55 +98,130 @@ func rank(block client.CheckBlock) int {
 	return 2
 }
 
-func jobCheck(block client.CheckBlock, instance *catalog.Instance, hostOverride string) (plan.Check, uint16, error) {
-	check := tcpCheck()
-	check.Interval = min(max(cmp.Or(block.Interval, check.Interval), options.MinCheckInterval), time.Hour).Truncate(time.Millisecond)
-	check.Timeout = min(max(cmp.Or(block.Timeout, check.Timeout), options.MinCheckInterval), time.Hour).Truncate(time.Millisecond)
-	port, err := checkPort(block.PortLabel, instance)
-	if err != nil || block.Type != "http" {
-		return check, port, err
-	}
-	check.Kind, check.TLS = plan.CheckHTTP, block.Protocol == "https"
-	if block.Body != "" {
-		return check, port, errors.New("it sends a body")
-	}
-	check.Method = strings.ToUpper(cmp.Or(block.Method, http.MethodGet))
-	if !slices.Contains([]string{"GET", "HEAD", "OPTIONS", "POST", "PUT"}, check.Method) {
-		return check, port, fmt.Errorf("it uses the method %.20q", block.Method)
-	}
-	if check.Path, err = options.ParseCheckPath("/" + strings.TrimPrefix(block.Path, "/")); err != nil {
-		return check, port, fmt.Errorf("path %.80q is not plain text", block.Path)
-	}
-	for _, name := range slices.Sorted(maps.Keys(block.Header)) {
-		// Other headers may be secrets, and the check may fail for ever without them.
-		if !strings.EqualFold(name, "host") {
-			return check, port, fmt.Errorf("it sends the header %.40q", name)
-		}
-		if check.Host, err = options.ParseCheckHost(cmp.Or(hostOverride, strings.Join(block.Header[name], ","))); err != nil {
-			return check, port, fmt.Errorf("host %.80q is not a plain host name", block.Header[name])
-		}
-	}
-	return check, port, nil
+func checkTime(given, fallback time.Duration) time.Duration {
+	return min(max(cmp.Or(given, fallback), options.MinCheckInterval), time.Hour).Truncate(time.Millisecond)
 }
 
-// checkPort resolves a check's port label. It gives 0 for the service's own port.
-func checkPort(label string, instance *catalog.Instance) (uint16, error) {
-	if label == "" || label == instance.Spec.PortLabel {
-		return 0, nil
+// jobJudgement gives HAProxy those of the checks that it can make in a row, which share a port and a protocol.
+func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOverride string) Judgement {
+	j := Judgement{Check: tcpCheck(), FromJob: true}
+	var requests []options.CheckRequest
+	taken := 0
+	for _, block := range blocks {
+		port, err := checkPort(block, instance)
+		request, secure := options.CheckRequest{}, block.Type == "http" && block.Protocol == "https"
+		switch {
+		case err != nil:
+		case block.Type != "http" && block.Type != "tcp" || strings.Contains(block.Protocol, "${"):
+			err = errors.New("a check's type or protocol is not plain")
+		case taken > 0 && (port != j.CheckPort || block.Type == "http" && secure != j.Check.TLS):
+			err = errors.New("its checks go to different ports or protocols")
+		case len(requests) == maxRequests:
+			err = fmt.Errorf("it has more than %d checks", maxRequests)
+		case block.Type == "http":
+			request, err = checkRequest(block, hostOverride)
+		}
+		if err != nil {
+			j.AskNomad = cmp.Or(j.AskNomad, err.Error())
+			continue
+		}
+		interval, timeout := checkTime(block.Interval, defaultCheckInterval), checkTime(block.Timeout, defaultCheckTimeout)
+		if taken++; taken == 1 {
+			j.CheckPort, j.Check.TLS, j.Check.Interval, j.Check.Timeout = port, secure, interval, timeout
+		}
+		j.Check.Interval, j.Check.Timeout = min(j.Check.Interval, interval), max(j.Check.Timeout, timeout)
+		if block.Type == "http" {
+			requests = append(requests, request)
+		}
+		if secure && !block.TLSSkipVerify {
+			j.AskNomad = cmp.Or(j.AskNomad, "a check verifies a certificate")
+		}
 	}
-	port, _ := strconv.Atoi(label)
-	if instance.Allocation != nil {
-		for _, allocated := range instance.Allocation.AllocatedResources.Shared.Ports {
-			if allocated.Label == label {
-				port = allocated.Value
+	if len(requests) == 0 {
+		return j
+	}
+	j.Check = options.WithRequests(j.Check, requests)
+	if slices.ContainsFunc(requests, func(r options.CheckRequest) bool { return r.Host == "" }) {
+		j.Check.OwnHost = plan.OnlyIPv4
+		if !instance.IP.Is4() {
+			j.Check.OwnHost = plan.AnyAddress
+		}
+	}
+	return j
+}
+
+var (
+	headerName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+	// HAProxy's configuration can be read by all, and HAProxy sets the framing itself.
+	withheldHeader = regexp.MustCompile(`(?i)auth|cookie|token|secret|key|pass|^(content-length|transfer-encoding|connection)$`)
+	printable      = regexp.MustCompile(`^[ -~]*$`)
+)
+
+func isPlainText(text string) bool {
+	return len(text) <= maxTextSize && printable.MatchString(text) && !strings.Contains(text, "${")
+}
+
+func checkRequest(block client.CheckBlock, hostOverride string) (r options.CheckRequest, err error) {
+	r = options.CheckRequest{Method: strings.ToUpper(cmp.Or(block.Method, http.MethodGet)), Host: hostOverride, Body: block.Body}
+	if !slices.Contains([]string{"GET", "HEAD", "OPTIONS", "POST", "PUT"}, r.Method) {
+		return r, fmt.Errorf("a check uses the method %.20q", block.Method)
+	}
+	if r.Path, err = options.ParseCheckPath("/" + strings.TrimPrefix(block.Path, "/")); err != nil {
+		return r, fmt.Errorf("the check's path %.80q is not plain text", block.Path)
+	}
+	if !isPlainText(block.Body) {
+		return r, errors.New("a check's body is long, or not plain text")
+	}
+	for _, name := range slices.Sorted(maps.Keys(block.Header)) {
+		for _, value := range block.Header[name] {
+			switch {
+			case strings.EqualFold(name, "host"):
+				if r.Host, err = options.ParseCheckHost(cmp.Or(hostOverride, value)); err != nil {
+					return r, fmt.Errorf("the check's host %.80q is not a plain host name", value)
+				}
+			case !headerName.MatchString(name) || withheldHeader.MatchString(name) || !isPlainText(value) || value == "" || len(r.Header) == maxHeaders:
+				return r, fmt.Errorf("the check's header %.40q may be a secret, or is not plain text", name)
+			default:
+				r.Header = append(r.Header, [2]string{name, value})
 			}
 		}
 	}
-	switch {
-	case port < 1 || port > 65535:
-		return 0, fmt.Errorf("port %.40q is not a port of the allocation", label)
-	case port == instance.Port:
+	return r, nil
+}
+
+func isInner(addressMode string) bool { return addressMode == "alloc" || addressMode == "driver" }
+
+// checkPort gives the port at the instance's address that leads where Nomad's check does, or 0 for the service's own.
+func checkPort(block client.CheckBlock, instance *catalog.Instance) (uint16, error) {
+	spec := instance.Spec
+	label := cmp.Or(block.PortLabel, spec.PortLabel)
+	innerService, innerCheck := isInner(spec.AddressMode), isInner(block.AddressMode)
+	if label == spec.PortLabel && (innerService || !innerCheck) {
 		return 0, nil
 	}
-	return uint16(port), nil
+	var ports []client.Port
+	if instance.Allocation != nil {
+		ports = instance.Allocation.AllocatedResources.Shared.Ports
+	}
+	number, notNumeric := strconv.Atoi(label)
+	at := slices.IndexFunc(ports, func(p client.Port) bool { return p.Label == label || innerCheck && notNumeric == nil && p.To == number })
+	switch {
+	case at >= 0 && innerService:
+		number = cmp.Or(max(ports[at].To, 0), ports[at].Value)
+	case at >= 0:
+		if ip, err := netip.ParseAddr(ports[at].HostIP); err == nil && ip.Unmap() != instance.IP && spec.Address == "" {
+			// The proxy may have no way into that network.
+			return 0, errors.New("a check goes to another address than the service")
+		}
+		number = ports[at].Value
+	case innerCheck && !innerService:
+		return 0, errors.New("a check goes to a port inside the allocation's network")
+	}
+	switch {
+	case number < 1 || number > 65535:
+		return 0, fmt.Errorf("the check's port %.40q is not a port of the allocation", label)
+	case number == instance.Port:
+		return 0, nil
+	}
+	return uint16(number), nil
 }

@@ -135,7 +135,6 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			parsed = p.tags.Parse(c.raw, in.site.CAFile)
 		}
 		previous, c.tags, c.badValue = c, parsed.Tags, parsed.Fault
-		warnings := slices.Clip(parsed.Warnings)
 		exposed := p.exposedByDefault
 		if c.tags.Enable != nil {
 			exposed = *c.tags.Enable
@@ -147,11 +146,11 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			in.leaveOut("", "it is not tagged "+p.tags.Prefix()+".enable=true", true)
 			continue
 		}
-		var checkWarning string
-		if c.check, c.checkPort, checkWarning = checkOf(c.instance, &c.tags); checkWarning != "" {
-			warnings = append(warnings, checkWarning)
+		if c.Judgement = judgementOf(c.instance, &c.tags); c.instance.Stranded && c.Check.Kind == plan.CheckOff {
+			// Nothing would tell when it is gone for good.
+			continue
 		}
-		for _, warning := range warnings {
+		for _, warning := range parsed.Warnings {
 			in.note(models.SeverityWarning, "%s", warning)
 		}
 		if c.badValue != nil {
@@ -191,7 +190,7 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 	var own *plan.Settings
 	for _, c := range candidates {
 		origins[c.origin()], w.Revision = true, max(w.Revision, c.revision())
-		m := Member{Address: c.address(), CheckPort: c.checkPort, Check: c.check, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
+		m := Member{Address: c.address(), Judgement: c.Judgement, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
 		if c.tags.Weight != nil {
 			m.Weight = *c.tags.Weight
 		}
@@ -202,10 +201,10 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 			m.Link, m.Check = last.Link, last.Settings.Check
 			m.Canary = m.Canary || c.role == canary && c.raw["canary"] != nil
 			if before := last.Member(m.Address); before != nil {
-				m.CheckPort, m.Check, m.Link, m.Weight = before.CheckPort, before.Check, before.Link, before.Weight
+				m.Judgement, m.Link, m.Weight = before.Judgement, before.Link, before.Weight
 			}
-		} else if c.instance.Spec == nil && leader.instance.Spec != nil && leader.checkPort == 0 {
-			m.Check = leader.check
+		} else if c.instance.Spec == nil && !c.instance.Unmatched && leader.instance.Spec != nil && leader.CheckPort == 0 {
+			m.Judgement = leader.Judgement
 		}
 		if c.badValue == nil && !c.instance.SpecInDoubt {
 			// Members mostly ask for the same, and then share one copy.
@@ -238,7 +237,7 @@ func (in *interpretation) settings(candidates []*candidate) *Wanted {
 			continue
 		}
 		routes := c.routes(c.tags.Domains)
-		if c != leader {
+		if c != leader && !c.instance.Stranded {
 			if keys := in.disagreements(leader.raw, c.raw); len(keys) > 0 {
 				in.note(models.SeverityWarning, "its instances disagree on %s: the newest job version decides, and all routes stay", strings.Join(keys, ", "))
 			}
@@ -262,7 +261,7 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	t, inherited := c.tags, in.site.Mode
 	s := plan.Settings{
 		Defaults: in.site.Defaults, Mode: t.Mode, Balance: in.policy.balance, MaxConn: t.MaxConn,
-		ServerTimeout: t.ServerTimeout, TunnelTimeout: t.TunnelTimeout, Cookie: t.Cookie, Check: c.check,
+		ServerTimeout: t.ServerTimeout, TunnelTimeout: t.TunnelTimeout, Cookie: t.Cookie, Check: c.Check,
 	}
 	if t.Balance != "" {
 		s.Balance = balanceOf(t.Balance)
@@ -316,7 +315,10 @@ func (in *interpretation) disagreements(a, b options.Raw) []string {
 func (in *interpretation) agreeOnCheck(w *Wanted) {
 	first := w.Members[0].Check
 	w.Settings.Check = first
-	if slices.ContainsFunc(w.Members, func(m Member) bool { return !SameTest(m.Check, first) }) {
+	if first.OwnHost != "" && slices.ContainsFunc(w.Members, func(m Member) bool { return m.Check.OwnHost == plan.AnyAddress }) {
+		w.Settings.Check.OwnHost = plan.AnyAddress
+	}
+	if slices.ContainsFunc(w.Members, func(m Member) bool { return !SameTest(m.Check, first) && !m.Stranded() }) {
 		w.Settings.Check = tcpCheck()
 		in.note(models.SeverityWarning, "its instances have different checks: each must pass its own to get in, and HAProxy checks TCP until they agree")
 	}

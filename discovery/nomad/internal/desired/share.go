@@ -104,7 +104,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 	// askers holds the origins that ask for each place, as a string of their numbers.
 	askers, routingJobs, asks := map[place]string{}, map[string]bool{}, map[origin]bool{}
 	for i, o := range origins {
-		for _, at := range placesAskedFor(members[o], last) {
+		for _, at := range placesAskedFor(withTwins(members[o], candidates), last) {
 			askers[at] += strconv.Itoa(i) + " "
 			routingJobs[o.job], asks[o] = true, true
 		}
@@ -158,6 +158,17 @@ func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
 	return spec != nil && c.raw["domain"] == nil && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
 		return other != spec && options.Overlay(in.policy.tags.CollectMeta(other.Meta), in.policy.tags.Collect(other.Tags))["domain"] != nil
 	})
+}
+
+// withTwins adds, to an origin whose tags have a bad value, the instances of its job that have the very same tags.
+func withTwins(own, all []*candidate) []*candidate {
+	first := own[0]
+	if first.badValue == nil {
+		return own
+	}
+	return append(slices.Clone(own), slices.DeleteFunc(slices.Clone(all), func(c *candidate) bool {
+		return c.instance.JobID != first.instance.JobID || !maps.EqualFunc(c.raw, first.raw, slices.Equal)
+	})...)
 }
 
 // placesAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.

@@ -46,12 +46,11 @@ type Wanted struct {
 
 // Member is an instance that belongs in a backend.
 type Member struct {
-	Address   netip.AddrPort
-	CheckPort uint16
-	Check     plan.Check
-	Link      plan.Link
-	Weight    int
-	Canary    bool
+	Address netip.AddrPort
+	Judgement
+	Link   plan.Link
+	Weight int
+	Canary bool
 	// Settings are those that its own tags and job ask for, or nil if it has no say.
 	Settings *plan.Settings
 	// Pending means that the member's own check is not known yet, so it can't be let in.
@@ -59,6 +58,9 @@ type Member struct {
 	// Instance is nil for a member known only from a slot.
 	Instance *catalog.Instance
 }
+
+// Stranded reports whether Nomad no longer lists the member, which serves only while no other can.
+func (m *Member) Stranded() bool { return m.Instance != nil && m.Instance.Stranded }
 
 // Member returns the member at an address, or nil.
 func (w *Wanted) Member(address netip.AddrPort) *Member {
@@ -91,7 +93,7 @@ func Inherit(backend *plan.Backend, routes []plan.Route) *Wanted {
 	for _, slot := range backend.Slots {
 		if slot.State != plan.Free {
 			w.Members = append(w.Members, Member{
-				Address: slot.Address, CheckPort: slot.CheckPort, Check: backend.Settings.Check, Link: slot.Link, Weight: slot.Weight,
+				Address: slot.Address, Judgement: Judgement{CheckPort: slot.CheckPort, Check: backend.Settings.Check}, Link: slot.Link, Weight: slot.Weight,
 			})
 		}
 	}

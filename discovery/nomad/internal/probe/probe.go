@@ -8,27 +8,44 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 const maxReplyHead = 64 << 10
 
-// Run returns nil if the instance passes its check.
-func Run(ctx context.Context, p slots.Probe) error {
+// Run returns nil if the instance passes its check, or slots.ErrRedirected if it does by a redirect.
+func Run(ctx context.Context, p slots.Probe) (result error) {
+	for _, request := range options.RequestsOf(p.Check) {
+		err := runOne(ctx, p, request)
+		if err != nil && !errors.Is(err, slots.ErrRedirected) {
+			return err
+		}
+		result = cmp.Or(result, err)
+	}
+	return result
+}
+
+func runOne(ctx context.Context, p slots.Probe, request options.CheckRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, p.Check.Timeout)
 	defer cancel()
 	link := p.Link
 	if p.Check.Direct || p.Address != p.Member {
 		link = plan.Link{TLS: p.Check.TLS, CAFile: link.CAFile}
+	}
+	if request.Host == "" && p.Check.OwnHost != "" {
+		request.Host = p.Address.String()
 	}
 	conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", p.Address.String())
 	if err != nil {
@@ -36,15 +53,14 @@ func Run(ctx context.Context, p slots.Probe) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-
-	err = speak(ctx, conn, link, p.Check)
+	err = speak(ctx, conn, link, p.Check.Kind, request)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("no answer to its check within %s", p.Check.Timeout)
 	}
 	return err
 }
 
-func speak(ctx context.Context, conn net.Conn, link plan.Link, check plan.Check) error {
+func speak(ctx context.Context, conn net.Conn, link plan.Link, kind plan.CheckKind, check options.CheckRequest) error {
 	if link.ProxyProtocol != 0 {
 		if _, err := io.WriteString(conn, proxyHeader(link.ProxyProtocol, conn)); err != nil {
 			return err
@@ -57,15 +73,18 @@ func speak(ctx context.Context, conn net.Conn, link plan.Link, check plan.Check)
 		}
 		conn = secure
 	}
-	if check.Kind != plan.CheckHTTP {
+	if kind != plan.CheckHTTP {
 		return nil
 	}
 	host := cmp.Or(check.Host, convention.DefaultCheckHost)
-	request, err := http.NewRequestWithContext(ctx, check.Method, "http://"+host+check.Path, nil)
+	request, err := http.NewRequestWithContext(ctx, check.Method, "http://"+host+check.Path, strings.NewReader(check.Body))
 	if err != nil {
 		return err
 	}
-	request.Header.Set("User-Agent", "haproxy-nomad")
+	for _, header := range check.Header {
+		request.Header.Add(header[0], header[1])
+	}
+	request.Header.Set("User-Agent", cmp.Or(request.UserAgent(), "haproxy-nomad"))
 	exchange := http1
 	if link.H2 {
 		exchange = http2
@@ -73,6 +92,9 @@ func speak(ctx context.Context, conn net.Conn, link plan.Link, check plan.Check)
 	status, err := exchange(conn, request)
 	if err == nil && (status < 200 || status > 399) {
 		return fmt.Errorf("%s %s answered %d", check.Method, check.Path, status)
+	}
+	if err == nil && status >= http.StatusMultipleChoices {
+		return slots.ErrRedirected
 	}
 	return err
 }

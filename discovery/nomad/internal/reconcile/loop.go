@@ -8,7 +8,7 @@
 //	registry     what the sources want: services and their backends
 //	applier      runtime changes to slots
 //	drainer      whether freed slots have lost their connections
-//	prober       the daemon's own health checks
+//	prober       the daemon's own health checks; a second one asks for Nomad's verdicts
 //	observer     the running worker, and the operator's configuration
 //	routeSyncer  the routes map
 //	fileSyncer   the stored sections, between reloads
@@ -37,6 +37,8 @@ const flushLimit = 5 * time.Second
 type Options struct {
 	Target plan.Target
 	Probe  func(context.Context, slots.Probe) error
+	// AskNomad gets a source's verdict on Probe.Instance.
+	AskNomad func(ctx context.Context, sourceID string, p slots.Probe) error
 	// MaxProbes bounds the probes that run at once.
 	MaxProbes int
 	Log       logrus.FieldLogger
@@ -60,15 +62,15 @@ type tools struct {
 // Loop keeps one HAProxy equal to what its sources publish.
 type Loop struct {
 	tools
-	registry *registry
-	applier  *applier
-	drainer  *drainer
-	prober   *prober
-	observer *observer
-	routes   *routeSyncer
-	file     *fileSyncer
-	creator  *creator
-	reloader *reloader
+	registry      *registry
+	applier       *applier
+	drainer       *drainer
+	prober, asker *prober
+	observer      *observer
+	routes        *routeSyncer
+	file          *fileSyncer
+	creator       *creator
+	reloader      *reloader
 }
 
 // New returns a loop that does nothing until Run or Preview.
@@ -84,7 +86,9 @@ func New(options Options) *Loop {
 	}
 	l.applier = newApplier(l.tools, l, options.Propagated)
 	l.drainer = newDrainer(l.tools, l.entryChanged)
-	l.prober = newProber(l.mailbox, options.Probe, options.MaxProbes, l.entryChanged)
+	check := func(ctx context.Context, _ string, p slots.Probe) error { return options.Probe(ctx, p) }
+	l.prober = newProber(l.mailbox, check, options.MaxProbes, 0, l.entryChanged)
+	l.asker = newProber(l.mailbox, options.AskNomad, maxVerdicts, verdictPace, l.entryChanged)
 	l.routes = newRouteSyncer(l.tools, l.registry, l.observer.worker)
 	l.file = newFileSyncer(l.tools, l.config)
 	l.reloader = newReloader(l.tools, l.registry, l, options.ReloadDelay)
@@ -141,7 +145,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 	if !l.reloader.holdsRuntime() && l.creator.idle() {
 		wake = earliest(wake, l.routes.run(now))
 	}
-	wake = earliest(wake, l.prober.run(now))
+	wake = earliest(wake, l.prober.run(now), l.asker.run(now))
 	if l.file.idle() && !creating && (!l.reloader.idle() || !l.observer.blind()) {
 		wake = earliest(wake, l.reloader.run(now))
 	}

@@ -48,7 +48,7 @@ func (l *Loop) previewPass(now time.Time) (wake time.Time, done bool) {
 		l.registry.retireOrphans(now.Add(2 * orphanGrace))
 	}
 	l.applier.step(now)
-	wake = earliest(l.applier.nextWake(), l.drainer.run(now, l.observer.worker()), l.prober.run(now))
+	wake = earliest(l.applier.nextWake(), l.drainer.run(now, l.observer.worker()), l.prober.run(now), l.asker.run(now))
 	l.registry.logDanglingReferences(l.reloader.frontends())
 	if !swept || !l.applier.settled() {
 		return wake, false

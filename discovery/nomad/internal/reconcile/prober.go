@@ -8,10 +8,19 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 )
 
-// prober makes the daemon's own health checks, in the fair order of its queue.
+// Nomad is asked for at most 20 verdicts a second, and for 8 at once.
+const (
+	verdictPace = 50 * time.Millisecond
+	maxVerdicts = 8
+)
+
+// prober makes the daemon's own health checks, or asks for Nomad's verdicts, in the fair order of its queue.
 type prober struct {
 	mailbox *mailbox
-	probe   func(context.Context, slots.Probe) error
+	probe   func(ctx context.Context, sourceID string, p slots.Probe) error
+	// pace is the least time between two starts, the next of which may be at startAt.
+	pace    time.Duration
+	startAt time.Time
 	// changed is told of an entry whose pool has a new result.
 	changed func(*entry)
 	queue   *probe.Queue[queuedProbe]
@@ -23,25 +32,27 @@ type queuedProbe struct {
 	slots.Probe
 }
 
-func newProber(m *mailbox, run func(context.Context, slots.Probe) error, limit int, changed func(*entry)) *prober {
-	return &prober{mailbox: m, probe: run, changed: changed, queue: probe.NewQueue[queuedProbe](limit)}
+func newProber(m *mailbox, run func(context.Context, string, slots.Probe) error, limit int, pace time.Duration, changed func(*entry)) *prober {
+	return &prober{mailbox: m, probe: run, pace: pace, changed: changed, queue: probe.NewQueue[queuedProbe](limit)}
 }
 
-func (p *prober) enqueue(e *entry, probes []slots.Probe) {
-	for _, wanted := range probes {
-		p.queue.Push(e.service.key.Namespace, e.service.key.Name, wanted.First, queuedProbe{e, e.pool, wanted})
-	}
+func (p *prober) enqueue(e *entry, wanted slots.Probe) {
+	p.queue.Push(e.service.key.Namespace, e.service.key.Name, wanted.First, queuedProbe{e, e.pool, wanted})
 }
 
 func (p *prober) run(now time.Time) (wake time.Time) {
 	for {
+		if p.startAt.After(now) {
+			return p.startAt
+		}
 		ticket, retry := p.queue.Next(now)
 		if ticket == nil {
 			return retry
 		}
-		queued := ticket.Probe
+		queued, sourceID := ticket.Probe, ticket.Probe.entry.service.key.sourceID
+		p.startAt = now.Add(p.pace)
 		p.mailbox.spawn(func(ctx context.Context) func() {
-			err := p.probe(ctx, queued.Probe)
+			err := p.probe(ctx, sourceID, queued.Probe)
 			return func() {
 				p.queue.Done(ticket)
 				queued.pool.Probed(queued.Probe, err, time.Now())

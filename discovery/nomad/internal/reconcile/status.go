@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -112,6 +115,12 @@ func (l *Loop) describeService(s *service, status *models.NomadStatus, routesOf 
 				problem("the running HAProxy lacks its backend")
 			} else if !up && len(e.wanted().Members) > 0 {
 				problem("none of its instances takes traffic")
+			}
+			if slices.ContainsFunc(e.wanted().Members, func(m desired.Member) bool { return m.Stranded() && m.Instance.NodeDown }) {
+				problem(fmt.Sprintf("Nomad calls the node of its instances down. With nothing else to serve, they are kept while they pass their check, for %s at most", catalog.StrandedLimit))
+			}
+			if e.pool.VerdictWithheld() {
+				problem("HAProxy can't make all of its checks, and the token may not read Nomad's verdict, so an instance that fails one may serve: give it read-job")
 			}
 			if e.pool.Cramped() {
 				problem("an instance has no slot, as its check would take HAProxy past its file descriptor limit: raise the limit, or lower maxconn")

@@ -40,7 +40,13 @@ func (l *Loop) frontendsChanged() { l.reloader.reviewFrontends() }
 
 func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	l.registry.ledger.note(e)
-	l.prober.enqueue(e, step.Probes)
+	for _, wanted := range step.Probes {
+		if wanted.Instance != nil {
+			l.asker.enqueue(e, wanted)
+		} else {
+			l.prober.enqueue(e, wanted)
+		}
+	}
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.reloader.noteNeed(e, now)
 	if len(step.Changes) > 0 || step.Grown {

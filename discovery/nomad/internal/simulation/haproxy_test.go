@@ -127,7 +127,10 @@ func backendNamed(config plan.Config, name string) *plan.Backend {
 
 func sameStructure(a, b plan.Config) bool {
 	return slices.Equal(a.Frontends, b.Frontends) && slices.EqualFunc(a.Backends, b.Backends, func(x, y *plan.Backend) bool {
-		return x.SameStructure(y) || options.GrowsAtRunTime(x.Settings) && x.Name == y.Name && x.Settings == y.Settings
+		if common := min(len(x.Slots), len(y.Slots)); options.GrowsAtRunTime(x.Settings) {
+			x, y = &plan.Backend{Name: x.Name, Settings: x.Settings, Slots: x.Slots[:common]}, &plan.Backend{Name: y.Name, Settings: y.Settings, Slots: y.Slots[:common]}
+		}
+		return x.SameStructure(y)
 	})
 }
 

@@ -1,17 +1,17 @@
 package slots
 
 import (
+	"errors"
 	"net/netip"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
 const (
-	// firstProbeTimeout is short since a swap of all instances waits for it.
-	firstProbeTimeout = time.Second
-	// laterProbeTimeout keeps instances that never answer from holding up the probes of other services.
-	laterProbeTimeout = 10 * time.Second
+	// maxProbeTimeout keeps instances that never answer from holding up the probes of other services.
+	maxProbeTimeout   = 10 * time.Second
 	probeInterval     = 400 * time.Millisecond
 	slowProbeInterval = time.Second
 	// maxProbeWindow caps how long we probe beside HAProxy.
@@ -30,9 +30,13 @@ const (
 type admission struct {
 	// registered tells a new instance at an old address from the old one.
 	registered uint64
-	verdict    verdict
-	drained    bool
-	hasServed  bool
+	// restarts tells a restarted task from the one before.
+	restarts uint64
+	// verdict is that of HAProxy's check, or of our probe.
+	verdict   verdict
+	nomad     nomadVerdict
+	drained   bool
+	hasServed bool
 	// home is the slot that the member had last, or -1.
 	home   int
 	detail string
@@ -54,8 +58,10 @@ type Probe struct {
 	Check   plan.Check
 	Link    plan.Link
 	// First marks the probe that a healthy newcomer is waiting for.
-	First  bool
-	number uint64
+	First bool
+	// Instance is set if Nomad is to be asked for its verdict on that, in place of a check.
+	Instance *catalog.Instance
+	number   uint64
 }
 
 // admit keeps one admission for each member.
@@ -73,11 +79,18 @@ func (p *Pool) admit() {
 			p.admissions[m.Address] = a
 		}
 		if m.Instance != nil {
+			restarts := a.restarts
+			if m.Instance.Allocation != nil {
+				restarts, _ = m.Instance.Allocation.Restarts()
+			}
 			if a.registered != 0 && a.registered != m.Instance.CreateIndex {
 				*a = admission{home: a.home}
+			} else if a.registered != 0 && restarts > a.restarts {
+				*a = admission{home: a.home, drained: a.drained, hasServed: a.hasServed, nomad: nomadVerdict{redirects: a.nomad.redirects}}
 			}
-			a.registered = m.Instance.CreateIndex
+			a.registered, a.restarts = m.Instance.CreateIndex, restarts
 		}
+		a.nomad.reconsider(m)
 		if m.Check.Kind == plan.CheckOff && !m.Pending {
 			a.judge(healthy, "")
 		} else if p.wanted.Unprobed && !m.Pending && a.verdict == unknown {
@@ -97,6 +110,13 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 	for i := range p.wanted.Members {
 		m := &p.wanted.Members[i]
 		a := p.admissions[m.Address]
+		if due := a.nomad.dueAt(m, now); due.After(now) {
+			wake = earlier(wake, due)
+		} else if !due.IsZero() {
+			p.probes++
+			a.nomad.question = p.probes
+			probes = append(probes, Probe{Member: m.Address, Check: m.Check, First: a.nomad.verdict == unknown, Instance: m.Instance, number: p.probes})
+		}
 		leftToHAProxy := a.verdict == failing && states[m.Address] == plan.Checking && now.After(a.probeUntil)
 		switch {
 		case a.probe != 0 || a.verdict == healthy || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
@@ -111,10 +131,7 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 			if m.CheckPort != 0 {
 				probe.Address = netip.AddrPortFrom(m.Address.Addr(), m.CheckPort)
 			}
-			probe.Check.Timeout = min(probe.Check.Timeout, laterProbeTimeout)
-			if probe.First {
-				probe.Check.Timeout = min(probe.Check.Timeout, firstProbeTimeout)
-			}
+			probe.Check.Timeout = min(probe.Check.Timeout, maxProbeTimeout)
 			probes = append(probes, probe)
 		}
 	}
@@ -124,10 +141,16 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 // Probed takes the result of a probe.
 func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 	a := p.admissions[probe.Member]
+	if a != nil && a.nomad.question == probe.number {
+		a.nomad.take(err, probe.Check.Interval, now)
+	}
 	if a == nil || a.probe != probe.number {
 		return
 	}
 	a.probe = 0
+	if errors.Is(err, ErrRedirected) {
+		a.nomad.redirects, err = true, nil
+	}
 	switch {
 	case a.verdict == healthy:
 		// HAProxy got there first.
@@ -148,7 +171,7 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 // Deciding reports whether some member still waits for its first probe.
 func (p *Pool) Deciding() bool {
 	for _, a := range p.admissions {
-		if a.verdict == unknown && !a.drained {
+		if (a.verdict == unknown || a.nomad.awaitsFirstAnswer()) && !a.drained {
 			return true
 		}
 	}

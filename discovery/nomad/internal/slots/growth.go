@@ -76,7 +76,7 @@ func (p *Pool) grow() {
 	free := len(slots) - countUsed(slots)
 	for _, m := range p.wanted.Members {
 		switch room, linkIsLoaded := idle[m.Link]; {
-		case hasSlot[m.Address] || !linkIsLoaded || p.admissions[m.Address].verdict == unknown:
+		case hasSlot[m.Address] || !linkIsLoaded || p.admissions[m.Address].standing() == unknown:
 		case room > 0:
 			idle[m.Link], free = room-1, free-1
 		case len(slots)+len(added) < convention.MaxSlots:

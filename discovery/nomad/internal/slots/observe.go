@@ -22,10 +22,11 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 		return !wasAbsent
 	}
 	servers = p.withoutGaps(servers)
+	redirected := p.noteRedirects(servers)
 	believe := !newWorker && !wasAbsent || p.unobserved
 	pastUnknown := p.unobserved || p.drainsGuessed
 	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, p.agrees) {
-		return false
+		return redirected
 	}
 
 	before := p.backend.Slots
@@ -72,6 +73,9 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 		}
 		if servers[i].Up {
 			a.judge(healthy, "")
+			if first {
+				a.nomad.verdict = healthy
+			}
 		} else if a.verdict != failing {
 			a.judge(failing, "it fails HAProxy's check")
 		}
@@ -81,6 +85,16 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 
 // agrees reports whether a server is as the slot says.
 func (p *Pool) agrees(slot plan.Slot, server plan.Server) bool { return p.slotOf(server, slot) == slot }
+
+// noteRedirects reports whether some member's check has begun to redirect.
+func (p *Pool) noteRedirects(servers []plan.Server) (news bool) {
+	for _, server := range servers {
+		if a := p.admissions[server.Address]; a != nil && server.CheckStatus/100 == 3 && !server.Maintenance && !a.nomad.redirects {
+			a.nomad.redirects, news = true, true
+		}
+	}
+	return news
+}
 
 // withoutGaps gives a server for each slot that can be used.
 func (p *Pool) withoutGaps(servers []plan.Server) []plan.Server {

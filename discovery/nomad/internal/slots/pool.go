@@ -87,7 +87,7 @@ func (p *Pool) inherit(routes []plan.Route) {
 		if slot.State != plan.Free && p.admissions[slot.Address] == nil {
 			a := &admission{home: i}
 			if slot.State == plan.Serving {
-				a.verdict, a.hasServed = healthy, true
+				a.verdict, a.nomad.verdict, a.hasServed = healthy, healthy, true
 			}
 			p.admissions[slot.Address] = a
 		}
@@ -134,6 +134,7 @@ type Step struct {
 // reload, and from then on takes the changes for made.
 func (p *Pool) Step(now time.Time) Step {
 	p.admit()
+	p.dismissStranded()
 	step := Step{Wake: p.weighSettings(now)}
 	states := make(map[netip.AddrPort]plan.SlotState, len(p.wanted.Members))
 	if p.backend != nil {
@@ -167,7 +168,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 			leavers = append(leavers, i)
 		default:
 			index[slot.Address], a.home = i, i
-			othersServe = othersServe || a.verdict == healthy && !a.drained
+			othersServe = othersServe || a.standing() == healthy && !a.drained
 		}
 	}
 
@@ -178,7 +179,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 		for i := range members {
 			m := &members[i]
 			a := p.admissions[m.Address]
-			if _, placed := index[m.Address]; placed || a.verdict != turn {
+			if _, placed := index[m.Address]; placed || a.standing() != turn {
 				continue
 			}
 			if needsRoom && len(index) >= p.allowance.Checks {
@@ -204,7 +205,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 	weights := weigh(members, p.wanted.CanaryPercent, func(m *desired.Member) bool {
 		_, placed := index[m.Address]
 		a := p.admissions[m.Address]
-		return placed && a.verdict == healthy && !a.drained
+		return placed && a.standing() == healthy && !a.drained
 	})
 	for i := range members {
 		m := &members[i]
@@ -213,6 +214,10 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 			state := p.stateOf(m, a, *slot)
 			if state == plan.Checking && slot.State != plan.Checking {
 				a.keepProbing(m.Check, now)
+			}
+			if state == plan.Serving && !a.nomad.needed {
+				// Should Nomad come to be asked, the member serves on until it answers.
+				a.nomad.verdict = healthy
 			}
 			a.hasServed, a.waitingSince = a.hasServed || state == plan.Serving, time.Time{}
 			slot.State, slot.Weight, slot.CheckPort, states[m.Address] = state, weights[i], m.CheckPort, state
@@ -225,9 +230,14 @@ func (p *Pool) stateOf(m *desired.Member, a *admission, slot plan.Slot) plan.Slo
 	switch {
 	case a.drained:
 		return plan.Drained
-	case a.verdict == healthy:
+	case a.standing() == healthy:
 		return plan.Serving
-	case a.verdict == unknown && slot.State != plan.Drained:
+	case a.standing() == unknown && slot.State == plan.Serving:
+		return plan.Serving
+	case a.nomad.objection() != healthy || m.Stranded():
+		// HAProxy's check must not let it in. The port of a stranded one may be another program's by then.
+		return plan.Held
+	case a.standing() == unknown && slot.State != plan.Drained:
 		return slot.State
 	case m.Link == slot.Link && (p.wanted.Unprobed || desired.SameTest(m.Check, p.backend.Settings.Check)):
 		return plan.Checking
@@ -268,9 +278,9 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 			keep = 0
 			break
 		}
-		if a.verdict == unknown {
+		if a.standing() == unknown {
 			keep = len(leavers)
-		} else if a.verdict == healthy && !a.drained {
+		} else if a.standing() == healthy && !a.drained {
 			keep = max(keep, 1)
 		}
 	}
@@ -279,7 +289,7 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 	} else if p.handoverSince.IsZero() {
 		p.handoverSince = now
 	}
-	deadline := p.handoverSince.Add(handoverLimit)
+	deadline := p.handoverSince.Add(max(handoverLimit, min(p.wanted.Settings.Check.Timeout, maxProbeTimeout)))
 	for _, i := range leavers {
 		if keep > 0 && slots[i].State == plan.Serving && now.Before(deadline) {
 			keep, wake = keep-1, deadline

@@ -27,7 +27,7 @@ func wish(growth desired.Growth, ports ...int) *desired.Wanted {
 	check := plan.Check{Kind: plan.CheckTCP, Interval: 2 * time.Second, Timeout: 2 * time.Second}
 	w := &desired.Wanted{Settings: plan.Settings{Check: check}, Growth: growth}
 	for _, port := range slices.Sorted(slices.Values(ports)) {
-		w.Members = append(w.Members, desired.Member{Address: addressAt(port), Check: check, Weight: options.DefaultWeight})
+		w.Members = append(w.Members, desired.Member{Address: addressAt(port), Judgement: desired.Judgement{Check: check}, Weight: options.DefaultWeight})
 	}
 	return w
 }

@@ -28,7 +28,7 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 	}
 	someHealthy, allContent := false, true
 	for _, m := range p.wanted.Members {
-		if a := p.admissions[m.Address]; a != nil && a.verdict == healthy {
+		if a := p.admissions[m.Address]; a != nil && a.standing() == healthy {
 			someHealthy, allContent = true, allContent && (m.Settings == nil || *m.Settings == p.backend.Settings)
 		}
 	}

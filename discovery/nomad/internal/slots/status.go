@@ -52,6 +52,14 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 	default:
 		server.Health, server.Detail = models.HealthStarting, a.detail
 	}
+	if a.nomad.objection() != healthy && slot.State != plan.Serving && slot.State != plan.Drained {
+		server.Detail = cmp.Or(a.nomad.detail, server.Detail)
+	}
+	if a.nomad.needed && !a.nomad.withheld {
+		server.DecidedBy = models.JudgeNomad
+	} else if m.Check.Kind != plan.CheckOff {
+		server.DecidedBy = models.JudgeHAProxy
+	}
 	if instance := m.Instance; instance != nil {
 		server.Job, server.Allocation, server.Node = instance.JobID, instance.AllocID, instance.NodeID
 		if allocation := instance.Allocation; allocation != nil {

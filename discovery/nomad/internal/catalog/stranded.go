@@ -1,0 +1,119 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+// When a node misses its heartbeats, Nomad drops its registrations although its
+// tasks run on, and calls their allocations lost a moment later. So a registration
+// that goes while its allocation should still run is kept aside.
+const (
+	// lossWait is how long Nomad gets to call the allocation lost.
+	lossWait = 2 * time.Second
+	// StrandedLimit bounds how long a lost one is kept.
+	StrandedLimit = 15 * time.Minute
+	strandedTick  = 250 * time.Millisecond
+)
+
+type strandedRegistration struct {
+	*client.Registration
+	since time.Time
+}
+
+func isLost(a *allocation) bool {
+	return a.info != nil && (a.info.ClientStatus == "lost" || a.info.ClientStatus == "unknown")
+}
+
+func (r strandedRegistration) mayServe(a *allocation) bool {
+	switch {
+	case a.info == nil || a.collected:
+		return false
+	case isLost(a):
+		return time.Since(r.since) < StrandedLimit
+	}
+	return a.info.DesiredStatus == "run" && a.info.ClientStatus == "running" && time.Since(r.since) < lossWait
+}
+
+// strand keeps aside those of the earlier registrations that may have gone with their node. The caller holds mu.
+func (c *Catalog) strand(id client.ServiceID, s *service, before []client.Registration) {
+	// A node that still has a registration is not down.
+	live := map[string]bool{}
+	for _, r := range s.registrations {
+		live[r.NodeID] = true
+	}
+	for key, r := range s.stranded {
+		if live[r.NodeID] {
+			c.unstrand(id, s, key)
+		}
+	}
+	for _, r := range before {
+		gone, a := strandedRegistration{&r, time.Now()}, c.allocationOf(&r)
+		if live[r.NodeID] || r.NodeID == "" || !gone.mayServe(a) {
+			continue
+		}
+		if s.stranded == nil {
+			s.stranded = map[string]strandedRegistration{}
+		}
+		s.stranded[r.ID], a.services[id], c.withStranded[id] = gone, true, true
+		c.useHost(id, r.Address)
+	}
+}
+
+func (c *Catalog) unstrand(id client.ServiceID, s *service, key string) {
+	r := s.stranded[key]
+	delete(s.stranded, key)
+	stillUsed := slices.ContainsFunc(s.registrations, func(other client.Registration) bool { return other.AllocID == r.AllocID })
+	for _, other := range s.stranded {
+		stillUsed = stillUsed || other.AllocID == r.AllocID
+	}
+	if a := c.allocationOf(r.Registration); !stillUsed {
+		delete(a.services, id)
+		c.forgetIfDone(a)
+	}
+}
+
+// strandedInstances gives those that may still serve, and forgets the others. The caller holds mu.
+func (c *Catalog) strandedInstances(id client.ServiceID, s *service) (instances []Instance) {
+	for _, key := range slices.Sorted(maps.Keys(s.stranded)) {
+		r := s.stranded[key]
+		a := c.allocationOf(r.Registration)
+		if !r.mayServe(a) {
+			c.unstrand(id, s, key)
+			continue
+		}
+		instance := c.instanceOf(r.Registration)
+		instance.Stranded, instance.NodeDown, instance.Ended = true, isLost(a), false
+		instances = append(instances, instance)
+	}
+	return instances
+}
+
+// reviewStranded ends their time, and asks after their allocations, of which no event may tell.
+func (c *Catalog) reviewStranded(ctx context.Context) {
+	for pause(ctx, strandedTick) {
+		c.mu.Lock()
+		for id := range c.withStranded {
+			s := c.services[id]
+			if s == nil || len(s.stranded) == 0 {
+				delete(c.withStranded, id)
+				if s != nil && s.reading == 0 && !s.hasBackend() {
+					delete(c.services, id)
+				}
+				continue
+			}
+			for _, r := range s.stranded {
+				if a := c.allocationOf(r.Registration); !isLost(a) {
+					a.changedAt = c.tick()
+					c.refreshes.push(a, hint{})
+				}
+			}
+			c.publish(id, time.Time{})
+		}
+		c.mu.Unlock()
+	}
+}
