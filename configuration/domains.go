@@ -3,6 +3,8 @@ package configuration
 import (
 	"regexp"
 	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 const maxHost = 253
@@ -11,7 +13,7 @@ var domainName = regexp.MustCompile(`^(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?
 
 // Domain gives a host name to a namespace.
 type Domain struct {
-	// Host is in lower case, and may start with "*.".
+	// Host is in lower case, and may start with "*.". It may end in a path, or be "*" alone.
 	Host      string
 	Namespace string
 }
@@ -27,9 +29,11 @@ func (d *decoder) domains(block entry) error {
 		// These keys are data, so faults are reported under the block's key.
 		e.key = block.key
 		namespace, err := e.text()
+		name, path, _ := strings.Cut(host, "/")
+		_, pathErr := options.ParsePath("/" + path)
 		switch {
-		case len(host) > maxHost || !domainName.MatchString(host):
-			return e.fail(`should have host names as keys, such as "shop.example.com" or "*.example.com"`)
+		case len(name) > maxHost || host != "*" && !domainName.MatchString(name) || pathErr != nil:
+			return e.fail(`should have host names as keys, such as "shop.example.com", "*.example.com" or "shop.example.com/api"`)
 		case lines[host] != 0:
 			return e.fail("%s is already set on line %d", host, lines[host])
 		case err != nil || !namespaceName.MatchString(namespace):
@@ -42,5 +46,6 @@ func (d *decoder) domains(block entry) error {
 }
 
 func canonicalHost(host string) string {
-	return strings.TrimSuffix(strings.ToLower(host), ".")
+	name, path, _ := strings.Cut(host, "/")
+	return strings.TrimSuffix(strings.ToLower(name), ".") + strings.TrimSuffix("/"+path, "/")
 }

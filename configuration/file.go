@@ -30,6 +30,8 @@ type File struct {
 	Options []Option
 	TCP     []TCPPort
 	Domains []Domain
+	// Edge is as typed, with its users read. The provider checks it.
+	Edge models.Edge
 }
 
 // Load reads a config file in YAML, JSON or HCL; the content decides which. A

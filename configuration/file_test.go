@@ -113,7 +113,9 @@ func TestOneLineHCLWhateverTheExtension(t *testing.T) {
 func TestEveryModelFieldHasAKey(t *testing.T) {
 	var want []string
 	for field := range reflect.TypeFor[models.Nomad]().Fields() {
-		want = append(want, strings.TrimSuffix(field.Tag.Get("json"), ",omitempty"))
+		if name := strings.TrimSuffix(field.Tag.Get("json"), ",omitempty"); name != "-" {
+			want = append(want, name)
+		}
 	}
 	slices.Sort(want)
 	equal(t, slices.Sorted(maps.Keys(new(decoder).sourceSetters(&models.Nomad{}))), want)

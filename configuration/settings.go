@@ -1,5 +1,12 @@
 package configuration
 
+import (
+	"cmp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
 // Option is one of the daemon's flags, as set in the haproxy_nomad block. The
 // caller decides whether there is such a flag.
 type Option struct {
@@ -19,6 +26,16 @@ func (d *decoder) setting(e entry) error {
 		return d.each(e, d.addTCPPort)
 	case e.is("domains"):
 		return d.domains(e)
+	case e.is("entrypoints"):
+		return d.named(e, d.addEntrypoint)
+	case e.is("policies"):
+		return d.named(e, d.addPolicy)
+	case e.is("namespace_policies"):
+		return d.namespacePolicies(e)
+	case e.is("trusted_proxies") && e.value.Kind == yaml.SequenceNode:
+		networks, err := d.texts(e)
+		d.file.Options = append(d.file.Options, Option{Key: e.key, Value: cmp.Or(strings.Join(networks, ","), "none"), Line: e.line})
+		return err
 	case shown(e.key) != e.key:
 		// The caller prints unknown keys, and this one is not safe to print.
 		return e.fail("is not the name of a flag")
@@ -27,7 +44,7 @@ func (d *decoder) setting(e entry) error {
 	}
 	value, err := e.text()
 	if err != nil {
-		if name, edits := nearest(e.key, "tcp", "domains"); edits <= 2 {
+		if name, edits := nearest(e.key, "tcp", "domains", "entrypoints", "policies", "namespace_policies"); edits <= 2 {
 			return e.unknown(name)
 		}
 		return err

@@ -70,9 +70,16 @@ func (d *decoder) sourceSetters(n *models.Nomad) setters {
 		"defaults":                      into(&n.Defaults, entry.text),
 		"balance":                       into(&n.Balance, lower[string]),
 		"allowed_networks":              into(&n.AllowedNetworks, d.texts),
+		"strict_tags":                   into(&n.StrictTags, entry.flag),
+		"traefik_tags":                  into(&n.TraefikTags, entry.flag),
 		"tag_prefix":                    into(&n.TagPrefix, entry.text),
 		"exposed_by_default":            into(&n.ExposedByDefault, entry.boolean),
 	}
+}
+
+func (e entry) flag() (bool, error) {
+	on, err := e.boolean()
+	return on != nil && *on, err
 }
 
 func lower[T ~string](e entry) (T, error) {

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// storeVersion adds fallback_addresses to version 1, which is still written while it can hold everything.
+	// storeVersion adds fallback_addresses, strict_tags and traefik_tags to version 1, which is still written while it can hold everything.
 	storeVersion = 2
 	maxStoreSize = 16 << 20
 )
@@ -127,7 +127,7 @@ func checkStored(sources []models.Nomad) error {
 }
 
 func versionFor(sources []models.Nomad) int {
-	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return len(n.FallbackAddresses) > 0 }) {
+	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return len(n.FallbackAddresses) > 0 || n.StrictTags || n.TraefikTags }) {
 		return storeVersion
 	}
 	return 1

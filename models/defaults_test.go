@@ -24,6 +24,8 @@ func TestWithDefaultsKeepsValuesAndSharesNoMemory(t *testing.T) {
 			field.Set(reflect.New(field.Type().Elem()))
 		case reflect.Slice:
 			field.Set(reflect.ValueOf([]string{"x"}))
+		case reflect.Bool:
+			field.SetBool(true)
 		default:
 			field.SetString("x")
 		}
@@ -33,7 +35,7 @@ func TestWithDefaultsKeepsValuesAndSharesNoMemory(t *testing.T) {
 		t.Errorf("got %+v, want %+v", got, n)
 	}
 	for field, value := range reflect.ValueOf(got).Fields() {
-		if value.Kind() != reflect.String && value.Pointer() == reflect.ValueOf(n).FieldByIndex(field.Index).Pointer() {
+		if (value.Kind() == reflect.Pointer || value.Kind() == reflect.Slice) && value.Pointer() == reflect.ValueOf(n).FieldByIndex(field.Index).Pointer() {
 			t.Errorf("%s is shared", field.Name)
 		}
 	}

@@ -50,4 +50,8 @@ type Nomad struct {
 	AllowedNetworks  []string `json:"allowed_networks,omitempty"`
 	TagPrefix        string   `json:"tag_prefix,omitempty"`
 	ExposedByDefault *bool    `json:"exposed_by_default,omitempty"`
+	// StrictTags gives no route to a service with an unknown key.
+	StrictTags bool `json:"strict_tags,omitempty"`
+	// TraefikTags reads Traefik's tags too.
+	TraefikTags bool `json:"traefik_tags,omitempty"`
 }

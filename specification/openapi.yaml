@@ -521,6 +521,14 @@ components:
           nullable: true
           maxItems: 1024
           items: {type: string, minLength: 1, example: 10.0.0.0/8}
+        strict_tags:
+          description: A service with an unknown key gets no route.
+          type: boolean
+          nullable: true
+        traefik_tags:
+          description: Read `traefik.*` tags too.
+          type: boolean
+          nullable: true
         tag_prefix:
           description: The prefix of the service tags that are read.
           type: string

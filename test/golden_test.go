@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -12,6 +13,9 @@ import (
 )
 
 var updateGolden = flag.Bool("update", false, "rewrite the golden files from what the daemon stores")
+
+// encodedListener is a record of what the lines below it show.
+var encodedListener = regexp.MustCompile(`(_listener(?:=|%3D))[\w-]+`)
 
 const (
 	goldenTag = "# tag: "
@@ -70,7 +74,15 @@ func TestGoldenFiles(t *testing.T) {
 	certificate, key := ca.Issue("golden.test")
 	certDir := testbed.Dir(t)
 	testbed.WriteFile(t, filepath.Join(certDir, "golden.pem"), testbed.ReadFile(t, certificate)+testbed.ReadFile(t, key))
-	s.configure("haproxy_nomad:\n  tcp: [{bind: '"+stream+"', service: default/database}]\n", "server_slots_base: 2")
+	inner, shared := testbed.Loopback(testbed.Port(t)), testbed.Loopback(testbed.Port(t))
+	s.configure(`haproxy_nomad:
+  tcp: [{bind: '`+stream+`', service: default/database}]
+  entrypoints:
+    inner: {bind: '`+inner+`', default: false, trusted_proxies: [192.0.2.0/24], health_path: /lb}
+    shared: {bind: '`+shared+`', mode: tcp}
+  policies:
+    all: {rate_limit: {requests: 5, per: 1s}, max_body: 1m, response_headers: {X-Frame-Options: DENY}}
+`, "server_slots_base: 2")
 	s.waitForRegistrations("default", "database", 1)
 	s.start("--http-bind", s.ingress, "--https-bind", secure, "--cert-dir", certDir, "--backend-ca-file", ca.File)
 	s.waitForProbe("/readyz")
@@ -80,10 +92,10 @@ func TestGoldenFiles(t *testing.T) {
 	portable := portableText(map[string]string{
 		relaySocket:   "RANDOM",
 		s.haproxy.Dir: "/etc/haproxy", certDir: "/etc/certs", ca.File: "/etc/ca.pem",
-		s.ingress: "127.0.0.1:80", secure: "127.0.0.1:443", stream: "127.0.0.1:5432",
+		s.ingress: "127.0.0.1:80", secure: "127.0.0.1:443", stream: "127.0.0.1:5432", inner: "127.0.0.1:8080", shared: "127.0.0.1:8443",
 	})
 	compare := func(path, header, want, got string) {
-		if got = portable.Replace(got); *updateGolden {
+		if got = encodedListener.ReplaceAllString(portable.Replace(got), "${1}ENCODED"); *updateGolden {
 			testbed.Must(t, os.WriteFile(path, []byte(header+got), 0o644))
 		} else if got != want {
 			t.Errorf("%s: the daemon stored\n%s\nwant\n%s", path, got, want)

@@ -164,9 +164,11 @@ func TestTheRelayTakesHTTP2AndNothingWithoutItsSecret(t *testing.T) {
 	s.register("default", testbed.Service{Name: "web", Tags: []string{"haproxy.domain=web.test", "haproxy.proto=h2"}}, o.address)
 	client := &http.Client{Transport: &http.Transport{Protocols: protocols, DisableKeepAlives: true}}
 	s.eventually("HTTP/2 is relayed", func() error { return same(send(client, "http://"+always, "web.test", nil).body, o.address) })
-	if stats := s.haproxy.Command("show stat nomad-relay 4 -1"); strings.Contains(stats, "nomad-relay,h2,0,0,0,0,") {
-		t.Errorf("the request did not pass as HTTP/2:\n%s", stats)
-	}
+	s.eventually("it has passed as HTTP/2", func() error {
+		send(client, "http://"+always, "web.test", nil)
+		stats, err := s.haproxy.Master("@1 show stat nomad-relay 4 -1")
+		return errors.Join(err, same(strings.Contains(stats, "nomad-relay,h2,0,0,0,1,") || strings.Contains(stats, "nomad-relay,h2,0,0,1,"), true))
+	})
 
 	socket := regexp.MustCompile(`bind abns(@\S+)`).FindStringSubmatch(testbed.ReadFile(t, s.haproxy.BackendsFile))[1]
 	// HAProxy pads the name of an abstract socket.

@@ -67,6 +67,9 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Seen-URI", r.RequestURI)
 	w.Header().Set("Seen-For", strings.Join(r.Header.Values("X-Forwarded-For"), ", "))
 	w.Header().Set("Seen-Headers", fmt.Sprint(r.Header))
+	for name, values := range r.Header {
+		w.Header().Set("Got-"+name, strings.Join(values, ", "))
+	}
 	w.Header().Set("Seen-Proto", r.Proto)
 	w.Header().Set("Seen-Scheme", r.Header.Get("X-Forwarded-Proto"))
 	switch only := o.only.Load(); {
@@ -78,6 +81,8 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-o.release:
 		case <-r.Context().Done():
 		}
+	case r.URL.Path == "/large":
+		_, _ = io.WriteString(w, strings.Repeat("text ", 1000))
 	case r.URL.Path == "/echo":
 		if conn, err := websocket.Accept(w, r, nil); err == nil {
 			stream := websocket.NetConn(context.Background(), conn, websocket.MessageText)
@@ -118,7 +123,10 @@ func send(client *http.Client, url, host string, header http.Header) answer {
 }
 
 func oneShotClient() *http.Client {
-	return &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testbed.Patience}
+	return &http.Client{
+		Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testbed.Patience,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
 func ask(address, host, path string) answer {

@@ -23,6 +23,9 @@ type commandLine struct {
 		User     string `help:"Ask the REST API at --host and --port as this user, not the socket in --state-dir."`
 		Password string `help:"That user's password."`
 	} `cmd:"" help:"Show what the running daemon knows, problems first."`
+	Release struct {
+		Route string `arg:"" help:"A host, or host/path."`
+	} `cmd:"" help:"End the claim to a host or route of a service that has no instance."`
 	Version struct{} `cmd:"" help:"Print the version."`
 }
 

@@ -50,6 +50,8 @@ func execute(ctx context.Context, args []string) int {
 			err = cli.Check(ctx, in.setup, os.Stdout)
 		case "status":
 			err = cli.Status(ctx, in.setup, cli.StatusQuery(in.Status), os.Stdout)
+		case "release":
+			err = cli.Release(ctx, in.setup, in.Release.Route, os.Stdout)
 		case "version":
 			fmt.Printf("haproxy-nomad %s (%s, %s/%s)\n", versionString(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		}

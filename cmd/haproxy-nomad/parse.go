@@ -47,7 +47,7 @@ func parse(args []string) (invocation, error) {
 		}
 	}
 	in.setup.Flags = in.Flags
-	if in.command == "status" {
+	if in.command == "status" || in.command == "release" || in.command == "explain" {
 		if err := in.setup.FindDaemon(); err != nil {
 			return in, err
 		}

@@ -48,6 +48,7 @@ func createBare(collection string, s *section.Section) request {
 func piecewise(collection string, s *section.Section) []request {
 	lines := slices.Concat(
 		createEach("binds", s.Binds), createEach("http_request_rules", s.Requests),
+		createEach("http_response_rules", s.Responses), createEach("http_after_response_rules", s.Afters), createEach("tcp_request_rules", s.TCPRequests),
 		createEach("http_checks", s.Checks), createEach("servers", s.Servers))
 	calls := []request{createBare(collection, s)}
 	for _, call := range lines {
@@ -68,17 +69,21 @@ func createEach[Model any](collection string, list []Model) (calls []request) {
 
 // lists is how v3 spells a section's lists, beside the section's own fields.
 type lists struct {
-	Binds    map[string]*models.Bind        `json:"binds,omitempty"`
-	Requests []*models.HTTPRequestRule      `json:"http_request_rule_list,omitempty"`
-	Checks   []*models.HTTPCheck            `json:"http_check_list,omitempty"`
-	Switches []*models.BackendSwitchingRule `json:"backend_switching_rule_list,omitempty"`
-	Servers  map[string]*models.Server      `json:"servers,omitempty"`
+	Binds       map[string]*models.Bind         `json:"binds,omitempty"`
+	Requests    []*models.HTTPRequestRule       `json:"http_request_rule_list,omitempty"`
+	Checks      []*models.HTTPCheck             `json:"http_check_list,omitempty"`
+	Switches    []*models.BackendSwitchingRule  `json:"backend_switching_rule_list,omitempty"`
+	Servers     map[string]*models.Server       `json:"servers,omitempty"`
+	Responses   []*models.HTTPResponseRule      `json:"http_response_rule_list,omitempty"`
+	Afters      []*models.HTTPAfterResponseRule `json:"http_after_response_rule_list,omitempty"`
+	TCPRequests []*models.TCPRequestRule        `json:"tcp_request_rule_list,omitempty"`
 }
 
 // whole creates a section on v3, in one call.
 func whole(collection string, s *section.Section) request {
 	children := lists{
 		Binds: map[string]*models.Bind{}, Requests: s.Requests, Checks: s.Checks, Switches: s.Switches, Servers: map[string]*models.Server{},
+		Responses: s.Responses, Afters: s.Afters, TCPRequests: s.TCPRequests,
 	}
 	for _, bind := range s.Binds {
 		children.Binds[bind.Name] = bind

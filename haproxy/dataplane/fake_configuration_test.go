@@ -116,12 +116,15 @@ func (f *fake) reloadIfForced(r *http.Request) error {
 
 // fullSection is a v3 section with its children.
 type fullSection struct {
-	Name     string
-	Binds    map[string]*models.Bind        `json:"binds"`
-	Rules    []*models.HTTPRequestRule      `json:"http_request_rule_list"`
-	Checks   []*models.HTTPCheck            `json:"http_check_list"`
-	Switches []*models.BackendSwitchingRule `json:"backend_switching_rule_list"`
-	Servers  map[string]*models.Server      `json:"servers"`
+	Name        string
+	Binds       map[string]*models.Bind         `json:"binds"`
+	Rules       []*models.HTTPRequestRule       `json:"http_request_rule_list"`
+	Checks      []*models.HTTPCheck             `json:"http_check_list"`
+	Switches    []*models.BackendSwitchingRule  `json:"backend_switching_rule_list"`
+	Responses   []*models.HTTPResponseRule      `json:"http_response_rule_list"`
+	Afters      []*models.HTTPAfterResponseRule `json:"http_after_response_rule_list"`
+	TCPRequests []*models.TCPRequestRule        `json:"tcp_request_rule_list"`
+	Servers     map[string]*models.Server       `json:"servers"`
 }
 
 func (f *fake) serveSections() {
@@ -134,6 +137,9 @@ func (f *fake) serveSections() {
 	serveChild(f, "binds", c.CreateBind)
 	serveChild(f, "http_request_rules", c.CreateHTTPRequestRule)
 	serveChild(f, "http_checks", c.CreateHTTPCheck)
+	serveChild(f, "http_response_rules", c.CreateHTTPResponseRule)
+	serveChild(f, "http_after_response_rules", c.CreateHTTPAfterResponseRule)
+	serveChild(f, "tcp_request_rules", c.CreateTCPRequestRule)
 	serveChild(f, "servers", c.CreateServer)
 	f.stage("POST", "configuration/backend_switching_rules", func(r *http.Request, id string) error {
 		rule, err := decode[models.BackendSwitchingRule](r)
@@ -199,8 +205,19 @@ func (f *fake) createChildren(kind string, s fullSection, id string) (err error)
 		rule.Index = new(int64(i))
 		err = errors.Join(err, f.config.CreateBackendSwitchingRule(s.Name, rule, id, 0))
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Servers)) {
+	err = errors.Join(err,
+		createAll(f.config.CreateHTTPResponseRule, s.Responses, kind, s.Name, id), createAll(f.config.CreateHTTPAfterResponseRule, s.Afters, kind, s.Name, id),
+		createAll(f.config.CreateTCPRequestRule, s.TCPRequests, kind, s.Name, id))
+	// Releases 3.0 to 3.2.7 write them in random order. This is the worst one.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(s.Servers))) {
 		err = errors.Join(err, f.config.CreateServer(kind, s.Name, s.Servers[name], id, 0))
+	}
+	return err
+}
+
+func createAll[Model any](create func(kind, parent string, model *Model, id string, version int64) error, list []*Model, kind, parent, id string) (err error) {
+	for _, model := range list {
+		err = errors.Join(err, create(kind, parent, model, id, 0))
 	}
 	return err
 }

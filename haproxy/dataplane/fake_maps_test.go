@@ -75,14 +75,15 @@ func (f *fake) uploadMap(w http.ResponseWriter, r *http.Request) error {
 	return errors.Join(err, file.Close(), answer(w, http.StatusCreated, models.Map{File: path}))
 }
 
-func (f *fake) listLoadedMaps(w http.ResponseWriter, _ *http.Request) error {
+// listLoadedMaps behaves as with a maps_dir that ends in a slash, where every map counts as unmanaged.
+func (f *fake) listLoadedMaps(w http.ResponseWriter, r *http.Request) error {
 	reply, err := f.command("show map")
 	if err != nil {
 		return asNotFound(err)
 	}
 	list := models.Maps{}
 	for line := range strings.Lines(reply) {
-		if words := strings.Fields(line); len(words) > 1 && words[0] != "#" {
+		if words := strings.Fields(line); len(words) > 1 && words[0] != "#" && parameter(r, "include_unmanaged") == "true" {
 			list = append(list, &models.Map{File: strings.Trim(words[1], "()")})
 		}
 	}

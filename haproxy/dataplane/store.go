@@ -11,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 )
 
 // Load returns our stored sections and routes.
@@ -35,6 +36,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 		return plan.Surroundings{}, err
 	}
 	surroundings := scanner.Surroundings(doc.sections, doc.sections)
+	surroundings.Lacks = edge.Lacking("through a Data Plane API", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit, edge.Compress)
 	surroundings.RoutesMap, err = t.ensureRoutesMap(ctx)
 	return surroundings, err
 }

@@ -55,8 +55,10 @@ type ownFile struct {
 	socket *runtime.Socket
 	lock   *flock.Flock
 	// scratch is a folder for transactions and for candidates to validate.
-	scratch string
-	printer *section.Printer
+	scratch              string
+	printer              *section.Printer
+	relay                plan.Frontend
+	hasLua, hasTemplates ability
 	// written is the backends file as we last left it, or nil.
 	written fs.FileInfo
 
@@ -88,6 +90,7 @@ func New(options Options) (target *Target, err error) {
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
+	f.relay = relay
 	dir := filepath.Join(options.StateDir, "native")
 	return &Target{
 		socket: f.socket, storage: f, routesMap: options.RoutesMap, readOnly: options.ReadOnly, relay: relay,
@@ -163,7 +166,7 @@ func (f *ownFile) load() (plan.Config, error) {
 	}
 	all := haproxycfg.Scan(text)
 	for _, stored := range all {
-		if !section.IsOurs(stored) && !strings.HasPrefix(stored.Name, section.TemplatePrefix) {
+		if !section.IsOurs(stored) && !isSupport(stored) {
 			return plan.Config{}, fmt.Errorf("%s holds a section %q that haproxy-nomad did not write and would erase: move it to your own file",
 				f.BackendsFile, strings.TrimSpace(stored.Kind+" "+stored.Name))
 		}
@@ -192,10 +195,11 @@ func (f *ownFile) setFrontends(frontends []plan.Frontend) {
 func (f *ownFile) text(config plan.Config) (string, error) {
 	texts, err := f.printer.Print(config)
 	placeholders, placeholdersErr := f.placeholders(config)
+	support, supportErr := f.supportTexts(config)
 	parts := append(make([]string, 0, 1+len(texts)), fileHeader)
 	// Our defaults sections come last, so that only the sections that name one inherit it.
 	var plain []string
-	for _, text := range slices.Concat(section.Strings(texts), placeholders) {
+	for _, text := range slices.Concat(support, section.Strings(texts), placeholders) {
 		if heading, _, _ := strings.Cut(text, "\n"); strings.HasSuffix(heading, " from "+plainDefaults) {
 			plain = append(plain, text)
 		} else {
@@ -206,7 +210,7 @@ func (f *ownFile) text(config plan.Config) (string, error) {
 		plain = slices.Insert(plain, 0, f.plainDefaultsText())
 	}
 	templates, templatesErr := f.templateTexts(config)
-	return strings.Join(slices.Concat(parts, plain, templates), "\n"), errors.Join(err, placeholdersErr, templatesErr)
+	return strings.Join(slices.Concat(parts, plain, templates), "\n"), errors.Join(err, placeholdersErr, supportErr, templatesErr)
 }
 
 // placeholders gives an empty backend for each name that the operator's lines use and no service has yet.
@@ -245,6 +249,9 @@ func (f *ownFile) drifted(config plan.Config) (bool, error) {
 
 func (f *ownFile) save(config plan.Config) error {
 	text, err := f.text(config)
+	if err == nil {
+		err = hideUsers(f.BackendsFile, text)
+	}
 	if err == nil {
 		err = writeIfDifferent(f.BackendsFile, text)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
@@ -117,6 +118,10 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 }
 
 func (hosted) canCopyDefaults() bool { return false }
+
+func (hosted) lacks(context.Context) map[string]string {
+	return edge.Lacking("in a host's own configuration", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit)
+}
 
 // frontends has none to add, since others includes them.
 func (hosted) frontends() []plan.Frontend { return nil }

@@ -16,6 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
@@ -26,6 +27,8 @@ type storage interface {
 	others() (all, before []haproxycfg.Section, err error)
 	// canCopyDefaults reports whether sections may inherit plainDefaults.
 	canCopyDefaults() bool
+	// lacks is plan.Surroundings.Lacks.
+	lacks(ctx context.Context) map[string]string
 	// frontends returns ours, as last loaded or saved.
 	frontends() []plan.Frontend
 	// edits compares what is stored with a config.
@@ -162,6 +165,10 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	if exist, forFrontends, _ := scanner.Rules(before); exist && t.storage.canCopyDefaults() {
 		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
 		scanner.AvoidRules(&s, plainDefaults, forFrontends)
+	}
+	s.Lacks = t.storage.lacks(ctx)
+	if t.relay.Name == "" {
+		s.Lacks = edge.Lacking("with a routes map at this path", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit, edge.Compress)
 	}
 	relayDefaults := s.Relay.Defaults
 	s.Relay = t.relay

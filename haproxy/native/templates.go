@@ -21,8 +21,6 @@ const maxTemplates = 32
 
 // templates are the defaults sections that backends are made from at run time.
 type templates struct {
-	// supported is nil until HAProxy's version is known.
-	supported *bool
 	// lines caches our part of each.
 	lines map[plan.Settings]string
 	// names holds those that were last written, and obstacle why there are none.
@@ -68,7 +66,11 @@ func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) 
 	}
 	names := map[plan.Settings]string{}
 	before, obstacle := f.sectionsToCopy()
-	obstacle = cmp.Or(f.supportsTemplates(), obstacle)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	if !f.hasTemplates.get(ctx, f.HAProxyBin, "version_atleast(3.4)") {
+		obstacle = errors.New("that needs HAProxy 3.4 or later")
+	}
 	for _, settings := range templateSettings(config) {
 		inherited, found := copyDefaults(before, settings.Defaults)
 		if obstacle != nil || !found {
@@ -106,7 +108,7 @@ func templateSettings(config plan.Config) (all []plan.Settings) {
 	}
 	for _, backend := range config.Backends {
 		// A cookie's key is the name of its backend.
-		if s := backend.Settings; s.Cookie == "" && s.Check.Requests == "" && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
+		if s := backend.Settings; s.Cookie == "" && s.Check.Requests == "" && !options.Carried(s.Options).Has(options.Chains) && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
 			add(s)
 		}
 	}
@@ -125,21 +127,4 @@ func templateSettings(config plan.Config) (all []plan.Settings) {
 		add(plain)
 	}
 	return all
-}
-
-// supportsTemplates asks HAProxy's program once.
-func (f *ownFile) supportsTemplates() error {
-	if f.templates.supported == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-		defer cancel()
-		_, err := runCommand(ctx, start{}, f.HAProxyBin, "-cc", "version_atleast(3.4)")
-		if ctx.Err() != nil {
-			return err
-		}
-		f.templates.supported = new(err == nil)
-	}
-	if !*f.templates.supported {
-		return errors.New("that needs HAProxy 3.4 or later")
-	}
-	return nil
 }

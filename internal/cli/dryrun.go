@@ -93,7 +93,11 @@ func checkOwnResources(setup daemon.Setup) (findings []daemon.Finding) {
 	}
 	listener, err := setup.ListenREST()
 	try("REST API", "correct --host, --port or --tls-certificate", listener, err)
-	for _, bind := range []string{setup.HTTPBind, setup.HTTPSBind} {
+	var binds []string
+	for _, e := range setup.Ingress().Entrypoints() {
+		binds = append(binds, e.Bind...)
+	}
+	for _, bind := range binds {
 		// The ports of an HAProxy that runs already are tested with the planned changes.
 		if bind = strings.TrimPrefix(bind, "*"); bind != "" && setup.StartHAProxy {
 			if !strings.Contains(bind, ":") {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -71,17 +70,30 @@ func unified(what, stored, planned string) string {
 	return udiff.Unified(what+" (stored)", what+" (planned)", stored, planned)
 }
 
+// routeLines shows what an operator's own frontend gets as the map has it, and an entrypoint's routes in words.
 func routeLines(routes []plan.Route) string {
 	var lines strings.Builder
 	for _, route := range routes {
-		switch {
-		case route.Held:
-			fmt.Fprintf(&lines, "held:%s %s\n", route.Host, route.Backend)
-		case route.Strip:
-			fmt.Fprintf(&lines, "%s%s/ %s:%[2]s\n", route.Host, route.Path, route.Backend)
-		default:
-			fmt.Fprintf(&lines, "%s%s/ %s\n", route.Host, route.Path, cmp.Or(route.Backend, "-"))
+		backend := route.Backend
+		if route.Refusal != "" || backend == "" {
+			backend = "-"
 		}
+		if route.Held {
+			fmt.Fprintf(&lines, "held:%s %s\n", route.Host, backend)
+			continue
+		}
+		if route.Strip && backend != "-" {
+			backend += ":" + route.Path
+		}
+		fmt.Fprintf(&lines, "%s%s/ %s", route.Host, route.Path, backend)
+		for _, detail := range [][2]string{
+			{"on", route.Entrypoint}, {"as", string(route.Match)}, {"with", route.Policies}, {"from", route.Allow}, {"through", route.Chain}, {"to", route.Redirect},
+		} {
+			if detail[1] != "" {
+				fmt.Fprintf(&lines, " %s %s", detail[0], detail[1])
+			}
+		}
+		lines.WriteString("\n")
 	}
 	return lines.String()
 }

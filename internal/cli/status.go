@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -80,21 +81,33 @@ func newDaemonClient(setup daemon.Setup, query StatusQuery) (*daemonClient, erro
 	return c, nil
 }
 
-func fetch[T any](ctx context.Context, c *daemonClient, path string) (result T, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.base+"/v3/service_discovery/nomad"+path, nil)
+// call returns a reply with status 200, whose body the caller closes.
+func (c *daemonClient) call(ctx context.Context, method, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, nil)
 	if err != nil {
-		return result, err
+		return nil, err
 	}
 	request.SetBasicAuth(c.user, c.password)
 	reply, err := c.Do(request)
 	if dial, ok := errors.AsType[*net.OpError](err); ok {
-		return result, fmt.Errorf("no daemon answers (%w): is it running, with this --state-dir and as this user? Or pass --user and --password to ask --host and --port", dial)
+		return nil, fmt.Errorf("no daemon answers (%w): is it running, with this --state-dir and as this user? Or pass --user and --password to ask --host and --port", dial)
 	} else if err != nil {
+		return nil, err
+	}
+	if reply.StatusCode != http.StatusOK {
+		defer reply.Body.Close()
+		// The status says enough when the body can't be read.
+		text, _ := io.ReadAll(io.LimitReader(reply.Body, 1024))
+		return nil, fmt.Errorf("the daemon answered %s: %s", reply.Status, bytes.TrimSpace(text))
+	}
+	return reply, nil
+}
+
+func fetch[T any](ctx context.Context, c *daemonClient, path string) (result T, err error) {
+	reply, err := c.call(ctx, http.MethodGet, "/v3/service_discovery/nomad"+path)
+	if err != nil {
 		return result, err
 	}
 	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		return result, fmt.Errorf("the daemon answered %s", reply.Status)
-	}
 	return result, json.NewDecoder(reply.Body).Decode(&result)
 }

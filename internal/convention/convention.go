@@ -23,6 +23,8 @@ const (
 	// RelayBackend leads from an old worker to RelayFrontend in the newest one.
 	RelayBackend  = "nomad-relay"
 	RelayFrontend = "nomad-relay-in"
+	// SoleRoutePath is the path of a second entry for a TCP entrypoint's only route.
+	SoleRoutePath = "/sole"
 	// LastWorkerVariable is set in a worker that is stopped without a successor.
 	LastWorkerVariable = "proc.nomad_last"
 	// These lines of a global section bound the workers that reloads leave behind.

@@ -21,12 +21,16 @@ type Flags struct {
 	DynamicBackends        bool    `group:"HAProxy" help:"Add backends without a reload, on HAProxy 3.4 and later."`
 	SpareSlots             uint32  `group:"HAProxy" default:"5000" help:"The most free slots in all backends together."`
 	SpareSlotsPerNamespace uint32  `group:"HAProxy" default:"3000" help:"The most free slots in the backends of one namespace."`
+	AccessLog              bool    `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
 	StartHAProxy           bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
 
-	HTTPBind      string `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags."`
-	HTTPSBind     string `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
-	CertDir       string `group:"Routing" placeholder:"DIR" help:"Certificates for --https-bind, as HAProxy's crt reads them."`
-	BackendCAFile string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
+	HTTPBind       string `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags."`
+	HTTPSBind      string `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
+	HTTPSRedirect  bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
+	TrustedProxies string `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
+	TraefikTags    bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
+	CertDir        string `group:"Routing" placeholder:"DIR" help:"Certificates for --https-bind, as HAProxy's crt reads them."`
+	BackendCAFile  string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
 
 	Host           string `group:"REST API" default:"127.0.0.1" help:"Address to listen on."`
 	Port           uint16 `group:"REST API" default:"5556" help:"Port to listen on."`
@@ -34,6 +38,7 @@ type Flags struct {
 	UserlistFile   string `group:"REST API" placeholder:"FILE" help:"File with that userlist. Default: haproxy.cfg."`
 	TLSCertificate string `group:"REST API" name:"tls-certificate" placeholder:"FILE" help:"Serve TLS with this certificate."`
 	TLSKey         string `group:"REST API" name:"tls-key" placeholder:"FILE" help:"Its key, unless that file holds both."`
+	MetricsBind    string `group:"REST API" placeholder:"[IP]:PORT" help:"Also serve /metrics there, without a login, and with the built-in config /metrics/haproxy."`
 	FilesDir       string `group:"REST API" placeholder:"DIR" help:"Folder under which the *_file fields of a REST source must lie. Default: they are refused."`
 
 	DataplaneURL      string `group:"Data Plane API" name:"dataplane-url" placeholder:"URL" help:"Drive this Data Plane API, and not HAProxy's files and socket."`

@@ -130,5 +130,6 @@ func reconfigure(atStart Setup, reread func() (Setup, error), provider *nomad.Pr
 func (s *Setup) fixedFlags() Flags {
 	fixed := s.Flags
 	fixed.HTTPBind, fixed.HTTPSBind, fixed.CertDir, fixed.BackendCAFile, fixed.LogLevel, fixed.LogFormat = "", "", "", "", "", ""
+	fixed.HTTPSRedirect, fixed.TrustedProxies = false, ""
 	return fixed
 }

@@ -9,6 +9,7 @@ import (
 	stdlog "log"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/http/pprof"
 	"os"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 )
 
 const statusSocketName = "status.sock"
@@ -30,11 +32,18 @@ func (s *Setup) RESTAddress() string {
 	return net.JoinHostPort(s.Host, strconv.Itoa(int(s.Port)))
 }
 
-// serve starts the REST API, and its read-only twin on a socket for the status command.
-func serve(s Setup, provider api.Provider, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
+// serve starts the REST API, and a twin on a private socket that only reads and releases routes.
+func serve(s Setup, provider *nomad.Provider, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
 	listener, err := s.ListenREST()
 	if err != nil {
 		return nil, fmt.Errorf("the REST API: %w", err)
+	}
+	var open net.Listener
+	if s.MetricsBind != "" {
+		if open, err = net.Listen("tcp", s.MetricsBind); err != nil {
+			listener.Close()
+			return nil, fmt.Errorf("--metrics-bind: %w", err)
+		}
 	}
 	errorLog := log.WriterLevel(logrus.DebugLevel)
 	var servers []*http.Server
@@ -50,20 +59,28 @@ func serve(s Setup, provider api.Provider, metrics http.Handler, log *logrus.Ent
 			}
 		}()
 	}
+	if open != nil {
+		start(open, s.metricsRoutes(metrics, stdlog.New(errorLog, "", 0)))
+	}
 	users := newUsers(s.UserlistFile, s.Userlist, log)
 	start(listener, api.New(api.Options{Provider: provider, Authenticate: users.authenticate, FilesDir: s.FilesDir, Metrics: metrics, Logger: log}))
 
 	if local, err := listenPrivately(s.StatusSocket()); err != nil {
 		log.WithError(err).Warn("`haproxy-nomad status` will need --user and --password")
 	} else {
-		readOnly := http.NewServeMux()
-		readOnly.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Logger: log}))
+		private := http.NewServeMux()
+		private.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Logger: log}))
+		private.HandleFunc("POST /release", func(w http.ResponseWriter, r *http.Request) {
+			if err := provider.Release(r.Context(), r.FormValue("route")); err != nil {
+				http.Error(w, err.Error(), http.StatusConflict)
+			}
+		})
 		if s.Pprof {
-			readOnly.HandleFunc("GET /debug/pprof/", pprof.Index)
-			readOnly.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-			readOnly.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+			private.HandleFunc("GET /debug/pprof/", pprof.Index)
+			private.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+			private.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 		}
-		start(local, readOnly)
+		start(local, private)
 	}
 	return func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
@@ -75,6 +92,20 @@ func serve(s Setup, provider api.Provider, metrics http.Handler, log *logrus.Ent
 		}
 		errorLog.Close()
 	}, nil
+}
+
+func (s *Setup) metricsRoutes(own http.Handler, errorLog *stdlog.Logger) http.Handler {
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", own)
+	if s.builtIn {
+		routes.Handle("GET /metrics/haproxy", &httputil.ReverseProxy{
+			Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "haproxy" }, ErrorLog: errorLog,
+			Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, "unix", metricsSocket(s.ConfigFile))
+			}},
+		})
+	}
+	return routes
 }
 
 // ListenREST opens the REST API's port.

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/configuration"
@@ -36,6 +38,10 @@ func (s *Setup) Complete() error {
 		return errors.New("--start-haproxy and --dataplane-url exclude each other")
 	case s.HTTPSBind != "" && s.CertDir == "":
 		return errors.New("--https-bind needs --cert-dir")
+	case s.HTTPSRedirect && (s.HTTPBind == "" || s.HTTPSBind == ""):
+		return errors.New("--https-redirect needs --http-bind and --https-bind")
+	case s.TraefikTags && s.File != "":
+		return errors.New("with a config file, set traefik_tags: true in each source instead of --traefik-tags")
 	case s.TLSKey != "" && s.TLSCertificate == "":
 		return errors.New("--tls-key needs --tls-certificate")
 	case s.SpareSlots == 0 || s.SpareSlotsPerNamespace == 0:
@@ -86,6 +92,7 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 		return s.File, s.Parsed.Sources, nil
 	}
 	source, err := configuration.FromEnvironment(os.Getenv)
+	source.TraefikTags = s.TraefikTags
 	return "the NOMAD_* environment variables", []models.Nomad{source}, err
 }
 
@@ -93,7 +100,10 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 func (s *Setup) Ingress() nomad.Ingress {
 	ingress := nomad.Ingress{
 		HTTPBind: s.HTTPBind, HTTPSBind: s.HTTPSBind, CertDir: s.CertDir, BackendCAFile: s.BackendCAFile,
-		Domains: map[string]string{},
+		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBind: s.RESTAddress(),
+	}
+	if networks := strings.FieldsFunc(s.TrustedProxies, func(r rune) bool { return r == ',' || r == ' ' }); len(networks) > 0 {
+		ingress.TrustedProxies = slices.DeleteFunc(networks, func(word string) bool { return strings.EqualFold(word, "none") })
 	}
 	for _, port := range s.Parsed.TCP {
 		ingress.TCP = append(ingress.TCP, nomad.TCPPort(port))

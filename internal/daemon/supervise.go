@@ -29,28 +29,48 @@ const (
 	stopPatience = 10 * time.Second
 )
 
-func writeBaseConfig(path string) error {
-	global := "  " + convention.MaxOldWorkers + "\n  " + convention.MaxOldWorkerAge + "\n"
+// logFormat is HAProxy's own for HTTP, with the server's address, which the daemon's log ties to an allocation.
+const logFormat = `"%ci:%cp [%tr] %ft %b/%s %si:%sp %TR/%Tw/%Tc/%Tr/%Ta %ST %B %tsc %[var(txn.nomad_host)] %{+Q}r"`
+
+func metricsSocket(configFile string) string {
+	return filepath.Join(filepath.Dir(configFile), "metrics.sock")
+}
+
+func writeBaseConfig(path string, accessLog bool) error {
+	global, logging, metrics := "  "+convention.MaxOldWorkers+"\n  "+convention.MaxOldWorkerAge+"\n", "", ""
 	if os.Geteuid() == 0 {
 		global += "  uid 65534\n  gid 65534\n"
 	}
 	// With no listener to hand over, HAProxy logs an alert at its first reload.
 	if socket := filepath.Join(filepath.Dir(path), "stats.sock"); convention.CheckPath(socket) == nil {
 		global += "  stats socket unix@" + socket + " mode 600 level admin\n"
+		metrics = `
+.if feature(PROMEX)
+frontend metrics
+  bind unix@` + metricsSocket(path) + ` mode 600
+  no log
+  http-request use-service prometheus-exporter
+.endif
+`
+	}
+	if accessLog {
+		logging = "  log stdout format raw local0 info\n  option dontlognull\n  log-format " + logFormat + "\n"
 	}
 	return atomicfile.Write(path, []byte(`# Written by haproxy-nomad --start-haproxy at each start. To change it, pass a copy with -c.
 global
-`+global+`
+`+global+`  ssl-default-bind-options ssl-min-ver TLSv1.2
+  ssl-default-bind-ciphers ECDHE+AESGCM:ECDHE+CHACHA20
+
 defaults
   mode http
-  timeout connect 5s
+`+logging+`  timeout connect 5s
   timeout client 60s
   timeout server 60s
   timeout queue 30s
   timeout http-request 10s
   timeout http-keep-alive 30s
   timeout tunnel 1h
-`), 0o644)
+`+metrics), 0o644)
 }
 
 // superviseHAProxy keeps an HAProxy running until stop, which lets its requests finish.

@@ -43,7 +43,7 @@ func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), 
 		configFile, cleanUp = filepath.Join(dir, "haproxy.cfg"), func() { _ = os.RemoveAll(dir) }
 	}
 	if s.builtIn && (!readOnly || configFile != s.ConfigFile) {
-		err = writeBaseConfig(configFile)
+		err = writeBaseConfig(configFile, s.AccessLog)
 	}
 	local, openErr := native.New(native.Options{
 		ConfigFile: configFile, BackendsFile: s.BackendsFile, RoutesMap: s.RoutesMap, MasterSocket: s.MasterRuntime,

@@ -23,6 +23,9 @@ const (
 	// OwnHost and Requests are where it keeps those fields of plan.Check.
 	OwnHost  = "_host"
 	Requests = "_requests"
+	// Listener holds an edge.Listener, and Chains a backend's edge.Chains.
+	Listener = "_listener"
+	Chains   = "_chains"
 	// RelayKey is the path of the map that holds the relay's secret.
 	RelayKey = "_relay"
 )
@@ -47,7 +50,7 @@ func (c Carried) Undoes(keyword string) bool {
 func GrowsAtRunTime(settings plan.Settings) bool { return Carried(settings.Options).Has(Grows) }
 
 func isDerived(key string) bool {
-	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant, OwnHost, Requests}, key)
+	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant, OwnHost, Requests, Listener, Chains}, key)
 }
 
 // OfSite keeps what follows from the operator's configuration, and so is the same for all of a source's services.

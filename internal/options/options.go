@@ -48,7 +48,9 @@ const (
 
 // Option is one row of the table.
 type Option struct {
-	Key   string
+	Key string
+	// Alias is another key for it.
+	Alias string
 	Scope Scope
 	// Repeatable options add up. Any other may be given twice only with one value.
 	Repeatable bool
@@ -93,6 +95,11 @@ type Tags struct {
 	Domains []string
 	Paths   []string
 	Strip   bool
+	// Pairs are routes with a Host and a Path.
+	Pairs        []plan.Route
+	RedirectFrom []string
+	SNI          []string
+	Access
 
 	Mode          plan.Mode
 	Balance       string
@@ -114,9 +121,14 @@ type Tags struct {
 	CheckInterval time.Duration
 }
 
+// Access is who may reach a service, and where.
+type Access struct {
+	Entrypoints, Policies, Allow []string
+}
+
 // NeedsHTTP reports whether some tag works only in HTTP mode.
 func (t *Tags) NeedsHTTP() bool {
-	return len(t.Domains) > 0 || t.Cookie != "" || t.Link.H2 || t.Balance == "uri"
+	return len(t.Domains)+len(t.Paths)+len(t.Pairs) > 0 || t.Cookie != "" || t.Link.H2 || t.Balance == "uri"
 }
 
 // Table is every option, in the manual's order.

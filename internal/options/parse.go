@@ -18,6 +18,8 @@ const (
 	maxWarnings = 5
 	// overflowKey marks a Raw that was cut short. No tag can have this key, which holds "=".
 	overflowKey = "=overflow"
+	// misspeltKey holds the tags whose prefix is nearly ours.
+	misspeltKey = "=misspelt"
 )
 
 // Raw holds the untrusted values of our keys, by canonical key.
@@ -45,6 +47,9 @@ func NewParser(prefix string) *Parser {
 	p := &Parser{Table: NewTable(), prefix: strings.ToLower(prefix), spellings: map[string]string{}}
 	for _, option := range p.Table {
 		p.spellings[withDots(option.Key)] = option.Key
+		if option.Alias != "" {
+			p.spellings[option.Alias] = option.Key
+		}
 	}
 	return p
 }
@@ -76,7 +81,10 @@ func (p *Parser) collect(prefix string, pairs []string) Raw {
 		key, value, hasValue := strings.Cut(pair, "=")
 		key, ours := strings.CutPrefix(strings.ToLower(strings.TrimSpace(key)), prefix)
 		if !ours {
-			continue
+			if p.meantKey(key) == "" {
+				continue
+			}
+			key, value, hasValue = misspeltKey, key, true
 		}
 		if raw == nil {
 			raw = Raw{}
@@ -103,25 +111,41 @@ type Parsed struct {
 	Warnings []string
 	// Fault names the bad values. With one, Tags is unfit for use.
 	Fault error
+	// Closed says why the instance may want a restriction that can't be told, so that it must get no route.
+	Closed     error
+	HasUnknown bool
 }
 
 // Parse reads the values. caFile is the operator's CA for services tagged ssl=verify.
 func (p *Parser) Parse(raw Raw, caFile string) Parsed {
 	var parsed Parsed
-	var faults, unknown []string
+	var faults, unknown, misspelt []string
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		switch option := p.Find(key); {
 		case key == overflowKey:
 			faults = append(faults, fmt.Sprintf("it has more than %d %s.* tags", maxTags, p.prefix))
+			parsed.Closed = errors.New(faults[len(faults)-1])
+		case key == misspeltKey:
+			for _, typed := range raw[key][:min(len(raw[key]), maxWarnings)] {
+				meant := p.meantKey(typed)
+				hint := fmt.Sprintf("the tag %.80q is ignored; did you mean %s.%s?", typed, p.prefix, meant)
+				if misspelt = append(misspelt, hint); p.Find(meant).FailsClosed {
+					parsed.Closed = errors.New(hint)
+				}
+			}
 		case option == nil:
-			unknown = append(unknown, key)
+			if unknown = append(unknown, key); p.mayRestrict(key) {
+				parsed.Closed = fmt.Errorf("%.80q looks like a restriction, and is no key: use %[2]s.policies, %[2]s.allow or %[2]s.entrypoints", p.prefix+"."+key, p.prefix)
+			}
 		default:
 			if err := option.parse(&parsed.Tags, raw[key], caFile); err != nil {
-				faults = append(faults, p.prefix+"."+err.Error())
+				if faults = append(faults, p.prefix+"."+err.Error()); option.FailsClosed {
+					parsed.Closed = errors.New(faults[len(faults)-1])
+				}
 			}
 		}
 	}
-	parsed.Warnings = p.warnOfUnknown(unknown)
+	parsed.Warnings, parsed.HasUnknown = append(p.warnOfUnknown(unknown), misspelt...), len(unknown) > 0
 	if len(faults) > 0 {
 		parsed.Fault = errors.New(strings.Join(faults, "; "))
 	} else if err := parsed.checkTogether(); err != nil {
@@ -171,9 +195,11 @@ func (p *Parser) warnOfUnknown(keys []string) (warnings []string) {
 // checkTogether finds tags that are each valid, and contradict each other.
 func (t *Tags) checkTogether() error {
 	switch {
-	case len(t.Paths) > 0 && len(t.Domains) == 0:
-		return errors.New("path needs a domain")
-	case len(t.Domains)*max(len(t.Paths), 1) > MaxRoutes:
+	case len(t.RedirectFrom) > 0 && (len(t.Domains) == 0 || t.Domains[0][0] == '*'):
+		return errors.New("redirect-from needs a first domain that is no wildcard")
+	case len(t.SNI) > 0 && (t.Mode == plan.ModeHTTP || t.NeedsHTTP()):
+		return errors.New("sni makes a TCP service, so it does not go with domain, path, route, cookie or mode=http")
+	case max(len(t.Domains), 1)*max(len(t.Paths), 1)+len(t.Pairs)+len(t.RedirectFrom)+len(t.SNI) > MaxRoutes:
 		return fmt.Errorf("domain and path make more than %d routes", MaxRoutes)
 	case t.Mode == plan.ModeTCP && t.NeedsHTTP():
 		return errors.New("mode=tcp does not go with domain, cookie, proto=h2 or balance=uri")

@@ -24,6 +24,30 @@ func NewTable() Table {
 		Values: "a prefix of whole segments, for every `domain`. Repeatable", Default: "the whole host",
 		set: func(t *Tags, in input) error { return addToList(&t.Paths, in.text, ParsePath) },
 	}, {
+		Key: "route", Scope: Route, Repeatable: true, Reloads: never,
+		Values: "one host with one path, as `shop.example.com/api`. Repeatable", Default: "none",
+		set: func(t *Tags, in input) error { return addToList(&t.Pairs, in.text, parsePair) },
+	}, {
+		Key: "redirect-from", Scope: Route, Repeatable: true, Reloads: never,
+		Values: "hosts that redirect to the first `domain`", Default: "none",
+		set: func(t *Tags, in input) error { return addToList(&t.RedirectFrom, in.word, ParseDomain) },
+	}, {
+		Key: "sni", Scope: Route, Repeatable: true, Reloads: never,
+		Values: "a host on a [TCP entrypoint](edge.md#tcp-by-sni)", Default: "none",
+		set: func(t *Tags, in input) error { return addToList(&t.SNI, in.word, ParseDomain) },
+	}, {
+		Key: "entrypoints", Alias: "entrypoint", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: never,
+		Values: "the [entrypoints](edge.md#entrypoints) that its routes are on", Default: "the default ones",
+		set: func(t *Tags, in input) error { return addToList(&t.Entrypoints, in.word, ParseName) },
+	}, {
+		Key: "policies", Alias: "policy", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: never,
+		Values: "the operator's [policies](edge.md#policies) for its routes", Default: "none",
+		set: func(t *Tags, in input) error { return addToList(&t.Policies, in.word, ParseName) },
+	}, {
+		Key: "allow", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: never,
+		Values: "the only client addresses or CIDRs, on top of any policy", Default: "all",
+		set: func(t *Tags, in input) error { return addToList(&t.Allow, in.word, ParseNetwork) },
+	}, {
 		Key: "strip-path", Scope: Route, Reloads: never,
 		Values: "`true` removes that prefix", Default: "`false`",
 		set: func(t *Tags, in input) (err error) { t.Strip, err = ParseBool(in.word); return err },

@@ -3,11 +3,14 @@ package options
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
 // The parsers of single values. Each result is safe in a config line, a runtime command and a map.
@@ -155,4 +158,35 @@ func carryTimeout(value string) (string, error) {
 		return "", err
 	}
 	return timeout.String(), nil
+}
+
+var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,63}$`)
+
+// ParseName takes the name of an entrypoint or a policy, in lower case.
+func ParseName(word string) (string, error) {
+	return matching(word, namePattern, "a name of at most 64 lower-case letters, digits, - and _")
+}
+
+// ParseNetwork takes a CIDR, or one address.
+func ParseNetwork(word string) (string, error) {
+	network, err := netip.ParsePrefix(word)
+	if ip, ipErr := netip.ParseAddr(word); ipErr == nil && ip.Zone() == "" {
+		network, err = ip.Unmap().Prefix(ip.Unmap().BitLen())
+	}
+	if err != nil {
+		return "", errors.New("expected an address, or a network such as 203.0.113.0/24")
+	}
+	return network.Masked().String(), nil
+}
+
+// parsePair takes "host/path". With no host, or "*", it is for any.
+func parsePair(value string) (route plan.Route, err error) {
+	host, path, _ := strings.Cut(value, "/")
+	if route.Host = plan.AnyHost; value == "" || host != "" && host != plan.AnyHost {
+		route.Host, err = ParseDomain(strings.ToLower(host))
+	}
+	if err == nil {
+		route.Path, err = ParsePath("/" + path)
+	}
+	return route, err
 }

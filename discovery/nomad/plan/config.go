@@ -202,4 +202,39 @@ type Route struct {
 	Backend string
 	// Held routes nothing: it records that Backend still owns Host.
 	Held bool
+
+	// The other fields are set only for a Target whose Surroundings.Lacks is not nil.
+
+	// Entrypoint is the listener that the route is on. A route on none is for the
+	// operator's own frontends, and has no field below but Namespace, Service and Refusal.
+	Entrypoint string
+	// Namespace and Service own Backend.
+	Namespace, Service string
+	// Refusal says why the route answers 404, so that its requests reach no other.
+	Refusal string
+	// TCP makes Host a name in a TLS handshake.
+	TCP   bool
+	Match Match
+	// Priority is above 0 in a route from Traefik's tags, and the highest wins.
+	Priority int
+	// Policies are the operator's, and Allow the networks of the only clients, each with commas.
+	Policies, Allow string
+	// Chain names the middlewares that the backend runs.
+	Chain string
+	// Redirect is a host to send the client to.
+	Redirect string
+	Compress bool
 }
+
+// Match is how a request's path is compared with a route's.
+type Match string
+
+// The ways to match.
+const (
+	MatchSegments Match = ""
+	MatchPrefix   Match = "prefix"
+	MatchExact    Match = "exact"
+)
+
+// AnyHost is the Host of a route that has none.
+const AnyHost = "*"

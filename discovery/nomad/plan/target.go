@@ -134,6 +134,9 @@ type Surroundings struct {
 	Relay Frontend
 	// RelaysByHand means that a frontend of the operator's uses it.
 	RelaysByHand bool
+	// Lacks says, by kind of policy, why the Target can't enforce it. If it is nil, the
+	// Target has no entrypoints or policies at all, and a restricted service gets no route.
+	Lacks map[string]string
 }
 
 // Inheritance is what our sections get from one defaults section.

@@ -2,6 +2,7 @@ package scanner
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,6 +22,7 @@ type inherited struct {
 	noVerify   bool
 	hasRules   bool
 	undo       []string
+	timeouts   map[string]string
 }
 
 // inheritAll reads the defaults sections, by name, and under "" the last one.
@@ -36,6 +38,7 @@ func inheritAll(sections []haproxycfg.Section) map[string]inherited {
 			in = parent
 			in.undo, in.Warnings = slices.Clone(parent.undo), slices.Clone(parent.Warnings)
 		}
+		in.timeouts = maps.Collect(maps.All(in.timeouts))
 		for words, inDoubt := range defaults.Directives() {
 			in.readLine(proxy, words, inDoubt)
 			if words[0] == "default-server" {
@@ -70,6 +73,13 @@ func (in *inherited) readLine(table keywords, words []string, inDoubt bool) {
 		in.mode = plan.Mode(argument)
 		if inDoubt || haproxycfg.HasVariable(argument) {
 			in.mode = ""
+		}
+	case "timeout":
+		in.timeouts[argument] = words[len(words)-1]
+	case "log-format":
+		// These fields need HTTP, as those of `option httplog` do.
+		if strings.Contains(argument, "%tr") || strings.Contains(argument, "%ST") {
+			in.undo = append(in.undo, "httplog")
 		}
 	case "balance":
 		in.algorithm, _, _ = strings.Cut(argument, "(")

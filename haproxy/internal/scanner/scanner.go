@@ -3,6 +3,7 @@ package scanner
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -67,8 +68,25 @@ func Global(sections []haproxycfg.Section, keyword string) (value string) {
 	return value
 }
 
-// Advise tells which lines would bound HAProxy's old workers.
+// Advise tells which lines would bound HAProxy's old workers, and keep idle connections open.
 func Advise(sections []haproxycfg.Section) []plan.Advice {
+	return append(adviseOnWorkers(sections), adviseOnIdleTime(sections)...)
+}
+
+func adviseOnIdleTime(sections []haproxycfg.Section) []plan.Advice {
+	timeouts := inheritAll(sections)[""].timeouts
+	if timeouts["tunnel"] != "" || timeouts["client"]+timeouts["server"] == "" {
+		return nil
+	}
+	return []plan.Advice{{
+		Subject: "idle connections",
+		Detail: fmt.Sprintf("WebSockets, gRPC streams and database sessions end when they are idle for `timeout client %s` or `timeout server %s`",
+			timeouts["client"], timeouts["server"]),
+		Fix: "add `timeout tunnel 1h` to the defaults section, or tag the service haproxy.timeout.tunnel=1h; a gRPC stream needs haproxy.timeout.server=1h",
+	}}
+}
+
+func adviseOnWorkers(sections []haproxycfg.Section) []plan.Advice {
 	var missing []string
 	for _, line := range []string{convention.MaxOldWorkers, convention.MaxOldWorkerAge} {
 		if keyword, _, _ := strings.Cut(line, " "); Global(sections, keyword) == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
@@ -40,6 +41,9 @@ func Backend(b *plan.Backend) *Section {
 	s.addCheck(b)
 	if b.Settings.Mode == plan.ModeHTTP {
 		s.Requests = routedRequestRules(options.Carried(b.Settings.Options).Has(options.GuardsPaths))
+	}
+	if chains := options.Carried(b.Settings.Options).Get(options.Chains); chains != "" {
+		s.applyChains(edge.Decode[edge.Chains](chains))
 	}
 	undoInherited(s.Backend, options.Carried(b.Settings.Options))
 	for i := range b.Slots {

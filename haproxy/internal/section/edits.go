@@ -93,7 +93,7 @@ func (e *Edit) storedPlan() plan.Config {
 		return plan.Config{}
 	}
 	stored := *e.Stored
-	if stored.Name == convention.RelayBackend {
+	if isRelayBackend(stored.Name) {
 		stored.Kind, stored.Name = string(Frontends), convention.RelayFrontend
 	}
 	config, _ := Read([]haproxycfg.Section{stored})

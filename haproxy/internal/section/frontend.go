@@ -1,59 +1,89 @@
 package section
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // Frontend builds a listener.
 func Frontend(f plan.Frontend) *Section {
-	// The address holds the port too: client-native writes it as it is when no port is given.
-	bind := &models.Bind{Address: f.Bind, BindParams: models.BindParams{Name: "main"}}
-	scheme := "http"
-	if f.CertDir != "" {
-		bind.Ssl, bind.SslCertificate, bind.Alpn, scheme = true, f.CertDir, "h2,http/1.1", "https"
-	}
 	carried := options.Carried(f.Options)
-	model := &models.Frontend{Name: f.Name, From: f.Defaults, Description: record.OfFrontend(f)}
-	s := &Section{ID: ID{Frontends, f.Name}, Frontend: model, Binds: []*models.Bind{bind}}
-	if f.Backend != "" {
+	l := edge.Decode[edge.Listener](carried.Get(options.Listener))
+	model := &models.Frontend{Name: f.Name, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP)}
+	s := &Section{ID: ID{Frontends, f.Name}, Frontend: model}
+	s.listen(f, l)
+	if f.Backend != "" || l.TCP {
 		model.Mode, model.DefaultBackend = string(plan.ModeTCP), f.Backend
 		// An HTTP log format gives a warning here, which `zero-warning` makes an error.
 		model.Tcplog = carried.Undoes("httplog") || carried.Undoes("httpslog")
-		return s
-	}
-	model.Mode = string(plan.ModeHTTP)
-	// Without it, a reload closes idle connections under a client's next request.
-	model.IdleCloseOnResponse = options.Enabled
-	if f.Name == convention.RelayFrontend {
-		s.receiveRelayed(carried.Get(options.RelayKey))
 	} else {
-		model.Forwardfor = &models.Forwardfor{Enabled: new(options.Enabled)}
-		s.Requests = append(s.Requests, &models.HTTPRequestRule{Type: "set-header", HdrName: "X-Forwarded-Proto", HdrFormat: scheme})
+		// Without it, a reload closes idle connections under a client's next request.
+		model.IdleCloseOnResponse = options.Enabled
 	}
-	s.Requests = slices.Concat(s.Requests, lookupRules(f.RoutesMap), guardRules())
-	unrouted := "!" + hasBackend
-	if f.Name == convention.RelayFrontend {
-		unrouted += " !" + hasNamedBackend
+	switch {
+	case f.Backend != "":
+	case l.TCP:
+		s.routeByName(f, l)
+	case f.Name == convention.RelayFrontend:
+		s.receiveRelayed(f, l)
+	case carried.Has(options.Listener):
+		s.serveEntrypoint(f, l)
+	default:
+		s.serveAsByHand(f)
 	}
-	if carried.Has(options.RelayKey) {
-		// The newest worker may have a route that this one lacks.
-		unrouted = unrouted + " !{ stopping } || " + unrouted + " " + isLastWorker
-		s.Switches = append(s.Switches, &models.BackendSwitchingRule{Name: convention.RelayBackend, Cond: "if", CondTest: "{ stopping } !" + isLastWorker})
-	}
-	s.Requests = append(s.Requests, &models.HTTPRequestRule{
-		Type: "return", ReturnStatusCode: new(int64(http.StatusNotFound)), ReturnContentFormat: "default-errorfiles", Cond: "if", CondTest: unrouted,
-	})
-	if f.Name == convention.RelayFrontend {
-		s.Switches = append(s.Switches, &models.BackendSwitchingRule{Name: "%[" + namedBackend + "]", Cond: "if", CondTest: hasNamedBackend})
-	}
-	s.Switches = append(s.Switches, &models.BackendSwitchingRule{Name: routedBackend, Cond: "if", CondTest: hasBackend})
 	return s.numbered()
+}
+
+func (s *Section) listen(f plan.Frontend, l edge.Listener) {
+	for i, address := range append([]string{f.Bind}, l.MoreBinds...) {
+		// The address holds the port too: client-native writes it as it is when no port is given.
+		bind := &models.Bind{Address: address, BindParams: models.BindParams{Name: "main"}}
+		if i > 0 {
+			bind.Name = fmt.Sprint("more", i)
+		}
+		if f.CertDir != "" {
+			bind.Ssl, bind.SslCertificate = true, f.CertDir
+			if !l.TCP {
+				bind.Alpn = "h2,http/1.1"
+			}
+		}
+		s.Binds = append(s.Binds, bind)
+	}
+	if !l.AcceptProxy {
+		return
+	}
+	for some := range slices.Chunk(l.Trusted, maxPerTest) {
+		s.TCPRequests = append(s.TCPRequests,
+			&models.TCPRequestRule{Type: "connection", Action: "expect-proxy", Cond: "if", CondTest: "{ src " + strings.Join(some, " ") + " }"})
+	}
+}
+
+// serveAsByHand is for a frontend that is no entrypoint. It routes as an operator's own does.
+func (s *Section) serveAsByHand(f plan.Frontend) {
+	s.Frontend.Forwardfor = &models.Forwardfor{Enabled: new(options.Enabled)}
+	s.setHeader("X-Forwarded-Proto", ownScheme(f), "")
+	s.Requests = slices.Concat(s.Requests, lookupRules(f.RoutesMap, ""), guardRules())
+	s.notFound(not(hasBackend))
+	s.use(routedBackend, hasBackend)
+}
+
+func (s *Section) notFound(test string) {
+	s.request(test, models.HTTPRequestRule{Type: "return", ReturnStatusCode: new(int64(http.StatusNotFound)), ReturnContentFormat: "default-errorfiles"})
+}
+
+func ownScheme(f plan.Frontend) string {
+	if f.CertDir != "" {
+		return "https"
+	}
+	return "http"
 }

@@ -38,7 +38,7 @@ func (t Text) build() *Section {
 	case t.backend != nil:
 		return Backend(t.backend)
 	case t.Kind == Backends:
-		return relayBackend(*t.frontend)
+		return relayBackend(*t.frontend, t.Name)
 	}
 	return Frontend(*t.frontend)
 }
@@ -120,7 +120,7 @@ func (p *Printer) Retain(config plan.Config) {
 func (p *Printer) printFrontend(frontend plan.Frontend) error {
 	texts := []Text{{ID: ID{Frontends, frontend.Name}, frontend: &frontend}}
 	if frontend.Name == convention.RelayFrontend {
-		texts = append(texts, Text{ID: ID{Backends, convention.RelayBackend}, frontend: &frontend})
+		texts = append(texts, Text{ID: ID{Backends, convention.RelayBackend}, frontend: &frontend}, Text{ID: ID{Backends, compressBackend}, frontend: &frontend})
 	}
 	for i, text := range texts {
 		printed, err := p.print([]*Section{text.build()})

@@ -29,7 +29,7 @@ var sectionName = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
 func Read(all []haproxycfg.Section) (plan.Config, error) {
 	var config plan.Config
 	for _, section := range all {
-		if !IsOurs(section) || IsPlaceholder(section) || section.Name == convention.RelayBackend {
+		if !IsOurs(section) || IsPlaceholder(section) || isRelayBackend(section.Name) {
 			continue
 		}
 		var err error

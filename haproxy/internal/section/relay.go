@@ -1,13 +1,16 @@
 package section
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
@@ -18,6 +21,9 @@ import (
 const (
 	relayKeyHeader     = "X-Nomad-Relay-Key"
 	relayBackendHeader = "X-Nomad-Relay-To"
+	relayEntryHeader   = "X-Nomad-Relay-Entry"
+	// HAProxy compresses for a whole section or not at all, so such routes take the relay by this backend.
+	compressBackend = convention.RelayBackend + "-compress"
 	// namedBackend is set by an operator's frontend that picks a backend by itself.
 	namedBackend    = "var(txn.nomad_relay_to)"
 	hasNamedBackend = "{ " + namedBackend + " -m beg " + convention.BackendPrefix + " }"
@@ -29,22 +35,29 @@ const (
 
 func relaySecret(keyMap string) string { return "str(key),map(" + keyMap + ")" }
 
-func (s *Section) receiveRelayed(keyMap string) {
+// receiveRelayed routes a request anew, as the frontend that it came from would in this worker.
+func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	s.Binds[0].AcceptProxy, s.Frontend.ClientTimeout = true, options.Millis(relayTimeout)
-	s.Requests = append(s.Requests,
-		setVar("nomad_key", relaySecret(keyMap), "", ""),
-		&models.HTTPRequestRule{Type: "deny", Cond: "unless", CondTest: "{ req.fhdr(" + relayKeyHeader + "),strcmp(txn.nomad_key) -m int 0 }"},
-		setVar("nomad_relay_to", "req.fhdr("+relayBackendHeader+")", "", ""),
-		&models.HTTPRequestRule{Type: "del-header", HdrName: relayKeyHeader},
-		&models.HTTPRequestRule{Type: "del-header", HdrName: relayBackendHeader})
+	s.set("key", relaySecret(options.Carried(f.Options).Get(options.RelayKey)), "")
+	s.deny(http.StatusForbidden, "!{ req.fhdr("+relayKeyHeader+"),strcmp(txn.nomad_key) -m int 0 }")
+	s.set("relay_to", "req.fhdr("+relayBackendHeader+")", "")
+	s.set("entry", "req.fhdr("+relayEntryHeader+")", "{ req.fhdr("+relayEntryHeader+") -m beg "+routemap.EntrypointPrefix+" }")
+	for _, name := range []string{relayKeyHeader, relayBackendHeader, relayEntryHeader} {
+		s.setHeader(name, "", "")
+	}
+	// This worker may be old too.
+	s.handOver(true)
+	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, not(is("entry", "found"))+not(hasNamedBackend))...)
+	s.lookUp(f.RoutesMap, "route", "path", is("entry", "found"))
+	s.applyRoute(f.RoutesMap, l, false)
 }
 
-// relayBackend builds the way to the relay's frontend, whose record it shares.
-func relayBackend(f plan.Frontend) *Section {
+// relayBackend builds a way to the relay's frontend, whose record it shares.
+func relayBackend(f plan.Frontend, name string) *Section {
 	const off = "disabled"
 	carried := options.Carried(f.Options)
-	s := &Section{ID: ID{Backends, convention.RelayBackend}, Backend: &models.Backend{
-		Name: convention.RelayBackend, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP),
+	s := &Section{ID: ID{Backends, name}, Backend: &models.Backend{
+		Name: name, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP),
 		Balance: &models.Balance{Algorithm: new("roundrobin")}, ServerTimeout: options.Millis(relayTimeout), TunnelTimeout: options.Millis(relayTimeout),
 		// A connection that is kept would stay with a worker that has become old too.
 		HTTPReuse: "never", HTTPConnectionMode: "http-server-close",
@@ -53,6 +66,13 @@ func relayBackend(f plan.Frontend) *Section {
 	s.Requests = []*models.HTTPRequestRule{
 		{Type: "set-header", HdrName: relayKeyHeader, HdrFormat: "%[" + relaySecret(carried.Get(options.RelayKey)) + "]"},
 		{Type: "set-header", HdrName: relayBackendHeader, HdrFormat: "%[" + namedBackend + "]"},
+		{Type: "set-header", HdrName: relayEntryHeader, HdrFormat: "%[" + value("entry") + "]"},
+	}
+	if name == compressBackend {
+		s.Backend.Compression = &models.Compression{Algorithms: []string{"gzip"}, Types: []string{
+			"text/html", "text/plain", "text/css", "text/csv", "text/xml", "text/javascript", "image/svg+xml",
+			"application/json", "application/javascript", "application/xml", "application/wasm",
+		}}
 	}
 	// Whatever the operator's default-server lines say is meant for instances.
 	plain := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0))}
@@ -62,4 +82,8 @@ func relayBackend(f plan.Frontend) *Section {
 	// gRPC needs HTTP/2 all the way, and a WebSocket needs HTTP/1.
 	s.ServerSwitches = []*models.ServerSwitchingRule{{TargetServer: "h2", Cond: "if", CondTest: "{ fc_http_major 2 } !{ req.hdr(upgrade) -m found }"}}
 	return s.numbered()
+}
+
+func isRelayBackend(name string) bool {
+	return name == convention.RelayBackend || name == compressBackend
 }

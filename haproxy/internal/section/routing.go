@@ -29,7 +29,7 @@ const (
 	// climbsOut matches a ".." segment in any spelling.
 	climbsOut = `{ path -m reg -i '(` + separator + `)(\.|%(25)*2e){2}($|[;\x23]|%(25)*(00|3b|3f|23)|` + separator + `)' }`
 	// plainHost is one name, with or without a port.
-	plainHost = `{ req.fhdr(host) -m reg '^[A-Za-z0-9_.-]+(:[0-9]*)?$' }`
+	plainHost = `{ req.fhdr(host) -m reg '^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]*)?$' }`
 	plainURL  = `{ url -m beg -i / http:// https:// * }`
 )
 
@@ -46,14 +46,14 @@ func guardRules() []*models.HTTPRequestRule {
 }
 
 // lookupRules are the lines that the manual gives for an operator's own frontend.
-func lookupRules(routesMap string) []*models.HTTPRequestRule {
+func lookupRules(routesMap, test string) []*models.HTTPRequestRule {
+	var s Section
 	lookup := ",concat(,txn.nomad_path,/),map_beg(" + routesMap + ")"
-	return []*models.HTTPRequestRule{
-		setVar("nomad_path", "path", "", ""),
-		setVar("nomad_route", hostExpr+lookup, "", ""),
-		setVar("nomad_route", hostExpr+",regsub(^[^.]+,*)"+lookup, "unless", hasRoute),
-		setVar("nomad_stripped", stripExpr, "if", wantsStrip),
-	}
+	s.set("path", "path", test)
+	s.set("route", hostExpr+lookup, test)
+	s.set("route", hostExpr+",regsub(^[^.]+,*)"+lookup, test+not(hasRoute))
+	s.set("stripped", stripExpr, test+" "+wantsStrip)
+	return s.Requests
 }
 
 // routedRequestRules are the lines of every HTTP backend. They cost memory in each,

@@ -47,11 +47,14 @@ type Section struct {
 	Frontend *models.Frontend
 	Backend  *models.Backend
 
-	Binds    []*models.Bind
-	Requests []*models.HTTPRequestRule
-	Checks   []*models.HTTPCheck
-	Switches []*models.BackendSwitchingRule
-	Servers  []*models.Server
+	Binds       []*models.Bind
+	Requests    []*models.HTTPRequestRule
+	Checks      []*models.HTTPCheck
+	Switches    []*models.BackendSwitchingRule
+	Servers     []*models.Server
+	Responses   []*models.HTTPResponseRule
+	Afters      []*models.HTTPAfterResponseRule
+	TCPRequests []*models.TCPRequestRule
 	// ServerSwitches are for the relay, which only a native Target has.
 	ServerSwitches []*models.ServerSwitchingRule
 }
@@ -76,6 +79,15 @@ func (s *Section) SetFrom(defaults string) {
 // numbered gives each rule its place in its list, which the models require.
 func (s *Section) numbered() *Section {
 	for i, rule := range s.Requests {
+		rule.Index = new(int64(i))
+	}
+	for i, rule := range s.Responses {
+		rule.Index = new(int64(i))
+	}
+	for i, rule := range s.Afters {
+		rule.Index = new(int64(i))
+	}
+	for i, rule := range s.TCPRequests {
 		rule.Index = new(int64(i))
 	}
 	for i, rule := range s.Checks {
@@ -110,6 +122,9 @@ func (s *Section) Put(parser Parser) error {
 			configuration.CreateEditSection(own, s.Kind, s.Name, parser),
 			putList(parser, s.ID, "bind", s.Binds, infallible(configuration.SerializeBind)),
 			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),
+			putList(parser, s.ID, "http-response", s.Responses, configuration.SerializeHTTPResponseRule),
+			putList(parser, s.ID, "http-after-response", s.Afters, configuration.SerializeHTTPAfterRule),
+			putList(parser, s.ID, "tcp-request", s.TCPRequests, configuration.SerializeTCPRequestRule),
 			putList(parser, s.ID, "http-check", s.Checks, configuration.SerializeHTTPCheck),
 			putList(parser, s.ID, "use_backend", s.Switches, infallible(configuration.SerializeBackendSwitchingRule)),
 			putList(parser, s.ID, "use-server", s.ServerSwitches, infallible(configuration.SerializeServerSwitchingRule)),

@@ -162,6 +162,10 @@ func (b *bench) observe(backend *plan.Backend) []plan.Server {
 	if len(servers) != len(backend.Slots) || running.Outdated {
 		b.Fatalf("%s has %d slots, and Observe gave %+v", backend.Name, len(backend.Slots), running)
 	}
+	for i := range servers {
+		// A Target need not tell these.
+		servers[i].CheckStatus, servers[i].Unchecked = 0, false
+	}
 	return servers
 }
 

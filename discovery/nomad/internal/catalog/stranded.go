@@ -36,7 +36,7 @@ func (r strandedRegistration) mayServe(a *allocation) bool {
 	case isLost(a):
 		return time.Since(r.since) < StrandedLimit
 	}
-	return a.info.DesiredStatus == "run" && a.info.ClientStatus == "running" && time.Since(r.since) < lossWait
+	return a.info.DesiredStatus == "run" && !a.info.Ended() && time.Since(r.since) < lossWait
 }
 
 // strand keeps aside those of the earlier registrations that may have gone with their node. The caller holds mu.

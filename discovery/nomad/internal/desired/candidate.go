@@ -32,9 +32,15 @@ type candidate struct {
 	tags     options.Tags
 	// badValue makes tags unfit for use.
 	badValue error
+	// closed says why it must get no route.
+	closed error
+	// jobAccess is what the job of a canary asks for, which its canary tags can't loosen.
+	jobAccess *options.Parsed
 	// jobDomains are those of a canary's job, as opposed to its canary tags.
 	jobDomains []string
 	Judgement
+	// foreign are the routes from Traefik's tags.
+	foreign []plan.Route
 }
 
 // rejection says why an instance cannot be a server, and whether that was asked for.
@@ -69,6 +75,9 @@ func (p *Policy) newCandidate(instance *catalog.Instance) *candidate {
 		wearsCanaryTags := len(spec.CanaryTags) > 0 &&
 			slices.EqualFunc(spec.CanaryTags, instance.Tags, catalog.CouldExpandTo) &&
 			!slices.EqualFunc(spec.Tags, instance.Tags, catalog.CouldExpandTo)
+		if flagged || wearsCanaryTags {
+			c.jobAccess = new(p.tags.Parse(options.Overlay(meta, p.tags.Collect(spec.Tags)), ""))
+		}
 		switch {
 		case flagged:
 			// Nomad replaces the tags with the canary tags. We add them instead,
@@ -95,6 +104,10 @@ func literals(templates []string) []string {
 
 // inherit fills in, from the leading instance, what a canary's own job could not tell.
 func (c *candidate) inherit(leader *candidate) {
+	if c.jobAccess == nil || c.jobAccess.Closed != nil {
+		// The job's own tags may be interpolated, and the leader has the result.
+		c.jobAccess = &options.Parsed{Tags: leader.tags, Closed: leader.closed}
+	}
 	inherited := options.Overlay(leader.raw)
 	if c.instance.Spec != nil {
 		// Only interpolated tags are missing, and of those only a domain matters here.
@@ -147,16 +160,31 @@ func (c *candidate) since() uint64 {
 	return c.instance.CreateIndex
 }
 
-func (c *candidate) routes(domains []string) []plan.Route {
-	paths := c.tags.Paths
+// routes are those that its tags ask for, before any restriction.
+func (c *candidate) routes() (routes []plan.Route) {
+	t := &c.tags
+	domains, paths := t.Domains, t.Paths
 	if len(paths) == 0 {
 		paths = []string{""}
+	} else if len(domains) == 0 && c.role == stable {
+		domains = []string{plan.AnyHost}
 	}
-	var routes []plan.Route
 	for _, domain := range domains {
 		for _, path := range paths {
-			routes = append(routes, plan.Route{Host: domain, Path: path, Strip: c.tags.Strip && path != ""})
+			routes = append(routes, plan.Route{Host: domain, Path: path})
 		}
 	}
-	return routes
+	routes = append(routes, t.Pairs...)
+	for i := range routes {
+		routes[i].Strip = t.Strip && routes[i].Path != ""
+	}
+	for _, host := range t.RedirectFrom {
+		if len(t.Domains) > 0 {
+			routes = append(routes, plan.Route{Host: host, Redirect: t.Domains[0]})
+		}
+	}
+	for _, host := range t.SNI {
+		routes = append(routes, plan.Route{Host: host, TCP: true})
+	}
+	return append(routes, c.foreign...)
 }

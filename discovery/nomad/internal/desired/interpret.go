@@ -2,14 +2,17 @@ package desired
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -25,6 +28,11 @@ type Site struct {
 	plan.Inheritance
 	// MakesSlots means that the Target can, and GuardsPaths that backends must check a request's path.
 	MakesSlots, GuardsPaths bool
+	Edge                    edge.Site
+	// AllowsHostless means that the service's namespace may have routes without a host.
+	AllowsHostless bool
+	// Own says which of our own listeners is at an address, or "". It may be nil.
+	Own func(netip.AddrPort) string
 	// CAFile verifies servers tagged ssl=verify.
 	CAFile string
 	// HasTCPPort is true if the operator has mapped a TCP port to the service.
@@ -72,6 +80,7 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 		if len(own) > 0 {
 			separate := *c
 			separate.role, separate.tags.Domains, separate.tags.Canary = stable, own, nil
+			separate.tags.Pairs, separate.tags.RedirectFrom = nil, nil
 			apart = append(apart, &separate)
 		}
 		if len(own) < len(c.tags.Domains) || len(own) == 0 || c.tags.Canary != nil {
@@ -135,6 +144,12 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			parsed = p.tags.Parse(c.raw, in.site.CAFile)
 		}
 		previous, c.tags, c.badValue = c, parsed.Tags, parsed.Fault
+		if c.closed = parsed.Closed; parsed.HasUnknown && p.strictTags {
+			c.closed = cmp.Or(c.closed, errors.New("the source has strict_tags, and it has an "+parsed.Warnings[0]))
+		}
+		if len(c.tags.Paths) > 0 && len(c.tags.Domains) == 0 && !in.site.AllowsHostless {
+			c.badValue = cmp.Or(c.badValue, fmt.Errorf(`%s.path needs a domain, unless the operator grants "*" to the namespace`, p.tags.Prefix()))
+		}
 		exposed := p.exposedByDefault
 		if c.tags.Enable != nil {
 			exposed = *c.tags.Enable
@@ -153,12 +168,26 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		for _, warning := range parsed.Warnings {
 			in.note(models.SeverityWarning, "%s", warning)
 		}
-		if c.badValue != nil {
+		in.warnOfOwnAddress(c)
+		if c.badValue != nil && c.closed == nil {
 			in.note(models.SeverityError, "%v; the last good settings and routes, if any, stay", c.badValue)
 		}
 		enabled = append(enabled, c)
 	}
 	return enabled
+}
+
+// warnOfOwnAddress tells of a job that may publish what was never meant to be.
+func (in *interpretation) warnOfOwnAddress(c *candidate) {
+	own := ""
+	if slices.Contains(in.policy.agents, c.address()) {
+		own = "Nomad's API"
+	} else if in.site.Own != nil {
+		own = in.site.Own(c.address())
+	}
+	if own != "" {
+		in.note(models.SeverityWarning, "its instance %s is %s, which a route would publish; allowed_networks can forbid that", c.address(), own)
+	}
 }
 
 // ownDomains gives the domains that a canary has and its service has not.
@@ -216,6 +245,10 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		w.Members = append(w.Members, m)
 	}
 	w.origins = slices.Collect(maps.Keys(origins))
+	allowed := in.accessOf(candidates)
+	if w.Routes = allowed.restrict(w.Routes); allowed.closed != nil {
+		in.note(models.SeverityError, "no route: %v", allowed.closed)
+	}
 	in.agreeOnCheck(w)
 	in.levelWeights(w)
 	w.sortMembers()
@@ -232,26 +265,27 @@ func (in *interpretation) settings(candidates []*candidate) *Wanted {
 	leader := candidates[0]
 	w := &Wanted{Settings: in.settingsOf(leader), Link: leader.tags.Link, Growth: in.policy.growth, Since: leader.since()}
 	w.Growth.Base = cmp.Or(leader.tags.Slots, w.Growth.Base)
+	isTCP := leader.tags.Mode == plan.ModeTCP || len(leader.tags.SNI) > 0
 	for _, c := range candidates {
 		if c.badValue != nil || c.role != leader.role {
 			continue
 		}
-		routes := c.routes(c.tags.Domains)
+		routes := c.routes()
 		if c != leader && !c.instance.Stranded {
 			if keys := in.disagreements(leader.raw, c.raw); len(keys) > 0 {
 				in.note(models.SeverityWarning, "its instances disagree on %s: the newest job version decides, and all routes stay", strings.Join(keys, ", "))
 			}
 		}
 		for _, route := range routes {
-			same := func(r plan.Route) bool { return r.Host == route.Host && r.Path == route.Path }
-			if w.Settings.Mode == plan.ModeHTTP || leader.tags.Mode == "" {
-				if !slices.ContainsFunc(w.Routes, same) && len(w.Routes) < 2*options.MaxRoutes {
-					w.Routes, w.Since = append(w.Routes, route), min(w.Since, c.since())
-				}
+			if route.TCP == isTCP && !w.asksFor(placeOf(route)) && len(w.Routes) < 2*options.MaxRoutes {
+				w.Routes, w.Since = append(w.Routes, route), min(w.Since, c.since())
 			}
 		}
 	}
-	if len(w.Routes) > 0 && w.Settings.Mode != plan.ModeHTTP {
+	if len(w.Routes) == 0 && !isTCP && !in.site.HasTCPPort && leader.badValue == nil {
+		w.Routes = in.defaultRoutes(in.accessOf(candidates).entrypoints)
+	}
+	if len(w.Routes) > 0 && !isTCP && w.Settings.Mode != plan.ModeHTTP {
 		w.Settings.Mode, w.Settings.ForceMode = plan.ModeHTTP, true
 	}
 	return w
@@ -274,7 +308,7 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	switch {
 	case t.NeedsHTTP():
 		s.Mode = plan.ModeHTTP
-	case s.Mode == "" && in.site.HasTCPPort:
+	case s.Mode == "" && (in.site.HasTCPPort || len(t.SNI) > 0):
 		s.Mode = plan.ModeTCP
 	case s.Mode == "":
 		s.Mode = inherited

@@ -76,12 +76,12 @@ func TestTheJobsCheck(t *testing.T) {
 		return block
 	}
 	for name, c := range map[string]struct {
-		blocks  []client.CheckBlock
-		want    string
-		warning bool
+		blocks    []client.CheckBlock
+		want      string
+		asksNomad bool
 	}{
 		"none":            {nil, "TCP every 2s", false},
-		"HTTP before TCP": {[]client.CheckBlock{{Type: "tcp"}, http}, "GET /live every 5s", false},
+		"HTTP before TCP": {[]client.CheckBlock{{Type: "tcp"}, http}, "GET /live every 2s", false},
 		"readiness first": {[]client.CheckBlock{http, with(func(b *client.CheckBlock) { b.Path, b.OnUpdate = "ready", "ignore" })}, "GET /ready every 5s", false},
 		"interpolated":    {[]client.CheckBlock{with(func(b *client.CheckBlock) { b.Path = "/h/${NOMAD_ALLOC_INDEX}" })}, "TCP every 2s", true},
 		"a secret header": {[]client.CheckBlock{with(func(b *client.CheckBlock) { b.Header = map[string][]string{"Authorization": {"x"}} })}, "TCP every 2s", true},
@@ -89,7 +89,7 @@ func TestTheJobsCheck(t *testing.T) {
 	} {
 		instance := instanceAt(1)
 		instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Checks: c.blocks}}
-		if out := interpret(policyOf(models.Nomad{}), nil, instance); out.Main.Settings.Check.String() != c.want || (len(out.Problems) > 0) != c.warning {
+		if out := interpret(policyOf(models.Nomad{}), nil, instance); out.Main.Settings.Check.String() != c.want || (out.Main.Members[0].AskNomad != "") != c.asksNomad {
 			t.Errorf("%s: got %s and %v", name, out.Main.Settings.Check, out.Problems)
 		}
 	}

@@ -24,16 +24,19 @@ type Policy struct {
 	SourceID   string
 	SourceName string
 
-	namespace        string
-	datacenters      []string
-	allowlist        []string
-	denylist         []string
-	networks         []netip.Prefix
-	growth           Growth
-	defaults         string
-	balance          plan.Balance
-	tags             *options.Parser
-	exposedByDefault bool
+	namespace               string
+	datacenters             []string
+	allowlist               []string
+	denylist                []string
+	networks                []netip.Prefix
+	growth                  Growth
+	defaults                string
+	balance                 plan.Balance
+	tags                    *options.Parser
+	exposedByDefault        bool
+	strictTags, traefikTags bool
+	// agents are the addresses of Nomad's API, as far as they are IP addresses.
+	agents []netip.AddrPort
 }
 
 // NewPolicy derives the policy of a valid source.
@@ -49,6 +52,14 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 		},
 		defaults: source.Defaults, balance: balanceOf(source.Balance),
 		tags: options.NewParser(source.TagPrefix), exposedByDefault: *source.ExposedByDefault,
+		strictTags: source.StrictTags, traefikTags: source.TraefikTags,
+	}
+	first, _ := source.Endpoint()
+	for _, endpoint := range append(source.FallbackEndpoints(), first) {
+		_, hostPort, _ := strings.Cut(endpoint, "://")
+		if agent, err := netip.ParseAddrPort(strings.Replace(hostPort, "localhost:", "127.0.0.1:", 1)); err == nil {
+			policy.agents = append(policy.agents, agent)
+		}
 	}
 	for _, network := range source.AllowedNetworks {
 		prefix, err := netip.ParsePrefix(network)

@@ -31,9 +31,20 @@ func (c *candidate) origin() origin {
 }
 
 // place is what a route matches.
-type place struct{ host, path string }
+type place struct {
+	host, path string
+	// The rest is set for routes from Traefik's tags, which may differ only so.
+	entrypoint string
+	match      plan.Match
+	priority   int
+}
 
-func placeOf(route plan.Route) place { return place{route.Host, route.Path} }
+func placeOf(r plan.Route) place {
+	if r.Priority == 0 {
+		return place{host: r.Host, path: r.Path}
+	}
+	return place{r.Host, r.Path, r.Entrypoint, r.Match, r.Priority}
+}
 
 // share is the instances of one backend.
 type share struct {
@@ -110,7 +121,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 		}
 	}
 	byAskers := map[string]*share{}
-	for _, at := range slices.SortedFunc(maps.Keys(askers), func(a, b place) int { return cmp.Compare(a.host+a.path, b.host+b.path) }) {
+	for _, at := range slices.SortedFunc(maps.Keys(askers), func(a, b place) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
 		s := byAskers[askers[at]]
 		if s == nil {
 			s = &share{}
@@ -126,7 +137,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 	for _, c := range candidates {
 		switch o := c.origin(); {
 		case asks[o]:
-		case c.badValue != nil && c.raw["domain"] != nil && len(shares) > 0:
+		case c.badValue != nil && c.raw.AsksForRoutes() && len(shares) > 0:
 			in.leaveOut(c.instance.AllocID, "it asks for routes of its own, but one of its tags has a bad value", false)
 		case routingJobs[o.job] || in.jobRoutesElsewhere(c):
 			in.leaveOut(c.instance.AllocID, "its job routes this name to another group or port, and this one asks for no route", true)
@@ -155,8 +166,8 @@ func (in *interpretation) bounded(shares []*share) []*share {
 // of its job does. It holds also while that block has no instance.
 func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
 	spec := c.instance.Spec
-	return spec != nil && c.raw["domain"] == nil && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
-		return other != spec && options.Overlay(in.policy.tags.CollectMeta(other.Meta), in.policy.tags.Collect(other.Tags))["domain"] != nil
+	return spec != nil && !c.raw.AsksForRoutes() && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
+		return other != spec && options.Overlay(in.policy.tags.CollectMeta(other.Meta), in.policy.tags.Collect(other.Tags)).AsksForRoutes()
 	})
 }
 
@@ -179,7 +190,7 @@ func placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
 		switch {
 		case c.role != candidates[0].role:
 		case c.badValue == nil && !c.instance.SpecInDoubt:
-			routes = c.routes(c.tags.Domains)
+			routes = c.routes()
 		default:
 			for _, before := range last {
 				if before.Member(c.address()) != nil || slices.Contains(before.origins, c.origin()) {
@@ -187,7 +198,7 @@ func placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
 				}
 			}
 			if routes == nil && c.badValue == nil {
-				routes = c.routes(c.tags.Domains)
+				routes = c.routes()
 			}
 		}
 		for _, route := range routes {

@@ -283,6 +283,10 @@ func (a *applier) report(part batchPart, refusal string, applied bool) {
 	}
 	for _, change := range part.changes {
 		message := describeChange(change)
+		if m := e.wanted().Member(change.To.Address); m != nil && m.Instance != nil && m.Instance.AllocID != "" {
+			// This leads from a line of the access log to its allocation.
+			message += ", allocation " + m.Instance.AllocID
+		}
 		if !applied {
 			message += " (in the file only, for now)"
 		}

@@ -3,28 +3,36 @@ package reconcile
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 const (
-	httpFrontend      = "nomad-http"
-	httpsFrontend     = "nomad-https"
+	frontendPrefix    = "nomad-"
 	tcpFrontendPrefix = "nomad-tcp-"
 )
 
 // Ingress is the operator's word on listeners, domains and trust. Its values are safe in a config line.
 type Ingress struct {
-	HTTPBind  string
-	HTTPSBind string
-	CertDir   string
-	CAFile    string
-	TCP       []TCPPort
+	Edge models.Edge
+	// PassesHeaders names the entrypoints that leave a client's forwarded headers alone.
+	PassesHeaders []string
+	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
+	Thumbprint string
+	// Own describes our own listeners, by every address that they have.
+	Own     map[netip.AddrPort]string
+	CertDir string
+	CAFile  string
+	TCP     []TCPPort
 	// Domains assigns hosts to namespaces.
 	Domains map[string]string
 }
@@ -53,38 +61,95 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 		// Until the map's path is known, what is stored stays.
 		frontends = slices.DeleteFunc(slices.Clone(stored), func(f plan.Frontend) bool { return f.Backend != "" })
 	} else {
-		frontends = r.httpFrontends()
+		frontends = r.entrypointFrontends(nameOf)
 	}
 	for _, port := range r.ingress.TCP {
-		var best *service
-		for key, s := range r.services {
-			if port.leadsTo(key) && s.main() != nil && nameOf(s.main()) != "" && (best == nil || r.outranks(s, best)) {
-				best = s
-			}
-		}
-		if best != nil {
+		if backend := r.backendOf(port.leadsTo, nameOf); backend != "" {
 			name := tcpFrontendPrefix + strings.NewReplacer("[", "", "]", "", "*", "").Replace(strings.TrimPrefix(port.Bind, ":"))
-			frontend := plan.Frontend{Name: name, Bind: port.Bind, Backend: nameOf(best.main()), Defaults: r.surroundings.FrontendDefaults}
+			frontend := plan.Frontend{Name: name, Bind: port.Bind, Backend: backend, Defaults: r.surroundings.FrontendDefaults}
 			frontends = append(frontends, r.undoingInherited(frontend))
 		}
 	}
 	return sortedFrontends(frontends)
 }
 
-func (r *registry) httpFrontends() (frontends []plan.Frontend) {
-	s := r.surroundings
-	for _, frontend := range []plan.Frontend{
-		{Name: httpFrontend, Bind: r.ingress.HTTPBind}, {Name: httpsFrontend, Bind: r.ingress.HTTPSBind, CertDir: r.ingress.CertDir},
-	} {
-		if frontend.Bind != "" {
-			frontend.RoutesMap, frontend.Defaults, frontend.Options = s.RoutesMap, s.FrontendDefaults, s.Relay.Options
-			frontends = append(frontends, frontend)
+func (r *registry) site() edge.Site {
+	return edge.Site{Edge: r.ingress.Edge, Lacks: r.surroundings.Lacks}
+}
+
+func (r *registry) rules() routing.Rules {
+	return routing.Rules{Domains: r.ingress.Domains, Site: r.site()}
+}
+
+func (i Ingress) ownListener(address netip.AddrPort) string { return i.Own[address] }
+
+// needsBackendOf reports whether some frontend names a service's backend.
+func (i Ingress) needsBackendOf(key serviceKey) bool {
+	for _, p := range i.Edge.Policies {
+		if p.ForwardAuth != nil && p.ForwardAuth.Service == key.String() {
+			return true
 		}
 	}
-	if s.Relay.Name != "" && (len(frontends) > 0 || s.RelaysByHand) {
-		frontends = append(frontends, r.undoingInherited(s.Relay))
+	return i.mapsTCP(key)
+}
+
+// backendOf names the main backend of the first source that has a service, or gives "".
+func (r *registry) backendOf(leadsTo func(serviceKey) bool, nameOf func(*entry) string) string {
+	var best *service
+	for key, s := range r.services {
+		if leadsTo(key) && s.main() != nil && nameOf(s.main()) != "" && (best == nil || r.outranks(s, best)) {
+			best = s
+		}
+	}
+	if best == nil {
+		return ""
+	}
+	return nameOf(best.main())
+}
+
+func (r *registry) entrypointFrontends(nameOf func(*entry) string) (frontends []plan.Frontend) {
+	s, site := r.surroundings, r.site()
+	policies := site.Steps()
+	for i, p := range policies {
+		if auth := p.ForwardAuth; auth != nil && auth.Service != "" {
+			policies[i].AuthBackend = r.backendOf(func(key serviceKey) bool { return key.String() == auth.Service }, nameOf)
+		}
+	}
+	needsRelay := s.RelaysByHand
+	for _, e := range site.Entrypoints {
+		f := plan.Frontend{Name: frontendPrefix + e.Name, Bind: e.Bind[0], RoutesMap: s.RoutesMap, Defaults: cmp.Or(e.Defaults, s.FrontendDefaults)}
+		if e.TLS {
+			f.CertDir = r.ingress.CertDir
+		}
+		l := edge.Listener{
+			Entrypoint: e.Name, MoreBinds: e.Bind[1:], TCP: e.TCP, Trusted: e.TrustedProxies, AcceptProxy: e.AcceptProxy, HealthPath: e.HealthPath,
+			PassesHeaders: slices.Contains(r.ingress.PassesHeaders, e.Name),
+		}
+		if target := site.Find(e.RedirectTo); target != nil {
+			bind, _ := haproxycfg.ParseBind(target.Bind[0])
+			l.RedirectPort = bind.FirstPort
+		}
+		if e.TCP {
+			f = r.undoingInherited(f)
+		} else {
+			f.Options, l.Policies, l.Thumbprint, needsRelay = s.Relay.Options, policies, r.ingress.Thumbprint, true
+		}
+		if s.Lacks != nil {
+			frontends = append(frontends, withListener(f, l))
+		} else if l.PassesHeaders && l.RedirectPort == 0 {
+			// Such a Target knows only the frontends of the two bind flags.
+			frontends = append(frontends, f)
+		}
+	}
+	if s.Relay.Name != "" && needsRelay {
+		frontends = append(frontends, withListener(r.undoingInherited(s.Relay), edge.Listener{Policies: policies}))
 	}
 	return frontends
+}
+
+func withListener(f plan.Frontend, l edge.Listener) plan.Frontend {
+	f.Options = string(options.Carried(f.Options).With(options.Listener, edge.Encode(l)))
+	return f
 }
 
 func (r *registry) undoingInherited(f plan.Frontend) plan.Frontend {
@@ -107,13 +172,16 @@ func sortedFrontends(frontends []plan.Frontend) []plan.Frontend {
 
 // overlap names a listener of the operator's that would share a frontend's connections, or gives "".
 func (r *registry) overlap(frontend plan.Frontend) string {
-	ours, _ := haproxycfg.ParseBind(frontend.Bind)
-	for _, listener := range r.surroundings.Listeners {
-		theirs, _ := haproxycfg.ParseBind(listener.Address)
-		theirs.V6Only = listener.V6Only
-		if ours.Overlaps(theirs) {
-			return fmt.Sprintf("its address %s overlaps %s, which `%s` in your HAProxy configuration binds: choose another address, or route in that frontend",
-				frontend.Bind, listener.Address, listener.Section)
+	more := edge.Decode[edge.Listener](options.Carried(frontend.Options).Get(options.Listener)).MoreBinds
+	for _, bind := range append(more, frontend.Bind) {
+		ours, _ := haproxycfg.ParseBind(bind)
+		for _, listener := range r.surroundings.Listeners {
+			theirs, _ := haproxycfg.ParseBind(listener.Address)
+			theirs.V6Only = listener.V6Only
+			if ours.Overlaps(theirs) {
+				return fmt.Sprintf("its address %s overlaps %s, which `%s` in your HAProxy configuration binds: choose another address, or route in that frontend",
+					bind, listener.Address, listener.Section)
+			}
 		}
 	}
 	return ""

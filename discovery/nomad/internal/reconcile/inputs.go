@@ -1,11 +1,13 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
 // The methods here may be called from any goroutine, before or during Run.
@@ -22,6 +24,17 @@ func (l *Loop) SetIngress(ingress Ingress) {
 		l.reloader.retryFrontendsNow()
 		l.registry.setIngress(ingress)
 	})
+}
+
+// Release ends the claims to a host, or to one path of it, of the backends that have no instance.
+func (l *Loop) Release(ctx context.Context, host, path string, wholeHost bool) error {
+	refusal, err := ask(ctx, l.mailbox, func() error { return l.routes.release(host, path, wholeHost, time.Now()) })
+	return cmp.Or(err, refusal)
+}
+
+// Routes returns the settled routes, which the caller must not change.
+func (l *Loop) Routes(ctx context.Context) ([]plan.Route, error) {
+	return ask(ctx, l.mailbox, func() []plan.Route { return l.routes.routes })
 }
 
 // Known tells what a source's catalog must ask Nomad about by name.

@@ -142,7 +142,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 		}
 	}
 	creating := l.create()
-	if !l.reloader.holdsRuntime() && l.creator.idle() {
+	if !l.reloader.holdsRuntime() && l.creator.idle() && l.registry.surveyed {
 		wake = earliest(wake, l.routes.run(now))
 	}
 	wake = earliest(wake, l.prober.run(now), l.asker.run(now))
@@ -203,6 +203,10 @@ func (l *Loop) flush(ctx context.Context) error {
 	defer cancel()
 	l.registry.run(time.Now())
 	l.applier.flush(ctx, l.observer.worker())
+	if !l.registry.surveyed {
+		// What the Target can enforce is not known, so the stored routes stay.
+		return l.file.flush(ctx)
+	}
 	return errors.Join(l.routes.flush(ctx), l.file.flush(ctx))
 }
 

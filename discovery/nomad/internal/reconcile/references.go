@@ -36,6 +36,20 @@ func (r *registry) danglingReferences(frontends []plan.Frontend) (problems []mod
 	if room, lost := r.surroundings.ClientRoom, r.ledger.total.Checks/2; room != nil && lost > *room/4 {
 		note(models.SeverityWarning, "health checks take file descriptors that leave HAProxy room for about %d connections instead of %d: raise its limit (LimitNOFILE)", max(0, *room-lost), *room)
 	}
+	for _, e := range r.ingress.Edge.Entrypoints {
+		if r.surveyed && r.surroundings.Lacks == nil && !slices.Contains(r.ingress.PassesHeaders, e.Name) {
+			note(models.SeverityError, "entrypoint %s is not written: this Target has no entrypoints", e.Name)
+		}
+	}
+	for name, p := range r.ingress.Edge.Policies {
+		if err := r.site().Enforceable(p); err != nil {
+			note(models.SeverityError, "a route with policy %s is refused: %v", name, err)
+		}
+		if auth := p.ForwardAuth; auth != nil && auth.Service != "" && r.allRead() &&
+			r.backendOf(func(key serviceKey) bool { return key.String() == auth.Service }, (*entry).name) == "" {
+			note(models.SeverityWarning, "policy %s lets nobody in until there is a service %s", name, auth.Service)
+		}
+	}
 	for _, name := range r.unknownBackends() {
 		note(models.SeverityWarning, "your HAProxy configuration uses backend %s, which no service has yet", name)
 	}

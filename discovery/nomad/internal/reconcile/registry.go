@@ -33,7 +33,9 @@ type registry struct {
 	services     map[serviceKey]*service
 	ingress      Ingress
 	surroundings plan.Surroundings
-	ledger       *ledger
+	// surveyed is false until the surroundings have been read once.
+	surveyed bool
+	ledger   *ledger
 	// makesSlots means that the Target can make servers at run time.
 	makesSlots bool
 
@@ -106,8 +108,8 @@ func (r *registry) service(key serviceKey) *service {
 func (r *registry) adopt(backends []*plan.Backend, routes []plan.Route, now time.Time) {
 	byBackend := map[string][]plan.Route{}
 	for _, route := range routes {
-		if backend := route.Backend; !route.Held {
-			route.Backend = ""
+		if backend := route.Backend; !route.Held && (!route.TCP || route.Path == "") {
+			route.Backend, route.Namespace, route.Service = "", "", ""
 			byBackend[backend] = append(byBackend[backend], route)
 		}
 	}
@@ -130,7 +132,10 @@ func (r *registry) setIngress(ingress Ingress) {
 
 func (r *registry) setSurroundings(surroundings plan.Surroundings) {
 	before := r.surroundings
-	r.surroundings = surroundings
+	r.surroundings, r.surveyed = surroundings, true
+	if !reflect.DeepEqual(before.Lacks, surroundings.Lacks) {
+		r.setIngress(r.ingress)
+	}
 	inheritsOtherwise := !maps.Equal(before.Modes, surroundings.Modes) || !reflect.DeepEqual(before.Inherited, surroundings.Inherited) ||
 		before.FrontendDefaults != surroundings.FrontendDefaults || before.BackendDefaults != surroundings.BackendDefaults
 	if inheritsOtherwise || before.RoutesMap != surroundings.RoutesMap || !slices.Equal(before.Listeners, surroundings.Listeners) ||
@@ -163,6 +168,7 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 		site := desired.Site{
 			Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
 			MakesSlots: r.makesSlots && !s.refusesNewSlots, GuardsPaths: r.surroundings.RoutesByHand,
+			Edge: r.site(), AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener,
 			CAFile: r.ingress.CAFile, HasTCPPort: r.ingress.mapsTCP(s.key),
 		}
 		r.accept(s, from.Policy.Interpret(s.latest, site, s.wishes()), noticed, now)
@@ -239,6 +245,8 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	}
 	before := e.wanted()
 	e.pool.Want(wanted)
+	e.restrictions = wanted.Restrictions()
+	e.noteRestrictions()
 	wasEmpty, isEmpty := len(before.Members) == 0, len(wanted.Members) == 0
 	if isEmpty && !wasEmpty {
 		e.emptySince = now

@@ -2,6 +2,8 @@ package reconcile
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // routeSyncer keeps the routes map up to date.
@@ -21,6 +24,8 @@ type routeSyncer struct {
 	routes []plan.Route
 	// refusals holds, by backend, why it did not get a route.
 	refusals map[string][]string
+	// released tells the routes that the next settling must not take for earlier claims.
+	released []func(plan.Route) bool
 	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
 	stale, unsent bool
 	sending       bool
@@ -54,16 +59,32 @@ func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend) func() routi
 			continue
 		}
 		claim := routing.Claim{
-			Backend: backend.Name, Namespace: e.service.key.Namespace, Since: wanted.Since,
+			Backend: backend.Name, Namespace: e.service.key.Namespace, Service: e.service.key.Name, Since: wanted.Since,
 			Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
 		}
-		if backend.Settings.Mode != plan.ModeTCP {
-			claim.Routes = append(slices.Clip(wanted.Routes), r.heldOver(e, backend, backendOf)...)
+		claim.Routes = append(slices.Clip(wanted.Routes), r.heldOver(e, backend, backendOf)...)
+		if unfit := func(route plan.Route) bool { return !fits(backend, route) }; slices.ContainsFunc(claim.Routes, unfit) {
+			claim.Routes = slices.Clone(claim.Routes)
+			for i, route := range claim.Routes {
+				if unfit(route) {
+					claim.Routes[i].Refusal = "its backend waits for a reload"
+				}
+			}
 		}
 		claims = append(claims, claim)
 	}
-	previous, domains := r.routes, r.registry.ingress.Domains
-	return func() routing.Routing { return routing.Settle(claims, previous, domains) }
+	previous, rules := r.routes, r.registry.rules()
+	for _, concerns := range r.released {
+		previous = slices.DeleteFunc(slices.Clone(previous), concerns)
+	}
+	return func() routing.Routing { return routing.Settle(claims, previous, rules) }
+}
+
+// fits reports whether a backend, as HAProxy has it, can take a route.
+func fits(backend *plan.Backend, route plan.Route) bool {
+	// A backend that has chains refuses one that it does not know by itself.
+	hasChains := options.Carried(backend.Settings.Options).Has(options.Chains)
+	return route.TCP == (backend.Settings.Mode == plan.ModeTCP) && (route.Chain == "" || hasChains)
 }
 
 // heldOver gives the routes that are moving from an entry to another backend of its
@@ -75,9 +96,9 @@ func (r *routeSyncer) heldOver(e *entry, backend *plan.Backend, backendOf func(*
 			continue
 		}
 		for _, route := range heir.wanted().Routes {
-			held := route
-			held.Backend = backend.Name
-			if slices.Contains(r.routes, held) {
+			if slices.ContainsFunc(r.routes, func(held plan.Route) bool {
+				return held.Backend == backend.Name && held.Host == route.Host && held.Path == route.Path
+			}) {
 				routes = append(routes, route)
 			}
 		}
@@ -91,8 +112,8 @@ func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) []plan.Route 
 	if slices.ContainsFunc(wanted, func(route plan.Route) bool { return routing.Contested(r.routes, route.Host) }) {
 		return nil
 	}
-	claim := routing.Claim{Backend: backend.Name, Namespace: e.service.key.Namespace, Routes: wanted}
-	return routing.Settle([]routing.Claim{claim}, nil, r.registry.ingress.Domains).Routes
+	claim := routing.Claim{Backend: backend.Name, Namespace: e.service.key.Namespace, Service: e.service.key.Name, Routes: wanted}
+	return routing.Settle([]routing.Claim{claim}, nil, r.registry.rules()).Routes
 }
 
 // added notes that the worker has got a new backend with these routes.
@@ -101,9 +122,11 @@ func (r *routeSyncer) added(e *entry, routes []plan.Route, now time.Time) {
 		r.resend(now)
 		return
 	}
-	for _, route := range routes {
-		r.journal.changed(e, route.Backend, "added route "+route.Host+route.Path)
+	for _, message := range describeRoutes(nil, routes)[e.name()] {
+		r.journal.changed(e, e.name(), message)
 	}
+	e.published = e.restrictions
+	e.noteRestrictions()
 	r.routes = routing.Merge(r.routes, routes)
 	// Settling all claims can wait until the first instance serves.
 	r.resend(now.Add(holdOff))
@@ -125,10 +148,16 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 	previous, worker, force := r.routes, r.worker(), r.unsent || !r.stale
 	unchanged := routing.Routing{Routes: r.routes, Refusals: r.refusals}
 	settle := func() routing.Routing { return unchanged }
+	unpublished := map[*entry]string{}
 	if r.stale {
 		settle = r.prepare(existingBackend)
+		for e := range r.registry.entries() {
+			if e.restrictions != e.published && e.pool.Backend() != nil {
+				unpublished[e] = e.restrictions
+			}
+		}
 	}
-	r.stale, r.unsent, r.sending = false, false, true
+	r.stale, r.unsent, r.sending, r.released = false, false, true, nil
 	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		result := settle()
 		var err error
@@ -138,11 +167,52 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 		news := describeRoutes(previous, result.Routes)
 		return func() {
 			r.accept(result, news)
+			if err == nil {
+				r.publish(unpublished)
+			}
 			r.sent(worker, err, time.Since(now))
 		}
 	})
 	return time.Time{}
 }
+
+func (r *routeSyncer) publish(restrictions map[*entry]string) {
+	for e, published := range restrictions {
+		e.published = published
+		e.noteRestrictions()
+		r.registry.listener.entryChanged(e)
+	}
+}
+
+// release ends the claims to a host, or to one path of it, of the backends that have no instance.
+func (r *routeSyncer) release(host, path string, wholeHost bool, now time.Time) error {
+	concerns := func(route plan.Route) bool { return route.Host == host && (wholeHost || route.Path == path) }
+	if !slices.ContainsFunc(r.routes, concerns) {
+		return fmt.Errorf("%w: nothing holds %s%s", ErrNotHeld, host, path)
+	}
+	var holders []*entry
+	for e := range r.registry.entries() {
+		holds := slices.ContainsFunc(r.routes, func(route plan.Route) bool { return concerns(route) && route.Backend == e.name() })
+		if holds && len(e.wanted().Members) > 0 && slices.ContainsFunc(e.wanted().Routes, concerns) {
+			return fmt.Errorf("%w: %s has instances and asks for it; stop its job, or assign the host under domains", ErrNotHeld, e.service.key)
+		}
+		if holds {
+			holders = append(holders, e)
+		}
+	}
+	for _, e := range holders {
+		wanted := *e.wanted()
+		wanted.Routes = slices.DeleteFunc(slices.Clone(wanted.Routes), concerns)
+		r.registry.want(e.service, &wanted, time.Time{}, now)
+		r.journal.changed(e, e.name(), "the operator released "+host+path)
+	}
+	r.released = append(r.released, concerns)
+	r.resend(now)
+	return nil
+}
+
+// ErrNotHeld means that there is nothing to release, or that it is in use.
+var ErrNotHeld = errors.New("it can't be released")
 
 func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
 	now := time.Now()
@@ -182,16 +252,21 @@ func describeRoutes(before, after []plan.Route) map[string][]string {
 	if slices.Equal(before, after) {
 		return news
 	}
-	note := func(verb string, route plan.Route) {
-		if !route.Held && route.Backend != "" {
-			news[route.Backend] = append(news[route.Backend], verb+" route "+route.Host+route.Path)
+	type served struct{ backend, route string }
+	list := func(routes []plan.Route) (all []served) {
+		for _, r := range routes {
+			if !r.Held && r.Backend != "" && r.Refusal == "" {
+				all = append(all, served{r.Backend, r.Host + r.Path})
+			}
 		}
+		return slices.Compact(all)
 	}
-	for route := range added(after, before) {
-		note("removed", route)
+	had, has := list(before), list(after)
+	for s := range added(has, had) {
+		news[s.backend] = append(news[s.backend], "removed route "+s.route)
 	}
-	for route := range added(before, after) {
-		note("added", route)
+	for s := range added(had, has) {
+		news[s.backend] = append(news[s.backend], "added route "+s.route)
 	}
 	return news
 }

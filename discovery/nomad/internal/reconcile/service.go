@@ -64,6 +64,8 @@ type entry struct {
 	// noticed is when the change now under way was first heard of.
 	noticed    time.Time
 	emptySince time.Time
+	// restrictions are those of the wish, and published those that HAProxy is known to have.
+	restrictions, published string
 	// pinned keeps the entry in the registry while a reload is planned with it.
 	pinned  bool
 	removed bool
@@ -73,6 +75,9 @@ func (e *entry) owner() plan.Owner {
 	key := e.service.key
 	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary, Variant: e.variant.Name}
 }
+
+// noteRestrictions bars newcomers while the routes that HAProxy has may be too open for them.
+func (e *entry) noteRestrictions() { e.pool.Bar(e.restrictions != "" && e.restrictions != e.published) }
 
 func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }
 

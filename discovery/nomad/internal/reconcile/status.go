@@ -51,7 +51,7 @@ func (l *Loop) Describe(ctx context.Context, status *models.NomadStatus) error {
 	})
 	routesOf := map[string][]string{}
 	for _, route := range all.routes {
-		if !route.Held {
+		if !route.Held && route.Refusal == "" && !slices.Contains(routesOf[route.Backend], route.Host+route.Path) && (!route.TCP || route.Path == "") {
 			routesOf[route.Backend] = append(routesOf[route.Backend], route.Host+route.Path)
 		}
 	}
@@ -126,7 +126,9 @@ func (l *Loop) describeService(s *service, status *models.NomadStatus, routesOf 
 				problem("an instance has no slot, as its check would take HAProxy past its file descriptor limit: raise the limit, or lower maxconn")
 			}
 			for _, reason := range l.routes.refusals[backend.Name] {
-				problem("no route: " + reason)
+				if !slices.ContainsFunc(s.problems, func(p models.Problem) bool { return p.Message == "no route: "+reason }) {
+					problem("no route: " + reason)
+				}
 			}
 		} else if refusal != "" {
 			status.LeftOut = append(status.LeftOut, models.LeftOut{Namespace: s.key.Namespace, Service: s.key.Name, Reason: refusal})

@@ -107,7 +107,7 @@ func (l *Loop) backendMade(e *entry, routes []plan.Route, now time.Time) {
 	l.reloader.forget(e)
 	l.routes.added(e, routes, now)
 	l.file.markStale(now)
-	if l.registry.ingress.mapsTCP(e.service.key) {
+	if l.registry.ingress.needsBackendOf(e.service.key) {
 		l.reloader.reviewFrontends()
 	}
 }

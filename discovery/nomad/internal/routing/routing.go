@@ -9,12 +9,14 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 )
 
 // Claim is one existing backend's wish for routes.
 type Claim struct {
 	Backend   string
 	Namespace string
+	Service   string
 	Routes    []plan.Route
 	Since     uint64
 	// Idle backends have no instance, and give way to their own namespace's.
@@ -27,116 +29,158 @@ type Routing struct {
 	Refusals map[string][]string
 }
 
-// owners decides which namespace may use a host.
-type owners struct {
-	assigned map[string]string
-	claimed  map[string]string
+// place is what two routes can't share.
+type place struct {
+	entrypoint, host, path string
+	match                  plan.Match
+	priority               int
 }
 
-// assignee looks a host up in the operator's list, where a wildcard covers any depth.
-func (o owners) assignee(host string) string {
-	if namespace, ok := o.assigned[host]; ok {
-		return namespace
+func placeOf(r plan.Route) place { return place{r.Entrypoint, r.Host, r.Path, r.Match, r.Priority} }
+
+// settlement is one call of Settle.
+type settlement struct {
+	Routing
+	rules       Rules
+	hosts       owners
+	namespaceOf map[string]string
+	// holder has the backend that had each place, and taken the one that has it now.
+	holder, taken map[place]string
+	routed        map[string]bool
+}
+
+// Settle decides between the claims. previous is the last result, which carries the ownership of hosts.
+func Settle(claims []Claim, previous []plan.Route, rules Rules) Routing {
+	s := settlement{
+		Routing: Routing{Refusals: map[string][]string{}, Routes: make([]plan.Route, 0, len(previous))}, rules: rules,
+		hosts:       owners{rules.Domains, rules.DefaultOwners(), map[string]string{}},
+		namespaceOf: make(map[string]string, len(claims)), holder: make(map[place]string, len(previous)), taken: make(map[place]string, len(previous)),
+		routed: map[string]bool{},
 	}
-	for _, parent, ok := strings.Cut(host, "."); ok; _, parent, ok = strings.Cut(parent, ".") {
-		if namespace, ok := o.assigned["*."+parent]; ok {
-			return namespace
-		}
-	}
-	return ""
-}
-
-func wildcardOf(host string) string {
-	_, parent, _ := strings.Cut(host, ".")
-	return "*." + parent
-}
-
-// take gives the host to a namespace, or says why not.
-func (o owners) take(host, namespace string) (refusal string) {
-	assignee := o.assignee(host)
-	switch owner, wildcardOwner := o.claimed[host], o.claimed[wildcardOf(host)]; {
-	case assignee != "" && assignee != namespace:
-		return fmt.Sprintf("the operator has assigned %s to namespace %s", host, assignee)
-	case owner != "" && owner != namespace:
-		return fmt.Sprintf("%s belongs to namespace %s, which claimed it first", host, owner)
-	case assignee == "" && owner == "" && wildcardOwner != "" && wildcardOwner != namespace:
-		return fmt.Sprintf("%s lies under %s, which namespace %s claimed first", host, wildcardOf(host), wildcardOwner)
-	}
-	o.claimed[host] = namespace
-	return ""
-}
-
-// Settle decides between the claims. previous is the last result, which carries the
-// ownership of hosts; assigned maps hosts to namespaces by the operator's word.
-func Settle(claims []Claim, previous []plan.Route, assigned map[string]string) Routing {
-	namespaceOf := make(map[string]string, len(claims))
 	for _, claim := range claims {
-		namespaceOf[claim.Backend] = claim.Namespace
+		s.namespaceOf[claim.Backend] = claim.Namespace
 	}
-	type place struct{ host, path string }
-	hosts := owners{assigned: assigned, claimed: map[string]string{}}
-	holder, keeper := map[place]string{}, map[string]string{}
+	keeper := map[string]string{}
 	for _, route := range previous {
-		namespace, exists := namespaceOf[route.Backend]
-		if assignee := hosts.assignee(route.Host); !exists || assignee != "" && assignee != namespace {
-			continue
+		namespace, exists := s.namespaceOf[route.Backend]
+		if exists && s.hosts.keeps(route, namespace) {
+			s.hosts.claimed[route.Host], keeper[route.Host] = namespace, route.Backend
 		}
-		hosts.claimed[route.Host], keeper[route.Host] = namespace, route.Backend
-		if !route.Held {
-			holder[place{route.Host, route.Path}] = route.Backend
+		if exists && !route.Held {
+			s.holder[placeOf(route)] = route.Backend
 		}
 	}
+	s.hearAll(claims)
+	for host, backend := range keeper {
+		if !s.routed[host] {
+			s.Routes = append(s.Routes, plan.Route{Host: host, Backend: backend, Held: true})
+		}
+	}
+	s.shieldFromWildcards()
+	s.Routes = byPriority(s.Routes, s.namespaceOf)
+	slices.SortFunc(s.Routes, byPlace)
+	return s.Routing
+}
 
+func (s *settlement) hearAll(claims []Claim) {
 	claims = slices.DeleteFunc(slices.Clone(claims), func(c Claim) bool { return len(c.Routes) == 0 })
 	slices.SortFunc(claims, func(a, b Claim) int { return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Backend, b.Backend)) })
-	result := Routing{Refusals: map[string][]string{}}
-	refuse := func(backend, reason string) {
-		if !slices.Contains(result.Refusals[backend], reason) {
-			result.Refusals[backend] = append(result.Refusals[backend], reason)
-		}
+	for i := range claims {
+		claims[i].Routes = s.expand(claims[i])
 	}
-	taken, routed := map[place]string{}, map[string]bool{}
 	// Holders with instances go first, then newcomers, then the idle.
 	for _, turn := range []struct{ idle, holds bool }{{false, true}, {false, false}, {true, true}, {true, false}} {
 		for _, claim := range claims {
 			for _, route := range claim.Routes {
-				at := place{route.Host, route.Path}
-				if claim.Idle != turn.idle || (holder[at] == claim.Backend) != turn.holds {
-					continue
-				}
-				if refusal := hosts.take(route.Host, claim.Namespace); refusal != "" {
-					refuse(claim.Backend, refusal)
-				} else if taken[at] != "" {
-					refuse(claim.Backend, fmt.Sprintf("%s%s already goes to %s", route.Host, route.Path, taken[at]))
-				} else {
-					route.Backend, taken[at], routed[route.Host] = claim.Backend, claim.Backend, true
-					result.Routes = append(result.Routes, route)
+				if claim.Idle == turn.idle && (s.holder[placeOf(route)] == claim.Backend) == turn.holds {
+					s.hear(claim, route)
 				}
 			}
 		}
 	}
+}
 
-	for host, backend := range keeper {
-		if !routed[host] {
-			result.Routes = append(result.Routes, plan.Route{Host: host, Backend: backend, Held: true})
+func (s *settlement) expand(claim Claim) (all []plan.Route) {
+	for _, route := range claim.Routes {
+		route.Namespace, route.Service = claim.Namespace, claim.Service
+		if path, grantee := s.hosts.grant(route); grantee != "" && route.Match == plan.MatchPrefix && route.Path == path {
+			// As a plain prefix it would reach past the grant.
+			route.Match = plan.MatchSegments
 		}
-	}
-	// Paths that a host's owner does not route must not fall to a stranger's wildcard.
-	for _, byHost := range []map[string]string{hosts.claimed, assigned} {
-		for host, namespace := range byHost {
-			wildcard, root := wildcardOf(host), place{host: host}
-			if routed[wildcard] && hosts.claimed[wildcard] != namespace && taken[root] == "" && host != wildcard {
-				taken[root] = "-"
-				result.Routes = append(result.Routes, plan.Route{Host: host})
+		entries := s.rules.Expand(route, claim.Namespace)
+		if len(entries) == 0 {
+			s.refuse(claim, cmp.Or(route.Refusal, fmt.Sprintf("no entrypoint takes %s%s", route.Host, route.Path)))
+		}
+		for _, entry := range entries {
+			if edge.IsNews(entry, entries) {
+				s.refuse(claim, entry.Refusal)
+			}
+			// A Target without entrypoints knows no refused route.
+			if entry.Refusal == "" || s.rules.Lacks != nil {
+				all = append(all, entry)
 			}
 		}
 	}
-	slices.SortFunc(result.Routes, byPlace)
-	return result
+	return all
+}
+
+func (s *settlement) hear(claim Claim, route plan.Route) {
+	at := placeOf(route)
+	switch refusal := s.hosts.take(route, claim.Namespace); {
+	case refusal != "":
+		s.refuse(claim, refusal)
+	case s.taken[at] == claim.Backend:
+	case s.taken[at] != "":
+		s.refuse(claim, fmt.Sprintf("%s%s already goes to %s", route.Host, route.Path, s.taken[at]))
+	default:
+		route.Backend, s.taken[at] = claim.Backend, claim.Backend
+		s.routed[route.Host] = s.routed[route.Host] || s.hosts.keeps(route, claim.Namespace)
+		s.Routes = append(s.Routes, route)
+	}
+}
+
+// refuse tells a claim why, unless it has no instance, and so nobody who could mend it.
+func (s *settlement) refuse(claim Claim, reason string) {
+	if !claim.Idle && !slices.Contains(s.Refusals[claim.Backend], reason) {
+		s.Refusals[claim.Backend] = append(s.Refusals[claim.Backend], reason)
+	}
+}
+
+// shieldFromWildcards keeps the paths that a host's owner does not route from a stranger's wildcard.
+func (s *settlement) shieldFromWildcards() {
+	entrypointsOf := map[string][]string{}
+	for _, route := range s.Routes {
+		if strings.HasPrefix(route.Host, "*.") && !route.Held && !slices.Contains(entrypointsOf[route.Host], route.Entrypoint) {
+			entrypointsOf[route.Host] = append(entrypointsOf[route.Host], route.Entrypoint)
+		}
+	}
+	if len(entrypointsOf) == 0 {
+		return
+	}
+	hasRoot := map[place]bool{}
+	for _, route := range s.Routes {
+		if route.Path == "" && !route.Held {
+			hasRoot[place{entrypoint: route.Entrypoint, host: route.Host}] = true
+		}
+	}
+	for _, byHost := range []map[string]string{s.hosts.claimed, s.rules.Domains} {
+		for host, namespace := range byHost {
+			wildcard := wildcardOf(host)
+			for _, entrypoint := range entrypointsOf[wildcard] {
+				if root := (place{entrypoint: entrypoint, host: host}); s.hosts.claimed[wildcard] != namespace && !hasRoot[root] && host != wildcard {
+					hasRoot[root] = true
+					s.Routes = append(s.Routes, plan.Route{Entrypoint: entrypoint, Host: host})
+				}
+			}
+		}
+	}
 }
 
 func byPlace(a, b plan.Route) int {
-	return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Backend, b.Backend))
+	if a.Host != b.Host {
+		return cmp.Compare(a.Host, b.Host)
+	}
+	return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Entrypoint, b.Entrypoint), cmp.Compare(a.Match, b.Match), cmp.Compare(a.Backend, b.Backend))
 }
 
 // Contested reports whether settled routes may bear on a claim to a host.
@@ -145,7 +189,7 @@ func Contested(routes []plan.Route, host string) bool {
 		_, found := slices.BinarySearchFunc(routes, host, func(r plan.Route, host string) int { return cmp.Compare(r.Host, host) })
 		return found
 	}
-	return strings.HasPrefix(host, "*") || has(host) || has(wildcardOf(host))
+	return strings.HasPrefix(host, "*") || has(host) || has(wildcardOf(host)) || has(plan.AnyHost)
 }
 
 // Merge gives settled routes with some more.

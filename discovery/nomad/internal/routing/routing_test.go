@@ -32,7 +32,7 @@ func TestAHostKeepsOneOwner(t *testing.T) {
 				}
 				namespaceOf[claims[i].Backend] = claims[i].Namespace
 			}
-			routes := Settle(claims, previous, nil).Routes
+			routes := Settle(claims, previous, Rules{}).Routes
 			for _, r := range routes {
 				if namespace := namespaceOf[r.Backend]; namespace != "" && owners[r.Host] == "" {
 					owners[r.Host] = namespace
@@ -41,7 +41,7 @@ func TestAHostKeepsOneOwner(t *testing.T) {
 				}
 			}
 			previous = routes
-			if again := Settle(claims, routes, nil).Routes; !slices.Equal(again, routes) {
+			if again := Settle(claims, routes, Rules{}).Routes; !slices.Equal(again, routes) {
 				t.Fatalf("%v, then with no change %v", routes, again)
 			}
 		}

@@ -93,13 +93,13 @@ func (s *simulation) checkFrontends(reported string) {
 	bound := func(bind string) bool {
 		return slices.ContainsFunc(s.haproxy.loaded.Frontends, func(f plan.Frontend) bool { return f.Bind == bind })
 	}
-	refused := s.ingress.HTTPBind == refusedBind || s.ingress.HTTPBind == operatorsBind
+	refused := s.bind == refusedBind || s.bind == operatorsBind
 	if refused != strings.Contains(reported, "frontend nomad-http is not written") {
-		s.violated("the bind is %q, and the problems are %s", s.ingress.HTTPBind, reported)
+		s.violated("the bind is %q, and the problems are %s", s.bind, reported)
 	}
 	for _, bind := range []string{":80", ":8080"} {
-		if !refused && bound(bind) != (bind == s.ingress.HTTPBind) {
-			s.violated("the bind is %q, and the frontends are %v", s.ingress.HTTPBind, s.haproxy.loaded.Frontends)
+		if !refused && bound(bind) != (bind == s.bind) {
+			s.violated("the bind is %q, and the frontends are %v", s.bind, s.haproxy.loaded.Frontends)
 		}
 	}
 	wantPort := len(s.ingress.TCP) > 0 && backendNamed(s.haproxy.loaded, "nomad-backend-b-api") != nil

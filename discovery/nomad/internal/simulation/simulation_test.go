@@ -98,6 +98,7 @@ type simulation struct {
 	ports      int
 	makesSlots bool
 
+	bind    string
 	ingress reconcile.Ingress
 
 	loop       *reconcile.Loop
@@ -269,7 +270,11 @@ func (s *simulation) act() string {
 		h.routes = nil
 		return "someone clears the routes map"
 	case 18:
-		s.ingress = reconcile.Ingress{HTTPBind: pick(s, "", ":80", ":8080", refusedBind, operatorsBind)}
+		s.bind = pick(s, "", ":80", ":8080", refusedBind, operatorsBind)
+		s.ingress = reconcile.Ingress{PassesHeaders: []string{"http"}}
+		if s.bind != "" {
+			s.ingress.Edge.Entrypoints = []models.Entrypoint{{Name: "http", Bind: []string{s.bind}}}
+		}
 		if s.random.IntN(2) == 0 {
 			s.ingress.TCP = []reconcile.TCPPort{{Bind: ":5432", Service: client.ServiceID{Namespace: "b", Name: "api"}}}
 		}

@@ -49,6 +49,8 @@ type Pool struct {
 
 	allowance Usage
 	cramped   bool
+	// barred keeps every member out that does not serve yet.
+	barred bool
 	// sizedFor is the least number of slots that was asked for at the last reload.
 	sizedFor int
 
@@ -109,6 +111,9 @@ func (p *Pool) Want(wanted *desired.Wanted) {
 	p.admit()
 	p.weighSettings(time.Time{})
 }
+
+// Bar keeps newcomers from serving, or ends that.
+func (p *Pool) Bar(barred bool) { p.barred = barred }
 
 // SetOwner hands the backend to a source with another id.
 func (p *Pool) SetOwner(owner plan.Owner) {
@@ -230,6 +235,8 @@ func (p *Pool) stateOf(m *desired.Member, a *admission, slot plan.Slot) plan.Slo
 	switch {
 	case a.drained:
 		return plan.Drained
+	case p.barred && slot.State != plan.Serving:
+		return plan.Held
 	case a.standing() == healthy:
 		return plan.Serving
 	case a.standing() == unknown && slot.State == plan.Serving:

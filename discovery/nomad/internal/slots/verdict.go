@@ -103,7 +103,7 @@ func (p *Pool) dismissStranded() {
 		a := p.admissions[m.Address]
 		return !m.Stranded() && m.Weight > 0 && a.standing() == healthy && !a.drained
 	}
-	if slices.ContainsFunc(p.wanted.Members, isStranded) && slices.ContainsFunc(p.wanted.Members, canServe) {
+	if !p.barred && slices.ContainsFunc(p.wanted.Members, isStranded) && slices.ContainsFunc(p.wanted.Members, canServe) {
 		rest := *p.wanted
 		rest.Members = slices.DeleteFunc(slices.Clone(rest.Members), isStranded)
 		p.wanted = &rest

@@ -1,0 +1,193 @@
+package configuration
+
+import (
+	"cmp"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// named visits a block whose keys are names of the operator's choice, in lower case.
+func (d *decoder) named(block entry, visit func(name string, e entry) error) error {
+	entries, err := d.entries(block, strings.ToLower)
+	seen := map[string]int{}
+	for _, e := range entries {
+		name := strings.ToLower(e.key)
+		if line, repeated := seen[name]; repeated {
+			return e.fail("is already set on line %d", line)
+		}
+		seen[name] = e.line
+		if err := visit(name, e); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (d *decoder) names(list entry) ([]string, error) {
+	names, err := d.texts(list)
+	for i := range names {
+		names[i] = strings.ToLower(names[i])
+	}
+	return names, err
+}
+
+// someTexts refuses an empty list, where none would mean all.
+func (d *decoder) someTexts(list entry) ([]string, error) {
+	texts, err := d.texts(list)
+	if err == nil && len(texts) == 0 {
+		return nil, list.fail("is empty: list at least one, or leave the key out")
+	}
+	return texts, err
+}
+
+func (d *decoder) addEntrypoint(name string, block entry) error {
+	e := models.Entrypoint{Name: name}
+	var mode string
+	given, err := d.fill(block, setters{
+		"bind": into(&e.Bind, d.texts), "tls": into(&e.TLS, entry.flag), "mode": into(&mode, lower[string]),
+		"default": into(&e.Default, entry.boolean), "namespaces": into(&e.Namespaces, d.someTexts),
+		"redirect_to": into(&e.RedirectTo, lower[string]), "trusted_proxies": into(&e.TrustedProxies, d.texts),
+		"accept_proxy": into(&e.AcceptProxy, entry.flag), "health_path": into(&e.HealthPath, entry.text),
+		"default_host": into(&e.DefaultHost, entry.text), "policies": into(&e.Policies, d.names), "defaults": into(&e.Defaults, entry.text),
+	})
+	if e.TCP = mode == "tcp"; err == nil && !e.TCP && mode != "" && mode != "http" {
+		return given["mode"].fail("should be http or tcp")
+	}
+	d.file.Edge.Entrypoints = append(d.file.Edge.Entrypoints, e)
+	return err
+}
+
+func (d *decoder) addPolicy(name string, block entry) error {
+	var p models.Policy
+	_, err := d.fill(block, setters{
+		"allow": into(&p.Allow, d.someTexts), "basic_auth": into(&p.BasicAuth, d.basicAuth), "forward_auth": into(&p.ForwardAuth, d.forwardAuth),
+		"rate_limit": into(&p.RateLimit, d.rateLimit), "max_body": into(&p.MaxBody, entry.size),
+		"request_headers": into(&p.RequestHeaders, d.headers), "response_headers": into(&p.ResponseHeaders, d.headers),
+		"cors": into(&p.CORS, d.cors), "compress": into(&p.Compress, entry.flag), "haproxy": into(&p.HAProxy, d.lines),
+	})
+	if err != nil {
+		return err
+	}
+	if reflect.ValueOf(p).IsZero() {
+		return block.fail("does nothing, so a service that picks it would be open")
+	}
+	if _, err := edge.CheckPolicy(p); err != nil {
+		return block.fail("%v", err)
+	}
+	if d.file.Edge.Policies == nil {
+		d.file.Edge.Policies = map[string]models.Policy{}
+	}
+	d.file.Edge.Policies[name] = p
+	return nil
+}
+
+func (d *decoder) basicAuth(block entry) (*models.BasicAuth, error) {
+	var auth models.BasicAuth
+	var file string
+	given, err := d.fill(block, setters{"users_file": into(&file, d.path), "realm": into(&auth.Realm, entry.text)})
+	if err != nil || file == "" {
+		return nil, cmp.Or(err, block.fail("needs a users_file"))
+	}
+	data, err := readAtMost(file, maxFileSize)
+	if err != nil {
+		return nil, given["users_file"].fail("%v", err)
+	}
+	auth.Users = nonBlankLines(strings.TrimPrefix(string(data), "\ufeff"))
+	return &auth, nil
+}
+
+// nonBlankLines leaves out comments too.
+func nonBlankLines(text string) (lines []string) {
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// lines takes a list of lines, or a text of several.
+func (d *decoder) lines(list entry) (lines []string, err error) {
+	err = d.each(list, func(item entry) error {
+		text, err := item.text()
+		lines = append(lines, nonBlankLines(text)...)
+		return err
+	})
+	return lines, err
+}
+
+func (d *decoder) forwardAuth(block entry) (*models.ForwardAuth, error) {
+	var auth models.ForwardAuth
+	_, err := d.fill(block, setters{
+		"service": into(&auth.Service, entry.text), "url": into(&auth.URL, entry.text),
+		"path": into(&auth.Path, entry.text), "copy_headers": into(&auth.CopyHeaders, d.texts),
+	})
+	return &auth, err
+}
+
+func (d *decoder) rateLimit(block entry) (*models.RateLimit, error) {
+	var limit models.RateLimit
+	var requests *int64
+	_, err := d.fill(block, setters{"requests": into(&requests, entry.number), "per": into(&limit.Per, entry.duration)})
+	limit.Requests = *cmp.Or(requests, new(int64))
+	return &limit, err
+}
+
+func (d *decoder) cors(block entry) (*models.CORS, error) {
+	var cors models.CORS
+	_, err := d.fill(block, setters{
+		"origins": into(&cors.Origins, d.texts), "methods": into(&cors.Methods, d.texts), "headers": into(&cors.Headers, d.texts),
+		"expose": into(&cors.Expose, d.texts), "credentials": into(&cors.Credentials, entry.flag), "max_age": into(&cors.MaxAge, entry.duration),
+	})
+	return &cors, err
+}
+
+func (d *decoder) headers(block entry) (headers map[string]string, err error) {
+	err = d.named(block, func(_ string, e entry) (err error) {
+		if headers == nil {
+			headers = map[string]string{}
+		}
+		headers[e.key], err = e.text()
+		return err
+	})
+	return headers, err
+}
+
+func (e entry) duration() (time.Duration, error) {
+	text, err := lower[string](e)
+	d, parseErr := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	if err == nil && (parseErr != nil || d < 0) {
+		return 0, e.fail("should be a time with a unit, such as 10s")
+	}
+	return d, err
+}
+
+var sizePattern = regexp.MustCompile(`^([1-9][0-9]{0,11}) ?(?:([kmg])i?)?b?$`)
+
+// size takes bytes, or a number with k, m or g, each of which is 1024 of the one before.
+func (e entry) size() (int64, error) {
+	text, err := lower[string](e)
+	parts := sizePattern.FindStringSubmatch(text)
+	if err != nil || parts == nil {
+		return 0, cmp.Or(err, e.fail("should be a size such as 1048576, 512k or 10MB"))
+	}
+	number, _ := strconv.ParseInt(parts[1], 10, 64)
+	return min(number, 1<<32) << map[string]int{"k": 10, "m": 20, "g": 30}[parts[2]], nil
+}
+
+func (d *decoder) namespacePolicies(block entry) error {
+	d.file.Edge.NamespacePolicies = map[string][]string{}
+	return d.named(block, func(_ string, e entry) (err error) {
+		if !namespaceName.MatchString(e.key) {
+			return block.fail("should have the names of namespaces as keys")
+		}
+		d.file.Edge.NamespacePolicies[e.key], err = d.names(e)
+		return err
+	})
+}

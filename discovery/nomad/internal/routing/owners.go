@@ -1,0 +1,83 @@
+package routing
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+)
+
+// Rules are the operator's word on routes.
+type Rules struct {
+	// Domains maps a host, a host with a path, or "*", to a namespace.
+	Domains map[string]string
+	edge.Site
+}
+
+// owners decides which namespace may use a host.
+type owners struct {
+	assigned     map[string]string
+	defaultOwner func(host string) string
+	claimed      map[string]string
+}
+
+// assignee looks a host up in the operator's list, where a wildcard covers any depth.
+func (o owners) assignee(host string) string {
+	if namespace, ok := o.assigned[host]; ok {
+		return namespace
+	}
+	for _, parent, ok := strings.Cut(host, "."); ok; _, parent, ok = strings.Cut(parent, ".") {
+		if namespace, ok := o.assigned["*."+parent]; ok {
+			return namespace
+		}
+	}
+	return ""
+}
+
+// grant finds the longest path above a route's that the operator has given to a namespace.
+func (o owners) grant(route plan.Route) (path, namespace string) {
+	for path = strings.TrimSuffix(route.Path, "/"); path != ""; path = path[:max(0, strings.LastIndexByte(path, '/'))] {
+		if namespace, ok := o.assigned[route.Host+path]; ok {
+			return path, namespace
+		}
+	}
+	return "", ""
+}
+
+func wildcardOf(host string) string {
+	_, parent, _ := strings.Cut(host, ".")
+	return "*." + parent
+}
+
+// take gives a route's host to a namespace, or says why not. A path that is granted, or no host, takes nothing.
+func (o owners) take(route plan.Route, namespace string) (refusal string) {
+	host, assignee := route.Host, o.assignee(route.Host)
+	path, grantee := o.grant(route)
+	switch owner, wildcardOwner, keptFor := o.claimed[host], o.claimed[wildcardOf(host)], o.defaultOwner(host); {
+	case grantee == namespace, host == plan.AnyHost && assignee == namespace:
+		return ""
+	case grantee != "":
+		return fmt.Sprintf("the operator has assigned %s%s to namespace %s", host, path, grantee)
+	case host == plan.AnyHost:
+		return fmt.Sprintf(`a route without a host needs the operator's grant: "*": %s under domains`, namespace)
+	case assignee != "" && assignee != namespace:
+		return fmt.Sprintf("the operator has assigned %s to namespace %s", host, assignee)
+	case assignee == "" && keptFor != "" && !strings.EqualFold(keptFor, namespace):
+		return fmt.Sprintf("%s is a default host of namespace %s", host, keptFor)
+	case owner != "" && owner != namespace:
+		return fmt.Sprintf("%s belongs to namespace %s, which claimed it first", host, owner)
+	case assignee == "" && keptFor == "" && owner == "" && wildcardOwner != "" && wildcardOwner != namespace:
+		return fmt.Sprintf("%s lies under %s, which namespace %s claimed first", host, wildcardOf(host), wildcardOwner)
+	}
+	o.claimed[host] = namespace
+	return ""
+}
+
+// keeps reports whether an earlier route still gives its namespace the host.
+func (o owners) keeps(route plan.Route, namespace string) bool {
+	assignee := cmp.Or(o.assignee(route.Host), o.defaultOwner(route.Host))
+	_, grantee := o.grant(route)
+	return route.Host != plan.AnyHost && grantee == "" && (assignee == "" || strings.EqualFold(assignee, namespace))
+}

@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+)
+
+// Release has the running daemon end the claims to a host or route of services that have no instance.
+func Release(ctx context.Context, setup daemon.Setup, route string, out io.Writer) error {
+	client, err := newDaemonClient(setup, StatusQuery{})
+	if err != nil {
+		return err
+	}
+	reply, err := client.call(ctx, http.MethodPost, "/release?route="+url.QueryEscape(route))
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	_, err = fmt.Fprintln(out, "Released", route)
+	return err
+}

@@ -1,0 +1,76 @@
+package models
+
+import "time"
+
+// Edge is what the operator defines for jobs to pick from. docs/edge.md describes each field.
+type Edge struct {
+	Entrypoints []Entrypoint
+	Policies    map[string]Policy
+	// NamespacePolicies names the policies of every route in a namespace.
+	NamespacePolicies map[string][]string
+}
+
+// Entrypoint is a listener with routes of its own.
+type Entrypoint struct {
+	Name string
+	Bind []string
+	TLS  bool
+	// TCP routes connections by the name in their TLS handshake.
+	TCP bool
+	// Default is true if nil.
+	Default        *bool
+	Namespaces     []string
+	RedirectTo     string
+	TrustedProxies []string
+	AcceptProxy    bool
+	HealthPath     string
+	DefaultHost    string
+	Policies       []string
+	Defaults       string
+}
+
+// Policy is what happens to a route's requests. Its JSON form is part of a section's record.
+type Policy struct {
+	Allow           []string          `json:"allow,omitempty"`
+	BasicAuth       *BasicAuth        `json:"basic_auth,omitempty"`
+	ForwardAuth     *ForwardAuth      `json:"forward_auth,omitempty"`
+	RateLimit       *RateLimit        `json:"rate_limit,omitempty"`
+	MaxBody         int64             `json:"max_body,omitempty"`
+	RequestHeaders  map[string]string `json:"request_headers,omitempty"`
+	ResponseHeaders map[string]string `json:"response_headers,omitempty"`
+	CORS            *CORS             `json:"cors,omitempty"`
+	Compress        bool              `json:"compress,omitempty"`
+	// HAProxy holds http-request and http-response lines.
+	HAProxy []string `json:"haproxy,omitempty"`
+}
+
+// BasicAuth lets in the users that know their password.
+type BasicAuth struct {
+	// Users are "name:hash".
+	Users []string `json:"users"`
+	Realm string   `json:"realm,omitempty"`
+}
+
+// ForwardAuth lets in the requests that a service, as "namespace/name", or a URL accepts.
+type ForwardAuth struct {
+	Service     string   `json:"service,omitempty"`
+	URL         string   `json:"url,omitempty"`
+	Path        string   `json:"path,omitempty"`
+	CopyHeaders []string `json:"copy_headers,omitempty"`
+}
+
+// RateLimit bounds the requests of each client to each service.
+type RateLimit struct {
+	Requests int64         `json:"requests"`
+	Per      time.Duration `json:"per"`
+}
+
+// CORS lets pages from other origins call a service.
+type CORS struct {
+	Origins     []string      `json:"origins"`
+	Methods     []string      `json:"methods,omitempty"`
+	Headers     []string      `json:"headers,omitempty"`
+	Expose      []string      `json:"expose,omitempty"`
+	Credentials bool          `json:"credentials,omitempty"`
+	MaxAge      time.Duration `json:"max_age,omitempty"`
+}

@@ -1,0 +1,287 @@
+package test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+)
+
+// ann's password is "secret".
+const (
+	annsLine  = "ann:$6$abcdefgh$ltjgWl6579NluT/Vi1nwEvcil.G5Nbc4NiXZaNGStk8PSwGfQv72N2CKPPrVACtLtip/cZ/1GM/O6IND4WQhG."
+	annsLogin = "Authorization: Basic YW5uOnNlY3JldA=="
+)
+
+func (s *stack) listener() string { return testbed.Loopback(testbed.Port(s)) }
+
+func (s *stack) writeCertificate(ca *testbed.CA, path, name string) {
+	certificate, key := ca.Issue(name)
+	testbed.Must(s, os.MkdirAll(filepath.Dir(path), 0o700))
+	testbed.WriteFile(s, path, testbed.ReadFile(s, certificate)+testbed.ReadFile(s, key))
+}
+
+// authService lets in the cookie "session=good", and never answers the cookie "session=slow".
+func (s *stack) authService() *httptest.Server {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.Header.Get("Cookie") {
+		case "session=good":
+			w.Header().Set("Remote-User", "ann")
+		case "session=slow":
+			select {
+			case <-r.Context().Done():
+			case <-s.Context().Done():
+			}
+		default:
+			h := r.Header.Get
+			w.Header().Set("Location", "https://login.test/?rd="+h("X-Forwarded-Method")+"+"+h("X-Forwarded-Proto")+"://"+h("X-Forwarded-Host")+h("X-Forwarded-Uri"))
+			w.WriteHeader(http.StatusFound)
+			_, _ = io.WriteString(w, "log in")
+		}
+	}))
+	s.Cleanup(server.Close)
+	return server
+}
+
+func TestTheProductionExample(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	secure, internal, ca := s.listener(), s.listener(), testbed.NewCA(t)
+	testbed.WriteFile(t, s.configFile, strings.NewReplacer(
+		"http://127.0.0.1:4646", s.nomad.Address+"\n      id: "+sourceID, "10.0.0.0/8", "127.0.0.0/8", `":80"`, s.ingress, `":443"`, secure,
+		"10.0.0.5:8080", internal, "192.0.2.0/24", "127.0.0.9", "203.0.113.0/24", "127.0.0.6/31", "per: 10s", "per: 1h",
+	).Replace(testbed.ReadFile(t, "../examples/production.yaml")))
+	testbed.WriteFile(t, filepath.Join(s.haproxy.Dir, "staff.users"), "\ufeff"+annsLine+"\r\n")
+	s.writeCertificate(ca, filepath.Join(s.haproxy.Dir, "certs", "all.pem"), "*.example.com")
+	app, other, auth := s.origin().address, s.origin().address, s.authService()
+	for _, namespace := range []string{"auth", "staging", "team-api"} {
+		s.nomad.CreateNamespace(namespace)
+	}
+	s.register("default", tagged("www", "enable", "domain=www.example.com", "redirect-from=old.example.com"), app)
+	s.register("team-api", tagged("api", "enable", "route=www.example.com/api", "strip-path", "policy=api"), other)
+	s.register("default", tagged("admin", "enable", "domain=admin.example.com", "policies=office,staff"), app)
+	s.register("default", tagged("wiki", "enable", "domain=wiki.example.com", "policies=sso"), app)
+	s.register("default", tagged("jobs", "enable", "entrypoint=internal"), app)
+	s.register("staging", tagged("next", "enable", "domain=next.example.com"), app)
+	authJob := s.register("auth", tagged("authelia", "enable"), auth.Listener.Addr().String())
+	s.start()
+
+	trust := ca.Config("client")
+	https := func(v visit) visit {
+		v.to, v.tls, v.url = secure, trust, "https://"+v.url
+		return v
+	}
+	_, port, _ := net.SplitHostPort(secure)
+	forged := headers("X-Forwarded-For: 127.0.0.6", "X-Real-Ip: 127.0.0.6", "X-Forwarded-Host: evil", "X-Forwarded-Proto: http", "X_Forwarded_For: 1.2.3.4")
+	s.await(
+		https(visit{url: "www.example.com/", status: 200, body: app, wants: headers("Strict-Transport-Security: max-age=31536000")}),
+		https(visit{url: "www.example.com/api/x", status: 200, body: other, wants: headers("Seen-URI: /x", "Got-X-Forwarded-Prefix: /api")}),
+		https(visit{url: "admin.example.com/", from: "127.0.0.7", sends: headers(annsLogin), status: 200}),
+		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=good", "Remote-User: root", "Remote_Groups: all"), status: 200,
+			wants: headers("Got-Remote-User: ann", "Got-Remote_Groups: ")}),
+		https(visit{url: "next.example.com/", from: "127.0.0.6", status: 200}),
+		visit{to: internal, url: "http://jobs.default.internal/", status: 200},
+	)
+	s.expect(
+		visit{url: "http://www.example.com/a?b", status: 301, wants: headers("Location: https://www.example.com:" + port + "/a?b")},
+		visit{url: "http://www.example.com/a", method: "POST", status: 308},
+		visit{url: "http://10.1.1.1/lb-health", status: 200},
+		visit{to: internal, url: "http://www.example.com/", status: 404},
+		visit{to: secure, tls: &tls.Config{InsecureSkipVerify: true}, url: "https://jobs.default.internal/", status: 404},
+		https(visit{url: "old.example.com/a?b", status: 301, wants: headers("Location: https://www.example.com/a?b")}),
+		https(visit{url: "www.example.com/", sends: forged, status: 200, wants: headers("Seen-For: 127.0.0.1", "Got-X-Real-Ip: 127.0.0.1",
+			"Got-X-Forwarded-Host: www.example.com", "Seen-Scheme: https", "Got-X_Forwarded_For: ")}),
+		https(visit{url: "next.example.com/", sends: forged, status: 403}),
+		https(visit{url: "NEXT.example.com.:443/", status: 403}),
+		https(visit{url: "next.example.com/", from: "127.0.0.9", sends: forged, status: 200, wants: headers("Got-X-Real-Ip: 127.0.0.6", "Seen-Scheme: http")}),
+		https(visit{url: "next.example.com/", from: "127.0.0.9", sends: headers("X-Forwarded-For: 127.0.0.6, 198.51.100.1"), status: 403}),
+		https(visit{url: "admin.example.com/", sends: headers(annsLogin), status: 403}),
+		https(visit{url: "admin.example.com/", from: "127.0.0.6", sends: headers("Authorization: Basic YW5uOng="), status: 401}),
+		https(visit{url: "wiki.example.com/a?b", method: "POST", status: 302, body: "log in", wants: headers("Location: https://login.test/?rd=POST+https://wiki.example.com/a?b")}),
+		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=slow"), status: 503}),
+		https(visit{url: "www.example.com/api/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")}),
+		https(visit{url: "www.example.com/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: ")}),
+		https(visit{url: "www.example.com/api", method: "OPTIONS", sends: headers("Origin: https://app.example.com", "Access-Control-Request-Method: PUT"),
+			status: 204, wants: headers("Access-Control-Allow-Origin: https://app.example.com", "Access-Control-Allow-Methods: PUT")}),
+		https(visit{url: "www.example.com/api", sends: headers("Origin: https://evil.test"), status: 200, wants: headers("Access-Control-Allow-Origin: ")}),
+		https(visit{url: "www.example.com/api", method: "POST", upload: strings.NewReader("small"), status: 200}),
+		https(visit{url: "www.example.com/api", method: "POST", upload: io.NopCloser(strings.NewReader("of unknown length")), status: 411}),
+	)
+	s.waitForNoProblem()
+
+	// The limit holds for one client, and across a reload.
+	limited := https(visit{url: "www.example.com/api", from: "127.0.0.20", status: 200})
+	for range 20 {
+		s.expect(limited)
+	}
+	limited.status = 429
+	s.expect(limited)
+	s.register("default", tagged("newcomer", "enable", "domain=new.example.com"), app)
+	s.await(https(visit{url: "new.example.com/", status: 200}))
+	s.await(limited)
+
+	s.nomad.StopJob(authJob)
+	s.await(https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=good"), status: 503}))
+}
+
+func TestAMistakenRestrictionMeansNoRoute(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("haproxy_nomad:\n  entrypoints: {ops: {bind: '" + s.listener() + "', default: false, namespaces: [ops]}}\n")
+	s.start()
+	app := s.origin().address
+	s.register("default", tagged("wild", "domain=*.test"), app)
+	s.waitForAnswer("any.test", "/", http.StatusOK, app)
+	mistakes := map[string]string{
+		"haproxy.policies=sso": `no policy "sso"`, "haproxy.entrypoints=inner": `no entrypoint "inner"`, "haproxy.entrypoints=ops": "not open to namespace",
+		"haproxy.allow=10.0.0.0/33": "allow=", "haproxy.polices=sso": "looks like a restriction", "haproxy.auth=ann": "looks like a restriction",
+		"haproxy.allow=": "allow=", "haprxy.allow=10.0.0.0/8": "did you mean haproxy.allow",
+	}
+	job, names := testbed.Job{ID: "mistakes"}, map[string]string{}
+	for tag := range mistakes {
+		names[tag] = fmt.Sprint("m", len(names))
+		job.Services = append(job.Services, testbed.At(testbed.Service{Name: names[tag], Tags: []string{tag, "haproxy.domain=" + names[tag] + ".example"}}, app)...)
+	}
+	s.nomad.Run(job)
+	for tag, reason := range mistakes {
+		s.waitForProblem("default/"+names[tag], reason)
+		s.serves(backendOf("default", names[tag]), app)
+		s.expect(visit{url: "http://" + names[tag] + ".example/", status: 404})
+	}
+}
+
+// An instance that asks for a restriction gets no request that breaks it, whatever else goes on.
+func TestARestrictedInstanceIsNeverOpen(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	own := s.listener()
+	s.writeOperatorConfig("\nfrontend own\n  bind " + own + "\n" + testbed.ReleasedRoutingLines(s.haproxy.RoutesMap))
+	s.configure("haproxy_nomad:\n  policies: {office: {allow: [127.0.0.6]}}\n")
+	s.start("--http-bind", s.ingress)
+	s.haproxy.Start()
+	open, secret := s.origin(), s.origin()
+	s.register("default", tagged("wild", "domain=*.shop.test"), open.address)
+	s.register("default", tagged("web", "domain=web.shop.test"), open.address)
+	s.waitForAnswer("web.shop.test", "/", http.StatusOK, open.address)
+
+	var done atomic.Bool
+	var leaks, tries atomic.Int64
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer done.Store(true)
+	for _, address := range []string{s.ingress, own} {
+		clients.Go(func() {
+			keepAlive := &http.Client{Transport: &http.Transport{}, Timeout: testbed.Patience}
+			for !done.Load() {
+				for _, host := range []string{"web.shop.test", "WEB.shop.test.:80", "new.shop.test"} {
+					if tries.Add(1); send(keepAlive, "http://"+address, host, nil).body == secret.address {
+						leaks.Add(1)
+					}
+				}
+			}
+		})
+	}
+	settled := func() {
+		t.Helper()
+		for _, host := range []string{"web.shop.test", "new.shop.test"} {
+			s.await(visit{url: "http://" + host, from: "127.0.0.6", status: 200, body: secret.address},
+				visit{url: "http://" + host, status: 403}, visit{to: own, url: "http://" + host, status: 503})
+		}
+	}
+	s.register("default", tagged("web", "domain=web.shop.test", "policies=office"), secret.address)
+	s.register("default", tagged("new", "domain=new.shop.test", "allow=127.0.0.6"), secret.address)
+	settled()
+	s.haproxy.Reload()
+	s.daemon.Kill()
+	s.start()
+	s.waitForProbe("/readyz")
+	settled()
+
+	// A policy that the operator takes away closes its routes.
+	s.configure("")
+	s.daemon.Signal(syscall.SIGHUP)
+	s.await(visit{url: "http://web.shop.test", from: "127.0.0.6", status: 404})
+	if leaks.Load() > 0 || tries.Load() == 0 {
+		t.Errorf("%d of %d requests reached the restricted instance", leaks.Load(), tries.Load())
+	}
+}
+
+func TestPickingAPolicyNeedsNoReload(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure(`haproxy_nomad:
+  domains: {"*": default}
+  policies:
+    odd:
+      request_headers: {X-Note: '100% "#{x}" $HOME %[src] \n'}
+      haproxy: ["http-request deny deny_status 418 if { path /tea } or { path /pot }", "http-response set-header X-Own yes"]
+      max_body: 4
+`)
+	s.start()
+	app := s.origin().address
+	job := s.register("default", tagged("web", "domain=web.test"), app)
+	s.register("default", tagged("any", "path=/any"), app)
+	s.await(visit{url: "http://web.test/tea", status: 200}, visit{url: "http://whatever.test/any/x", status: 200})
+	unreloaded := s.noReload()
+	s.register("default", tagged("web", "domain=web.test", "policy=ODD"), app)
+	s.await(visit{url: "http://web.test/tea", status: 418}, visit{url: "http://web.test/", status: 200,
+		wants: headers(`Got-X-Note: 100% "#{x}" $HOME %[src] \n`, "X-Own: yes")})
+	s.expect(visit{url: "http://web.test/", method: "POST", upload: strings.NewReader("12345"), status: 413},
+		visit{url: "http://other.test/any", status: 200, wants: headers("X-Own: ")})
+	unreloaded()
+
+	if output, status := s.finish(s.command("release", "web.test")); status == 0 {
+		t.Errorf("a route in use was released: %s", output)
+	}
+	s.nomad.StopJob(job)
+	s.await(visit{url: "http://web.test/any", status: 503})
+	if output, status := s.finish(s.command("release", "web.test")); status != 0 {
+		t.Fatal(output)
+	}
+	s.await(visit{url: "http://web.test/any", status: 200})
+}
+
+func TestTCPBySNIAndTheProxyProtocol(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	shared, ca := s.listener(), testbed.NewCA(t)
+	s.configure("haproxy_nomad:\n  entrypoints:\n    db: {bind: '" + shared + "', mode: tcp}\n" +
+		"    web: {bind: '" + s.ingress + "', accept_proxy: true, trusted_proxies: [127.0.0.9]}\n")
+	s.start()
+	for _, name := range []string{"a", "b"} {
+		o := s.unstartedOrigin("127.0.0.1")
+		o.TLS = ca.Config(name + ".test")
+		o.StartTLS()
+		s.register("default", tagged(name, "sni="+name+".test", "allow=127.0.0.1"), o.address)
+		s.await(visit{to: shared, tls: ca.Config("client"), url: "https://" + name + ".test", status: 200, body: o.address})
+	}
+	s.expect(visit{to: shared, tls: ca.Config("client"), url: "https://a.test", from: "127.0.0.6"},
+		visit{to: shared, tls: &tls.Config{InsecureSkipVerify: true}, url: "https://c.test"})
+
+	s.register("default", tagged("web", "domain=web.test"), s.origin().address)
+	s.waitForAnswer("web.test", "/", http.StatusOK, "")
+	for from, want := range map[string]string{"127.0.0.9": "198.51.100.7", "127.0.0.1": "400 Bad"} {
+		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}).Dial("tcp", s.ingress)
+		testbed.Must(t, err)
+		_, _ = io.WriteString(conn, "PROXY TCP4 198.51.100.7 127.0.0.1 1 80\r\nGET / HTTP/1.0\r\nHost: web.test\r\n\r\n")
+		reply, _ := io.ReadAll(conn)
+		if conn.Close(); !strings.Contains(string(reply), want) {
+			t.Errorf("from %s: %.200q", from, reply)
+		}
+	}
+}
+
+func TestABackendAtNomadsAPIGetsAWarning(t *testing.T) {
+	s := newRoutingStack(t)
+	s.start()
+	s.register("default", tagged("sneaky", "domain=sneaky.test"), strings.TrimPrefix(s.nomad.Address, "http://"), s.ingress)
+	s.waitForProblem("default/sneaky", "Nomad's API")
+	s.waitForProblem("default/sneaky", "the HTTP bind")
+}
