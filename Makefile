@@ -8,7 +8,7 @@ build:
 
 # The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
 test:
-	$(WITH) haproxy nomad --optional old-nomad traefik chromium -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
+	$(WITH) haproxy nomad --optional old-nomad traefik chromium pebble promtool -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
 
 # The Target suite alone, on the HAProxy in HAPROXY_BIN.
 test-targets:

@@ -85,3 +85,19 @@ groups:
           severity: warning
         annotations:
           summary: "Changes take more than 5 s to reach HAProxy on {{ $labels.instance }}"
+
+      - alert: HAProxyNomadCertificateExpires
+        expr: haproxy_nomad_certificate_expiry_timestamp_seconds - time() < 10 * 86400
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The certificate of {{ $labels.host }} expires within 10 days"
+
+      - alert: HAProxyNomadOrderFailing
+        expr: haproxy_nomad_certificate_order_failing == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Orders for {{ $labels.host }} fail; status gives the CA's answer"

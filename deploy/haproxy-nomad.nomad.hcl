@@ -16,6 +16,22 @@ variable "http_port" {
   default = 80
 }
 
+variable "https_port" {
+  type    = number
+  default = 443
+}
+
+# With an address, the replicas serve HTTPS and share their certificates. That needs policy-acme.hcl too.
+variable "acme_email" {
+  type    = string
+  default = ""
+}
+
+variable "more_flags" {
+  type    = list(string)
+  default = []
+}
+
 variable "node_pool" {
   type    = string
   default = "all"
@@ -41,7 +57,27 @@ job "haproxy-nomad" {
       port "http" {
         static = var.http_port
       }
+      dynamic "port" {
+        for_each = var.acme_email == "" ? [] : ["https"]
+        labels   = [port.value]
+        content {
+          static = var.https_port
+        }
+      }
       port "api" {}
+      port "metrics" {}
+    }
+
+    # The local copy of the certificates outlives an update of the job.
+    ephemeral_disk {
+      sticky = true
+    }
+
+    service {
+      name     = "haproxy-nomad-metrics"
+      provider = "nomad"
+      port     = "metrics"
+      tags     = ["haproxy.enable=false"]
     }
 
     service {
@@ -74,11 +110,14 @@ job "haproxy-nomad" {
 
       config {
         command = var.program
-        args = [
+        args = concat([
           "run", "--start-haproxy", "--haproxy-bin", var.haproxy,
           "--http-bind", "${NOMAD_ADDR_http}",
           "--host", "${NOMAD_IP_api}", "--port", "${NOMAD_PORT_api}",
-        ]
+          "--metrics-bind", "${NOMAD_ADDR_metrics}",
+          ], var.acme_email == "" ? [] : [
+          "--https-bind", "${NOMAD_ADDR_https}", "--acme-email", var.acme_email, "--acme-storage", "nomad",
+        ], var.more_flags)
       }
 
       resources {

@@ -58,7 +58,7 @@ const (
 	EventReload EventKind = "reload"
 )
 
-// NomadStatus is what the provider knows of one source. Its lists are never nil.
+// NomadStatus is what the provider knows of one source. Its lists are never nil, but for the last two.
 type NomadStatus struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name,omitempty"`
@@ -76,6 +76,29 @@ type NomadStatus struct {
 	LeftOut  []LeftOut       `json:"left_out"`
 	// Events are the most recent changes and reloads, newest first.
 	Events []Event `json:"events"`
+	// Entrypoints and Certificates are those of the HAProxy that all sources share. Only the daemon gives them.
+	Entrypoints  []EntrypointStatus  `json:"entrypoints,omitempty"`
+	Certificates []CertificateStatus `json:"certificates,omitempty"`
+}
+
+// EntrypointStatus describes a listener.
+type EntrypointStatus struct {
+	Name string   `json:"name"`
+	Bind []string `json:"bind"`
+	TLS  bool     `json:"tls,omitempty"`
+}
+
+// CertificateStatus describes a host that has a certificate, or is to get one.
+type CertificateStatus struct {
+	Host string `json:"host"`
+	// File is the operator's, and empty for a certificate by ACME.
+	File     string    `json:"file,omitempty"`
+	Issuer   string    `json:"issuer,omitempty"`
+	NotAfter time.Time `json:"not_after,omitzero"`
+	// Ordering means that an order is under way, or will be at NextTry.
+	Ordering  bool      `json:"ordering,omitempty"`
+	NextTry   time.Time `json:"next_try,omitzero"`
+	LastError string    `json:"last_error,omitempty"`
 }
 
 // HAProxyStatus describes the HAProxy that all sources share.

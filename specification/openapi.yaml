@@ -587,6 +587,38 @@ components:
           description: The most recent changes and reloads, newest first.
           type: array
           items: {$ref: "#/components/schemas/Event"}
+        entrypoints:
+          type: array
+          items: {$ref: "#/components/schemas/EntrypointStatus"}
+        certificates:
+          type: array
+          items: {$ref: "#/components/schemas/CertificateStatus"}
+    EntrypointStatus:
+      description: A listener.
+      type: object
+      required: [name, bind]
+      properties:
+        name: {type: string}
+        bind:
+          type: array
+          items: {type: string}
+        tls: {type: boolean}
+    CertificateStatus:
+      description: A host that has a certificate, or is to get one.
+      type: object
+      required: [host]
+      properties:
+        host: {type: string}
+        file:
+          description: The operator's file. Absent for a certificate by ACME.
+          type: string
+        issuer: {type: string}
+        not_after: {type: string, format: date-time}
+        ordering:
+          description: An order is under way, or will be at next_try.
+          type: boolean
+        next_try: {type: string, format: date-time}
+        last_error: {type: string}
     HAProxyStatus:
       description: The HAProxy that all sources share.
       type: object

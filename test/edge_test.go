@@ -92,7 +92,7 @@ func TestTheProductionExample(t *testing.T) {
 		https(visit{url: "next.example.com/", from: "127.0.0.6", status: 200}),
 		visit{to: internal, url: "http://jobs.default.internal/", status: 200},
 	)
-	s.expect(
+	s.check(
 		visit{url: "http://www.example.com/a?b", status: 301, wants: headers("Location: https://www.example.com:" + port + "/a?b")},
 		visit{url: "http://www.example.com/a", method: "POST", status: 308},
 		visit{url: "http://10.1.1.1/lb-health", status: 200},
@@ -122,10 +122,10 @@ func TestTheProductionExample(t *testing.T) {
 	// The limit holds for one client, and across a reload.
 	limited := https(visit{url: "www.example.com/api", from: "127.0.0.20", status: 200})
 	for range 20 {
-		s.expect(limited)
+		s.check(limited)
 	}
 	limited.status = 429
-	s.expect(limited)
+	s.check(limited)
 	s.register("default", tagged("newcomer", "enable", "domain=new.example.com"), app)
 	s.await(https(visit{url: "new.example.com/", status: 200}))
 	s.await(limited)
@@ -155,7 +155,7 @@ func TestAMistakenRestrictionMeansNoRoute(t *testing.T) {
 	for tag, reason := range mistakes {
 		s.waitForProblem("default/"+names[tag], reason)
 		s.serves(backendOf("default", names[tag]), app)
-		s.expect(visit{url: "http://" + names[tag] + ".example/", status: 404})
+		s.check(visit{url: "http://" + names[tag] + ".example/", status: 404})
 	}
 }
 
@@ -222,7 +222,7 @@ func TestPickingAPolicyNeedsNoReload(t *testing.T) {
   policies:
     odd:
       request_headers: {X-Note: '100% "#{x}" $HOME %[src] \n'}
-      haproxy: ["http-request deny deny_status 418 if { path /tea } or { path /pot }", "http-response set-header X-Own yes"]
+      haproxy: ["http-request deny deny_status 410 if { path /tea } or { path /pot }", "http-response set-header X-Own yes"]
       max_body: 4
 `)
 	s.start()
@@ -232,9 +232,9 @@ func TestPickingAPolicyNeedsNoReload(t *testing.T) {
 	s.await(visit{url: "http://web.test/tea", status: 200}, visit{url: "http://whatever.test/any/x", status: 200})
 	unreloaded := s.noReload()
 	s.register("default", tagged("web", "domain=web.test", "policy=ODD"), app)
-	s.await(visit{url: "http://web.test/tea", status: 418}, visit{url: "http://web.test/", status: 200,
+	s.await(visit{url: "http://web.test/tea", status: 410}, visit{url: "http://web.test/", status: 200,
 		wants: headers(`Got-X-Note: 100% "#{x}" $HOME %[src] \n`, "X-Own: yes")})
-	s.expect(visit{url: "http://web.test/", method: "POST", upload: strings.NewReader("12345"), status: 413},
+	s.check(visit{url: "http://web.test/", method: "POST", upload: strings.NewReader("12345"), status: 413},
 		visit{url: "http://other.test/any", status: 200, wants: headers("X-Own: ")})
 	unreloaded()
 
@@ -262,7 +262,7 @@ func TestTCPBySNIAndTheProxyProtocol(t *testing.T) {
 		s.register("default", tagged(name, "sni="+name+".test", "allow=127.0.0.1"), o.address)
 		s.await(visit{to: shared, tls: ca.Config("client"), url: "https://" + name + ".test", status: 200, body: o.address})
 	}
-	s.expect(visit{to: shared, tls: ca.Config("client"), url: "https://a.test", from: "127.0.0.6"},
+	s.check(visit{to: shared, tls: ca.Config("client"), url: "https://a.test", from: "127.0.0.6"},
 		visit{to: shared, tls: &tls.Config{InsecureSkipVerify: true}, url: "https://c.test"})
 
 	s.register("default", tagged("web", "domain=web.test"), s.origin().address)

@@ -174,16 +174,21 @@ type load struct {
 const maxLoad = 5 * time.Minute
 
 func (s *stack) startLoad(address, host string) *load {
+	s.Helper()
+	return s.startLoadWith("http://"+address+"/", host, func() *http.Transport { return &http.Transport{} })
+}
+
+func (s *stack) startLoadWith(url, host string, transport func() *http.Transport) *load {
 	ctx, stop := context.WithTimeout(s.Context(), maxLoad)
 	l := &load{stack: s, stop: stop}
 	for range 4 {
 		l.clients.Go(func() {
-			client := &http.Client{Transport: &http.Transport{}, Timeout: testbed.Patience}
+			client := &http.Client{Transport: transport(), Timeout: testbed.Patience}
 			defer client.CloseIdleConnections()
 			pace := time.NewTicker(10 * time.Millisecond)
 			defer pace.Stop()
 			for ; ctx.Err() == nil; <-pace.C {
-				if got := send(client, "http://"+address+"/", host, nil); got.status != http.StatusOK || got.err != nil {
+				if got := send(client, url, host, nil); got.status != http.StatusOK || got.err != nil {
 					l.mu.Lock()
 					l.failures = append(l.failures, time.Now().Format("15:04:05.000 ")+got.String())
 					l.mu.Unlock()

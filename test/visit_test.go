@@ -71,8 +71,8 @@ func (s *stack) await(visits ...visit) {
 	}
 }
 
-// expect makes each visit once.
-func (s *stack) expect(visits ...visit) {
+// check makes each visit once.
+func (s *stack) check(visits ...visit) {
 	s.Helper()
 	for _, v := range visits {
 		if err := v.judge(s.try(v)); err != nil {

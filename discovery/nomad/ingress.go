@@ -73,6 +73,16 @@ func (p *Provider) Release(ctx context.Context, route string) error {
 // Routes returns the routes as they are settled. The list must not be changed.
 func (p *Provider) Routes(ctx context.Context) ([]plan.Route, error) { return p.loop.Routes(ctx) }
 
+// Owners gives the service of each backend.
+func (p *Provider) Owners(ctx context.Context) (map[string]plan.Owner, error) {
+	return p.loop.Owners(ctx)
+}
+
+// AnswersChallenges reports whether HAProxy has Ingress.ACMEThumbprint, so that certificates can be ordered.
+func (p *Provider) AnswersChallenges(ctx context.Context) (bool, error) {
+	return p.loop.AnswersChallenges(ctx)
+}
+
 // Entrypoints lists those of Edge, after those of HTTPBind and HTTPSBind.
 func (ingress Ingress) Entrypoints() (all []models.Entrypoint) {
 	plain := models.Entrypoint{Name: "http", Bind: []string{ingress.HTTPBind}, TrustedProxies: ingress.TrustedProxies}

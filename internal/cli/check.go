@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
@@ -29,6 +31,18 @@ const policyFix = `give the token a policy with namespace "*" { capabilities = [
 // Check tests the set-up, and gives the fix for each failure.
 func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	sources, findings := checkConfig(setup)
+	quiet := logrus.New()
+	quiet.SetOutput(io.Discard)
+	certificates, cleanUp, err := setup.PreviewCertificates(ctx, quiet)
+	defer cleanUp()
+	if err != nil {
+		findings = append(findings, daemon.Found(daemon.Failed, "certificates", err.Error(), "correct --cert-dir or the --acme flags"))
+	} else if certificates != nil {
+		_, problems := certificates.Status()
+		for _, problem := range problems {
+			findings = append(findings, daemon.Found(daemon.Failed, "TLS", problem.Message, "mend or remove that file"))
+		}
+	}
 	// newSlots is the least that the services without a backend would take.
 	newSlots := map[client.ServiceID]int{}
 	for _, source := range sources {

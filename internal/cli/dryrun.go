@@ -53,7 +53,7 @@ func dryRun(ctx context.Context, setup daemon.Setup, target nomad.Target) []daem
 	log := logrus.New()
 	log.SetOutput(io.Discard)
 	log.AddHook(&heard)
-	provider, err := setup.NewProvider(target, log, nil)
+	provider, err := setup.NewProvider(target, log)
 	if err == nil {
 		_, err = provider.Preview(ctx)
 	}

@@ -19,6 +19,11 @@ func Plan(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	if setup.ConfigureLog(log); log.Level == logrus.InfoLevel {
 		log.SetLevel(logrus.WarnLevel)
 	}
+	certificates, cleanUp, err := setup.PreviewCertificates(ctx, log)
+	defer cleanUp()
+	if err != nil {
+		return err
+	}
 	target, release, err := setup.OpenTarget(true)
 	if err != nil {
 		return err
@@ -28,7 +33,7 @@ func Plan(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	provider, err := setup.NewProvider(target, log, nil)
+	provider, err := setup.NewProvider(target, log)
 	if err != nil {
 		return err
 	}
@@ -52,6 +57,15 @@ func Plan(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	}
 
 	diff := sections.String() + unified("routes map", routeLines(routes), routeLines(preview.Routes))
+	if certificates != nil {
+		owners := map[string]plan.Owner{}
+		for _, backend := range preview.Config.Backends {
+			owners[backend.Name] = backend.Owner
+		}
+		for _, host := range certificates.Due(daemon.TLSHosts(setup.Ingress(), preview.Routes, owners)) {
+			diff += "Would order a certificate for " + host.Name + "\n"
+		}
+	}
 	verdict := "No reload: the Runtime API can make these changes."
 	switch {
 	case preview.ReloadReason != "":

@@ -29,8 +29,17 @@ type Flags struct {
 	HTTPSRedirect  bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
 	TrustedProxies string `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
 	TraefikTags    bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
-	CertDir        string `group:"Routing" placeholder:"DIR" help:"Certificates for --https-bind, as HAProxy's crt reads them."`
+	CertDir        string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
 	BackendCAFile  string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
+
+	ACMEEmail     string `group:"ACME" name:"acme-email" placeholder:"ADDRESS" help:"Order certificates for the routed hosts of TLS entrypoints. This accepts the CA's terms."`
+	ACMEDirectory string `group:"ACME" name:"acme-directory" placeholder:"URL" help:"The ACME server. Default: Let's Encrypt."`
+	ACMECAFile    string `group:"ACME" name:"acme-ca-file" placeholder:"FILE" help:"CA of that server's own certificate. Default: the system's."`
+	ACMEStorage   Choice `group:"ACME" name:"acme-storage" default:"state-dir" enum:"state-dir,nomad" help:"One of state-dir, or nomad to share certificates among replicas."`
+	ACMENamespace string `group:"ACME" name:"acme-namespace" default:"default" help:"The namespace of those Nomad Variables."`
+	ACMEDNSHook   string `group:"ACME" name:"acme-dns-hook" placeholder:"COMMAND" help:"Sets and removes TXT records. It gets present or cleanup, the name and the value."`
+	ACMEKeyID     string `group:"ACME" name:"acme-eab-key-id" placeholder:"ID" help:"Key id for external account binding."`
+	ACMEHMAC      string `group:"ACME" name:"acme-eab-hmac" placeholder:"KEY" help:"Its HMAC key, in base64url."`
 
 	Host           string `group:"REST API" default:"127.0.0.1" help:"Address to listen on."`
 	Port           uint16 `group:"REST API" default:"5556" help:"Port to listen on."`

@@ -37,12 +37,19 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 	}
 	defer release()
 	var measures *metrics.Metrics
-	provider, err := s.NewProvider(target, logger, func(d time.Duration) { measures.ObservePropagation(d) })
+	provider, err := s.emptyProvider(target, logger, func(d time.Duration) { measures.ObservePropagation(d) })
 	if err != nil {
 		return err
 	}
-	measures = metrics.New(provider)
-	stopServing, err := serve(s, provider, measures.Handler(), log)
+	ctx, cancel := context.WithCancel(ctx)
+	st := &state{Provider: provider, target: target, log: log}
+	defer st.keeping.Wait()
+	defer cancel()
+	if err := st.configure(ctx, s); err != nil {
+		return err
+	}
+	measures = metrics.New(st)
+	stopServing, err := serve(s, st, measures.Handler(), log)
 	if err != nil {
 		return err
 	}
@@ -54,7 +61,6 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 		warnOfHAProxy(ctx, s, target, log)
 	}
 
-	ctx, cancel := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer cancel()
@@ -62,7 +68,7 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 		for {
 			select {
 			case <-hangUps:
-				reconfigure(s, reread, provider, logger)
+				reconfigure(ctx, s, reread, st, logger)
 			case <-ctx.Done():
 				notify(systemd.SdNotifyStopping, log)
 				return
@@ -109,11 +115,11 @@ func lockStateDir(dir string) (*flock.Flock, error) {
 }
 
 // reconfigure re-reads the config file. A fault in it changes nothing.
-func reconfigure(atStart Setup, reread func() (Setup, error), provider *nomad.Provider, logger *logrus.Logger) {
+func reconfigure(ctx context.Context, atStart Setup, reread func() (Setup, error), st *state, logger *logrus.Logger) {
 	log := logger.WithField("ServiceDiscovery", "Nomad")
 	s, err := reread()
 	if err == nil {
-		err = s.configure(provider)
+		err = st.configure(ctx, s)
 	}
 	if err != nil {
 		log.Error("the configuration stays as it was: " + err.Error())

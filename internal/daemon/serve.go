@@ -19,7 +19,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 )
 
 const statusSocketName = "status.sock"
@@ -33,7 +32,7 @@ func (s *Setup) RESTAddress() string {
 }
 
 // serve starts the REST API, and a twin on a private socket that only reads and releases routes.
-func serve(s Setup, provider *nomad.Provider, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
+func serve(s Setup, provider *state, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
 	listener, err := s.ListenREST()
 	if err != nil {
 		return nil, fmt.Errorf("the REST API: %w", err)

@@ -29,6 +29,8 @@ type Setup struct {
 	Parsed configuration.File
 	// builtIn is true if ConfigFile is the base config that we write.
 	builtIn bool
+	// servedCerts is the folder of certificates that HAProxy loads, and thumbprint that of the ACME account.
+	servedCerts, thumbprint string
 }
 
 // Complete checks the flags together, and fills in the defaults that depend on others.
@@ -36,8 +38,16 @@ func (s *Setup) Complete() error {
 	switch {
 	case s.StartHAProxy && s.DataplaneURL != "":
 		return errors.New("--start-haproxy and --dataplane-url exclude each other")
-	case s.HTTPSBind != "" && s.CertDir == "":
-		return errors.New("--https-bind needs --cert-dir")
+	case s.usesTLS() && s.CertDir == "" && s.ACMEEmail == "":
+		return errors.New("--https-bind needs --cert-dir or --acme-email, as does an entrypoint with tls")
+	case s.ACMEEmail != "" && s.DataplaneURL != "":
+		return errors.New("ACME does not work through a Data Plane API: put certificates into its storage, and name that folder in --cert-dir")
+	case s.ACMEEmail != "" && (!s.usesTLS() || !strings.Contains(s.ACMEEmail, "@")):
+		return errors.New("--acme-email needs an email address, and --https-bind or an entrypoint with tls")
+	case s.ACMEDirectory != "" && !strings.HasPrefix(s.ACMEDirectory, "https://"):
+		return errors.New("--acme-directory must be an https URL")
+	case (s.ACMEKeyID == "") != (s.ACMEHMAC == ""):
+		return errors.New("--acme-eab-key-id and --acme-eab-hmac go together")
 	case s.HTTPSRedirect && (s.HTTPBind == "" || s.HTTPSBind == ""):
 		return errors.New("--https-redirect needs --http-bind and --https-bind")
 	case s.TraefikTags && s.File != "":
@@ -65,7 +75,17 @@ func (s *Setup) Complete() error {
 	s.BackendsFile = cmp.Or(s.BackendsFile, filepath.Join(filepath.Dir(s.ConfigFile), "nomad.cfg"))
 	s.MasterRuntime = cmp.Or(s.MasterRuntime, "/run/haproxy-master.sock")
 	s.UserlistFile = cmp.Or(s.UserlistFile, s.ConfigFile)
+	if s.servedCerts = s.CertDir; s.DataplaneURL == "" && s.usesTLS() {
+		// HAProxy can read the folder of the backends file, also from another container.
+		var err error
+		s.servedCerts, err = filepath.Abs(strings.TrimSuffix(s.BackendsFile, filepath.Ext(s.BackendsFile)) + "-certs")
+		return err
+	}
 	return nil
+}
+
+func (s *Setup) usesTLS() bool {
+	return s.HTTPSBind != "" || slices.ContainsFunc(s.Parsed.Edge.Entrypoints, func(e models.Entrypoint) bool { return e.TLS })
 }
 
 // userStateDir is a state folder that whoever runs us can write. In a Nomad task
@@ -99,7 +119,7 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 // Ingress returns what the operator has set about listeners and hosts.
 func (s *Setup) Ingress() nomad.Ingress {
 	ingress := nomad.Ingress{
-		HTTPBind: s.HTTPBind, HTTPSBind: s.HTTPSBind, CertDir: s.CertDir, BackendCAFile: s.BackendCAFile,
+		HTTPBind: s.HTTPBind, HTTPSBind: s.HTTPSBind, CertDir: s.servedCerts, ACMEThumbprint: s.thumbprint, BackendCAFile: s.BackendCAFile,
 		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBind: s.RESTAddress(),
 	}
 	if networks := strings.FieldsFunc(s.TrustedProxies, func(r rune) bool { return r == ',' || r == ' ' }); len(networks) > 0 {

@@ -57,17 +57,21 @@ func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), 
 	return local, func() { local.Close(); cleanUp() }, nil
 }
 
-// NewProvider returns a provider with the operator's sources and settings. propagated may be nil.
-func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger, propagated func(time.Duration)) (*nomad.Provider, error) {
-	provider, err := nomad.New(nomad.Options{
-		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: propagated,
-		ReloadDelay: time.Duration(s.ReloadDelay), SweepInterval: time.Duration(s.SweepInterval),
-		StartsHAProxy: s.StartHAProxy, SpareSlots: int(s.SpareSlots), SpareSlotsPerNamespace: int(s.SpareSlotsPerNamespace),
-	})
+// NewProvider returns a provider with the operator's sources and settings.
+func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger) (*nomad.Provider, error) {
+	provider, err := s.emptyProvider(target, log, nil)
 	if err != nil {
 		return nil, err
 	}
 	return provider, s.configure(provider)
+}
+
+func (s *Setup) emptyProvider(target nomad.Target, log *logrus.Logger, propagated func(time.Duration)) (*nomad.Provider, error) {
+	return nomad.New(nomad.Options{
+		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: propagated,
+		ReloadDelay: time.Duration(s.ReloadDelay), SweepInterval: time.Duration(s.SweepInterval),
+		StartsHAProxy: s.StartHAProxy, SpareSlots: int(s.SpareSlots), SpareSlotsPerNamespace: int(s.SpareSlotsPerNamespace),
+	})
 }
 
 // configure gives a provider what the operator has set.

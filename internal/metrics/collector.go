@@ -25,6 +25,7 @@ type collector struct {
 
 	statusAvailable, syncAge, nomadErrors, problems, rejected metric
 	slotsUsed, slotsFree, serversUp, serverInfo               metric
+	certificateExpiry, certificateFailing                     metric
 	reachable, haproxyErrors, reloads                         metric
 }
 
@@ -44,6 +45,8 @@ func newCollector(source StatusSource) *collector {
 	c.reachable = c.gauge("haproxy_reachable", "Whether HAProxy answers.")
 	c.haproxyErrors = c.counter("haproxy_errors_total", "Failed commands, writes and reloads.")
 	c.reloads = c.counter("reloads_total", "Confirmed reloads, by their first reason.", "reason")
+	c.certificateExpiry = c.gauge("certificate_expiry_timestamp_seconds", "When a host's certificate expires.", "host", "issuer")
+	c.certificateFailing = c.gauge("certificate_order_failing", "Whether the last order for a host failed.", "host")
 	return c
 }
 
@@ -72,6 +75,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	defer cancel()
 
 	var haproxy *models.HAProxyStatus
+	var certificates []models.CertificateStatus
 	for _, source := range c.source.Sources() {
 		status, err := c.source.Status(ctx, source.ID)
 		if errors.Is(err, models.ErrNotFound) {
@@ -81,13 +85,23 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		ch <- c.statusAvailable.sample(boolValue(err == nil), label)
 		if err == nil {
 			c.collectSource(ch, label, status)
-			haproxy = &status.HAProxy
+			haproxy, certificates = &status.HAProxy, status.Certificates
 		}
+	}
+	for _, certificate := range certificates {
+		if !certificate.NotAfter.IsZero() {
+			ch <- c.certificateExpiry.sample(float64(certificate.NotAfter.Unix()), certificate.Host, certificate.Issuer)
+		}
+		ch <- c.certificateFailing.sample(boolValue(certificate.LastError != ""), certificate.Host)
 	}
 	// All sources describe the same HAProxy.
 	if haproxy != nil {
 		ch <- c.reachable.sample(boolValue(haproxy.Reachable))
 		ch <- c.haproxyErrors.sample(float64(haproxy.Errors))
+		if len(haproxy.Reloads) == 0 {
+			// An absent series would hide the first reload from rate().
+			ch <- c.reloads.sample(0, "none")
+		}
 		for reason, count := range haproxy.Reloads {
 			ch <- c.reloads.sample(float64(count), reason)
 		}

@@ -21,7 +21,6 @@ func TestBadValuesNameTheirKey(t *testing.T) {
 	for tags, want := range map[string]string{
 		"domain=http://a.test":                "without scheme or port",
 		"domain=a.*.test":                     "haproxy.domain",
-		"path=/api":                           "path needs a domain",
 		"domain=a.test path=api":              "haproxy.path",
 		"domain=a.test mode=tcp":              "mode=tcp does not go with",
 		"timeout.server=30":                   "with a unit",

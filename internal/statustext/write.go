@@ -36,6 +36,7 @@ func Write(w io.Writer, statuses []models.NomadStatus, service string) error {
 	r.sources()
 	if service == "" {
 		r.services()
+		r.certificates()
 		r.leftOutSummary()
 	} else {
 		r.details()
@@ -118,6 +119,21 @@ func (r *report) services() {
 		return
 	}
 	r.section("Services", []string{"SERVICE", "SERVERS", "SLOTS", "BACKEND", "ROUTES"}, rows)
+}
+
+func (r *report) certificates() {
+	var rows [][]string
+	for _, c := range r.statuses[0].Certificates {
+		expires, note := "", c.File
+		if !c.NotAfter.IsZero() {
+			expires = c.NotAfter.Format(time.DateOnly)
+		}
+		if c.Ordering {
+			note = strings.TrimSuffix("being ordered: "+c.LastError, ": ")
+		}
+		rows = append(rows, []string{c.Host, c.Issuer, expires, note})
+	}
+	r.section("Certificates", []string{"HOST", "ISSUER", "EXPIRES", "NOTE"}, rows)
 }
 
 // leftOutSummary only counts what was filtered on purpose: with an allowlist,

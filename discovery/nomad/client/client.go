@@ -3,6 +3,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -127,6 +128,10 @@ func (c *Client) token() (string, error) {
 
 // open returns a reply with status 200, whose body the caller closes.
 func (c *Client) open(ctx context.Context, a *agent, over *http.Client, path string, query url.Values) (*http.Response, error) {
+	return c.send(ctx, a, over, http.MethodGet, path, query, nil)
+}
+
+func (c *Client) send(ctx context.Context, a *agent, over *http.Client, method, path string, query url.Values, body []byte) (*http.Response, error) {
 	token, err := c.token()
 	if err != nil {
 		return nil, err
@@ -134,7 +139,7 @@ func (c *Client) open(ctx context.Context, a *agent, over *http.Client, path str
 	if c.config.Region != "" {
 		query.Set("region", c.config.Region)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.base+path+"?"+query.Encode(), nil)
+	request, err := http.NewRequestWithContext(ctx, method, a.base+path+"?"+query.Encode(), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

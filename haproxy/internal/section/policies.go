@@ -168,7 +168,7 @@ func (s *Section) limitBody(p edge.Step, test string) {
 	// HAProxy can't count a body as it passes, so one of unknown length is refused.
 	unsized := test + " !{ req.hdr(content-length) -m found }"
 	s.request(unsized, models.HTTPRequestRule{Type: "wait-for-body", WaitTime: options.Millis(30 * time.Second), WaitAtLeast: new(int64(1))})
-	s.deny(http.StatusLengthRequired, unsized+" { req.body_len gt 0 }")
+	s.request(unsized+" { req.body_len gt 0 }", reply(http.StatusLengthRequired, `"Send a Content-Length."`))
 }
 
 func (s *Section) headers(p edge.Step, test string) {

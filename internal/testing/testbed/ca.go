@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -41,6 +42,12 @@ func (ca *CA) Issue(name string) (certFile, keyFile string) {
 	})
 }
 
+// IssueExpired is Issue for a certificate that ended a minute ago.
+func (ca *CA) IssueExpired(name string) (certFile, keyFile string) {
+	ca.t.Helper()
+	return ca.sign(&x509.Certificate{DNSNames: []string{name}, NotAfter: time.Now().Add(-time.Minute)})
+}
+
 // Config trusts the CA and presents a new certificate for a name.
 func (ca *CA) Config(name string) *tls.Config {
 	ca.t.Helper()
@@ -56,7 +63,7 @@ func (ca *CA) sign(template *x509.Certificate) (certFile, keyFile string) {
 	ca.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Must(ca.t, err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().Add(24*time.Hour))
 	if ca.key == nil {
 		ca.certificate, ca.key = template, key
 	}

@@ -3,7 +3,11 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
@@ -35,6 +39,29 @@ func (l *Loop) Release(ctx context.Context, host, path string, wholeHost bool) e
 // Routes returns the settled routes, which the caller must not change.
 func (l *Loop) Routes(ctx context.Context) ([]plan.Route, error) {
 	return ask(ctx, l.mailbox, func() []plan.Route { return l.routes.routes })
+}
+
+// Owners gives the service of each backend that exists.
+func (l *Loop) Owners(ctx context.Context) (map[string]plan.Owner, error) {
+	return ask(ctx, l.mailbox, func() map[string]plan.Owner {
+		owners := make(map[string]plan.Owner, len(l.registry.services))
+		for e := range l.registry.entries() {
+			if backend := e.pool.Backend(); backend != nil {
+				owners[backend.Name] = e.owner()
+			}
+		}
+		return owners
+	})
+}
+
+// AnswersChallenges reports whether HAProxy's frontends have the ACME thumbprint of the ingress.
+func (l *Loop) AnswersChallenges(ctx context.Context) (bool, error) {
+	return ask(ctx, l.mailbox, func() bool {
+		return slices.ContainsFunc(l.reloader.frontends(), func(f plan.Frontend) bool {
+			listener := edge.Decode[edge.Listener](options.Carried(f.Options).Get(options.Listener))
+			return listener.Entrypoint != "" && (listener.TCP || listener.Thumbprint == l.registry.ingress.Thumbprint)
+		})
+	})
 }
 
 // Known tells what a source's catalog must ask Nomad about by name.

@@ -1,0 +1,21 @@
+package native
+
+import (
+	"context"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+)
+
+// Certificates gives the SHA-1 fingerprint of each certificate that a worker has from a folder, by file name.
+func (t *Target) Certificates(ctx context.Context, worker plan.Worker, folder string) (map[string]string, error) {
+	return t.socket.Certificates(ctx, worker, folder)
+}
+
+// SetCertificate adds, renews or, with an empty pem, removes one of those. It writes no file.
+func (t *Target) SetCertificate(ctx context.Context, worker plan.Worker, path, pem string, isNew bool) error {
+	if err := convention.CheckPath(path); err != nil {
+		return err
+	}
+	return t.socket.SetCertificate(ctx, worker, path, pem, isNew)
+}

@@ -1,0 +1,65 @@
+package certs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func refusedOrder(t *testing.T, store store, host Host) (asked bool, result record) {
+	t.Helper()
+	err := order{host: host, store: store, keep: func(_ string, r record) { result = r }, obtain: func(context.Context, Host) (string, error) {
+		asked = true
+		return "", errors.New("refused")
+	}}.run(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return asked, result
+}
+
+func TestAFailingHostIsTriedFiveTimesInAnHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, tries := &diskStore{folder: t.TempDir()}, 0
+		for range time.Hour / (5 * time.Second) {
+			if asked, _ := refusedOrder(t, store, Host{Name: "a.test"}); asked {
+				tries++
+			}
+			time.Sleep(5 * time.Second)
+		}
+		if tries != 5 {
+			t.Errorf("%d tries", tries)
+		}
+	})
+}
+
+func TestEachNamespaceHasItsOwnCap(t *testing.T) {
+	store := &diskStore{folder: t.TempDir()}
+	for i := range ordersPerNamespace + 2 {
+		asked, r := refusedOrder(t, store, Host{Name: fmt.Sprint(i, ".test"), Namespace: "greedy"})
+		if asked != (i < ordersPerNamespace) || !asked && !strings.Contains(r.LastError, "namespace greedy has made") {
+			t.Fatalf("order %d: asked %v, %+v", i, asked, r)
+		}
+	}
+	if asked, _ := refusedOrder(t, store, Host{Name: "a.test", Namespace: "modest"}); !asked {
+		t.Error("another namespace was held up")
+	}
+}
+
+func TestARecordThatCannotBeReadIsKept(t *testing.T) {
+	for text, want := range map[string]string{`{"version":2}`: "upgrade", `{"version":1,"pem":"SECRET`: "damaged"} {
+		store := &diskStore{folder: t.TempDir()}
+		if err := os.WriteFile(store.path(accountKey), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, err := store.update(t.Context(), accountKey, func(*record) bool { return true })
+		if after, _ := os.ReadFile(store.path(accountKey)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") || string(after) != text {
+			t.Errorf("%s: %v, and it is now %s", text, err, after)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package certs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
+)
+
+const recordVersion = 1
+
+// record is one entry of the store: the account, a host, or a namespace's recent orders.
+type record struct {
+	Version int    `json:"version"`
+	Host    string `json:"host,omitempty"`
+	// PEM is the account's key, or a host's chain and key.
+	PEM string `json:"pem,omitempty"`
+	// Holder is the replica that orders, until Until. After a failure, Until is the next try.
+	Holder    string      `json:"holder,omitempty"`
+	Until     time.Time   `json:"until,omitzero"`
+	Failures  int         `json:"failures,omitempty"`
+	LastError string      `json:"last_error,omitempty"`
+	Orders    []time.Time `json:"orders,omitempty"`
+}
+
+func decodeRecord(where, text string) (r record, err error) {
+	// JSON's own error might quote a key.
+	if json.Unmarshal([]byte(text), &r) != nil || r.Version < 1 {
+		return r, fmt.Errorf("%s is damaged: restore or remove it", where)
+	}
+	if r.Version > recordVersion {
+		return r, fmt.Errorf("%s has version %d: upgrade haproxy-nomad", where, r.Version)
+	}
+	return r, nil
+}
+
+func (r record) encode() string {
+	r.Version = recordVersion
+	// A record holds nothing that JSON can't.
+	text, _ := json.Marshal(r)
+	return string(text)
+}
+
+// store changes records one at a time. edit may run more than once, and reports whether it changed the record.
+type store interface {
+	update(ctx context.Context, key string, edit func(*record) bool) (record, error)
+}
+
+// diskStore is the store of a single daemon, and each replica's copy of the shared one.
+type diskStore struct {
+	folder string
+	mu     sync.Mutex
+}
+
+func (d *diskStore) path(key string) string { return filepath.Join(d.folder, key+".json") }
+
+func (d *diskStore) update(_ context.Context, key string, edit func(*record) bool) (r record, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	text, err := os.ReadFile(d.path(key))
+	if err == nil {
+		r, err = decodeRecord(d.path(key), string(text))
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if err != nil || !edit(&r) {
+		return r, err
+	}
+	if err := os.MkdirAll(d.folder, 0o700); err != nil {
+		return r, err
+	}
+	return r, atomicfile.Write(d.path(key), []byte(r.encode()), 0o600)
+}
+
+func unchanged(*record) bool { return false }
+
+// all returns the records that can be read, and the faults of the others.
+func (d *diskStore) all(ctx context.Context) (records map[string]record, err error) {
+	records = map[string]record{}
+	// There is no folder before the first record.
+	entries, _ := os.ReadDir(d.folder)
+	for _, entry := range entries {
+		if key, isRecord := strings.CutSuffix(entry.Name(), ".json"); isRecord {
+			r, fault := d.update(ctx, key, unchanged)
+			if err = errors.Join(err, fault); fault == nil {
+				records[key] = r
+			}
+		}
+	}
+	return records, err
+}
+
+// nomadStore keeps each record in a Nomad Variable.
+type nomadStore struct {
+	api               *client.Client
+	namespace, prefix string
+}
+
+const variableItem = "record"
+
+func (n *nomadStore) update(ctx context.Context, key string, edit func(*record) bool) (record, error) {
+	for {
+		var r record
+		variable, err := n.api.Variable(ctx, n.namespace, n.prefix+key)
+		if err == nil && variable.ModifyIndex != 0 {
+			r, err = decodeRecord("the Nomad Variable "+variable.Path, variable.Items[variableItem])
+		}
+		if err != nil || !edit(&r) {
+			return r, err
+		}
+		variable.Items = map[string]string{variableItem: r.encode()}
+		if swapped, err := n.api.SwapVariable(ctx, variable); swapped || err != nil {
+			return r, err
+		}
+	}
+}
+
+// follow tells each record as it changes, and how each round went, until ctx ends.
+func (n *nomadStore) follow(ctx context.Context, changed func(key string, r record), round func(error)) {
+	seen, after := map[string]uint64{}, client.Blocking{Wait: 30 * time.Second}
+	for ctx.Err() == nil {
+		variables, index, err := n.api.Variables(ctx, n.namespace, n.prefix, after)
+		for _, variable := range variables {
+			if key := strings.TrimPrefix(variable.Path, n.prefix); seen[key] != variable.ModifyIndex && !strings.Contains(key, "/") {
+				r, fault := n.update(ctx, key, unchanged)
+				if err = errors.Join(err, fault); fault == nil {
+					seen[key] = variable.ModifyIndex
+					changed(key, r)
+				}
+			}
+		}
+		round(err)
+		pause := 50 * time.Millisecond
+		if after.Index = index; err != nil || index == 0 {
+			after.Index, pause = 0, time.Second
+		}
+		sleep(ctx, pause)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

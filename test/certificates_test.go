@@ -1,0 +1,115 @@
+package test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+)
+
+// servedSerial gives the serial number of the certificate that a listener shows for a name.
+func servedSerial(address, name string) (string, error) {
+	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: testbed.Patience}, "tcp", address, &tls.Config{ServerName: name, InsecureSkipVerify: true})
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	return conn.ConnectionState().PeerCertificates[0].SerialNumber.String(), nil
+}
+
+// keyPair is a certificate and its key, as PEM.
+type keyPair struct{ certificate, key, serial string }
+
+func (s *stack) keyPair(certFile, keyFile string) keyPair {
+	pair := keyPair{certificate: testbed.ReadFile(s, certFile), key: testbed.ReadFile(s, keyFile)}
+	block, _ := pem.Decode([]byte(pair.certificate))
+	parsed, err := x509.ParseCertificate(block.Bytes)
+	testbed.Must(s, err)
+	pair.serial = parsed.SerialNumber.String()
+	return pair
+}
+
+func TestTheCertificateFolderIsWatched(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	secure, folder, ca := s.listener(), testbed.Dir(t), testbed.NewCA(t)
+	write := func(path, content string) {
+		testbed.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(folder, path)), 0o700))
+		testbed.WriteFile(t, filepath.Join(folder, path), content)
+	}
+	want := map[string]keyPair{}
+	issue := func(name string) keyPair {
+		want[name] = s.keyPair(ca.Issue(name))
+		return want[name]
+	}
+	allServed := func() {
+		t.Helper()
+		for name, pair := range want {
+			s.eventually(name+" has its certificate", func() error {
+				serial, err := servedSerial(secure, name)
+				return errors.Join(err, same(serial, pair.serial))
+			})
+		}
+	}
+	certbot := func(generation string) {
+		pair := issue("certbot.test")
+		testbed.Must(t, os.MkdirAll(filepath.Join(folder, "live/certbot.test"), 0o700))
+		for name, content := range map[string]string{"fullchain": pair.certificate, "cert": pair.certificate, "privkey": pair.key} {
+			write("archive/certbot.test/"+name+generation+".pem", content)
+			link := filepath.Join(folder, "live/certbot.test", name+".pem")
+			testbed.Must(t, errors.Join(os.RemoveAll(link), os.Symlink("../../archive/certbot.test/"+name+generation+".pem", link)))
+		}
+	}
+
+	s.start("--https-bind", secure, "--cert-dir", folder)
+	s.register("default", tagged("web", "domain=a.test"), s.origin().address)
+	s.waitForProblem("default/web", "a.test has no certificate")
+	s.await(visit{to: secure, tls: &tls.Config{InsecureSkipVerify: true}, url: "https://a.test", status: 200})
+	unreloaded := s.noReload()
+
+	a, windows, lego := issue("a.test"), issue("windows.test"), issue("lego.test")
+	want["unknown.test"] = a
+	write("a.pem", a.certificate+a.key)
+	write("windows.PEM", "\ufeff"+strings.ReplaceAll(windows.key+"\n"+windows.certificate, "\n", "\r\n"))
+	write("certificates/lego.test.crt", lego.certificate)
+	write("certificates/lego.test.key", lego.key)
+	write("certificates/lego.test.issuer.crt", testbed.ReadFile(t, ca.File))
+	write("certificates/lego.test.json", "{}")
+	certbot("1")
+	allServed()
+	s.waitForNoProblem()
+
+	other, expired := s.keyPair(ca.Issue("a.test")), s.keyPair(ca.IssueExpired("a.test"))
+	for reason, content := range map[string]string{
+		"cut short": other.key + other.certificate + other.certificate[:200], "does not match": other.certificate + a.key,
+		"expired": expired.certificate + expired.key, "no complete PEM": "",
+	} {
+		write("a.pem", content)
+		s.waitForProblem("a.pem", reason)
+		allServed()
+	}
+	certbot("2")
+	allServed()
+	unreloaded()
+
+	// The last good one also outlasts a reload and a restart.
+	s.haproxy.Reload()
+	s.daemon.Kill()
+	s.start()
+	s.waitForProblem("a.pem")
+	allServed()
+
+	unreloaded = s.noReload()
+	write("a.pem", other.certificate+other.key)
+	testbed.Must(t, os.RemoveAll(filepath.Join(folder, "certificates")))
+	want["a.test"], want["unknown.test"], want["lego.test"] = other, other, other
+	allServed()
+	s.waitForNoProblem()
+	unreloaded()
+}
