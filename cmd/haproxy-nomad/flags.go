@@ -26,6 +26,9 @@ type commandLine struct {
 	Release struct {
 		Route string `arg:"" help:"A host, or host/path."`
 	} `cmd:"" help:"End the claim to a host or route of a service that has no instance."`
+	Migrate struct {
+		Files []string `arg:"" optional:"" help:"Traefik's static and dynamic files, in YAML or TOML."`
+	} `cmd:"" help:"Print the config that takes over from Traefik, and say which services will work. It changes nothing."`
 	Version struct{} `cmd:"" help:"Print the version."`
 }
 

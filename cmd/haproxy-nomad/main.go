@@ -52,6 +52,8 @@ func execute(ctx context.Context, args []string) int {
 			err = cli.Status(ctx, in.setup, cli.StatusQuery(in.Status), os.Stdout)
 		case "release":
 			err = cli.Release(ctx, in.setup, in.Release.Route, os.Stdout)
+		case "migrate":
+			err = cli.Migrate(ctx, in.setup, in.Migrate.Files, os.Stdout)
 		case "version":
 			fmt.Printf("haproxy-nomad %s (%s, %s/%s)\n", versionString(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		}

@@ -130,7 +130,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		return
 	}
 	watching := catalog.New(catalog.Config{
-		Nomad: nomad, Log: log, Namespace: s.model.Namespace, Wants: s.policy.Wants,
+		Nomad: nomad, Log: log, Namespace: s.model.Namespace, Wants: s.policy.Wants, HostsIn: s.policy.HostsIn,
 		RetryTimeout: time.Duration(*s.model.RetryTimeout) * time.Second, SweepInterval: p.options.SweepInterval,
 		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
 			return nomad.Stream(ctx, namespace)

@@ -1,4 +1,4 @@
-// Package cli holds the commands that look and change nothing: check, plan and status.
+// Package cli holds the commands other than run.
 package cli
 
 import (

@@ -1,6 +1,7 @@
 package options
 
 import (
+	"strings"
 	"time"
 
 	"github.com/haproxytech/client-native/v5/models"
@@ -77,6 +78,15 @@ func renderCookie(b *models.Backend, from source) {
 	// A dynamic cookie derives from the address, so slots and replicas don't matter.
 	b.Cookie = &models.Cookie{Name: new(from.Cookie), Type: "insert", Dynamic: true, Httponly: true, Indirect: true, Nocache: true}
 	b.DynamicCookieKey = from.name
+}
+
+func renderCookieAttributes(b *models.Backend, from source) {
+	if b.Cookie != nil {
+		spelling := strings.NewReplacer("secure", "Secure", "samesite", "SameSite", "lax", "Lax", "strict", "Strict", "none", "None", "max-age", "Max-Age")
+		for attribute := range strings.SplitSeq(from.carried, ",") {
+			b.Cookie.Attrs = append(b.Cookie.Attrs, &models.Attr{Value: spelling.Replace(attribute)})
+		}
+	}
 }
 
 func renderTLS(s *models.ServerParams, link plan.Link, check plan.Check) {

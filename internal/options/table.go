@@ -98,6 +98,10 @@ func NewTable() Table {
 		set:     func(t *Tags, in input) (err error) { t.Cookie, err = ParseCookie(in.text); return err },
 		backend: renderCookie,
 	}, {
+		Key: "cookie.attributes", Scope: Backend, Reloads: always,
+		Values: "any of `Secure`, `SameSite=Lax` (or `Strict`, `None`) and `Max-Age=3600`, with commas", Default: "only `HttpOnly`",
+		carry: carryCookieAttributes, backend: renderCookieAttributes,
+	}, {
 		Key: "weight", Scope: Instance, Reloads: never,
 		Values: "this instance's weight, 0 to 256", Default: "128",
 		set: func(t *Tags, in input) (err error) {

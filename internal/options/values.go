@@ -112,6 +112,19 @@ func ParseCookie(value string) (string, error) {
 	return matching(value, cookiePattern, "true, or a cookie name of letters, digits and _.-")
 }
 
+var cookieAttribute = regexp.MustCompile(`^(secure|samesite=(lax|strict|none)|max-age=[0-9]{1,9})$`)
+
+func carryCookieAttributes(value string) (string, error) {
+	var attributes []string
+	err := addToList(&attributes, strings.ToLower(value), func(word string) (string, error) {
+		return matching(word, cookieAttribute, "Secure, SameSite=Lax, SameSite=Strict, SameSite=None or Max-Age=seconds")
+	})
+	if len(attributes) > 3 {
+		err = errors.New("expected each attribute once")
+	}
+	return strings.Join(attributes, ","), err
+}
+
 func parseSSL(word, caFile string) (tls bool, verifyWith string, err error) {
 	on, err := ParseBool(word)
 	switch {

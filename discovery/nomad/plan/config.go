@@ -236,5 +236,8 @@ const (
 	MatchExact    Match = "exact"
 )
 
+// BasePriority is added to a priority of Traefik's, which may be negative.
+const BasePriority = 1 << 40
+
 // AnyHost is the Host of a route that has none.
 const AnyHost = "*"

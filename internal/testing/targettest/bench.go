@@ -162,7 +162,6 @@ func (b *bench) observe(backend *plan.Backend) []plan.Server {
 	if len(servers) != len(backend.Slots) || running.Outdated {
 		b.Fatalf("%s has %d slots, and Observe gave %+v", backend.Name, len(backend.Slots), running)
 	}
-	slices.SortFunc(servers, func(a, b plan.Server) int { return cmp.Compare(a.Name, b.Name) })
 	for i := range servers {
 		// A Target need not tell these.
 		servers[i].CheckStatus, servers[i].Unchecked = 0, false

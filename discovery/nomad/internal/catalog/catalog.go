@@ -69,6 +69,8 @@ type Config struct {
 	SweepInterval time.Duration
 	// Wants says which services to read.
 	Wants func(client.ServiceID) bool
+	// HostsIn, if set, lists the hosts in some tags that must be looked up.
+	HostsIn func(tags []string) []string
 }
 
 // Catalog watches one source.

@@ -17,7 +17,7 @@ const (
 	lookupInterval = 10 * time.Second
 )
 
-// host is a name that some registration has for an address.
+// host is a name that some registration has for an address, or in its tags.
 type host struct {
 	services map[client.ServiceID]bool
 	ip       netip.Addr
@@ -41,6 +41,26 @@ func (c *Catalog) useHost(id client.ServiceID, address string) {
 		c.lookups.push(address, hint{})
 	}
 	c.hosts[address].services[id] = true
+}
+
+func (c *Catalog) hostsInTags(r *client.Registration) []string {
+	if c.config.HostsIn == nil {
+		return nil
+	}
+	return c.config.HostsIn(r.Tags)
+}
+
+// addAnswers gives a service those for the names in a registration's tags. The caller holds mu.
+func (c *Catalog) addAnswers(s *Service, r *client.Registration) {
+	for _, name := range c.hostsInTags(r) {
+		if h := c.hosts[name]; h != nil {
+			if s.Hosts == nil {
+				s.Hosts = map[string]Answer{}
+			}
+			ip, failure := h.answer()
+			s.Hosts[name] = Answer{ip, failure}
+		}
+	}
 }
 
 // LookupPending is the LookupFailure of a name whose first look-up is under way.

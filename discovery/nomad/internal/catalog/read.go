@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -156,7 +157,9 @@ func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.
 		if a.unseen() {
 			c.refreshes.push(a, hint{})
 		}
-		c.useHost(id, registrations[i].Address)
+		for _, name := range append(c.hostsInTags(&registrations[i]), registrations[i].Address) {
+			c.useHost(id, name)
+		}
 	}
 	c.strand(id, s, before)
 	for i := range before {
@@ -167,8 +170,10 @@ func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.
 
 func (c *Catalog) unlink(id client.ServiceID, r *client.Registration) {
 	delete(c.allocationOf(r).services, id)
-	if h := c.hosts[r.Address]; h != nil {
-		delete(h.services, id)
+	for _, name := range append(c.hostsInTags(r), r.Address) {
+		if h := c.hosts[name]; h != nil {
+			delete(h.services, id)
+		}
 	}
 }
 
@@ -183,9 +188,10 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	next := &Service{ID: id, Instances: make([]Instance, len(s.registrations))}
 	for i := range s.registrations {
 		next.Instances[i] = c.instanceOf(&s.registrations[i])
+		c.addAnswers(next, &s.registrations[i])
 	}
 	next.Instances = append(next.Instances, c.strandedInstances(id, s)...)
-	if s.published == nil || !slices.Equal(s.published.Instances, next.Instances) {
+	if s.published == nil || !slices.Equal(s.published.Instances, next.Instances) || !maps.Equal(s.published.Hosts, next.Hosts) {
 		s.published = next
 		c.sink.Changed(next, noticed)
 	}

@@ -18,6 +18,14 @@ type Service struct {
 	Skipped bool
 	// Instances are sorted by registration id. A service that is gone has none.
 	Instances []Instance
+	// Hosts has the names that Config.HostsIn found.
+	Hosts map[string]Answer
+}
+
+// Answer is what a look-up gave. IP is invalid if it has never succeeded.
+type Answer struct {
+	IP      netip.Addr
+	Failure string
 }
 
 // Instance is a registration, with what the rest of Nomad says about it.

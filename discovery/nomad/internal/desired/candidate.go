@@ -1,6 +1,8 @@
 package desired
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
+
 	"cmp"
 	"fmt"
 	"net/netip"
@@ -39,8 +41,10 @@ type candidate struct {
 	// jobDomains are those of a canary's job, as opposed to its canary tags.
 	jobDomains []string
 	Judgement
-	// foreign are the routes from Traefik's tags.
-	foreign []plan.Route
+	// traefik is nil if it has no such tag, and foreign unless those route it. late puts such a canary last.
+	traefik *traefik.Config
+	foreign *foreign
+	late    bool
 }
 
 // rejection says why an instance cannot be a server, and whether that was asked for.
@@ -125,16 +129,17 @@ func (c *candidate) inherit(leader *candidate) {
 // canary, then the newest version of a job, then the newest registration.
 func byPrecedence(a, b *candidate) int {
 	return cmp.Or(
-		cmp.Compare(a.absence(), b.absence()),
+		cmp.Compare(sortLast(a.instance.Stranded), sortLast(b.instance.Stranded)),
 		cmp.Compare(a.role, b.role),
+		cmp.Compare(sortLast(a.late), sortLast(b.late)),
 		cmp.Compare(b.revision(), a.revision()),
 		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex),
 		cmp.Compare(a.instance.ID, b.instance.ID))
 }
 
-// absence puts last the instances that Nomad no longer lists.
-func (c *candidate) absence() int {
-	if c.instance.Stranded {
+// sortLast sorts after the others what passes a test.
+func sortLast(passes bool) int {
+	if passes {
 		return 1
 	}
 	return 0
@@ -148,6 +153,9 @@ func (c *candidate) revision() uint64 {
 }
 
 func (c *candidate) address() netip.AddrPort {
+	if c.foreign != nil && c.foreign.Port != 0 {
+		return netip.AddrPortFrom(c.instance.IP, c.foreign.Port)
+	}
 	return netip.AddrPortFrom(c.instance.IP, uint16(c.instance.Port))
 }
 
@@ -186,5 +194,5 @@ func (c *candidate) routes() (routes []plan.Route) {
 	for _, host := range t.SNI {
 		routes = append(routes, plan.Route{Host: host, TCP: true})
 	}
-	return append(routes, c.foreign...)
+	return routes
 }

@@ -1,6 +1,8 @@
 package desired
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
+
 	"cmp"
 	"errors"
 	"fmt"
@@ -37,6 +39,8 @@ type Site struct {
 	CAFile string
 	// HasTCPPort is true if the operator has mapped a TCP port to the service.
 	HasTCPPort bool
+	// Middlewares gives those that the namespace's services define in Traefik's tags. It may be nil.
+	Middlewares func() traefik.Middlewares
 }
 
 // Outcome is what becomes of one service.
@@ -45,6 +49,8 @@ type Outcome struct {
 	Backends []*Wanted
 	LeftOut  []models.LeftOut
 	Problems []models.Problem
+	// Borrows means that it depends on Site.Middlewares.
+	Borrows bool
 }
 
 // interpretation carries the inputs and the result of one Interpret.
@@ -143,6 +149,11 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		if previous == nil || !maps.EqualFunc(previous.raw, c.raw, slices.Equal) {
 			parsed = p.tags.Parse(c.raw, in.site.CAFile)
 		}
+		if previous != nil && slices.Equal(previous.instance.Tags, c.instance.Tags) {
+			c.traefik = previous.traefik
+		} else {
+			c.traefik = traefik.Read(c.instance.Tags)
+		}
 		previous, c.tags, c.badValue = c, parsed.Tags, parsed.Fault
 		if c.closed = parsed.Closed; parsed.HasUnknown && p.strictTags {
 			c.closed = cmp.Or(c.closed, errors.New("the source has strict_tags, and it has an "+parsed.Warnings[0]))
@@ -151,14 +162,21 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			c.badValue = cmp.Or(c.badValue, fmt.Errorf(`%s.path needs a domain, unless the operator grants "*" to the namespace`, p.tags.Prefix()))
 		}
 		exposed := p.exposedByDefault
-		if c.tags.Enable != nil {
-			exposed = *c.tags.Enable
+		if enable := cmp.Or(c.tags.Enable, in.traefikEnables(c)); enable != nil {
+			exposed = *enable
 		} else if c.raw["enable"] != nil || c.instance.SpecInDoubt || c.role == promoted {
 			// The word is garbled, or may stand where we can't read it.
 			exposed = exposed || wasExposed
 		}
+		if exposed || c.tags.Enable == nil && !c.raw.AsksForRoutes() {
+			in.hintAtTraefik(c)
+		}
 		if !exposed {
-			in.leaveOut("", "it is not tagged "+p.tags.Prefix()+".enable=true", true)
+			tag := p.tags.Prefix()
+			if p.traefikTags && c.traefik != nil && c.tags.Enable == nil {
+				tag = "traefik"
+			}
+			in.leaveOut("", "it is not tagged "+tag+".enable=true", true)
 			continue
 		}
 		if c.Judgement = judgementOf(c.instance, &c.tags); c.instance.Stranded && c.Check.Kind == plan.CheckOff {
@@ -174,7 +192,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		}
 		enabled = append(enabled, c)
 	}
-	return enabled
+	return in.withTraefik(enabled)
 }
 
 // warnOfOwnAddress tells of a job that may publish what was never meant to be.
@@ -213,6 +231,9 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		w.Growth = in.policy.growth
 		// The slots tag is unknown, so don't take away what it may have asked for.
 		w.Growth.Base = 0
+	}
+	if leader.foreign != nil {
+		leader.foreign.route(w)
 	}
 	w.InheritedLink, w.Unprobed, w.Revision, w.origins = in.site.Link, in.site.Unprobed, 0, nil
 	percentChosen, origins := false, map[origin]bool{}
@@ -305,6 +326,9 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	}
 	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance
 	s.Options = string(t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths))
+	if c.foreign != nil {
+		s.Options = string(options.Carried(s.Options).With(options.Chains, c.foreign.Chains))
+	}
 	switch {
 	case t.NeedsHTTP():
 		s.Mode = plan.ModeHTTP

@@ -17,10 +17,13 @@ import (
 // Several jobs, groups and ports may register one name. A route leads to just those
 // that ask for it, so each distinct set of them gets a backend.
 
-// origin is one service block of one job, in all of its versions.
+// origin is one service block of one job, in all of its versions, or one of Traefik's services.
 type origin struct{ job, group, block string }
 
 func (c *candidate) origin() origin {
+	if c.foreign != nil {
+		return origin{block: c.foreign.Name}
+	}
 	r := c.instance.Registration
 	// Less the allocation, an id names the task or group, and the port.
 	o := origin{job: r.JobID, block: strings.Replace(r.ID, r.AllocID, "", 1)}
@@ -166,7 +169,7 @@ func (in *interpretation) bounded(shares []*share) []*share {
 // of its job does. It holds also while that block has no instance.
 func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
 	spec := c.instance.Spec
-	return spec != nil && !c.raw.AsksForRoutes() && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
+	return spec != nil && c.foreign == nil && !c.raw.AsksForRoutes() && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
 		return other != spec && options.Overlay(in.policy.tags.CollectMeta(other.Meta), in.policy.tags.Collect(other.Tags)).AsksForRoutes()
 	})
 }
@@ -188,7 +191,10 @@ func placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
 	for _, c := range candidates {
 		var routes []plan.Route
 		switch {
+		case c.foreign != nil && c == candidates[0]:
+			routes = c.foreign.Routes
 		case c.role != candidates[0].role:
+		case c.foreign != nil:
 		case c.badValue == nil && !c.instance.SpecInDoubt:
 			routes = c.routes()
 		default:

@@ -92,7 +92,7 @@ func (s sink) Changed(latest *catalog.Service, noticed time.Time) {
 }
 
 func (s sink) Swept() {
-	s.post(func(_ *registry, from *source) { from.swept = true })
+	s.post((*registry).sourceSwept)
 }
 
 func (s sink) Read(denied []string) {

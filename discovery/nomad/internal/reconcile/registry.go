@@ -171,7 +171,18 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 			Edge: r.site(), AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener,
 			CAFile: r.ingress.CAFile, HasTCPPort: r.ingress.mapsTCP(s.key),
 		}
-		r.accept(s, from.Policy.Interpret(s.latest, site, s.wishes()), noticed, now)
+		lending := from.lendingOf(s.key.Namespace)
+		site.Middlewares = lending.all
+		outcome := from.Policy.Interpret(s.latest, site, s.wishes())
+		if lending.borrowers[s] = true; !outcome.Borrows {
+			delete(lending.borrowers, s)
+		}
+		// A start must not close a route just because what it needs has yet to be read.
+		if outcome.Borrows && !from.swept || !s.interpreted && len(s.entries) > 0 && awaitsLookup(s.latest) {
+			return
+		}
+		s.interpreted = true
+		r.accept(s, outcome, noticed, now)
 	}
 }
 

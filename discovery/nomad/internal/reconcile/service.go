@@ -30,6 +30,8 @@ type service struct {
 	problems []models.Problem
 	// retireAt is set while the service's source is gone and its backends still serve.
 	retireAt time.Time
+	// interpreted is false while its backends are as they were stored.
+	interpreted bool
 	// refusesNewSlots means that HAProxy would not make one of its servers at run time.
 	refusesNewSlots bool
 }

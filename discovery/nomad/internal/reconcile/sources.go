@@ -29,6 +29,8 @@ type source struct {
 	read bool
 	// denied holds the namespaces of orphans that the source's token can't read.
 	denied []string
+	// lendings are by namespace.
+	lendings map[string]*lending
 }
 
 // sourceOf returns nil for a service whose source is gone.
@@ -172,6 +174,9 @@ func (r *registry) serviceChanged(from *source, latest *catalog.Service, noticed
 	}
 	s := r.service(serviceKey{from.Policy.SourceID, from.Policy.SourceName, latest.ID})
 	s.latest = latest
+	for borrower := range from.lendingOf(latest.ID.Namespace).define(s, from.Policy.Middlewares(latest)) {
+		r.reinterpret(borrower, noticed)
+	}
 	r.reinterpret(s, noticed)
 }
 

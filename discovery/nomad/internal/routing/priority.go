@@ -12,9 +12,6 @@ import (
 // HAProxy takes the longest path that matches. Traefik takes the router with the highest
 // priority. The two agree once each route that a shorter one outranks is left out.
 
-// BasePriority is added to a priority of Traefik's, which may be negative.
-const BasePriority = 1 << 40
-
 // priorityOf ranks a route of ours as Traefik would its rule, by length.
 func priorityOf(r plan.Route) int {
 	switch {
@@ -23,9 +20,9 @@ func priorityOf(r plan.Route) int {
 	case r.Backend == "":
 		return 0
 	case r.Path == "":
-		return BasePriority + len("Host(``)"+r.Host)
+		return plan.BasePriority + len("Host(``)"+r.Host)
 	}
-	return BasePriority + len("Host(``) && PathPrefix(``)"+r.Host+r.Path)
+	return plan.BasePriority + len("Host(``) && PathPrefix(``)"+r.Host+r.Path)
 }
 
 // covers reports whether a matches all that b does. Neither matches by segments.

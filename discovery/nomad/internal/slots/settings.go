@@ -1,6 +1,8 @@
 package slots
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -22,7 +24,9 @@ func (p *Pool) settings() plan.Settings {
 // wanted. With the zero time, no wait ends. It returns when to decide again.
 func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 	p.holdsSettings = false
-	if p.backend == nil || p.backend.Settings == p.wanted.Settings {
+	// Routes name their chains at once, and answer 503 until the backend has them.
+	chains := func(s plan.Settings) string { return options.Carried(s.Options).Get(options.Chains) }
+	if p.backend == nil || p.backend.Settings == p.wanted.Settings || chains(p.backend.Settings) != chains(p.wanted.Settings) {
 		p.revision, p.outlivedAt = p.wanted.Revision, time.Time{}
 		return time.Time{}
 	}

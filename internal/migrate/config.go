@@ -1,0 +1,164 @@
+package migrate
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// These types are the keys of our config file that a migration sets.
+
+type configFile struct {
+	Discovery struct {
+		Nomads []sourceBlock `yaml:"nomads"`
+	} `yaml:"service_discovery"`
+	Daemon daemonBlock `yaml:"haproxy_nomad"`
+}
+
+type sourceBlock struct {
+	Address          string   `yaml:"address"`
+	Namespace        string   `yaml:"namespace,omitempty"`
+	Allowlist        []string `yaml:"allowlist,omitempty,flow"`
+	TraefikTags      bool     `yaml:"traefik_tags"`
+	ExposedByDefault bool     `yaml:"exposed_by_default"`
+}
+
+type daemonBlock struct {
+	ACMEEmail     string                     `yaml:"acme_email,omitempty"`
+	ACMEDirectory string                     `yaml:"acme_directory,omitempty"`
+	CertDir       string                     `yaml:"cert_dir,omitempty"`
+	Entrypoints   map[string]entrypointBlock `yaml:"entrypoints"`
+	Policies      map[string]policyBlock     `yaml:"policies,omitempty"`
+	Domains       map[string]string          `yaml:"domains,omitempty"`
+}
+
+type entrypointBlock struct {
+	Bind           string   `yaml:"bind"`
+	Mode           string   `yaml:"mode,omitempty"`
+	TLS            bool     `yaml:"tls,omitempty"`
+	Default        *bool    `yaml:"default,omitempty"`
+	RedirectTo     string   `yaml:"redirect_to,omitempty"`
+	DefaultHost    string   `yaml:"default_host,omitempty"`
+	TrustedProxies []string `yaml:"trusted_proxies,omitempty,flow"`
+	AcceptProxy    bool     `yaml:"accept_proxy,omitempty"`
+	Policies       []string `yaml:"policies,omitempty,flow"`
+}
+
+type policyBlock struct {
+	Allow     []string `yaml:"allow,omitempty,flow"`
+	BasicAuth struct {
+		UsersFile string `yaml:"users_file"`
+		Realm     string `yaml:"realm"`
+	} `yaml:"basic_auth,omitempty"`
+	ForwardAuth struct {
+		URL         string   `yaml:"url"`
+		CopyHeaders []string `yaml:"copy_headers,omitempty,flow"`
+	} `yaml:"forward_auth,omitempty"`
+	RateLimit       *models.RateLimit `yaml:"rate_limit,omitempty,flow"`
+	RequestHeaders  map[string]string `yaml:"request_headers,omitempty"`
+	ResponseHeaders map[string]string `yaml:"response_headers,omitempty"`
+	CORS            *corsBlock        `yaml:"cors,omitempty"`
+	Compress        bool              `yaml:"compress,omitempty"`
+	HAProxy         []string          `yaml:"haproxy,omitempty"`
+}
+
+type corsBlock struct {
+	Origins     []string      `yaml:"origins,flow"`
+	Methods     []string      `yaml:"methods,omitempty,flow"`
+	Headers     []string      `yaml:"headers,omitempty,flow"`
+	Expose      []string      `yaml:"expose,omitempty,flow"`
+	Credentials bool          `yaml:"credentials,omitempty"`
+	MaxAge      time.Duration `yaml:"max_age,omitempty"`
+}
+
+func policyBlockOf(name string, p models.Policy) policyBlock {
+	block := policyBlock{
+		Allow: p.Allow, RateLimit: p.RateLimit, RequestHeaders: p.RequestHeaders, ResponseHeaders: p.ResponseHeaders,
+		CORS: (*corsBlock)(p.CORS), Compress: p.Compress, HAProxy: p.HAProxy,
+	}
+	if p.BasicAuth != nil {
+		block.BasicAuth.UsersFile, block.BasicAuth.Realm = name+".users", p.BasicAuth.Realm
+	}
+	if p.ForwardAuth != nil {
+		block.ForwardAuth.URL, block.ForwardAuth.CopyHeaders = p.ForwardAuth.URL, p.ForwardAuth.CopyHeaders
+	}
+	return block
+}
+
+func (m *migration) config(source models.Nomad) (string, error) {
+	var file configFile
+	file.Discovery.Nomads = []sourceBlock{m.source(source)}
+	d := &file.Daemon
+	d.Entrypoints, d.Policies = map[string]entrypointBlock{}, map[string]policyBlock{}
+	usesTLS := false
+	for _, e := range m.edge.Entrypoints {
+		block := entrypointBlock{e.Bind[0], "", e.TLS, e.Default, e.RedirectTo, e.DefaultHost, e.TrustedProxies, e.AcceptProxy, e.Policies}
+		if e.TCP {
+			block.Mode = "tcp"
+		}
+		d.Entrypoints[e.Name], usesTLS = block, usesTLS || e.TLS
+	}
+	for name, p := range m.edge.Policies {
+		d.Policies[name] = policyBlockOf(name, p)
+	}
+	if m.hostless != "" {
+		d.Domains = map[string]string{"*": m.hostless}
+	}
+	if usesTLS {
+		m.certificates(d)
+	}
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	err := errors.Join(encoder.Encode(file), encoder.Close())
+	return text.String(), err
+}
+
+func (m *migration) source(source models.Nomad) sourceBlock {
+	address, _ := source.Endpoint()
+	block := sourceBlock{Address: address, TraefikTags: true, ExposedByDefault: m.exposedByDefault()}
+	if source.Namespace != "*" {
+		block.Namespace = source.Namespace
+	}
+	for _, namespace := range m.namespaces() {
+		block.Allowlist = append(block.Allowlist, namespace+"/*")
+	}
+	if source.SecretID+source.SecretIDFile != "" || strings.HasPrefix(address, "https") {
+		m.note("Add secret_id_file and the TLS files to the source, as your Nomad needs them.")
+	}
+	if m.has("providers.nomad.constraints") {
+		m.block("Traefik's constraints are not applied. Keep those services out with the source's denylist.")
+	}
+	if prefix := m.settings["providers.nomad.prefix"]; prefix != "" && prefix != "traefik" {
+		m.block("Tags with the prefix %q are not read.", prefix)
+	}
+	return block
+}
+
+func (m *migration) certificates(d *daemonBlock) {
+	for _, name := range m.names("certificatesresolvers") {
+		key := "certificatesresolvers." + name + ".acme."
+		if d.ACMEEmail != "" || !m.has(key+"email") {
+			m.note("The resolver %s is left out: there is one ACME account, with an email address, for all hosts.", name)
+			continue
+		}
+		d.ACMEEmail, d.ACMEDirectory = m.settings[key+"email"], m.settings[key+"caserver"]
+		if m.has(key + "dnschallenge") {
+			m.note("The resolver %s uses DNS. Set acme_dns_hook, for wildcards and private hosts.", name)
+		}
+		if m.has(key + "eab") {
+			m.note("Set acme_eab_key_id and acme_eab_hmac from the resolver %s.", name)
+		}
+	}
+	if d.ACMEEmail == "" || m.has("tls.certificates") {
+		d.CertDir = "certs"
+		m.note("Put your certificates into the folder certs, or set acme_email.")
+	}
+	if m.has("tls.options") {
+		m.block("TLS options are not carried over. If they ask for client certificates, you need a frontend of your own.")
+	}
+}

@@ -1,0 +1,114 @@
+package traefik
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+// fields are the keys of one router, service or middleware, in lower case. Reading a key takes it out,
+// so that what is left over is what we don't honour.
+type fields struct {
+	values map[string]string
+	fault  error
+}
+
+func newFields(values map[string]string) *fields { return &fields{values: maps.Clone(values)} }
+
+func (f *fields) fail(format string, args ...any) {
+	f.fault = cmp.Or(f.fault, fmt.Errorf(format, args...))
+}
+
+func (f *fields) text(key string) string {
+	value := f.values[key]
+	delete(f.values, key)
+	return value
+}
+
+func (f *fields) list(key string) (items []string) {
+	for item := range strings.SplitSeq(f.text(key), ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+func parsed[T any](f *fields, key, expected string, parse func(string) (T, error)) (value T) {
+	text, given := f.values[key]
+	if delete(f.values, key); !given {
+		return value
+	}
+	value, err := parse(strings.ToLower(text))
+	if err != nil {
+		f.fail("%s=%.40q: expected %s", key, text, expected)
+	}
+	return value
+}
+
+func (f *fields) flag(key string) bool { return parsed(f, key, "true or false", strconv.ParseBool) }
+
+func (f *fields) number(key string, least, most int) int {
+	return parsed(f, key, fmt.Sprintf("a whole number from %d to %d", least, most), func(text string) (int, error) { return options.ParseInt(text, least, most) })
+}
+
+// duration takes a bare number for seconds, as Traefik does.
+func (f *fields) duration(key string) time.Duration {
+	return parsed(f, key, "a time such as 10s", func(text string) (time.Duration, error) {
+		if _, err := strconv.Atoi(text); err == nil {
+			text += "s"
+		}
+		return options.ParseDuration(text, 0, 24*time.Hour)
+	})
+}
+
+// under takes the keys that start with a prefix, and gives them without it.
+func (f *fields) under(prefix string) map[string]string {
+	var found map[string]string
+	for key := range f.values {
+		if rest, has := strings.CutPrefix(key, prefix); has {
+			if found == nil {
+				found = map[string]string{}
+			}
+			found[rest] = f.text(key)
+		}
+	}
+	return found
+}
+
+// only takes a key if it has a value that changes nothing.
+func (f *fields) only(key string, harmless ...string) {
+	if slices.Contains(harmless, strings.ToLower(f.values[key])) {
+		delete(f.values, key)
+	}
+}
+
+// err names the first bad value, or else a key that is left over.
+func (f *fields) err() error {
+	if f.fault != nil || len(f.values) == 0 {
+		return f.fault
+	}
+	key := slices.Min(slices.Collect(maps.Keys(f.values)))
+	return fmt.Errorf("%.80q is not supported: %s", key, adviceOn(key))
+}
+
+func adviceOn(key string) string {
+	for _, advice := range [][2]string{
+		{"ipstrategy", "remove it, and name the proxies in the entrypoint's trusted_proxies"},
+		{"usersfile", "have the operator define a basic_auth policy, and use it as name@file"},
+		{"serverstransport", "add haproxy.ssl=noverify or haproxy.ssl=verify"},
+		{"tls.options", "TLS settings and client certificates need a frontend of the operator's own"},
+		{"healthcheck", "remove it, since the job's own check is used"},
+	} {
+		if strings.Contains(key, advice[0]) {
+			return advice[1]
+		}
+	}
+	return "correct or remove it, or have the operator define a policy and use that as name@file"
+}

@@ -1,0 +1,280 @@
+package traefik
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Scope is what an instance's tags are read against.
+type Scope struct {
+	Namespace, Service string
+	Site               edge.Site
+	AllowsHostless     bool
+	// Own are the instance's haproxy.* tags, which win. Parse reads such tags.
+	Own    options.Raw
+	Parse  func(options.Raw) options.Parsed
+	Locate Locate
+	// Borrow gives the middlewares of the namespace's other services.
+	Borrow func() Middlewares
+}
+
+// Resolved is what an instance's tags come to.
+type Resolved struct {
+	Services []*Service
+	// Refusals say which routers get no route, and why.
+	Refusals, Warnings []string
+}
+
+// route is a route with the router's chain.
+type route struct {
+	plan.Route
+	chain *chain
+	tls   bool
+}
+
+type resolver struct {
+	Scope
+	Resolved
+	config   *Config
+	own      Middlewares
+	services map[element]*Service
+}
+
+type router struct {
+	element
+	rule        rule
+	priority    int
+	entrypoints []models.Entrypoint
+	// namesNone means that it takes the default entrypoints.
+	namesNone   bool
+	tls         bool
+	middlewares []string
+	chain       chain
+	service     *Service
+	fault       error
+}
+
+// Resolve works out the services and their routes.
+func (c *Config) Resolve(scope Scope) Resolved {
+	r := resolver{Scope: scope, config: c, own: c.Middlewares(scope.Locate), services: map[element]*Service{}}
+	for _, at := range c.services.sorted() {
+		r.services[at] = r.readService(at, c.services[at])
+		r.Services = append(r.Services, r.services[at])
+	}
+	if c.hasUDP {
+		r.Refusals = append(r.Refusals, "UDP routers are not supported: publish that port without the proxy")
+	}
+	definitions := maps.Clone(c.routers)
+	has := func(all elements, tcp bool) bool {
+		return slices.ContainsFunc(all.sorted(), func(e element) bool { return e.tcp == tcp })
+	}
+	onlyOthers := (c.hasUDP || has(c.routers, true) || has(c.services, true)) && !has(c.services, false) && !has(c.middlewares, false)
+	if !has(c.routers, false) && !onlyOthers {
+		definitions[element{name: scope.Service}] = nil
+	}
+	var routers []*router
+	for _, at := range definitions.sorted() {
+		routers = append(routers, r.readRouter(at, newFields(definitions[at]))...)
+	}
+	for _, router := range routers {
+		r.route(router, routers)
+	}
+	return r.Resolved
+}
+
+// readRouter gives several routers for one without a rule, since each entrypoint has its own default host.
+func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
+	text := f.text("rule")
+	one := router{element: at, middlewares: f.list("middlewares"), priority: f.number("priority", math.MinInt, math.MaxInt)}
+	f.text("rulesyntax")
+	f.under("observability.")
+	terminates := readTLS(&one, f)
+	r.pickEntrypoints(&one, f, terminates)
+	one.service = r.serviceOf(at, f)
+	one.fault = cmp.Or(r.config.fault, f.err(), one.service.fault)
+	add := func(router router, text string) {
+		router.rule = parseRule(text, at.tcp)
+		router.priority = plan.BasePriority + min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
+		if err := router.rule.unsupported; err != nil {
+			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
+		}
+		router.fault = cmp.Or(router.fault, r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts()))
+		routers = append(routers, &router)
+	}
+	if text != "" || at.tcp {
+		add(one, text)
+		return routers
+	}
+	for _, e := range one.entrypoints {
+		if host := edge.DefaultHost(e, r.Namespace, r.Service); host != "" {
+			each := one
+			each.entrypoints = []models.Entrypoint{e}
+			add(each, "Host(`"+host+"`)")
+		}
+	}
+	if len(routers) == 0 {
+		r.refuse(&one, cmp.Or(one.fault, errors.New("it has no rule, and its entrypoints have no default_host")))
+	}
+	return routers
+}
+
+func (router *router) hosts() (hosts []string) {
+	for _, t := range router.rule.terms {
+		if !slices.Contains(hosts, t.host) {
+			hosts = append(hosts, t.host)
+		}
+	}
+	return hosts
+}
+
+// readTLS reports whether the proxy ends the client's TLS.
+func readTLS(router *router, f *fields) (terminates bool) {
+	for key := range f.values {
+		router.tls = router.tls || strings.HasPrefix(key, "tls.")
+	}
+	router.tls = f.flag("tls") || router.tls
+	// Every routed host of a TLS entrypoint gets a certificate.
+	f.text("tls.certresolver")
+	f.under("tls.domains")
+	f.only("tls.options", "default", "default@file")
+	passes := router.tcp && f.flag("tls.passthrough")
+	return router.tls && !passes
+}
+
+func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
+	names := f.list("entrypoints")
+	if own := r.Parse(r.Own).Entrypoints; own != nil {
+		names = own
+	}
+	var missing error
+	for i := range names {
+		names[i] = strings.ToLower(names[i])
+		missing = cmp.Or(missing, r.Site.CheckEntrypoint(names[i], r.Namespace))
+	}
+	router.namesNone = len(names) == 0
+	router.entrypoints = slices.DeleteFunc(r.Site.Pick(names, r.Namespace, router.tcp), func(e models.Entrypoint) bool {
+		return terminates && !e.TLS || router.tcp && !terminates && e.TLS
+	})
+	switch {
+	case len(router.entrypoints) > 0 && missing != nil:
+		r.Warnings = append(r.Warnings, fmt.Sprintf("Traefik's router %s is not on all of its entrypoints: %v", router.element, missing))
+	case len(router.entrypoints) > 0:
+	case missing != nil:
+		f.fail("%w", missing)
+	case router.tcp:
+		f.fail("it needs an entrypoint of its own in mode tcp, with tls: %t", terminates)
+	case terminates:
+		f.fail("it needs an HTTP entrypoint with tls")
+	default:
+		f.fail("it needs an HTTP entrypoint")
+	}
+}
+
+// serviceOf always gives a service, since even a refused route needs a backend.
+func (r *resolver) serviceOf(at element, f *fields) *Service {
+	implied := element{at.tcp, strings.ToLower(r.Service)}
+	own := slices.DeleteFunc(r.config.services.sorted(), func(e element) bool { return e.tcp != at.tcp })
+	if len(own) == 0 {
+		if own = []element{implied}; r.services[implied] == nil {
+			s := r.readService(implied, nil)
+			if s.dark = r.config.canary; s.dark {
+				s.Name += " (canary)"
+			}
+			r.services[implied], r.Services = s, append(r.Services, s)
+		}
+	}
+	name := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(f.text("service")), "@nomad-"+strings.ToLower(r.Namespace)), "@nomad")
+	switch named := (element{at.tcp, name}); {
+	case slices.Contains(own, named):
+		return r.services[named]
+	case name != "":
+		f.fail("its service %.64q is not in this Nomad service's tags: put the router on the service that it leads to", name)
+	case len(own) > 1:
+		f.fail("it must name one of the %d services", len(own))
+	}
+	return r.services[own[0]]
+}
+
+func (r *resolver) refuse(router *router, reason error) string {
+	refusal := fmt.Sprintf("Traefik's router %s: %v", router.element, reason)
+	if !slices.Contains(r.Refusals, refusal) {
+		r.Refusals = append(r.Refusals, refusal)
+	}
+	return refusal
+}
+
+// route gives a router's service the routes. Those of a refused router answer 404, so that its requests reach no other.
+func (r *resolver) route(router *router, all []*router) {
+	terms := router.rule.terms
+	if !r.AllowsHostless && slices.Contains(router.hosts(), "") {
+		router.fault = cmp.Or(router.fault, fmt.Errorf(`a route without a host needs the operator's grant: "*": %s under domains`, r.Namespace))
+	}
+	base := route{Route: plan.Route{Priority: router.priority, TCP: router.tcp}, chain: &router.chain, tls: router.tls}
+	if router.fault != nil {
+		base.Refusal, base.chain, terms = r.refuse(router, router.fault), &chain{}, r.closedTerms(router, all)
+	}
+	base.Policies, base.Compress = edge.List(base.chain.policies), base.chain.compress
+	if router.tcp {
+		for _, step := range base.chain.steps {
+			base.Allow = edge.Intersect(base.Allow, edge.List(step.Allow))
+		}
+	} else if len(base.chain.steps) > 0 {
+		base.Chain = edge.Digest(edge.Encode(base.chain.steps))
+	}
+	for _, e := range router.entrypoints {
+		for _, t := range terms {
+			base.Entrypoint, base.Host, base.Path, base.Match = e.Name, cmp.Or(t.host, plan.AnyHost), t.path, plan.MatchPrefix
+			if t.exact {
+				base.Match = plan.MatchExact
+			}
+			if !e.TLS || !leavesTLSToAnother(router, t.host, all) {
+				router.service.routes = append(router.service.routes, base)
+			}
+		}
+	}
+}
+
+// leavesTLSToAnother reports whether a router is the plain one of a pair. Traefik would not give it the host's TLS requests.
+func leavesTLSToAnother(plain *router, host string, all []*router) bool {
+	return !plain.tls && plain.namesNone && len(plain.chain.guards()) == 0 && plain.fault == nil &&
+		slices.ContainsFunc(all, func(other *router) bool { return other.tls && !other.tcp && slices.Contains(other.hosts(), host) })
+}
+
+// closedTerms gives what a refused router must keep from the others.
+func (r *resolver) closedTerms(router *router, all []*router) (closed []term) {
+	// Its terms may match much more than it does. With no middleware, it has nothing to guard that is worth that.
+	if router.rule.unsupported != nil && len(router.middlewares) == 0 {
+		return nil
+	}
+	for _, t := range router.rule.terms {
+		if t.host != "" || r.AllowsHostless && (router.rule.unsupported == nil || t.path != "") {
+			closed = append(closed, t)
+		}
+		if t.host != "" {
+			continue
+		}
+		// Version 2's patterns are no regular expressions, so they may match any host.
+		pattern, err := regexp.Compile(t.hostPattern)
+		anyHost := err != nil || strings.Contains(t.hostPattern, "{")
+		for _, other := range all {
+			for _, t.host = range other.hosts() {
+				named := t.host != "" && (anyHost || t.host[0] == '*' || pattern.MatchString(t.host))
+				if (named || t.host == "" && r.AllowsHostless && other.fault == nil) && len(closed) <= options.MaxRoutes {
+					closed = append(closed, t)
+				}
+			}
+		}
+	}
+	return closed
+}

@@ -1,0 +1,212 @@
+package traefik
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+// Limits on one rule.
+const (
+	maxRuleSize, maxRuleDepth = 8192, 16
+	// maxTerms bounds the alternatives that a rule has once its brackets are multiplied out.
+	maxTerms = 256
+)
+
+// term is one alternative of a rule.
+type term struct {
+	// host is empty for any. hostPattern, if set, is a regular expression that it must match.
+	host, hostPattern string
+	path              string
+	exact             bool
+}
+
+// rule is what a router matches.
+type rule struct {
+	terms []term
+	// unsupported, if set, says why the terms match more than the rule does.
+	unsupported error
+}
+
+var plainPath = regexp.MustCompile(`^/[A-Za-z0-9._~@+/-]{0,254}$`)
+
+type ruleParser struct {
+	rest  string
+	tcp   bool
+	depth int
+	// fault ends the parsing.
+	fault, unsupported error
+}
+
+// parseRule takes the spellings of Traefik 2 and 3.
+func parseRule(text string, tcp bool) rule {
+	p := ruleParser{rest: text, tcp: tcp}
+	if len(text) > maxRuleSize {
+		p.fail("it is longer than %d bytes", maxRuleSize)
+	}
+	terms := p.either()
+	if strings.TrimSpace(p.rest) != "" {
+		p.fail("it can't be read from %.30q on", p.rest)
+	}
+	if p.fault != nil {
+		return rule{terms: []term{{}}, unsupported: p.fault}
+	}
+	return rule{terms: terms, unsupported: p.unsupported}
+}
+
+func (p *ruleParser) fail(format string, args ...any) {
+	p.fault, p.rest = cmp.Or(p.fault, fmt.Errorf(format, args...)), ""
+}
+
+func (p *ruleParser) skip(token string) (found bool) {
+	p.rest, found = strings.CutPrefix(strings.TrimLeft(p.rest, " \t"), token)
+	return found
+}
+
+func (p *ruleParser) expect(token string) {
+	if !p.skip(token) {
+		p.fail("%q is missing before %.30q", token, p.rest)
+	}
+}
+
+func (p *ruleParser) bounded(terms []term) []term {
+	if len(terms) > maxTerms {
+		p.fail("it has more than %d alternatives", maxTerms)
+		return nil
+	}
+	return terms
+}
+
+func (p *ruleParser) either() []term {
+	terms := p.both()
+	for p.skip("||") {
+		terms = p.bounded(append(terms, p.both()...))
+	}
+	return terms
+}
+
+func (p *ruleParser) both() []term {
+	terms := p.operand()
+	for p.skip("&&") {
+		var product []term
+		right := p.operand()
+		for _, a := range terms {
+			for _, b := range right {
+				if common, exists := intersect(a, b); exists && len(product) <= maxTerms {
+					product = append(product, common)
+				}
+			}
+		}
+		terms = p.bounded(product)
+	}
+	return terms
+}
+
+func intersect(a, b term) (common term, exists bool) {
+	if len(b.path) > len(a.path) || b.path == a.path && b.exact {
+		a, b = b, a
+	}
+	common = term{host: cmp.Or(a.host, b.host), hostPattern: cmp.Or(a.hostPattern, b.hostPattern), path: a.path, exact: a.exact}
+	if underWildcard(b.host, a.host) {
+		common.host = b.host
+	}
+	oneHost := a.host == "" || b.host == "" || a.host == b.host || underWildcard(a.host, b.host) || underWildcard(b.host, a.host)
+	return common, oneHost && strings.HasPrefix(a.path, b.path) && (!b.exact || a.path == b.path)
+}
+
+func underWildcard(host, wildcard string) bool {
+	_, parent, _ := strings.Cut(host, ".")
+	return wildcard == "*."+parent
+}
+
+func (p *ruleParser) operand() []term {
+	p.depth++
+	defer func() { p.depth-- }()
+	switch {
+	case p.depth > maxRuleDepth:
+		p.fail("it is nested more than %d deep", maxRuleDepth)
+		return nil
+	case p.skip("!"):
+		p.operand()
+		return p.widen(term{}, "it has a negation: give the excepted path a router of its own")
+	case p.skip("("):
+		defer p.expect(")")
+		return p.either()
+	}
+	name := p.rest[:len(p.rest)-len(strings.TrimLeftFunc(p.rest, unicode.IsLetter))]
+	p.rest = p.rest[len(name):]
+	p.expect("(")
+	var terms []term
+	for more := true; more && p.fault == nil; more = p.skip(",") {
+		terms = p.bounded(append(terms, p.matcher(name, p.quoted())...))
+	}
+	p.expect(")")
+	return terms
+}
+
+func (p *ruleParser) quoted() string {
+	p.skip("")
+	literal, err := strconv.QuotedPrefix(p.rest)
+	if err != nil || literal[0] == '\'' {
+		p.fail("a value in backticks is missing before %.30q", p.rest)
+		return ""
+	}
+	p.rest = p.rest[len(literal):]
+	value, _ := strconv.Unquote(literal)
+	return value
+}
+
+// widen stands in for a matcher that HAProxy is not given, with a term that matches at least as much.
+func (p *ruleParser) widen(wider term, format string, args ...any) []term {
+	p.unsupported = cmp.Or(p.unsupported, fmt.Errorf(format, args...))
+	return []term{wider}
+}
+
+func (p *ruleParser) matcher(name, value string) []term {
+	switch kind := strings.ToLower(name); {
+	case p.tcp && kind == "hostsni" && value == "*":
+		return []term{{}}
+	case p.tcp && kind == "hostsni", !p.tcp && (kind == "host" || kind == "hostheader"):
+		host, err := options.ParseDomain(strings.ToLower(value))
+		if err != nil {
+			p.widen(term{}, "%s(%.80q): %w", name, value, err)
+			return nil
+		}
+		return []term{{host: host}}
+	case p.tcp:
+		return p.widen(term{}, "%.30s is not supported: a TCP router can have only HostSNI", name)
+	case (kind == "path" || kind == "pathprefix") && plainPath.MatchString(value):
+		return []term{{path: value, exact: kind == "path"}}
+	case kind == "path" || kind == "pathprefix":
+		return p.widen(term{path: plainStart(value)}, "%s(%.80q) is not a plain path of letters, digits and ._~@+-/: use a shorter PathPrefix", name, value)
+	case kind == "pathregexp":
+		return p.widen(term{path: anchoredStart(value)}, "regular expressions are not supported: use Path or PathPrefix")
+	case kind == "hostregexp":
+		return p.widen(term{hostPattern: value}, "regular expressions are not supported: list the hosts, or use haproxy.domain=*.example.com")
+	case kind == "clientip":
+		return p.widen(term{}, "ClientIP is not supported: use an ipallowlist middleware")
+	}
+	return p.widen(term{}, "%.30s is not supported: match by Host and Path, and leave the rest to a policy's haproxy lines", name)
+}
+
+var plainRun = regexp.MustCompile(`^/[A-Za-z0-9_~@/-]{0,254}`)
+
+func plainStart(path string) string { return plainRun.FindString(path) }
+
+// anchoredStart gives what every path that matches a regular expression starts with.
+func anchoredStart(pattern string) string {
+	rest, anchored := strings.CutPrefix(pattern, "^")
+	start := plainStart(rest)
+	if !anchored || start == "" || strings.Contains(rest, "|") {
+		return ""
+	}
+	if len(rest) > len(start) && strings.ContainsRune("?*{", rune(rest[len(start)])) {
+		return start[:len(start)-1]
+	}
+	return start
+}

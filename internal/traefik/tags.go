@@ -1,0 +1,170 @@
+// Package traefik reads Traefik's tags, and works out the routes and settings that mean the same here. It does no I/O.
+package traefik
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Limits on one instance's tags.
+const maxTags, maxRouters = 1024, 64
+
+const prefix = "traefik."
+
+// Locate gives the address at which a host that a tag names may be asked.
+type Locate func(host string) (netip.Addr, error)
+
+// element names a router, service or middleware.
+type element struct {
+	tcp  bool
+	name string
+}
+
+func (e element) compare(other element) int {
+	return cmp.Or(cmp.Compare(e.name, other.name), cmp.Compare(e.String(), other.String()))
+}
+
+func (e element) String() string {
+	if e.tcp {
+		return fmt.Sprintf("%.64s (TCP)", e.name)
+	}
+	return fmt.Sprintf("%.64s", e.name)
+}
+
+type elements map[element]map[string]string
+
+func (all elements) sorted() []element { return slices.SortedFunc(maps.Keys(all), element.compare) }
+
+// Config is what one instance's tags say.
+type Config struct {
+	// Enable is nil if the tag is not given.
+	Enable *bool
+	canary bool
+
+	routers, services, middlewares elements
+	hasUDP                         bool
+	// fault concerns all routers.
+	fault error
+}
+
+func cutTag(tag string) (key, value string, isTraefiks bool) {
+	tag = strings.TrimSpace(tag)
+	if len(tag) < len(prefix) || !strings.EqualFold(tag[:len(prefix)], prefix) {
+		return "", "", false
+	}
+	key, value, isTraefiks = strings.Cut(tag[len(prefix):], "=")
+	return strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value), isTraefiks
+}
+
+// Read returns nil if no tag is Traefik's.
+func Read(tags []string) (c *Config) {
+	count := 0
+	for _, tag := range tags {
+		key, value, isTraefiks := cutTag(tag)
+		if !isTraefiks {
+			continue
+		}
+		if c == nil {
+			c = &Config{routers: elements{}, services: elements{}, middlewares: elements{}}
+		}
+		if count++; count > maxTags {
+			c.fault = fmt.Errorf("it has more than %d traefik.* tags", maxTags)
+			break
+		}
+		c.add(key, value)
+	}
+	if c != nil && len(c.routers) > maxRouters {
+		c.fault = fmt.Errorf("it has more than %d routers", maxRouters)
+		for _, extra := range c.routers.sorted()[maxRouters:] {
+			delete(c.routers, extra)
+		}
+	}
+	return c
+}
+
+func (c *Config) add(key, value string) {
+	parts := append(strings.SplitN(key, ".", 4), "", "", "")
+	protocol, kind, name, field := parts[0], parts[1], parts[2], parts[3]
+	kinds := map[string]elements{"routers": c.routers, "services": c.services, "middlewares": c.middlewares}
+	switch {
+	case key == "enable":
+		// A garbled word leaves the instance out.
+		on, _ := strconv.ParseBool(strings.ToLower(value))
+		c.Enable = &on
+	case key == "nomad.canary":
+		c.canary, _ = strconv.ParseBool(strings.ToLower(value))
+	case protocol == "udp":
+		c.hasUDP = true
+	case protocol != "http" && protocol != "tcp":
+		// Traefik passes over these too.
+	case kinds[kind] == nil || name == "" || field == "":
+		c.fault = cmp.Or(c.fault, fmt.Errorf("%.80q is no tag of a router, service or middleware", prefix+key))
+	default:
+		at := element{protocol == "tcp", name}
+		if kinds[kind][at] == nil {
+			kinds[kind][at] = map[string]string{}
+		}
+		kinds[kind][at][field] = value
+	}
+}
+
+// Disabled reports whether the tags turn Traefik off. c may be nil, here and in AsksForRoutes and Restrictions.
+func (c *Config) Disabled() bool { return c != nil && c.Enable != nil && !*c.Enable }
+
+// AsksForRoutes reports whether the tags are meant to give the instance a route.
+func (c *Config) AsksForRoutes() bool {
+	return c != nil && !c.Disabled() && (c.Enable != nil || len(c.routers)+len(c.services) > 0 || c.hasUDP || c.fault != nil)
+}
+
+// Restrictions names the routers' middlewares, and their entrypoints.
+func (c *Config) Restrictions() (middlewares, entrypoints []string) {
+	if !c.AsksForRoutes() {
+		return nil, nil
+	}
+	for _, router := range c.routers {
+		f := newFields(router)
+		middlewares = append(middlewares, f.list("middlewares")...)
+		for _, name := range f.list("entrypoints") {
+			entrypoints = append(entrypoints, strings.ToLower(name))
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(middlewares))), slices.Compact(slices.Sorted(slices.Values(entrypoints)))
+}
+
+// Use is a router's use of an entrypoint.
+type Use struct {
+	Entrypoint string
+	// TLS means that the proxy ends the client's TLS.
+	TLS, TCP bool
+}
+
+// Uses lists the entrypoints that the routers name.
+func (c *Config) Uses() (uses []Use) {
+	for _, at := range c.routers.sorted() {
+		f := newFields(c.routers[at])
+		terminates := readTLS(&router{element: at}, f)
+		for _, name := range f.list("entrypoints") {
+			uses = append(uses, Use{strings.ToLower(name), terminates, at.tcp})
+		}
+	}
+	return uses
+}
+
+// AuthHosts lists the hosts that the forwardauth middlewares of some tags ask.
+func AuthHosts(tags []string) (hosts []string) {
+	const most = 8
+	for _, tag := range tags {
+		if key, value, _ := cutTag(tag); strings.HasSuffix(key, ".forwardauth.address") && len(hosts) < most {
+			if address, err := url.Parse(value); err == nil {
+				hosts = append(hosts, address.Hostname())
+			}
+		}
+	}
+	return hosts
+}

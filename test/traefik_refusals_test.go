@@ -1,0 +1,89 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+)
+
+func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("", "traefik_tags: true", "allowed_networks: [127.0.0.1/32]")
+	s.start()
+	app, job := s.origin().address, testbed.Job{ID: "all"}
+	const guarded = "r.admin.middlewares=m"
+	cases := map[string][]string{
+		"no running service":         {guarded},
+		`no policy "sso"`:            {"r.admin.middlewares=sso@file"},
+		"plugin is not supported":    {guarded, "m.m.plugin.geoblock.allow=NL"},
+		"can't check one of its":     {guarded, "m.m.basicauth.users=ann:$apr1$H6uskkkW$IgXLP6ewTrSuBkTrqE8wj/"},
+		"outside allowed_networks":   {guarded, "m.m.forwardauth.address=http://127.0.0.2:1/"},
+		"trusted_proxies":            {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "m.m.ipallowlist.ipstrategy.depth=2"},
+		"holds itself":               {guarded, "m.m.chain.middlewares=m"},
+		"from host to host":          {guarded, "m.m.redirectregex.regex=^http://x/(a|b)", "m.m.redirectregex.replacement=/"},
+		`"middleware" is not`:        {"r.admin.middleware=typo"},
+		"regular expressions":        {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathRegexp('^/admin.*')", "r.admin.priority=99"},
+		"needs the operator's grant": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/admin')", "r.admin.priority=99"},
+	}
+	names := map[string]string{}
+	for reason, tags := range cases {
+		name := fmt.Sprint("s", len(names))
+		tags = append([]string{"r.open.rule=Host('" + name + ".test')", "r.admin.rule=Host('" + name + ".test') && PathPrefix('/admin')"}, tags...)
+		for i := range tags {
+			tags[i] = strings.NewReplacer("m.m.", "m."+name+".", "middlewares=m", "middlewares="+name).Replace(tags[i])
+		}
+		names[reason], job.Services = name, append(job.Services, testbed.At(traefikTagged(name, tags...), app)...)
+	}
+	s.nomad.Run(job)
+	for reason, name := range names {
+		s.waitForProblem("default/"+name+":", "router admin", reason)
+		s.await(visit{url: "http://" + name + ".test/", status: 200})
+		s.check(visit{url: "http://" + name + ".test/admin/x", status: 404}, visit{url: "http://" + name + ".test/%61dmin", status: 400}, visit{url: "http://" + name + ".test//admin", status: 400})
+	}
+}
+
+func TestMiddlewaresAreSharedWithinANamespace(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("", "traefik_tags: true")
+	s.start()
+	s.nomad.CreateNamespace("other")
+	app := s.origin().address
+	s.register("default", traefikTagged("user", "r.user.rule=Host('user.test')", "r.user.middlewares=sso"), app)
+	s.register("other", traefikTagged("stranger", "r.stranger.rule=Host('stranger.test')", "r.stranger.middlewares=sso"), app)
+	s.waitForProblem("default/user", "no running service")
+	address := strings.Replace(s.authService().URL, "127.0.0.1", "localhost", 1)
+	lender := s.register("default", traefikTagged("lender", "r.lender.rule=Host('lender.test')", "m.sso.forwardauth.address="+address), app)
+	asked, admitted := visit{url: "http://user.test/", status: 302}, visit{url: "http://user.test/", sends: headers("Cookie: session=good"), status: 200}
+	s.await(asked, admitted, visit{url: "http://lender.test/", status: 200})
+	s.check(visit{url: "http://stranger.test/", status: 404})
+
+	unreloaded := s.noReload()
+	s.daemon.Stop()
+	s.start()
+	s.waitForProbe("/readyz")
+	s.check(asked, admitted)
+	unreloaded()
+
+	s.nomad.StopJob(lender)
+	admitted.status = 404
+	s.await(admitted)
+}
+
+func TestTraefiksTagsThatHaveNoEffectAreNamed(t *testing.T) {
+	s := newRoutingStack(t)
+	s.start()
+	app := s.origin().address
+	s.register("default", traefikTagged("only", "r.only.rule=Host('only.test')"), app)
+	s.register("default", traefikTagged("both", "r.both.rule=Host('old.test')", "r.both.middlewares=login", "r.both.entrypoints=inner", "haproxy.domain=new.test"), app)
+	s.waitForProblem("default/only", "traefik_tags: true")
+	s.waitForProblem("default/both", "middlewares login")
+	s.waitForProblem("default/both", "entrypoints inner")
+
+	s.configure("", "traefik_tags: true")
+	s.daemon.Signal(syscall.SIGHUP)
+	s.await(visit{url: "http://only.test/", status: 200}, visit{url: "http://new.test/", status: 200})
+	s.check(visit{url: "http://old.test/", status: 404})
+}
