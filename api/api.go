@@ -47,6 +47,8 @@ type Options struct {
 	FilesDir string
 	// Metrics serves /metrics. If it is nil, that path is 404.
 	Metrics http.Handler
+	// Explain serves /v3/explain, as Provider's methods do. If it is nil, that path is 404.
+	Explain func(ctx context.Context, url string) ([]models.Explanation, error)
 	// Logger gets changes, failures and refused logins. If it is nil, logrus's
 	// standard logger does.
 	Logger logrus.FieldLogger

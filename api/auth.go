@@ -1,12 +1,19 @@
 package api
 
-import "net/http"
+import (
+	"net/http"
+	"strings"
+)
 
 // guard lets next see only requests that a known user meant to send.
 func (s *server) guard(next handlerFunc) handlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if !s.SkipAuth && !s.authenticated(r) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="API"`)
+			if r.URL.Path == "/" && strings.Contains(r.Header.Get("Accept"), "text/html") {
+				write(w, http.StatusUnauthorized, "text/html; charset=utf-8", []byte(loginHTML))
+				return nil
+			}
 			return refuse(http.StatusUnauthorized, "unauthenticated for invalid credentials")
 		}
 		// A browser that has shown the status page adds the credentials to

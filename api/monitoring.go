@@ -22,6 +22,20 @@ func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+func (s *server) serveExplanation(w http.ResponseWriter, r *http.Request) error {
+	explanations, err := s.Explain(r.Context(), r.URL.Query().Get("url"))
+	if err != nil {
+		return err
+	}
+	redactor := s.redactor()
+	for _, explanation := range explanations {
+		for i, step := range explanation.Steps {
+			explanation.Steps[i].Detail = redactor.Replace(step.Detail)
+		}
+	}
+	return writeJSON(w, http.StatusOK, explanations)
+}
+
 func (s *server) serveSpecification(w http.ResponseWriter, _ *http.Request) error {
 	document, err := s.specification()
 	if err != nil {

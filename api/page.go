@@ -2,7 +2,7 @@ package api
 
 import (
 	"crypto/sha256"
-	_ "embed" // for the page's files
+	"embed"
 	"encoding/base64"
 	"net/http"
 	"strings"
@@ -13,8 +13,10 @@ var (
 	pageHTML string
 	//go:embed page/style.css
 	pageStyle string
-	//go:embed page/script.js
-	pageScript string
+	//go:embed page/login.html
+	loginHTML string
+	//go:embed page/*.js
+	pageScripts embed.FS
 )
 
 // page is the status page with its style and script inside, so that it works at
@@ -25,6 +27,13 @@ type page struct {
 }
 
 func newPage() page {
+	pageScript := "\"use strict\";\n"
+	// The last one starts the page.
+	for _, name := range []string{"read", "elements", "search", "traffic", "services", "problems", "tables", "explain", "main"} {
+		// The files are embedded.
+		text, _ := pageScripts.ReadFile("page/" + name + ".js")
+		pageScript += string(text)
+	}
 	body := strings.NewReplacer(
 		"<style></style>", "<style>"+pageStyle+"</style>",
 		"<script></script>", "<script>"+pageScript+"</script>",

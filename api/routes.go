@@ -36,6 +36,9 @@ func (s *server) addRoutes() {
 	if s.Metrics != nil {
 		s.private("/metrics", get(s.serveMetrics))
 	}
+	if s.Explain != nil {
+		s.private("/v3/explain", get(s.serveExplanation))
+	}
 	s.mux.Handle("/healthz", s.handle(get(serveHealth).dispatch))
 	s.mux.Handle("/readyz", s.handle(get(s.serveReadiness).dispatch))
 	s.mux.Handle("/", s.handle(s.guard(notFound)))

@@ -35,7 +35,9 @@ func (h sources) status(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeData(w, h.version, h.redactStatus(status))
+	status = h.redactStatus(status)
+	setKinds(status.Problems)
+	return writeData(w, h.version, status)
 }
 
 func (h sources) create(w http.ResponseWriter, r *http.Request) error {

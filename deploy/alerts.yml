@@ -29,12 +29,21 @@ groups:
           summary: "The status of source {{ $labels.source }} cannot be read, so its other alerts cannot fire"
 
       - alert: HAProxyNomadNoServerUp
-        expr: haproxy_nomad_servers_up == 0 and haproxy_nomad_slots_used > 0
+        expr: haproxy_nomad_servers_up == 0 and haproxy_nomad_slots_used > 0 unless on (instance) haproxy_nomad_haproxy_reachable == 0
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.proxy }} has instances, and none is up"
+
+      - alert: HAProxyNomadServiceFails
+        expr: haproxy_nomad_service_errors > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.service }} loses traffic"
+          description: "`haproxy-nomad status {{ $labels.namespace }}/{{ $labels.service }}` gives the cause."
 
       - alert: HAProxyNomadProblems
         expr: haproxy_nomad_problems{severity="error"} > 0

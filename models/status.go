@@ -28,6 +28,8 @@ const (
 	HealthDrained Health = "drained"
 	// HealthLeaving is gone from Nomad and still has connections.
 	HealthLeaving Health = "leaving"
+	// HealthUnknown is every server's state while HAProxy can't be reached.
+	HealthUnknown Health = "unknown"
 )
 
 // Judge is who decides whether an instance is healthy.
@@ -65,6 +67,8 @@ type NomadStatus struct {
 	WatchMode WatchMode `json:"watch_mode"`
 	// LastSync is when the source was last known to be complete and current.
 	LastSync time.Time `json:"last_sync,omitzero"`
+	// Stale says why the services may no longer be as shown. It is empty while they are current.
+	Stale string `json:"stale,omitempty"`
 	// LastError stays after recovery; Problems lists only what is wrong now.
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
@@ -118,6 +122,8 @@ type Problem struct {
 	Namespace string   `json:"namespace,omitempty"`
 	Service   string   `json:"service,omitempty"`
 	Message   string   `json:"message"`
+	// Kind is the same for problems that differ only in names and numbers. The REST API sets it.
+	Kind string `json:"kind,omitempty"`
 }
 
 // ServiceStatus describes one backend.
@@ -134,6 +140,20 @@ type ServiceStatus struct {
 	// Slots is 0 until HAProxy has the backend.
 	Slots   int            `json:"slots"`
 	Servers []ServerStatus `json:"servers"`
+	// Traffic is nil for a backend that has had no request in the last minutes.
+	Traffic *Traffic `json:"traffic,omitempty"`
+}
+
+// Traffic is a backend's, by HAProxy's counters. A TCP connection counts as a request.
+type Traffic struct {
+	// The rates are those of the last 10 to 20 seconds. An error is a 5xx reply, or a failure to connect.
+	RequestsPerSecond float64 `json:"requests_per_second"`
+	ErrorsPerSecond   float64 `json:"errors_per_second"`
+	// LatencyMs is the mean time until a reply begins, over the last 1024 requests.
+	LatencyMs int64 `json:"latency_ms"`
+	// Requests and Errors count each 10 seconds of the last 5 minutes, oldest first.
+	Requests []int64 `json:"requests"`
+	Errors   []int64 `json:"errors"`
 }
 
 // ServerStatus describes one instance.
@@ -150,6 +170,7 @@ type ServerStatus struct {
 	Group      string `json:"group,omitempty"`
 	Allocation string `json:"allocation,omitempty"`
 	Node       string `json:"node,omitempty"`
+	NodeID     string `json:"node_id,omitempty"`
 	// DecidedBy says whose check lets the instance serve. It is empty for an unchecked one.
 	DecidedBy Judge `json:"decided_by,omitempty"`
 	// Detail says why the instance takes no traffic, if that is known.
@@ -163,6 +184,8 @@ type LeftOut struct {
 	// Allocation is set when only that allocation's registration is left out.
 	Allocation string `json:"allocation,omitempty"`
 	Reason     string `json:"reason"`
+	// Hosts are those that its domain tags name, with commas.
+	Hosts string `json:"hosts,omitempty"`
 	// Filtered is true when the operator or the job asked for it.
 	Filtered bool `json:"filtered,omitempty"`
 }

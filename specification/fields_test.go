@@ -23,6 +23,7 @@ func TestFieldsMatchTheModels(t *testing.T) {
 	c := comparison{t, modelConstants(t)}
 	c.compare("Nomad", reflect.TypeFor[models.Nomad](), schemas["Nomad"].Value)
 	c.compare("NomadStatus", reflect.TypeFor[models.NomadStatus](), schemas["NomadStatus"].Value)
+	c.compare("Explanation", reflect.TypeFor[models.Explanation](), schemas["Explanation"].Value)
 }
 
 type comparison struct {
@@ -40,7 +41,7 @@ func (c comparison) compare(path string, model reflect.Type, schema *openapi3.Sc
 	}
 	want := map[reflect.Kind]string{
 		reflect.String: "string", reflect.Bool: "boolean", reflect.Int: "integer", reflect.Int64: "integer",
-		reflect.Slice: "array", reflect.Map: "object", reflect.Struct: "object",
+		reflect.Float64: "number", reflect.Slice: "array", reflect.Map: "object", reflect.Struct: "object",
 	}[kind]
 	if !schema.Type.Is(want) {
 		c.Errorf("%s is %s in the model and %v in the document", path, model, schema.Type)

@@ -251,6 +251,25 @@ paths:
           content:
             text/html: {}
         "401": {$ref: "#/components/responses/Unauthorized"}
+  /v3/explain:
+    get:
+      operationId: explainRequest
+      tags: [monitoring]
+      summary: Tell what a request for a URL would meet. Nothing is sent to it.
+      parameters:
+        - {name: url, in: query, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: One explanation for each entrypoint that the request may arrive at.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {$ref: "#/components/schemas/Explanation"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "422": {$ref: "#/components/responses/Invalid"}
+        "500": {$ref: "#/components/responses/Failure"}
   /metrics:
     get:
       operationId: getMetrics
@@ -566,6 +585,9 @@ components:
           description: When the source was last known to be complete and current.
           type: string
           format: date-time
+        stale:
+          description: Why the services may no longer be as shown. Absent while they are current.
+          type: string
         last_error:
           description: It stays after recovery; problems lists only what is wrong now.
           type: string
@@ -647,6 +669,9 @@ components:
         namespace: {type: string}
         service: {type: string}
         message: {type: string}
+        kind:
+          description: The same for problems that differ only in names and numbers.
+          type: string
     ServiceStatus:
       description: One backend.
       type: object
@@ -668,6 +693,45 @@ components:
         servers:
           type: array
           items: {$ref: "#/components/schemas/ServerStatus"}
+        traffic: {$ref: "#/components/schemas/Traffic"}
+    Traffic:
+      description: By HAProxy's counters. Absent for a backend with no request in the last minutes. A TCP connection counts as a request.
+      type: object
+      required: [requests_per_second, errors_per_second, latency_ms, requests, errors]
+      properties:
+        requests_per_second:
+          description: Over the last 10 to 20 seconds.
+          type: number
+        errors_per_second:
+          description: An error is a 5xx reply, or a failure to connect.
+          type: number
+        latency_ms:
+          description: The mean time until a reply begins, over the last 1024 requests.
+          type: integer
+        requests:
+          description: The count in each 10 seconds of the last 5 minutes, oldest first.
+          type: array
+          items: {type: integer}
+        errors:
+          type: array
+          items: {type: integer}
+    Explanation:
+      description: The way of a request through one entrypoint.
+      type: object
+      required: [served, steps]
+      properties:
+        served:
+          description: It meets no error on its way to an instance or a redirect. A policy may still refuse it.
+          type: boolean
+        steps:
+          type: array
+          items:
+            type: object
+            required: [subject, detail]
+            properties:
+              subject: {type: string, example: route}
+              detail: {type: string}
+              fails: {type: boolean}
     ServerStatus:
       description: One instance.
       type: object
@@ -682,9 +746,10 @@ components:
           description: >-
             up takes traffic; starting has not passed its check yet; down has
             served, and now fails its check; drained was set so by the operator;
-            leaving is gone from Nomad and still has connections.
+            leaving is gone from Nomad and still has connections; unknown is
+            every server's state while HAProxy can't be reached.
           type: string
-          enum: [up, starting, down, drained, leaving]
+          enum: [up, starting, down, drained, leaving, unknown]
         weight: {type: integer}
         backup: {type: boolean}
         canary: {type: boolean}
@@ -693,6 +758,7 @@ components:
         group: {type: string}
         allocation: {type: string}
         node: {type: string}
+        node_id: {type: string}
         decided_by:
           description: Whose check lets the instance serve. Absent for an unchecked one.
           type: string
@@ -711,6 +777,9 @@ components:
           description: Set when only this allocation's registration is left out.
           type: string
         reason: {type: string}
+        hosts:
+          description: Those that its domain tags name, with commas.
+          type: string
         filtered:
           description: True when the operator or the job asked for it.
           type: boolean

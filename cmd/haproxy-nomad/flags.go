@@ -1,6 +1,8 @@
 package main
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/internal/cli"
+
 	"reflect"
 	"strings"
 
@@ -18,11 +20,13 @@ type commandLine struct {
 	Plan   struct{} `cmd:"" help:"Print the diff that run would make, and change nothing. Exits 0 without a diff, 1 with one, 2 on trouble."`
 	Check  struct{} `cmd:"" help:"Test the set-up, and give the fix for each failure."`
 	Status struct {
-		Service  string `arg:"" optional:"" help:"A service as name or namespace/name, or a backend."`
-		JSON     bool   `help:"Print JSON."`
-		User     string `help:"Ask the REST API at --host and --port as this user, not the socket in --state-dir."`
-		Password string `help:"That user's password."`
+		Service string `arg:"" optional:"" help:"A service as name or namespace/name, or a backend."`
+		cli.Query
 	} `cmd:"" help:"Show what the running daemon knows, problems first."`
+	Explain struct {
+		URL string `arg:"" help:"Such as https://shop.example.com/cart."`
+		cli.Query
+	} `cmd:"" help:"Tell what a request would meet on its way, or why it fails. Exits 1 if it fails."`
 	Release struct {
 		Route string `arg:"" help:"A host, or host/path."`
 	} `cmd:"" help:"End the claim to a host or route of a service that has no instance."`
@@ -39,4 +43,28 @@ func choiceMapper() kong.Option {
 		target.SetString(strings.ToLower(value))
 		return err
 	}))
+}
+
+// listMapper lets a flag be given more than once.
+func listMapper() kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[daemon.List](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var value string
+		err := ctx.Scan.PopValueInto("list", &value)
+		target.SetString(strings.Trim(target.String()+","+strings.Join(strings.Fields(strings.ReplaceAll(value, ",", " ")), ","), ","))
+		return err
+	}))
+}
+
+// repeatedFlags names those that were given twice with no way to hold both.
+func repeatedFlags(parsed *kong.Context) (names []string) {
+	seen := map[*kong.Flag]bool{}
+	for _, step := range parsed.Path {
+		if flag := step.Flag; flag != nil && !step.Resolved {
+			if seen[flag] && flag.Target.Type() != reflect.TypeFor[daemon.List]() {
+				names = append(names, flag.Name)
+			}
+			seen[flag] = true
+		}
+	}
+	return names
 }

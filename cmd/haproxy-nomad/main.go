@@ -37,6 +37,9 @@ func execute(ctx context.Context, args []string) int {
 	if in.command == "" || in.command == "plan" {
 		failure = exitTrouble
 	}
+	for _, name := range in.repeated {
+		fmt.Fprintf(os.Stderr, "haproxy-nomad: --%s is given more than once, and the last counts\n", name)
+	}
 	if err == nil {
 		switch in.command {
 		case "run":
@@ -49,7 +52,9 @@ func execute(ctx context.Context, args []string) int {
 		case "check":
 			err = cli.Check(ctx, in.setup, os.Stdout)
 		case "status":
-			err = cli.Status(ctx, in.setup, cli.StatusQuery(in.Status), os.Stdout)
+			err = cli.Status(ctx, in.setup, in.Status.Service, in.Status.Query, os.Stdout)
+		case "explain":
+			err = cli.Explain(ctx, in.setup, in.Explain.URL, in.Explain.Query, os.Stdout)
 		case "release":
 			err = cli.Release(ctx, in.setup, in.Release.Route, os.Stdout)
 		case "migrate":

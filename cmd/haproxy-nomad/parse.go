@@ -19,8 +19,9 @@ import (
 // invocation is the command line, the environment and the config file, in that order of precedence.
 type invocation struct {
 	commandLine
-	command string
-	setup   daemon.Setup
+	command  string
+	setup    daemon.Setup
+	repeated []string
 }
 
 func parse(args []string) (invocation, error) {
@@ -32,6 +33,7 @@ func parse(args []string) (invocation, error) {
 	if err != nil {
 		return invocation{}, err
 	}
+	in.repeated = repeatedFlags(parsed)
 	in.command, _, _ = strings.Cut(parsed.Command(), " ")
 	if in.File != "" && in.command != "version" {
 		file, err := configuration.Load(in.File)
@@ -69,7 +71,7 @@ func (in *invocation) parseFlags(args []string) (*kong.Context, error) {
 	}
 	parser, err := kong.New(&in.commandLine, kong.Name("haproxy-nomad"),
 		kong.Description("Keeps HAProxy's backends equal to the services registered in Nomad."),
-		kong.DefaultEnvars(daemon.EnvPrefix), kong.Resolvers(kong.ResolverFunc(fromFile)), choiceMapper())
+		kong.DefaultEnvars(daemon.EnvPrefix), kong.Resolvers(kong.ResolverFunc(fromFile)), choiceMapper(), listMapper())
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ import (
 
 // Ingress is what the operator, and no job, decides. A bind is ":port" or "ip:port".
 type Ingress struct {
-	// HTTPBind and HTTPSBind, if set, get a frontend that routes by tags.
+	// HTTPBind and HTTPSBind, if set, get a frontend that routes by tags. Each may list several binds, with commas.
 	HTTPBind  string
 	HTTPSBind string
 	// CertDir holds the certificates for HTTPSBind.
@@ -73,9 +73,9 @@ func (p *Provider) Release(ctx context.Context, route string) error {
 // Routes returns the routes as they are settled. The list must not be changed.
 func (p *Provider) Routes(ctx context.Context) ([]plan.Route, error) { return p.loop.Routes(ctx) }
 
-// Owners gives the service of each backend.
-func (p *Provider) Owners(ctx context.Context) (map[string]plan.Owner, error) {
-	return p.loop.Owners(ctx)
+// Backends returns those that HAProxy has, in no order. They must not be changed.
+func (p *Provider) Backends(ctx context.Context) ([]*plan.Backend, error) {
+	return p.loop.Backends(ctx)
 }
 
 // AnswersChallenges reports whether HAProxy has Ingress.ACMEThumbprint, so that certificates can be ordered.
@@ -85,12 +85,12 @@ func (p *Provider) AnswersChallenges(ctx context.Context) (bool, error) {
 
 // Entrypoints lists those of Edge, after those of HTTPBind and HTTPSBind.
 func (ingress Ingress) Entrypoints() (all []models.Entrypoint) {
-	plain := models.Entrypoint{Name: "http", Bind: []string{ingress.HTTPBind}, TrustedProxies: ingress.TrustedProxies}
+	plain := models.Entrypoint{Name: "http", Bind: strings.Split(ingress.HTTPBind, ","), TrustedProxies: ingress.TrustedProxies}
 	if ingress.HTTPSRedirect {
 		plain.RedirectTo = "https"
 	}
-	for _, e := range []models.Entrypoint{plain, {Name: "https", Bind: []string{ingress.HTTPSBind}, TLS: true, TrustedProxies: ingress.TrustedProxies}} {
-		if e.Bind[0] != "" {
+	for _, e := range []models.Entrypoint{plain, {Name: "https", Bind: strings.Split(ingress.HTTPSBind, ","), TLS: true, TrustedProxies: ingress.TrustedProxies}} {
+		if len(e.Bind) > 1 || e.Bind[0] != "" {
 			all = append(all, e)
 		}
 	}

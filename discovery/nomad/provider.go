@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -135,6 +137,8 @@ type Preview struct {
 	Routes []plan.Route
 	// ReloadReason is empty if no reload would be needed.
 	ReloadReason string
+	// Problems are those of services that the status would then show, in no order.
+	Problems []models.Problem
 }
 
 // Preview takes the place of Run: it reads each source once and probes new
@@ -196,5 +200,29 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 		Services: []models.ServiceStatus{}, LeftOut: []models.LeftOut{}, Events: []models.Event{},
 	}
 	err = p.loop.Describe(ctx, &status)
+	markStale(&status, watch.Problems)
 	return status, err
+}
+
+// markStale keeps old data from passing for current.
+func markStale(status *models.NomadStatus, ofWatch []models.Problem) {
+	var reasons []string
+	switch {
+	case status.WatchMode == models.WatchDisabled:
+		reasons = append(reasons, "the source is disabled")
+	case slices.ContainsFunc(ofWatch, func(p models.Problem) bool { return p.Severity == models.SeverityError && p.Namespace == "" }):
+		reasons = append(reasons, "Nomad can't be read")
+	case status.LastSync.IsZero():
+		reasons = append(reasons, "Nomad has not been read yet")
+	}
+	if !status.HAProxy.Reachable {
+		reasons = append(reasons, "HAProxy can't be reached")
+		for i, service := range status.Services {
+			status.Services[i].Traffic = nil
+			for j := range service.Servers {
+				service.Servers[j].Health = models.HealthUnknown
+			}
+		}
+	}
+	status.Stale = strings.Join(reasons, ", and ")
 }

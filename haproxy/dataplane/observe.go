@@ -1,6 +1,8 @@
 package dataplane
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
+
 	"context"
 	"fmt"
 	"net/http"
@@ -27,9 +29,10 @@ type slotStats struct {
 	Weight       int
 	// Throttle is set during a slow start, when Weight is not yet the full one.
 	Throttle    *int
-	CheckStatus int `json:"check_code"`
-	Sessions    int `json:"scur"`
-	Queued      int `json:"qcur"`
+	CheckStatus int    `json:"check_code"`
+	CheckResult string `json:"check_status"`
+	Sessions    int    `json:"scur"`
+	Queued      int    `json:"qcur"`
 }
 
 // showsWeight reports whether Weight is the one that was set. In maintenance it stays as it was.
@@ -39,7 +42,8 @@ func (s slotStats) server() plan.Server {
 	address, _ := netip.ParseAddrPort(s.Addr) // An unresolved server has none.
 	status, _, _ := strings.Cut(s.Status, " ")
 	return plan.Server{
-		Address: address, CheckStatus: s.CheckStatus, Weight: s.Weight, Maintenance: status == "MAINT", Drain: status == "DRAIN",
+		Address: address, CheckStatus: s.CheckStatus, CheckResult: runtime.CheckResult(s.CheckResult),
+		Weight: s.Weight, Maintenance: status == "MAINT", Drain: status == "DRAIN",
 		Up: status == "UP" || status == "DRAIN" || s.Status == "no check",
 	}
 }
@@ -125,6 +129,28 @@ func (t *Target) complete(ctx context.Context, worker plan.Worker, backend strin
 		servers[i] = server
 	}
 	return servers, nil
+}
+
+type backendStatistics struct {
+	Stats []struct {
+		Name, Type string
+		Stats      runtime.BackendStatistics
+	}
+}
+
+// Counters implements plan.Meter.
+func (t *Target) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
+	process, err := fetch[perProcess[backendStatistics]](ctx, t.api, request{path: "stats/native", long: true})
+	if err != nil {
+		return nil, err
+	}
+	all := map[string]plan.Counters{}
+	for _, line := range process.reply.Stats {
+		if line.Type == "backend" && line.Stats.Sessions > 0 && strings.HasPrefix(line.Name, convention.BackendPrefix) {
+			all[line.Name] = line.Stats.Counters()
+		}
+	}
+	return all, t.confirm(ctx, worker)
 }
 
 // Busy reports which slots of a backend have a session, or one waiting.

@@ -131,6 +131,11 @@ func (t *Target) addCheckStatuses(ctx context.Context, worker plan.Worker, backe
 	return err
 }
 
+// Counters implements plan.Meter.
+func (t *Target) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
+	return t.socket.Counters(ctx, worker)
+}
+
 // Busy implements plan.Target.
 func (t *Target) Busy(ctx context.Context, worker plan.Worker, backend string) ([]bool, error) {
 	return t.socket.Busy(ctx, worker, backend)

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/models"
+
 	"context"
 	"fmt"
 	"io"
@@ -20,6 +22,8 @@ import (
 // maxComplaints keeps one fault that every service shares from filling the report.
 const maxComplaints = 10
 
+const serviceFix = "correct its job, or the setting named"
+
 // complaints turns what the provider logs into findings.
 type complaints struct {
 	mu       sync.Mutex
@@ -33,7 +37,7 @@ func (*complaints) Levels() []logrus.Level {
 func (c *complaints) Fire(entry *logrus.Entry) error {
 	f := daemon.Found(daemon.Warned, "planned changes", entry.Message, "correct that setting")
 	if service, ok := entry.Data["service"]; ok {
-		f.Subject, f.Fix = fmt.Sprintf("service %v/%v", entry.Data["namespace"], service), "correct its job, or the setting named"
+		f.Subject, f.Fix = fmt.Sprintf("service %v/%v", entry.Data["namespace"], service), serviceFix
 	}
 	if entry.Level == logrus.ErrorLevel {
 		f.Outcome = daemon.Failed
@@ -47,6 +51,30 @@ func (c *complaints) Fire(entry *logrus.Entry) error {
 	return nil
 }
 
+// addErrors fails the check for whatever the status calls an error.
+func (c *complaints) addErrors(problems []models.Problem) {
+	for _, p := range problems {
+		f := daemon.Found(daemon.Failed, "the running daemon", p.Message, "see `haproxy-nomad status`")
+		if p.Service != "" {
+			f.Subject, f.Fix = fmt.Sprintf("service %s/%s", p.Namespace, p.Service), serviceFix
+		}
+		if p.Severity == models.SeverityError {
+			c.findings = append(slices.DeleteFunc(c.findings, func(other daemon.Finding) bool { return other.Subject == f.Subject && other.Detail == f.Detail }), f)
+		}
+	}
+}
+
+// runningProblems gives those of the daemon, if one runs. Only it knows of failing requests and orders.
+func runningProblems(ctx context.Context, setup daemon.Setup) (problems []models.Problem) {
+	if client, err := newDaemonClient(setup, Query{}); err == nil {
+		statuses, _ := client.statuses(ctx)
+		for _, status := range statuses {
+			problems = append(problems, status.Problems...)
+		}
+	}
+	return problems
+}
+
 // dryRun plans what run would write, and reports what HAProxy or the daemon would refuse.
 func dryRun(ctx context.Context, setup daemon.Setup, target nomad.Target) []daemon.Finding {
 	var heard complaints
@@ -54,12 +82,14 @@ func dryRun(ctx context.Context, setup daemon.Setup, target nomad.Target) []daem
 	log.SetOutput(io.Discard)
 	log.AddHook(&heard)
 	provider, err := setup.NewProvider(target, log)
+	var preview nomad.Preview
 	if err == nil {
-		_, err = provider.Preview(ctx)
+		preview, err = provider.Preview(ctx)
 	}
 	if err != nil {
 		return []daemon.Finding{daemon.Found(daemon.Failed, "planned changes", err.Error(), "correct it: until then no backend can be added")}
 	}
+	heard.addErrors(append(preview.Problems, runningProblems(ctx, setup)...))
 	if len(heard.findings) == 0 {
 		return []daemon.Finding{daemon.Found(daemon.Passed, "planned changes", "nothing is refused", "")}
 	}

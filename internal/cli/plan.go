@@ -58,11 +58,7 @@ func Plan(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 
 	diff := sections.String() + unified("routes map", routeLines(routes), routeLines(preview.Routes))
 	if certificates != nil {
-		owners := map[string]plan.Owner{}
-		for _, backend := range preview.Config.Backends {
-			owners[backend.Name] = backend.Owner
-		}
-		for _, host := range certificates.Due(daemon.TLSHosts(setup.Ingress(), preview.Routes, owners)) {
+		for _, host := range certificates.Due(daemon.TLSHosts(setup.Ingress(), preview.Routes, preview.Config.Backends)) {
 			diff += "Would order a certificate for " + host.Name + "\n"
 		}
 	}

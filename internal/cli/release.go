@@ -12,7 +12,7 @@ import (
 
 // Release has the running daemon end the claims to a host or route of services that have no instance.
 func Release(ctx context.Context, setup daemon.Setup, route string, out io.Writer) error {
-	client, err := newDaemonClient(setup, StatusQuery{})
+	client, err := newDaemonClient(setup, Query{})
 	if err != nil {
 		return err
 	}

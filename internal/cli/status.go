@@ -1,113 +1,51 @@
 package cli
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
-	"net"
-	"net/http"
-	"os"
-	"time"
+	"net/url"
+	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 	"github.com/haproxynomad/haproxy-nomad/internal/statustext"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// StatusQuery is what to ask a daemon, and as whom.
-type StatusQuery struct {
-	Service  string
-	JSON     bool
-	User     string
-	Password string
-}
-
-// Status prints what the running daemon knows.
-func Status(ctx context.Context, setup daemon.Setup, query StatusQuery, out io.Writer) error {
+// Status prints what the running daemon knows, of one service if that is not empty.
+func Status(ctx context.Context, setup daemon.Setup, service string, query Query, out io.Writer) error {
 	client, err := newDaemonClient(setup, query)
 	if err != nil {
 		return err
 	}
-	sources, err := fetch[[]models.Nomad](ctx, client, "")
+	statuses, err := client.statuses(ctx)
 	if err != nil {
 		return err
-	}
-	statuses := make([]models.NomadStatus, len(sources))
-	for i, source := range sources {
-		if statuses[i], err = fetch[models.NomadStatus](ctx, client, "/"+source.ID+"/status"); err != nil {
-			return err
-		}
 	}
 	if !query.JSON {
-		return statustext.Write(out, statuses, query.Service)
+		return statustext.Write(out, statuses, service)
 	}
-	if statuses, err = statustext.Filter(statuses, query.Service); err != nil {
+	if statuses, err = statustext.Filter(statuses, service); err != nil {
 		return err
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(statuses)
+	return writeJSON(out, statuses)
 }
 
-// daemonClient reaches the running daemon.
-type daemonClient struct {
-	http.Client
-	base, user, password string
-}
-
-func newDaemonClient(setup daemon.Setup, query StatusQuery) (*daemonClient, error) {
-	transport := &http.Transport{}
-	c := &daemonClient{http.Client{Transport: transport, Timeout: 30 * time.Second}, "http://" + setup.RESTAddress(), query.User, query.Password}
+// Explain prints what a request for a URL would meet.
+func Explain(ctx context.Context, setup daemon.Setup, address string, query Query, out io.Writer) error {
+	client, err := newDaemonClient(setup, query)
+	if err != nil {
+		return err
+	}
+	explanations, err := fetch[[]models.Explanation](ctx, client, "/explain?url="+url.QueryEscape(address))
 	switch {
-	case c.user == "":
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", setup.StatusSocket())
-		}
-	case setup.TLSCertificate != "":
-		pem, err := os.ReadFile(setup.TLSCertificate)
-		if err != nil {
-			return nil, err
-		}
-		// The daemon's own certificate is what to trust.
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem)
-		c.base = "https://" + setup.RESTAddress()
+	case err != nil:
+	case query.JSON:
+		err = writeJSON(out, explanations)
+	default:
+		err = statustext.WriteExplanations(out, explanations)
 	}
-	return c, nil
-}
-
-// call returns a reply with status 200, whose body the caller closes.
-func (c *daemonClient) call(ctx context.Context, method, path string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.base+path, nil)
-	if err != nil {
-		return nil, err
+	if err == nil && !slices.ContainsFunc(explanations, func(e models.Explanation) bool { return e.Served }) {
+		return ErrReported
 	}
-	request.SetBasicAuth(c.user, c.password)
-	reply, err := c.Do(request)
-	if dial, ok := errors.AsType[*net.OpError](err); ok {
-		return nil, fmt.Errorf("no daemon answers (%w): is it running, with this --state-dir and as this user? Or pass --user and --password to ask --host and --port", dial)
-	} else if err != nil {
-		return nil, err
-	}
-	if reply.StatusCode != http.StatusOK {
-		defer reply.Body.Close()
-		// The status says enough when the body can't be read.
-		text, _ := io.ReadAll(io.LimitReader(reply.Body, 1024))
-		return nil, fmt.Errorf("the daemon answered %s: %s", reply.Status, bytes.TrimSpace(text))
-	}
-	return reply, nil
-}
-
-func fetch[T any](ctx context.Context, c *daemonClient, path string) (result T, err error) {
-	reply, err := c.call(ctx, http.MethodGet, "/v3/service_discovery/nomad"+path)
-	if err != nil {
-		return result, err
-	}
-	defer reply.Body.Close()
-	return result, json.NewDecoder(reply.Body).Decode(&result)
+	return err
 }

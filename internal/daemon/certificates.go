@@ -56,8 +56,12 @@ func (s *Setup) PreviewCertificates(ctx context.Context, log logrus.FieldLogger)
 	return manager, func() { _ = os.RemoveAll(dir) }, err
 }
 
-// TLSHosts lists the hosts that routes serve on TLS entrypoints. owners has each backend's service.
-func TLSHosts(ingress nomad.Ingress, routes []plan.Route, owners map[string]plan.Owner) (hosts []certs.Host) {
+// TLSHosts lists the hosts that routes serve on TLS entrypoints.
+func TLSHosts(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Backend) (hosts []certs.Host) {
+	owners := make(map[string]*plan.Owner, len(backends))
+	for _, backend := range backends {
+		owners[backend.Name] = &backend.Owner
+	}
 	entrypoints := ingress.Entrypoints()
 	isPublic := func(e models.Entrypoint) bool { return e.Default == nil || *e.Default }
 	takesChallenges := slices.ContainsFunc(entrypoints, func(e models.Entrypoint) bool { return !e.TLS && !e.TCP })

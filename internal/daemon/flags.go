@@ -24,10 +24,10 @@ type Flags struct {
 	AccessLog              bool    `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
 	StartHAProxy           bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
 
-	HTTPBind       string `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags."`
-	HTTPSBind      string `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
+	HTTPBind       List   `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags. Repeatable."`
+	HTTPSBind      List   `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
 	HTTPSRedirect  bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
-	TrustedProxies string `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
+	TrustedProxies List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
 	TraefikTags    bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
 	CertDir        string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
 	BackendCAFile  string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
@@ -79,3 +79,6 @@ func (s *seconds) UnmarshalText(text []byte) error {
 
 // Choice is a choice that may be typed in any case.
 type Choice string
+
+// List is the values, with commas, of a flag that may be repeated.
+type List string

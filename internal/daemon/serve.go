@@ -62,13 +62,13 @@ func serve(s Setup, provider *state, metrics http.Handler, log *logrus.Entry) (s
 		start(open, s.metricsRoutes(metrics, stdlog.New(errorLog, "", 0)))
 	}
 	users := newUsers(s.UserlistFile, s.Userlist, log)
-	start(listener, api.New(api.Options{Provider: provider, Authenticate: users.authenticate, FilesDir: s.FilesDir, Metrics: metrics, Logger: log}))
+	start(listener, api.New(api.Options{Provider: provider, Authenticate: users.authenticate, FilesDir: s.FilesDir, Metrics: metrics, Explain: provider.explain, Logger: log}))
 
 	if local, err := listenPrivately(s.StatusSocket()); err != nil {
 		log.WithError(err).Warn("`haproxy-nomad status` will need --user and --password")
 	} else {
 		private := http.NewServeMux()
-		private.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Logger: log}))
+		private.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Explain: provider.explain, Logger: log}))
 		private.HandleFunc("POST /release", func(w http.ResponseWriter, r *http.Request) {
 			if err := provider.Release(r.Context(), r.FormValue("route")); err != nil {
 				http.Error(w, err.Error(), http.StatusConflict)

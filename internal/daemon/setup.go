@@ -119,10 +119,10 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 // Ingress returns what the operator has set about listeners and hosts.
 func (s *Setup) Ingress() nomad.Ingress {
 	ingress := nomad.Ingress{
-		HTTPBind: s.HTTPBind, HTTPSBind: s.HTTPSBind, CertDir: s.servedCerts, ACMEThumbprint: s.thumbprint, BackendCAFile: s.BackendCAFile,
+		HTTPBind: string(s.HTTPBind), HTTPSBind: string(s.HTTPSBind), CertDir: s.servedCerts, ACMEThumbprint: s.thumbprint, BackendCAFile: s.BackendCAFile,
 		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBind: s.RESTAddress(),
 	}
-	if networks := strings.FieldsFunc(s.TrustedProxies, func(r rune) bool { return r == ',' || r == ' ' }); len(networks) > 0 {
+	if networks := strings.Split(string(s.TrustedProxies), ","); s.TrustedProxies != "" {
 		ingress.TrustedProxies = slices.DeleteFunc(networks, func(word string) bool { return strings.EqualFold(word, "none") })
 	}
 	for _, port := range s.Parsed.TCP {

@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/internal/explain"
+
 	"cmp"
 	"context"
 	"errors"
@@ -89,9 +91,9 @@ func (st *state) hostFinder() func(context.Context) ([]certs.Host, error) {
 		if err != nil || len(routes) == len(known) && (len(routes) == 0 || &routes[0] == &known[0]) {
 			return hosts, err
 		}
-		owners, err := st.Owners(ctx)
+		backends, err := st.Backends(ctx)
 		if err == nil {
-			known, hosts = routes, TLSHosts(setup.Ingress(), routes, owners)
+			known, hosts = routes, TLSHosts(setup.Ingress(), routes, backends)
 		}
 		return hosts, err
 	}
@@ -122,4 +124,25 @@ func (st *state) Status(ctx context.Context, id string) (models.NomadStatus, err
 		}
 	}
 	return status, nil
+}
+
+// explain tells the way of a request for a URL.
+func (st *state) explain(ctx context.Context, url string) ([]models.Explanation, error) {
+	setup, certificates := st.current()
+	ingress := setup.Ingress()
+	facts := explain.Facts{Entrypoints: ingress.Entrypoints(), Policies: ingress.Edge.Policies, AnswersChallenges: setup.thumbprint != "", KnowsCertificates: certificates != nil}
+	var routesErr, backendsErr error
+	facts.Routes, routesErr = st.Routes(ctx)
+	facts.Backends, backendsErr = st.Backends(ctx)
+	if err := cmp.Or(routesErr, backendsErr); err != nil {
+		return nil, err
+	}
+	for _, source := range st.Sources() {
+		status, err := st.Status(ctx, source.ID)
+		if err != nil {
+			return nil, err
+		}
+		facts.Statuses = append(facts.Statuses, status)
+	}
+	return facts.Explain(url)
 }

@@ -2,6 +2,10 @@
 package edge
 
 import (
+	"net/url"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -43,6 +47,12 @@ type Step struct {
 	Redirect      *Redirect `json:"redirect,omitempty"`
 	// HSTS is sent only over HTTPS.
 	HSTS string `json:"hsts,omitempty"`
+}
+
+// URLBackend names the backend of ForwardAuth.URL. It has a dot where no service's name can.
+func (p Step) URLBackend() string {
+	address, _ := url.Parse(p.ForwardAuth.URL)
+	return convention.BackendPrefix + ".auth-" + Digest(address.Scheme+address.Host+p.AuthIP)
 }
 
 // Redirect sends a request to the same path elsewhere. An empty field matches, or keeps, the request's own.

@@ -25,6 +25,7 @@ type collector struct {
 
 	statusAvailable, syncAge, nomadErrors, problems, rejected metric
 	slotsUsed, slotsFree, serversUp, serverInfo               metric
+	requestRate, errorRate, latency, serviceErrors, stale     metric
 	certificateExpiry, certificateFailing                     metric
 	reachable, haproxyErrors, reloads                         metric
 }
@@ -42,6 +43,11 @@ func newCollector(source StatusSource) *collector {
 	// Prometheus sets "job" itself, and would rename ours.
 	c.serverInfo = c.gauge("server_info", "The Nomad instance in a slot. Always 1.",
 		"source", "proxy", "server", "namespace", "service", "nomad_job", "group", "allocation", "node")
+	c.requestRate = c.gauge("requests_per_second", "Recent requests to a backend that has had some in the last minutes.", "source", "proxy")
+	c.errorRate = c.gauge("errors_per_second", "Those of them that got 5xx, or no connection.", "source", "proxy")
+	c.latency = c.gauge("latency_seconds", "Mean time until a reply begins, over its last 1024 requests.", "source", "proxy")
+	c.serviceErrors = c.gauge("service_errors", "Errors in the status of a service that has some.", "source", "namespace", "service")
+	c.stale = c.gauge("stale", "Whether the source's services may no longer be as shown.", "source")
 	c.reachable = c.gauge("haproxy_reachable", "Whether HAProxy answers.")
 	c.haproxyErrors = c.counter("haproxy_errors_total", "Failed commands, writes and reloads.")
 	c.reloads = c.counter("reloads_total", "Confirmed reloads, by their first reason.", "reason")
@@ -116,9 +122,16 @@ func (c *collector) collectSource(ch chan<- prometheus.Metric, source string, st
 	ch <- c.rejected.sample(float64(countRejected(status.LeftOut)), source)
 
 	problems := map[models.Severity]float64{models.SeverityError: 0, models.SeverityWarning: 0}
+	failing := map[[2]string]float64{}
 	for _, problem := range status.Problems {
-		problems[problem.Severity]++
+		if problems[problem.Severity]++; problem.Severity == models.SeverityError && problem.Service != "" {
+			failing[[2]string{problem.Namespace, problem.Service}]++
+		}
 	}
+	for service, count := range failing {
+		ch <- c.serviceErrors.sample(count, source, service[0], service[1])
+	}
+	ch <- c.stale.sample(boolValue(status.Stale != ""), source)
 	for severity, count := range problems {
 		ch <- c.problems.sample(count, source, string(severity))
 	}
@@ -139,6 +152,11 @@ func (c *collector) collectService(ch chan<- prometheus.Metric, source string, s
 		}
 		ch <- c.serverInfo.sample(1, source, service.Backend, server.Name,
 			service.Namespace, service.Service, server.Job, server.Group, server.Allocation, server.Node)
+	}
+	if t := service.Traffic; t != nil {
+		ch <- c.requestRate.sample(t.RequestsPerSecond, source, service.Backend)
+		ch <- c.errorRate.sample(t.ErrorsPerSecond, source, service.Backend)
+		ch <- c.latency.sample(float64(t.LatencyMs)/1000, source, service.Backend)
 	}
 	ch <- c.slotsUsed.sample(float64(used), source, service.Backend)
 	ch <- c.slotsFree.sample(float64(max(service.Slots-used, 0)), source, service.Backend)

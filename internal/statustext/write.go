@@ -32,10 +32,12 @@ func Write(w io.Writer, statuses []models.NomadStatus, service string) error {
 		return err
 	}
 	r := report{statuses: statuses}
-	r.problems()
+	r.staleness()
+	r.problems(service == "")
 	r.sources()
 	if service == "" {
 		r.services()
+		r.entrypoints()
 		r.certificates()
 		r.leftOutSummary()
 	} else {
@@ -68,29 +70,6 @@ func (r *report) serviceLabel(status models.NomadStatus, s models.ServiceStatus)
 	return label
 }
 
-func (r *report) problems() {
-	var errs, warnings [][]string
-	for _, status := range r.statuses {
-		for _, p := range status.Problems {
-			subject := sourceName(status)
-			if p.Namespace != "" || p.Service != "" {
-				subject = r.label(status, p.Namespace, cmp.Or(p.Service, "*"))
-			}
-			row := []string{string(p.Severity), subject, p.Message}
-			if p.Severity == models.SeverityError {
-				errs = append(errs, row)
-			} else {
-				warnings = append(warnings, row)
-			}
-		}
-	}
-	rows := slices.Concat(errs, warnings)
-	if len(rows) == 0 {
-		rows = [][]string{{"none"}}
-	}
-	r.section("Problems", nil, rows)
-}
-
 func (r *report) sources() {
 	var rows [][]string
 	for _, status := range r.statuses {
@@ -111,14 +90,22 @@ func (r *report) services() {
 	var rows [][]string
 	for _, status := range r.statuses {
 		for _, s := range status.Services {
-			rows = append(rows, []string{r.serviceLabel(status, s), healthSummary(s), slotSummary(s), s.Backend, strings.Join(s.Routes, ", ")})
+			rows = append(rows, []string{r.serviceLabel(status, s), healthSummary(s), slotSummary(s), s.Backend, strings.Join(s.Routes, ", "), trafficSummary(s.Traffic)})
 		}
 	}
 	if len(rows) == 0 {
 		r.section("Services", nil, [][]string{{"none"}})
 		return
 	}
-	r.section("Services", []string{"SERVICE", "SERVERS", "SLOTS", "BACKEND", "ROUTES"}, rows)
+	r.section("Services", []string{"SERVICE", "SERVERS", "SLOTS", "BACKEND", "ROUTES", "TRAFFIC"}, rows)
+}
+
+func (r *report) entrypoints() {
+	var rows [][]string
+	for _, e := range r.statuses[0].Entrypoints {
+		rows = append(rows, []string{e.Name, strings.Join(e.Bind, ", "), strconv.FormatBool(e.TLS)})
+	}
+	r.section("Entrypoints", []string{"NAME", "BIND", "TLS"}, rows)
 }
 
 func (r *report) certificates() {
@@ -174,6 +161,7 @@ func (r *report) details() {
 				{"Check", s.Check},
 				{"Slots", slotSummary(s)},
 				{"Servers", healthSummary(s)},
+				{"Traffic", trafficSummary(s.Traffic)},
 			})
 			r.section("Servers of "+label,
 				[]string{"SLOT", "ADDRESS", "HEALTH", "WEIGHT", "JOB", "GROUP", "ALLOCATION", "NODE", "DETAIL"}, serverRows(s.Servers))
@@ -227,6 +215,9 @@ func healthSummary(service models.ServiceStatus) string {
 	for _, server := range service.Servers {
 		counts[server.Health]++
 	}
+	if unknown := counts[models.HealthUnknown]; unknown > 0 {
+		return fmt.Sprintf("%d unknown", unknown)
+	}
 	summary := fmt.Sprintf("%d up", counts[models.HealthUp])
 	for _, health := range []models.Health{models.HealthStarting, models.HealthDown, models.HealthDrained, models.HealthLeaving} {
 		if counts[health] > 0 {
@@ -234,6 +225,13 @@ func healthSummary(service models.ServiceStatus) string {
 		}
 	}
 	return summary
+}
+
+func trafficSummary(t *models.Traffic) string {
+	if t == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.1f/s, %.1f errors/s, %d ms", t.RequestsPerSecond, t.ErrorsPerSecond, t.LatencyMs)
 }
 
 func slotSummary(service models.ServiceStatus) string {

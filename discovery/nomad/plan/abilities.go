@@ -1,6 +1,9 @@
 package plan
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // The interfaces in this file are optional. The provider uses those that its Target has.
 
@@ -43,6 +46,23 @@ type BackendMaker interface {
 	MakeBackend(ctx context.Context, worker Worker, backend *Backend, routes []Route) error
 	// MakesBackends reports whether the operator has asked for this.
 	MakesBackends() bool
+}
+
+// Meter is a Target that can count requests.
+type Meter interface {
+	// Counters gives those of our backends that have had a request, since the worker started. It may overlap any call.
+	Counters(ctx context.Context, worker Worker) (map[string]Counters, error)
+}
+
+// Counters are a backend's. A TCP connection counts as a request.
+type Counters struct {
+	Requests int64
+	// Served got a status below 400, Refused one below 500, and Failed any other.
+	Served, Refused, Failed int64
+	// Unconnected counts the failures to connect to a server, and Unanswered the replies that were late, cut short or invalid.
+	Unconnected, Unanswered int64
+	// Latency is the mean time until a reply begins, over the last 1024 requests.
+	Latency time.Duration
 }
 
 // Adviser is a Target that can tell what the operator's configuration lacks.

@@ -102,6 +102,8 @@ type Server struct {
 	Missing, Unchecked bool
 	// CheckStatus is the HTTP status that its last check got, or 0 if that was not read this time.
 	CheckStatus int
+	// CheckResult is HAProxy's word for how that check ended, such as L4CON, or empty if it was not read.
+	CheckResult string
 }
 
 // Surroundings is what the provider must know of the operator's configuration.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
@@ -15,7 +16,7 @@ func (s *Socket) AddCheckStatuses(ctx context.Context, worker plan.Worker, backe
 	if err != nil {
 		return err
 	}
-	const backendColumn, nameColumn, checkCodeColumn = 0, 1, 37
+	const backendColumn, nameColumn, checkResultColumn, checkCodeColumn = 0, 1, 36, 37
 	for line := range strings.Lines(reply) {
 		columns := strings.SplitN(line, ",", checkCodeColumn+2)
 		if len(columns) <= checkCodeColumn {
@@ -25,7 +26,67 @@ func (s *Socket) AddCheckStatuses(ctx context.Context, worker plan.Worker, backe
 		if index, ours := convention.SlotIndex(columns[nameColumn]); ours && index < len(servers) {
 			// The column is empty unless the check got a reply.
 			servers[index].CheckStatus, _ = strconv.Atoi(columns[checkCodeColumn])
+			servers[index].CheckResult = CheckResult(columns[checkResultColumn])
 		}
 	}
 	return nil
+}
+
+// CheckResult drops the mark of a check that is under way, and the rest of the reply that the text is part of.
+func CheckResult(column string) string { return strings.Clone(strings.TrimPrefix(column, "* ")) }
+
+// BackendStatistics are the columns of "show stat" that plan.Counters come from, by their names.
+type BackendStatistics struct {
+	Mode        string `json:"mode"`
+	Sessions    int64  `json:"stot"`
+	Status1xx   int64  `json:"hrsp_1xx"`
+	Status2xx   int64  `json:"hrsp_2xx"`
+	Status3xx   int64  `json:"hrsp_3xx"`
+	Status4xx   int64  `json:"hrsp_4xx"`
+	Status5xx   int64  `json:"hrsp_5xx"`
+	Unconnected int64  `json:"econ"`
+	Unanswered  int64  `json:"eresp"`
+	LatencyMs   int64  `json:"rtime"`
+}
+
+// Counters converts them.
+func (b BackendStatistics) Counters() plan.Counters {
+	c := plan.Counters{
+		Requests: b.Sessions, Served: b.Status1xx + b.Status2xx + b.Status3xx, Refused: b.Status4xx, Failed: b.Status5xx,
+		Unconnected: b.Unconnected, Unanswered: b.Unanswered, Latency: time.Duration(b.LatencyMs) * time.Millisecond,
+	}
+	if b.Mode == "tcp" {
+		c.Served, c.Failed = b.Sessions-b.Unconnected, b.Unconnected
+	}
+	return c
+}
+
+// Counters implements plan.Meter.
+func (s *Socket) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
+	reply, err := s.RunOne(ctx, worker, "show stat -1 2 -1")
+	if err != nil {
+		return nil, err
+	}
+	header, rows, _ := strings.Cut(strings.TrimPrefix(reply, "# "), "\n")
+	places := map[string]int{}
+	for i, name := range strings.Split(header, ",") {
+		places[name] = i
+	}
+	all := map[string]plan.Counters{}
+	for row := range strings.Lines(rows) {
+		// Most backends of a large cluster are idle.
+		if start := strings.SplitN(row, ",", places["stot"]+2); !strings.HasPrefix(row, convention.BackendPrefix) || len(start) <= places["stot"] || start[places["stot"]] == "0" {
+			continue
+		}
+		columns := append(strings.Split(row, ","), make([]string, len(places))...)
+		number := func(name string) int64 {
+			n, _ := strconv.ParseInt(columns[places[name]], 10, 64)
+			return n
+		}
+		all[strings.Clone(columns[0])] = BackendStatistics{
+			columns[places["mode"]], number("stot"), number("hrsp_1xx"), number("hrsp_2xx"), number("hrsp_3xx"), number("hrsp_4xx"), number("hrsp_5xx"),
+			number("econ"), number("eresp"), number("rtime"),
+		}.Counters()
+	}
+	return all, nil
 }

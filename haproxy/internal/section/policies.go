@@ -146,7 +146,7 @@ func (s *Section) forwardAuth(p edge.Step, test string) {
 	backend, host := p.AuthBackend, "req.fhdr(host)"
 	if auth.URL != "" {
 		address, _ := url.Parse(auth.URL)
-		backend, host = authBackendName(p), text(address.Host)
+		backend, host = p.URLBackend(), text(address.Host)
 	}
 	s.unset("auth_passed", test)
 	if backend != "" {
@@ -225,6 +225,7 @@ func (s *Section) rewritePath(p edge.Step, test string) {
 		first := test + not(is("prefix", "found")) + " { path -m beg " + prefix + " }"
 		s.set("rest", fmt.Sprintf("path,bytes(%d),regsub(^/?,/)", len(prefix)), first)
 		s.set("rest", "str(/)", first+" { path -m str "+prefix+" }")
+		s.set("emptied", "bool(1)", first+" { path -m str "+prefix+" }")
 		s.set("prefix", text(prefix), first)
 	}
 	if len(p.StripPrefixes) > 0 {
@@ -236,6 +237,9 @@ func (s *Section) rewritePath(p edge.Step, test string) {
 	}
 	if p.AddPrefix != "" {
 		s.request(test, models.HTTPRequestRule{Type: "set-path", PathFmt: options.LogFormat(p.AddPrefix) + "%[path]"})
+		// Traefik adds its prefix to an empty path, where HAProxy has "/".
+		s.request(test+is("emptied", "found"), models.HTTPRequestRule{Type: "set-path", PathFmt: options.LogFormat(p.AddPrefix)})
+		s.unset("emptied", test)
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
@@ -31,12 +30,6 @@ func rateTable(per time.Duration) string { return fmt.Sprintf("rate-%d", per.Mil
 
 func userlistName(p edge.Step) string {
 	return SupportPrefix + "users-" + edge.Digest(strings.Join(p.BasicAuth.Users, "\n"))
-}
-
-// authBackendName has a dot where no service's name can.
-func authBackendName(p edge.Step) string {
-	address, _ := url.Parse(p.ForwardAuth.URL)
-	return convention.BackendPrefix + ".auth-" + edge.Digest(address.Scheme+address.Host+p.AuthIP)
 }
 
 // Support is what a config's policies need.
@@ -94,7 +87,7 @@ func authBackend(p edge.Step, defaults string) string {
 	if address.Scheme == "https" {
 		port, link = "443", "ssl verify required ca-file @system-ca sni str("+address.Hostname()+")"
 	}
-	heading := "backend " + authBackendName(p)
+	heading := "backend " + p.URLBackend()
 	if defaults != "" {
 		heading += " from " + defaults
 	}

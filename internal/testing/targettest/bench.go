@@ -164,7 +164,7 @@ func (b *bench) observe(backend *plan.Backend) []plan.Server {
 	}
 	for i := range servers {
 		// A Target need not tell these.
-		servers[i].CheckStatus, servers[i].Unchecked = 0, false
+		servers[i].CheckStatus, servers[i].CheckResult, servers[i].Unchecked = 0, "", false
 	}
 	return servers
 }

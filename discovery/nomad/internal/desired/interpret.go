@@ -115,9 +115,11 @@ func (in *interpretation) note(severity models.Severity, format string, args ...
 	}
 }
 
-func (in *interpretation) leaveOut(allocation, reason string, filtered bool) {
+// leaveOut tells of one instance, or without its allocation of the whole service.
+func (in *interpretation) leaveOut(instance *catalog.Instance, allocation, reason string, filtered bool) {
 	out := models.LeftOut{
 		Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Allocation: allocation, Reason: reason, Filtered: filtered,
+		Hosts: fmt.Sprintf("%.500s", strings.ToLower(strings.Join(in.policy.tags.Collect(instance.Tags)["domain"], ","))),
 	}
 	if allocation != "" || !slices.Contains(in.LeftOut, out) {
 		in.LeftOut = append(in.LeftOut, out)
@@ -131,7 +133,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 	for i := range in.service.Instances {
 		instance := &in.service.Instances[i]
 		if reason, filtered := p.rejection(instance); reason != "" {
-			in.leaveOut(instance.AllocID, reason, filtered)
+			in.leaveOut(instance, instance.AllocID, reason, filtered)
 		} else {
 			all = append(all, p.newCandidate(instance))
 		}
@@ -176,7 +178,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			if p.traefikTags && c.traefik != nil && c.tags.Enable == nil {
 				tag = "traefik"
 			}
-			in.leaveOut("", "it is not tagged "+tag+".enable=true", true)
+			in.leaveOut(c.instance, "", "it is not tagged "+tag+".enable=true", true)
 			continue
 		}
 		if c.Judgement = judgementOf(c.instance, &c.tags); c.instance.Stranded && c.Check.Kind == plan.CheckOff {

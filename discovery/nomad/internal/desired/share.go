@@ -141,9 +141,9 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 		switch o := c.origin(); {
 		case asks[o]:
 		case c.badValue != nil && c.raw.AsksForRoutes() && len(shares) > 0:
-			in.leaveOut(c.instance.AllocID, "it asks for routes of its own, but one of its tags has a bad value", false)
+			in.leaveOut(c.instance, c.instance.AllocID, "it asks for routes of its own, but one of its tags has a bad value", false)
 		case routingJobs[o.job] || in.jobRoutesElsewhere(c):
-			in.leaveOut(c.instance.AllocID, "its job routes this name to another group or port, and this one asks for no route", true)
+			in.leaveOut(c.instance, c.instance.AllocID, "its job routes this name to another group or port, and this one asks for no route", true)
 		default:
 			unrouted = append(unrouted, c)
 		}

@@ -118,7 +118,7 @@ func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate
 			all = append(all, c)
 			continue
 		case c.traefik.Disabled() || optsIn && !follows(c):
-			in.leaveOut(c.instance.AllocID, "Traefik's tags route this service, and this instance is not tagged traefik.enable=true", true)
+			in.leaveOut(c.instance, c.instance.AllocID, "Traefik's tags route this service, and this instance is not tagged traefik.enable=true", true)
 			continue
 		case previous == nil || previous.traefik != c.traefik || !maps.EqualFunc(previous.raw, c.raw, slices.Equal):
 			previous, resolved = c, in.resolve(c)
@@ -137,7 +137,7 @@ func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate
 		if c.foreign.Routing = merged[c.foreign.Name]; len(c.foreign.Routes) > 0 {
 			all = append(all, c)
 		} else {
-			in.leaveOut(c.instance.AllocID, fmt.Sprintf("no router leads to Traefik's service %s", c.foreign.Name), true)
+			in.leaveOut(c.instance, c.instance.AllocID, fmt.Sprintf("no router leads to Traefik's service %s", c.foreign.Name), true)
 		}
 	}
 	slices.SortStableFunc(all, byPrecedence)

@@ -36,7 +36,7 @@ type lane chan struct{}
 type guardedTarget struct {
 	target plan.Target
 
-	storing, applying, routing, surveying, looking, draining lane
+	storing, applying, routing, surveying, looking, draining, metering lane
 
 	mu       sync.Mutex
 	inFlight []*flight
@@ -55,6 +55,7 @@ func newGuardedTarget(target plan.Target) *guardedTarget {
 	newLane := func() lane { return make(lane, 1) }
 	return &guardedTarget{
 		target: target, storing: newLane(), applying: newLane(), routing: newLane(), surveying: newLane(), looking: newLane(), draining: newLane(),
+		metering: newLane(),
 	}
 }
 
@@ -169,6 +170,13 @@ func (g *guardedTarget) Observe(ctx context.Context, worker plan.Worker) (plan.R
 func (g *guardedTarget) Busy(ctx context.Context, worker plan.Worker, backend string) ([]bool, error) {
 	return guarded(ctx, g, "reading a backend's connections", readLimit, []lane{g.draining}, func(ctx context.Context) ([]bool, error) {
 		return g.target.Busy(ctx, worker, backend)
+	})
+}
+
+// Counters is for a Target that is a plan.Meter.
+func (g *guardedTarget) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
+	return guarded(ctx, g, "reading HAProxy's counters", g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) (map[string]plan.Counters, error) {
+		return g.target.(plan.Meter).Counters(ctx, worker)
 	})
 }
 

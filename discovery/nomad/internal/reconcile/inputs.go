@@ -41,17 +41,9 @@ func (l *Loop) Routes(ctx context.Context) ([]plan.Route, error) {
 	return ask(ctx, l.mailbox, func() []plan.Route { return l.routes.routes })
 }
 
-// Owners gives the service of each backend that exists.
-func (l *Loop) Owners(ctx context.Context) (map[string]plan.Owner, error) {
-	return ask(ctx, l.mailbox, func() map[string]plan.Owner {
-		owners := make(map[string]plan.Owner, len(l.registry.services))
-		for e := range l.registry.entries() {
-			if backend := e.pool.Backend(); backend != nil {
-				owners[backend.Name] = e.owner()
-			}
-		}
-		return owners
-	})
+// Backends returns those that exist, which the caller must not change.
+func (l *Loop) Backends(ctx context.Context) ([]*plan.Backend, error) {
+	return ask(ctx, l.mailbox, l.registry.backends)
 }
 
 // AnswersChallenges reports whether HAProxy's frontends have the ACME thumbprint of the ingress.

@@ -67,6 +67,7 @@ type Loop struct {
 	drainer       *drainer
 	prober, asker *prober
 	observer      *observer
+	meter         *meter
 	routes        *routeSyncer
 	file          *fileSyncer
 	creator       *creator
@@ -80,7 +81,7 @@ func New(options Options) *Loop {
 	l.registry.ledger = newLedger(options.Spare)
 	_, l.registry.makesSlots = options.Target.(plan.SlotMaker)
 	l.creator = newCreator(l.tools, l.registry, l)
-	l.observer = newObserver(l.tools, l)
+	l.observer, l.meter = newObserver(l.tools, l), newMeter(l.tools)
 	if options.StartsHAProxy {
 		l.observer.expectStart(time.Now())
 	}
@@ -135,7 +136,7 @@ func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
 func (l *Loop) pass(now time.Time) time.Time {
 	wake := l.registry.run(now)
 	if !l.reloader.holdsRuntime() {
-		wake = earliest(wake, l.applier.run(now, l.observer.worker()), l.drainer.run(now, l.observer.worker()))
+		wake = earliest(wake, l.applier.run(now, l.observer.worker()), l.drainer.run(now, l.observer.worker()), l.meter.run(now, l.observer.worker()))
 		// A worker that is read in the middle of a change would be taken for the result.
 		if l.observer.worker() != "" || l.applier.idle() {
 			wake = earliest(wake, l.observer.run(now))

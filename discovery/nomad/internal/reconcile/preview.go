@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/models"
+
 	"context"
 	"time"
 
@@ -13,6 +15,8 @@ type Preview struct {
 	Routes []plan.Route
 	// ReloadReason is empty if no reload would be needed.
 	ReloadReason string
+	// Problems are those that the status would show.
+	Problems []models.Problem
 }
 
 // Preview takes the place of Run. It waits for each source's first sweep, and changes nothing.
@@ -37,7 +41,31 @@ func (l *Loop) Preview(ctx context.Context) (Preview, error) {
 	config, backends := l.reloader.fill(changes, now)
 	result := l.routes.prepare(func(e *entry) *plan.Backend { return backends[e] })()
 	l.routes.accept(result, nil)
-	return Preview{sorted(config), result.Routes, reason}, nil
+	return Preview{sorted(config), result.Routes, reason, l.previewProblems(config.Frontends)}, nil
+}
+
+// previewProblems judges instances by their probes, since no slot has changed.
+func (l *Loop) previewProblems(frontends []plan.Frontend) []models.Problem {
+	problems := l.registry.danglingReferences(frontends)
+	for _, s := range l.registry.services {
+		problems = append(problems, s.problems...)
+		for _, e := range s.entries {
+			messages := []string{}
+			for _, reason := range l.routes.refusals[e.name()] {
+				messages = append(messages, "no route: "+reason)
+			}
+			if refusal := l.reloader.refusals[e].reason; refusal != "" {
+				messages = append(messages, "the backend is not changed: "+refusal)
+			}
+			if e.pool.AllFail() {
+				messages = append(messages, noneServes(e.pool.Servers(s.key.Namespace)))
+			}
+			for _, message := range messages {
+				problems = append(problems, models.Problem{Severity: models.SeverityError, Namespace: s.key.Namespace, Service: s.key.Name, Message: message})
+			}
+		}
+	}
+	return problems
 }
 
 // previewPass steps and probes as a pass does, but sends and stores nothing.

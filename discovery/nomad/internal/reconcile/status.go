@@ -1,15 +1,14 @@
 package reconcile
 
 import (
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -49,16 +48,11 @@ func (l *Loop) Describe(ctx context.Context, status *models.NomadStatus) error {
 	slices.SortFunc(all.services, func(a, b keyedService) int {
 		return cmp.Or(cmp.Compare(a.key.Namespace, b.key.Namespace), cmp.Compare(a.key.Name, b.key.Name))
 	})
-	routesOf := map[string][]string{}
-	for _, route := range all.routes {
-		if !route.Held && route.Refusal == "" && !slices.Contains(routesOf[route.Backend], route.Host+route.Path) && (!route.TCP || route.Path == "") {
-			routesOf[route.Backend] = append(routesOf[route.Backend], route.Host+route.Path)
-		}
-	}
+	all.sortRoutes()
 	for chunk := range slices.Chunk(all.services, statusChunk) {
 		part, err := ask(ctx, l.mailbox, func() (part models.NomadStatus) {
 			for _, s := range chunk {
-				l.describeService(s.service, &part, routesOf)
+				l.describeService(s.service, &part, &all)
 			}
 			return part
 		})
@@ -77,6 +71,24 @@ type overview struct {
 	routes   []plan.Route
 	problems []models.Problem
 	services []keyedService
+	// brokenAuth is by policy. routesOf and policiesOf are by backend.
+	brokenAuth           map[string]string
+	routesOf, policiesOf map[string][]string
+}
+
+func (o *overview) sortRoutes() {
+	o.routesOf, o.policiesOf = map[string][]string{}, map[string][]string{}
+	for _, route := range o.routes {
+		if route.Held || route.Refusal != "" || route.TCP && route.Path != "" {
+			continue
+		}
+		if !slices.Contains(o.routesOf[route.Backend], route.Host+route.Path) {
+			o.routesOf[route.Backend] = append(o.routesOf[route.Backend], route.Host+route.Path)
+		}
+		if route.Policies != "" && len(o.brokenAuth) > 0 {
+			o.policiesOf[route.Backend] = edge.Words(edge.List(o.policiesOf[route.Backend], edge.Words(route.Policies)))
+		}
+	}
 }
 
 type keyedService struct {
@@ -85,7 +97,7 @@ type keyedService struct {
 }
 
 func (l *Loop) overview(sourceID string) overview {
-	all := overview{routes: l.routes.routes, problems: l.registry.danglingReferences(l.reloader.frontends())}
+	all := overview{routes: l.routes.routes, problems: l.registry.danglingReferences(l.reloader.frontends()), brokenAuth: l.brokenAuth()}
 	for key, s := range l.registry.services {
 		if key.sourceID == sourceID {
 			all.services = append(all.services, keyedService{key, s})
@@ -94,12 +106,14 @@ func (l *Loop) overview(sourceID string) overview {
 	return all
 }
 
-func (l *Loop) describeService(s *service, status *models.NomadStatus, routesOf map[string][]string) {
+func (l *Loop) describeService(s *service, status *models.NomadStatus, all *overview) {
 	status.LeftOut = append(status.LeftOut, s.leftOut...)
-	status.Problems = append(status.Problems, s.problems...)
-	problem := func(message string) {
-		status.Problems = append(status.Problems,
-			models.Problem{Severity: models.SeverityError, Namespace: s.key.Namespace, Service: s.key.Name, Message: message})
+	problems := slices.Clone(s.problems)
+	report := func(severity models.Severity, prefix, message string) {
+		problem := models.Problem{Severity: severity, Namespace: s.key.Namespace, Service: s.key.Name, Message: prefix + message}
+		if message != "" && !slices.Contains(problems, problem) {
+			problems = append(problems, problem)
+		}
 	}
 	for _, e := range s.entries {
 		described := models.ServiceStatus{
@@ -108,37 +122,21 @@ func (l *Loop) describeService(s *service, status *models.NomadStatus, routesOf 
 		}
 		refusal := l.reloader.refusals[e].reason
 		if backend := e.pool.Backend(); backend != nil {
-			described.Slots, described.Check = len(backend.Slots), backend.Settings.Check.String()
-			described.Routes = append(described.Routes, routesOf[backend.Name]...)
-			up := slices.ContainsFunc(backend.Slots, func(slot plan.Slot) bool { return slot.State == plan.Serving })
-			if e.pool.Absent() {
-				problem("the running HAProxy lacks its backend")
-			} else if !up && len(e.wanted().Members) > 0 {
-				problem("none of its instances takes traffic")
+			described.Slots, described.Check, described.Traffic = len(backend.Slots), backend.Settings.Check.String(), l.meter.traffic(backend.Name)
+			described.Routes = append(described.Routes, all.routesOf[backend.Name]...)
+			for _, message := range l.diagnose(e, described, all.policiesOf[backend.Name], all.brokenAuth) {
+				report(models.SeverityError, "", message)
 			}
-			if slices.ContainsFunc(e.wanted().Members, func(m desired.Member) bool { return m.Stranded() && m.Instance.NodeDown }) {
-				problem(fmt.Sprintf("Nomad calls the node of its instances down. With nothing else to serve, they are kept while they pass their check, for %s at most", catalog.StrandedLimit))
-			}
-			if e.pool.VerdictWithheld() {
-				problem("HAProxy can't make all of its checks, and the token may not read Nomad's verdict, so an instance that fails one may serve: give it read-job")
-			}
-			if e.pool.Cramped() {
-				problem("an instance has no slot, as its check would take HAProxy past its file descriptor limit: raise the limit, or lower maxconn")
-			}
-			for _, reason := range l.routes.refusals[backend.Name] {
-				if !slices.ContainsFunc(s.problems, func(p models.Problem) bool { return p.Message == "no route: "+reason }) {
-					problem("no route: " + reason)
-				}
-			}
+			report(models.SeverityWarning, "", l.suspicion(backend))
 		} else if refusal != "" {
 			status.LeftOut = append(status.LeftOut, models.LeftOut{Namespace: s.key.Namespace, Service: s.key.Name, Reason: refusal})
 		}
+		for _, reason := range l.routes.refusals[described.Backend] {
+			report(models.SeverityError, "no route: ", reason)
+		}
+		report(models.SeverityError, "the backend is not changed: ", refusal)
+		report(models.SeverityError, "HAProxy refused a runtime change: ", l.applier.refusals[e])
 		status.Services = append(status.Services, described)
-		if refusal != "" {
-			problem("the backend is not changed: " + refusal)
-		}
-		if reason := l.applier.refusals[e]; reason != "" {
-			problem("HAProxy refused a runtime change: " + reason)
-		}
 	}
+	status.Problems = append(status.Problems, problems...)
 }

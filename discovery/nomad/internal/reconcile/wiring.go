@@ -25,10 +25,14 @@ func (l *Loop) entryRemoved(e *entry) {
 	l.drainer.forget(e)
 	l.reloader.forget(e)
 	l.creator.forget(e)
+	l.meter.forgive(e.name())
 	l.registry.ledger.note(e)
 }
 
-func (l *Loop) shapeChanged(e *entry) { l.reloader.retryNow(e) }
+func (l *Loop) shapeChanged(e *entry) {
+	l.reloader.retryNow(e)
+	l.meter.forgive(e.name())
+}
 
 func (l *Loop) routesChanged() { l.routes.markStale() }
 
@@ -46,6 +50,9 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 		} else {
 			l.prober.enqueue(e, wanted)
 		}
+	}
+	if len(step.Changes) > 0 {
+		l.meter.forgive(e.name())
 	}
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.reloader.noteNeed(e, now)

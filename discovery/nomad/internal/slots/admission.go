@@ -40,6 +40,8 @@ type admission struct {
 	// home is the slot that the member had last, or -1.
 	home   int
 	detail string
+	// lastCheck is how HAProxy's check failed, if that is newer than detail.
+	lastCheck string
 
 	// probe numbers the probe in flight, or is 0.
 	probe     uint64
@@ -99,7 +101,7 @@ func (p *Pool) admit() {
 	}
 }
 
-func (a *admission) judge(v verdict, detail string) { a.verdict, a.detail = v, detail }
+func (a *admission) judge(v verdict, detail string) { a.verdict, a.detail, a.lastCheck = v, detail, "" }
 
 func (a *admission) keepProbing(check plan.Check, now time.Time) {
 	a.probeUntil = now.Add(min(check.Interval+time.Second, maxProbeWindow))
@@ -176,6 +178,16 @@ func (p *Pool) Deciding() bool {
 		}
 	}
 	return false
+}
+
+// AllFail reports whether there are members, and each has failed its check.
+func (p *Pool) AllFail() bool {
+	for _, a := range p.admissions {
+		if a.standing() != failing {
+			return false
+		}
+	}
+	return len(p.admissions) > 0 && !p.wanted.Unprobed
 }
 
 // earlier treats the zero time as never.

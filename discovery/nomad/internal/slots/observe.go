@@ -1,6 +1,7 @@
 package slots
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -23,6 +24,7 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	}
 	servers = p.withoutGaps(servers)
 	redirected := p.noteRedirects(servers)
+	defer p.noteCheckResults(servers)
 	believe := !newWorker && !wasAbsent || p.unobserved
 	pastUnknown := p.unobserved || p.drainsGuessed
 	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, p.agrees) {
@@ -94,6 +96,17 @@ func (p *Pool) noteRedirects(servers []plan.Server) (news bool) {
 		}
 	}
 	return news
+}
+
+func (p *Pool) noteCheckResults(servers []plan.Server) {
+	for _, server := range servers {
+		if server.Up || server.Maintenance {
+			continue
+		}
+		if a := p.admissions[server.Address]; a != nil && a.verdict == failing {
+			a.lastCheck = cmp.Or(checkFailure(server), a.lastCheck)
+		}
+	}
 }
 
 // withoutGaps gives a server for each slot that can be used.

@@ -2,6 +2,7 @@ package slots
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
@@ -48,9 +49,9 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 	case slot.State == plan.Drained:
 		server.Health, server.Detail = models.HealthDrained, "the operator set it to drain"
 	case a.hasServed:
-		server.Health, server.Detail = models.HealthDown, a.detail
+		server.Health, server.Detail = models.HealthDown, cmp.Or(a.lastCheck, a.detail)
 	default:
-		server.Health, server.Detail = models.HealthStarting, a.detail
+		server.Health, server.Detail = models.HealthStarting, cmp.Or(a.lastCheck, a.detail)
 	}
 	if a.nomad.objection() != healthy && slot.State != plan.Serving && slot.State != plan.Drained {
 		server.Detail = cmp.Or(a.nomad.detail, server.Detail)
@@ -61,11 +62,30 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 		server.DecidedBy = models.JudgeHAProxy
 	}
 	if instance := m.Instance; instance != nil {
-		server.Job, server.Allocation, server.Node = instance.JobID, instance.AllocID, instance.NodeID
+		server.Job, server.Allocation, server.Node, server.NodeID = instance.JobID, instance.AllocID, instance.NodeID, instance.NodeID
 		if allocation := instance.Allocation; allocation != nil {
 			server.Group, server.Node = allocation.TaskGroup, cmp.Or(allocation.NodeName, instance.NodeID)
 			server.Canary = server.Canary || allocation.DeploymentStatus.Canary
 		}
 	}
 	return server
+}
+
+// checkFailure puts the result of HAProxy's check into words, or gives "".
+func checkFailure(server plan.Server) string {
+	switch server.CheckResult {
+	case "L4CON", "SOCKERR":
+		return "its check can't connect: connection refused, or no way to the address"
+	case "L4TOUT":
+		return "its check timed out while connecting"
+	case "L6TOUT", "L6RSP":
+		return "its check failed the TLS handshake"
+	case "L7TOUT":
+		return "its check got no reply in time"
+	case "L7RSP":
+		return "its check got an empty or invalid reply"
+	case "L7STS":
+		return fmt.Sprintf("its check got HTTP %d", server.CheckStatus)
+	}
+	return ""
 }

@@ -1,0 +1,163 @@
+// Package explain follows a request for a URL through entrypoints, routes and policies to instances. It sends nothing.
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Facts are what the daemon knows.
+type Facts struct {
+	Entrypoints       []models.Entrypoint
+	Policies          map[string]models.Policy
+	AnswersChallenges bool
+	// KnowsCertificates is false through a Data Plane API.
+	KnowsCertificates bool
+	Routes            []plan.Route
+	Backends          []*plan.Backend
+	Statuses          []models.NomadStatus
+}
+
+// request is a URL as routes see it.
+type request struct {
+	tls              bool
+	host, port, path string
+}
+
+// way is one explanation in the making.
+type way struct {
+	Facts
+	request
+	steps []models.ExplanationStep
+}
+
+func (w *way) tell(subject, format string, args ...any) {
+	w.steps = append(w.steps, models.ExplanationStep{Subject: subject, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (w *way) fail(subject, format string, args ...any) {
+	w.tell(subject, format, args...)
+	w.steps[len(w.steps)-1].Fails = true
+}
+
+func (w *way) result() models.Explanation {
+	return models.Explanation{Steps: w.steps, Served: !slices.ContainsFunc(w.steps, func(s models.ExplanationStep) bool { return s.Fails })}
+}
+
+func parse(text string) (request, error) {
+	const longest = 8192
+	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	address, err := url.Parse(text)
+	if err != nil || len(text) > longest || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https" {
+		return request{}, fmt.Errorf("%w: expected a URL such as https://shop.example.com/cart", models.ErrInvalid)
+	}
+	return request{address.Scheme == "https", strings.TrimSuffix(strings.ToLower(address.Hostname()), "."), address.Port(), cmp.Or(address.EscapedPath(), "/")}, nil
+}
+
+// Explain gives one explanation for each entrypoint that the request may arrive at.
+func (f Facts) Explain(text string) (all []models.Explanation, err error) {
+	r, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range f.listeners(r) {
+		w := way{Facts: f, request: r}
+		w.enter(e)
+		all = append(all, w.result())
+	}
+	if len(all) > 0 {
+		return all, nil
+	}
+	w := way{Facts: f, request: r}
+	if len(f.Entrypoints) == 0 {
+		w.tell("entrypoint", "there is none, so this is for a frontend of your own with the routing lines")
+		w.route(models.Entrypoint{})
+	} else {
+		w.fail("entrypoint", "none takes this scheme%s", strings.TrimSuffix(" on port "+r.port, " on port "))
+	}
+	return []models.Explanation{w.result()}, nil
+}
+
+// listeners picks by scheme and port. Without a port, a load balancer may lead to any.
+func (f Facts) listeners(r request) []models.Entrypoint {
+	fitting := slices.DeleteFunc(slices.Clone(f.Entrypoints), func(e models.Entrypoint) bool { return e.TLS != r.tls && !(e.TCP && r.tls) })
+	usual := "80"
+	if r.tls {
+		usual = "443"
+	}
+	onPort := slices.DeleteFunc(slices.Clone(fitting), func(e models.Entrypoint) bool {
+		return !slices.ContainsFunc(e.Bind, func(address string) bool {
+			bind, _ := haproxycfg.ParseBind(address)
+			return strconv.Itoa(int(bind.FirstPort)) == cmp.Or(r.port, usual)
+		})
+	})
+	if len(onPort) == 0 && r.port == "" {
+		return slices.DeleteFunc(fitting, func(e models.Entrypoint) bool { return e.TCP })
+	}
+	return onPort
+}
+
+func (w *way) enter(e models.Entrypoint) {
+	w.tell("entrypoint", "%s, on %s", e.Name, strings.Join(e.Bind, ", "))
+	if e.TLS {
+		w.certificate()
+	}
+	switch {
+	case w.AnswersChallenges && !e.TCP && strings.HasPrefix(w.path, "/.well-known/acme-challenge/"):
+		w.tell("route", "HAProxy itself answers ACME challenges")
+	case w.path == e.HealthPath:
+		w.tell("route", "HAProxy itself answers the health_path")
+	case e.RedirectTo != "":
+		w.tell("redirect", "to the same URL with https, on entrypoint %s", e.RedirectTo)
+	default:
+		w.route(e)
+	}
+	for _, status := range w.Statuses {
+		if status.Stale != "" && !status.HAProxy.Reachable {
+			w.fail("status", "%s", status.Stale)
+			return
+		} else if status.Stale != "" {
+			w.tell("status", "this may be out of date: %s", status.Stale)
+		}
+	}
+}
+
+func wildcardOf(host string) string {
+	_, parent, _ := strings.Cut(host, ".")
+	return "*." + parent
+}
+
+func (w *way) certificate() {
+	if len(w.Statuses) == 0 {
+		return
+	}
+	all, reason := w.Statuses[0].Certificates, ""
+	for _, host := range []string{w.host, wildcardOf(w.host)} {
+		at := slices.IndexFunc(all, func(c models.CertificateStatus) bool { return c.Host == host })
+		switch {
+		case at < 0:
+		case all[at].NotAfter.IsZero():
+			reason = ": " + cmp.Or(all[at].LastError, "it is being ordered")
+		case time.Now().After(all[at].NotAfter):
+			w.fail("certificate", "that of %s expired on %s", host, all[at].NotAfter.Format(time.DateOnly))
+			return
+		default:
+			w.tell("certificate", "for %s, from %s, valid until %s", host, all[at].Issuer, all[at].NotAfter.Format(time.DateOnly))
+			return
+		}
+	}
+	if w.KnowsCertificates {
+		w.fail("certificate", "none is for %s, so clients get a warning%s", w.host, reason)
+	}
+}
