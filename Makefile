@@ -33,7 +33,7 @@ demo: build
 
 bench: build
 	go build -o bin/ ./test/bench
-	$(WITH) haproxy nomad traefik -- bin/bench $(BENCHFLAGS)
+	$(WITH) haproxy nomad traefik pebble wrk -- bin/bench --new-haproxy "$$($(WITH) haproxy-3.4 -- printenv HAPROXY_BIN)" $(BENCHFLAGS)
 
 dist:
 	scripts/dist '$(VERSION)'

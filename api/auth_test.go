@@ -1,9 +1,12 @@
 package api_test
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
@@ -11,11 +14,13 @@ import (
 
 func TestEveryDocumentedRouteExistsAndIsGuarded(t *testing.T) {
 	metrics := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Type", "text/plain") })
+	explain := func(context.Context, string) ([]models.Explanation, error) { return []models.Explanation{}, nil }
 	provider := providerOf(shopStatus())
-	c := serve(t, api.Options{Provider: provider, Authenticate: isAdmin, Metrics: metrics})
+	c := serve(t, api.Options{Provider: provider, Authenticate: isAdmin, Metrics: metrics, Explain: explain})
 
 	for pattern, item := range spectest.Document(t).Paths.Map() {
 		path := strings.Replace(pattern, "{id}", shopID, 1)
+		path = strings.Replace(path, "/explain", "/explain?url=a.test", 1)
 		for method, operation := range item.Operations() {
 			if operation.Security != nil {
 				c.expect(200, method, path, "", anonymous)

@@ -248,7 +248,9 @@ func TestInstancesOfANodeThatIsTakenForDownServeOn(t *testing.T) {
 func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	t.Parallel()
 	first := testbed.StartNomad(t, testbed.NomadOptions{})
-	second, third := testbed.StartNomad(t, testbed.NomadOptions{Join: first}), testbed.StartNomad(t, testbed.NomadOptions{Join: first})
+	// A frozen server would sit on the evaluation that it has taken for a minute.
+	follower := testbed.NomadOptions{Join: first, Config: "server { num_schedulers = 0 }"}
+	second, third := testbed.StartNomad(t, follower), testbed.StartNomad(t, follower)
 	s := stackOn(t, first)
 	s.eventually("all three vote", func() error {
 		var raft struct{ Servers []struct{ Voter bool } }

@@ -49,7 +49,7 @@ func TestCheckAndReadinessKnowWhatRunCannotServe(t *testing.T) {
 		return same(len(got), 1)
 	})
 	s.configure("haproxy_nomad: {tcp: [{bind: '"+testbed.Loopback(testbed.Port(t))+"', service: default/wbe}]}", "denylist: [web]")
-	s.expect(s.command("check"), 0, "haproxy.weight", "haproxy.balance", "default/wbe", `"web" in an allowlist or denylist`)
+	s.expect(s.command("check"), 1, "haproxy.weight", "haproxy.balance", "default/wbe", `"web" in an allowlist or denylist`)
 	s.configure("", "namespace: nowhere")
 	s.expect(s.command("check"), 0, `no namespace "nowhere"`)
 	s.configure("", "defaults: nope")

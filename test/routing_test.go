@@ -248,6 +248,7 @@ func TestOldAndNewTagsCoexist(t *testing.T) {
 	s := newRoutingStack(t)
 	s.start()
 	job := appJob("web", 1, tagged("web", "domain=old.test"))
+	job.ShutdownDelay = 2 * time.Second
 	s.nomad.Run(job)
 	s.waitForAnswer("old.test", "/", http.StatusOK, "")
 	traffic := s.startLoad(s.ingress, "old.test")

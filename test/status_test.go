@@ -129,6 +129,10 @@ func TestExplain(t *testing.T) {
 	s.register("default", tagged("api", "route=www.shop.test/api", "strip-path", "policy=slow", "allow=127.0.0.1"), api)
 	s.await(visit{url: "http://www.shop.test/api", status: 200, body: api}, visit{to: second, url: "http://www.shop.test/apiary", status: 200, body: site},
 		visit{to: inner, url: "http://private.test", status: 200}, visit{to: scrape, url: "http://any/metrics", status: 200})
+	// A new worker has its routes a moment before the daemon counts them as set.
+	s.eventually("the status has the routes", func() error {
+		return same(slices.ContainsFunc(s.status().Services, func(service models.ServiceStatus) bool { return len(service.Routes) == 0 }), false)
+	})
 
 	on := func(listener, host, path string) string {
 		return "http://" + host + strings.TrimPrefix(listener, "127.0.0.1") + path

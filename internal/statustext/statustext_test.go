@@ -86,6 +86,7 @@ Service shop/checkout
   Check    GET /health every 5s
   Slots    1/1
   Servers  0 up, 1 starting, 1 down
+  Traffic  -
 
 Servers of shop/checkout
   SLOT       ADDRESS         HEALTH            WEIGHT  JOB   GROUP  ALLOCATION  NODE             DETAIL

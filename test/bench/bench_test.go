@@ -14,9 +14,10 @@ import (
 // The test shows that the benchmark still runs. It holds no time to a limit.
 func TestTheBenchmarkRunsAtATinySize(t *testing.T) {
 	testbed.OptionalProgram(t, "TRAEFIK_BIN", "traefik")
+	testbed.OptionalProgram(t, "PEBBLE_BIN", "pebble")
 	s := settings{
-		Daemon: filepath.Join(t.TempDir(), "haproxy-nomad"), Sizes: []int{3}, Entries: []entryName{ours, sweeping, floor, template, traefik},
-		Rounds: 1, Rest: time.Millisecond, LongAt: 3, Mass: 3, Idle: time.Millisecond, Churn: time.Second,
+		Daemon: filepath.Join(t.TempDir(), "haproxy-nomad"), Sizes: []int{3}, Entries: []entryName{ours, sweeping, certificates, floor, template, traefik},
+		Rounds: 1, Rest: time.Millisecond, LongAt: 3, Mass: 3, Idle: time.Millisecond, Churn: time.Second, NewServices: 1,
 	}
 	if output, err := exec.Command("go", "build", "-o", s.Daemon, "../../cmd/haproxy-nomad").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
@@ -29,7 +30,7 @@ func TestTheBenchmarkRunsAtATinySize(t *testing.T) {
 			t.Errorf("%s lacks rows in:\n%s", entry, text)
 		}
 	}
-	for _, want := range []string{"Stop a large job", "and 0 reload(s)", "changes a second"} {
+	for _, want := range []string{"Stop a large job", "and 0 reload(s)", "changes a second", "200: 0 reload(s)", "first trusted reply"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}

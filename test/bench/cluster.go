@@ -17,8 +17,6 @@ const (
 	// measured is the service that is scaled. Its instance with index i is at 127.0.1.(10+i).
 	measured       = "measured"
 	servicesPerJob = 500
-	// Above this size an idle service has one slot, as each takes a file descriptor.
-	roomySize = 1000
 )
 
 // cluster is a Nomad with its jobs, and the servers that they register.
@@ -26,13 +24,15 @@ type cluster struct {
 	nomad *testbed.Nomad
 	api   *client.Client
 	size  int
+	// crowd is how many instances the measured service has besides those that are scaled.
+	crowd int
 	// first and second are the addresses of the measured service's instances.
 	first, second string
 	idle          []string
 }
 
-func newCluster(t testbed.T, size int) *cluster {
-	c := &cluster{nomad: testbed.StartNomad(t, testbed.NomadOptions{}), size: size}
+func newCluster(t testbed.T, size, crowd int) *cluster {
+	c := &cluster{nomad: testbed.StartNomad(t, testbed.NomadOptions{}), size: size, crowd: crowd}
 	var err error
 	c.api, err = client.New(client.Config{Address: c.nomad.Address, Timeout: patience})
 	testbed.Must(t, err)
@@ -48,16 +48,30 @@ func newCluster(t testbed.T, size int) *cluster {
 		},
 	}}})
 	for job := 0; len(c.idle) < size-1; job++ {
-		c.idle = append(c.idle, c.runIdle(fmt.Sprintf("idle%d", job), min(servicesPerJob, size-1-len(c.idle)), c.first, size > roomySize)...)
+		c.idle = append(c.idle, c.runIdle(fmt.Sprintf("idle%d", job), min(servicesPerJob, size-1-len(c.idle)), c.first)...)
+	}
+	for job := 0; job*servicesPerJob < crowd; job++ {
+		addresses := serveMany(t, fmt.Sprintf("127.0.2.%d", job+1), min(servicesPerJob, crowd-job*servicesPerJob))
+		tags := []string{"haproxy.domain=" + measured, "haproxy.weight=0"}
+		c.nomad.Run(testbed.Job{ID: fmt.Sprint("crowd", job), Services: testbed.At(testbed.Service{Name: measured, Tags: tags}, addresses...)})
 	}
 	c.waitForSize(t, size)
+	c.listedAfter(t, measured, 1+crowd, func() {})
 	return c
+}
+
+func serveMany(t testbed.T, ip string, count int) (addresses []string) {
+	for range count {
+		addresses = append(addresses, serve(t, ip+":0"))
+	}
+	return addresses
 }
 
 // serve answers on an address with that address.
 func serve(t testbed.T, address string) string {
 	listener, err := net.Listen("tcp", address)
 	testbed.Must(t, err)
+	address = listener.Addr().String()
 	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, address)
 	})}
@@ -67,14 +81,11 @@ func serve(t testbed.T, address string) string {
 }
 
 // runIdle runs a job of services with one instance each, and returns their names, which are also their hosts.
-func (c *cluster) runIdle(id string, count int, address string, oneSlot bool) (names []string) {
+func (c *cluster) runIdle(id string, count int, address string) (names []string) {
 	job := testbed.Job{ID: id}
 	for i := range count {
 		name := fmt.Sprintf("%s-%d", id, i)
-		tags := []string{"haproxy.domain=" + name, "haproxy.check.interval=60s"}
-		if oneSlot {
-			tags = append(tags, "haproxy.slots=1")
-		}
+		tags := []string{"haproxy.domain=" + name}
 		names, job.Services = append(names, name), append(job.Services, testbed.At(testbed.Service{Name: name, Tags: tags}, address)...)
 	}
 	c.nomad.Run(job)
@@ -90,12 +101,18 @@ func (c *cluster) waitForSize(t testbed.T, size int) {
 
 // scale sets the measured service's count, and returns when Nomad first lists that many.
 func (c *cluster) scale(t testbed.T, count int) time.Time {
-	id := client.ServiceID{Namespace: "default", Name: measured}
-	_, index, err := c.api.Service(context.Background(), id, client.Blocking{})
-	testbed.Must(t, err)
-	go c.nomad.Scale(testbed.Job{ID: measured}, count)
+	return c.listedAfter(t, measured, count+c.crowd, func() { c.nomad.Scale(testbed.Job{ID: measured}, count) })
+}
+
+// listedAfter starts a change, and returns when Nomad first lists so many instances of a service.
+func (c *cluster) listedAfter(t testbed.T, service string, count int, change func()) time.Time {
+	id := client.ServiceID{Namespace: "default", Name: service}
+	listed, index, err := c.api.Service(context.Background(), id, client.Blocking{})
+	if testbed.Must(t, err); len(listed) == count {
+		return time.Now()
+	}
+	go change()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		var listed []client.Registration
 		listed, index, err = c.api.Service(context.Background(), id, client.Blocking{Index: index, Wait: time.Minute})
 		if testbed.Must(t, err); len(listed) == count {
 			return time.Now()

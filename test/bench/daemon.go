@@ -16,7 +16,9 @@ import (
 type daemonResult struct {
 	coldReloads, warmReloads int
 	warmStart                time.Duration
-	idle, churn              *usage
+	churn                    *usage
+	// growthReloads is nil unless growth was measured.
+	growthReloads *int
 }
 
 // daemon is haproxy-nomad with its HAProxy.
@@ -25,10 +27,14 @@ type daemon struct {
 	haproxy  *testbed.HAProxy
 	process  *testbed.Process
 	restPort int
+	// moreConfig is further lines of its config file.
+	moreConfig string
 }
 
-func newDaemon(a arena) *daemon {
+// newDaemon takes the usual HAProxy unless a program is given.
+func newDaemon(a arena, program string) *daemon {
 	d := &daemon{arena: a, haproxy: testbed.NewHAProxy(a), restPort: testbed.Port(a)}
+	d.haproxy.Binary = cmp.Or(program, d.haproxy.Binary)
 	testbed.WriteFile(a, d.haproxy.ConfigFile, testbed.BaseConfig+"userlist controller\n  user bench insecure-password bench\n")
 	d.haproxy.Start()
 	return d
@@ -37,7 +43,7 @@ func newDaemon(a arena) *daemon {
 func (d *daemon) start(nomadAddress string, retryTimeout int, flags ...string) {
 	h := d.haproxy
 	file := filepath.Join(h.Dir, "haproxy-nomad.yaml")
-	testbed.WriteFile(d, file, fmt.Sprintf("service_discovery: {nomads: [{name: nomad, address: %q, retry_timeout: %d}]}", nomadAddress, retryTimeout))
+	testbed.WriteFile(d, file, fmt.Sprintf("service_discovery: {nomads: [{name: nomad, address: %q, retry_timeout: %d}]}\n", nomadAddress, retryTimeout)+d.moreConfig)
 	cmd := exec.Command(d.Daemon, append([]string{
 		"run", "-f", file, "-c", h.ConfigFile, "-m", h.MasterSocket, "-b", h.Binary, "--http-bind", d.entrance,
 		"--state-dir", filepath.Join(h.Dir, "state"), "--port", strconv.Itoa(d.restPort),
@@ -46,14 +52,16 @@ func (d *daemon) start(nomadAddress string, retryTimeout int, flags ...string) {
 	d.process = testbed.Start(d, cmd)
 }
 
+func (d *daemon) pids() []int { return []int{d.process.Pid(), d.haproxy.Pid()} }
+
 const defaultRetryTimeout = 15
 
 func startDaemon(a arena) proxy {
 	began := fromNow()
-	d := newDaemon(a)
+	d := newDaemon(a, "")
 	d.start(a.nomad.Address, defaultRetryTimeout)
 	return proxy{
-		began: began, pid: d.process.Pid(), more: d.measureMore,
+		began: began, pids: d.pids(), more: d.measureMore,
 		started: func(r *result) {
 			d.waitUntilReady()
 			r.daemon = cmp.Or(r.daemon, &daemonResult{})
@@ -63,7 +71,7 @@ func startDaemon(a arena) proxy {
 }
 
 func startSweepingDaemon(a arena) {
-	d := newDaemon(a)
+	d := newDaemon(a, "")
 	d.start(a.nomad.Address, 1, "--sweep-interval", "1s")
 }
 
@@ -87,16 +95,38 @@ func (d *daemon) measureMore(r *result) {
 	d.rest()
 	r.daemon.warmReloads = d.haproxy.Reloads() - reloads
 
+	if d.size != d.LongAt {
+		return
+	}
+	r.daemon.growthReloads = new(d.grow())
 	d.process.Stop()
 	meter := startMeter(d.arena)
 	d.start(meter.url, defaultRetryTimeout)
 	d.waitUntilReady()
-	if d.Idle > 0 {
-		r.daemon.idle = d.watch(meter, d.Idle)
-	}
-	if d.Churn > 0 && d.size == d.LongAt {
+	if d.Churn > 0 {
 		r.daemon.churn = d.churn(meter)
 	}
 	// The meter's server waits for the daemon's stream.
 	d.process.Stop()
+}
+
+// grow counts the reloads while a service goes from 2 instances to 200.
+func (d *daemon) grow() int {
+	const name = "growing"
+	addresses, before := serveMany(d, "127.0.3.1", 200), 0
+	for _, count := range []int{2, len(addresses)} {
+		before = d.haproxy.Reloads()
+		d.nomad.Run(testbed.Job{ID: name, Services: testbed.At(testbed.Service{Name: name, Tags: []string{"haproxy.domain=" + name}}, addresses[:count]...)})
+		answered := map[string]bool{"": true}
+		waitUntil(d, "every instance answers", func() bool {
+			for range count {
+				answered[d.ask(name)] = true
+			}
+			return len(answered) > count
+		})
+		d.rest()
+	}
+	d.nomad.StopJob(testbed.Job{ID: name})
+	d.waitForSize(d, d.size)
+	return d.haproxy.Reloads() - before
 }

@@ -18,6 +18,9 @@ type entryName string
 
 const (
 	ours entryName = "haproxy-nomad"
+	// dynamic is the daemon with --dynamic-backends, and certificates the daemon with a folder of them.
+	dynamic      entryName = "dynamic"
+	certificates entryName = "certificates"
 	// sweeping is the daemon while it sweeps Nomad without pause.
 	sweeping entryName = "sweeping"
 	// floor is the least that any tool must do: one event, one read, one runtime command.
@@ -27,14 +30,14 @@ const (
 )
 
 // competes is false for the entries that only put the others' times to add and remove in context.
-func (e entryName) competes() bool { return e != sweeping && e != floor }
+func (e entryName) competes() bool { return e == ours || e == template || e == traefik }
 
 // proxy is an entry that has been started.
 type proxy struct {
 	// began tells when the cold start began. It is called once that is over.
 	began func() time.Time
-	// pid is the process whose memory counts, or 0.
-	pid int
+	// pids are the programs whose memory and time count, if any.
+	pids []int
 	// started and more, if set, add to the result after the cold start and at the end.
 	started, more func(*result)
 }
@@ -51,36 +54,43 @@ func start(a arena, entry entryName) proxy {
 	case template:
 		return startTemplate(a)
 	case traefik:
-		return startTraefik(a)
+		return startTraefik(a, nil)
 	case sweeping:
 		startSweepingDaemon(a)
+	case dynamic:
+		d := newDaemon(a, a.NewHAProxy)
+		d.start(a.nomad.Address, defaultRetryTimeout, "--dynamic-backends")
+		return proxy{pids: d.pids()}
+	case certificates:
+		d := newDaemon(a, "")
+		d.start(a.nomad.Address, defaultRetryTimeout, "--https-bind", testbed.Loopback(testbed.Port(a)), "--cert-dir", writeCertificates(a, a.idle...))
 	case floor:
 		startFloor(a)
 	}
 	return proxy{}
 }
 
-func startTraefik(a arena) proxy {
+func startTraefik(a arena, environment []string, flags ...string) proxy {
 	cmd := exec.Command(testbed.Program(a, "TRAEFIK_BIN", "traefik"),
 		"--global.checknewversion=false", "--global.sendanonymoususage=false", "--entrypoints.web.address="+a.entrance,
 		"--providers.nomad.endpoint.address="+a.nomad.Address, "--providers.nomad.watch=true",
 		"--providers.nomad.throttleduration=0s", "--providers.providersthrottleduration=0s")
-	cmd.Dir, cmd.Env = testbed.Dir(a), testbed.Environment()
-	return proxy{began: fromNow(), pid: testbed.Start(a, cmd).Pid()}
+	cmd.Args, cmd.Dir, cmd.Env = append(cmd.Args, flags...), testbed.Dir(a), testbed.Environment(environment...)
+	return proxy{began: fromNow(), pids: []int{testbed.Start(a, cmd).Pid()}}
 }
 
 const templateText = `
 frontend entrance
   bind %s
   use_backend %%[req.hdr(host)]
-{{ range nomadServices }}{{ $inter := "60s" }}
+{{ range nomadServices }}
 backend {{ .Name }}
   balance roundrobin
-{{- if eq .Name "measured" }}{{ $inter = "2s" }}
+{{- if eq .Name "measured" }}
   option httpchk GET /health
 {{- end }}
 {{- range $i, $s := nomadService .Name }}
-  server s{{ $i }} {{ $s.Address }}:{{ $s.Port }} check inter {{ $inter }}
+  server s{{ $i }} {{ $s.Address }}:{{ $s.Port }} check
 {{- end }}
 {{ end }}`
 
@@ -126,7 +136,7 @@ func startFloor(a arena) {
 		"backend %s\n balance roundrobin\n server first %s\n server second %s disabled\n", a.entrance, measured, a.first, a.second)
 	var idle strings.Builder
 	for _, name := range a.idle {
-		fmt.Fprintf(&idle, "backend %s\n server first %s check inter 60s\n", name, a.first)
+		fmt.Fprintf(&idle, "backend %s\n server first %s check\n", name, a.first)
 	}
 	testbed.WriteFile(a, haproxy.ConfigFile, config+idle.String())
 	haproxy.Start()
@@ -147,7 +157,7 @@ func startFloor(a arena) {
 				listed, _, err := a.api.Service(context.Background(), client.ServiceID{Namespace: "default", Name: measured}, client.Blocking{})
 				testbed.Must(a, err)
 				state := "maint"
-				if len(listed) > 1 {
+				if len(listed) > 1+a.crowd {
 					state = "ready"
 				}
 				haproxy.Command("set server " + measured + "/second state " + state)

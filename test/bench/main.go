@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -14,17 +13,21 @@ import (
 )
 
 type settings struct {
-	Daemon  string        `default:"bin/haproxy-nomad" help:"The daemon's program."`
-	Sizes   []int         `default:"1,1000,10000" help:"Numbers of services in the cluster."`
-	Entries []entryName   `default:"haproxy-nomad,sweeping,floor,template,traefik" enum:"haproxy-nomad,sweeping,floor,template,traefik" help:"Who takes part."`
-	Rounds  int           `default:"20" help:"How often an instance is added and removed."`
-	Starts  int           `default:"5" help:"How many cold starts are timed."`
-	Rest    time.Duration `default:"1s" help:"The least pause before each change."`
-	LongAt  int           `default:"1000" help:"The size at which the mass stop and the churn are measured."`
-	Mass    int           `default:"600" help:"Registrations in the job that is stopped."`
-	Idle    time.Duration `default:"130s" help:"How long idling is measured. The default includes a sweep."`
-	Churn   time.Duration `default:"5m" help:"How long 20 changes a second go on."`
-	Chart   string        `default:"bin/bench.svg" help:"Where to draw the chart."`
+	Daemon      string        `default:"bin/haproxy-nomad" help:"The daemon's program."`
+	Sizes       []int         `default:"1,1000,10000" help:"Numbers of services in the cluster."`
+	Entries     []entryName   `default:"haproxy-nomad,dynamic,sweeping,certificates,floor,template,traefik" enum:"haproxy-nomad,dynamic,sweeping,certificates,floor,template,traefik" help:"Who takes part."`
+	Rounds      int           `default:"20" help:"How often an instance is added and removed."`
+	Starts      int           `default:"5" help:"How many cold starts are timed."`
+	Rest        time.Duration `default:"1s" help:"The least pause before each change."`
+	LongAt      int           `default:"1000" help:"The size at which the mass stop, the churn, growth and throughput are measured."`
+	Mass        int           `default:"600" help:"Registrations in the job that is stopped."`
+	Idle        time.Duration `default:"130s" help:"How long idling is measured. The default includes a sweep."`
+	Churn       time.Duration `default:"5m" help:"How long 20 changes a second go on."`
+	Load        time.Duration `default:"10s" help:"How long each of three runs of wrk lasts."`
+	NewServices int           `default:"7" help:"How many new services, and new HTTPS hosts, are timed."`
+	Crowd       int           `help:"Further instances of the measured service, with weight 0."`
+	NewHAProxy  string        `name:"new-haproxy" help:"HAProxy 3.4 or later, without which the entry dynamic is left out."`
+	Chart       string        `default:"bin/bench.svg" help:"Where to draw the chart."`
 }
 
 func main() {
@@ -42,8 +45,12 @@ type result struct {
 	entry entryName
 	size  int
 
-	add, remove, coldStart []time.Duration
-	peakMemory             bytes
+	add, remove, coldStart, newService, newCertificate []time.Duration
+	// memory and idleCPU are those of all its processes.
+	memory  bytes
+	idleCPU float64
+	// plainRate and edgeRate are requests a second, the second with TLS and policies.
+	plainRate, edgeRate int
 	// massStop is timed from the call that stops the job, and so is Nomad's own part in it.
 	massStop, massStopInNomad time.Duration
 
@@ -54,12 +61,18 @@ func run(t testbed.T, s settings) (results []result) {
 	for _, size := range s.Sizes {
 		testbed.Part(t, func(t testbed.T) {
 			t.Logf("registering %d services", size)
-			c := newCluster(t, size)
+			c := newCluster(t, size, s.Crowd)
 			for _, entry := range s.Entries {
+				if entry == dynamic && s.NewHAProxy == "" || entry == certificates && size != s.LongAt {
+					continue
+				}
 				testbed.Part(t, func(t testbed.T) {
 					t.Logf("measuring %s", entry)
-					r := measure(arena{t, c, testbed.Loopback(testbed.Port(t)), s}, entry)
-					t.Logf("  start %v\n  add %v\n  remove %v", r.coldStart, slices.Sorted(slices.Values(r.add)), slices.Sorted(slices.Values(r.remove)))
+					a := arena{t, c, testbed.Loopback(testbed.Port(t)), s}
+					var r result
+					a.part(func(a arena) { r = measure(a, entry) })
+					a.measureEdge(&r)
+					t.Logf("  %+v", r)
 					results = append(results, r)
 				})
 			}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"crypto/rand"
 	"io"
-	"math/rand/v2"
+	mathrand "math/rand/v2"
 	"net/http"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,10 +25,15 @@ type arena struct {
 	settings
 }
 
+// part cleans up after some work.
+func (a arena) part(work func(arena)) {
+	testbed.Part(a.T, func(t testbed.T) { work(arena{t, a.cluster, a.entrance, a.settings}) })
+}
+
 func measure(a arena, entry entryName) result {
 	r := result{entry: entry, size: a.size}
 	for i := 1; i < a.Starts && entry.competes(); i++ {
-		testbed.Part(a, func(t testbed.T) { arena{t, a.cluster, a.entrance, a.settings}.coldStart(&r) })
+		a.part(func(a arena) { a.coldStart(&r) })
 	}
 	p := a.coldStart(&r)
 	for range a.Rounds {
@@ -35,8 +42,9 @@ func measure(a arena, entry entryName) result {
 		a.rest()
 		r.remove = append(r.remove, a.timeRemove())
 	}
-	if p.pid != 0 {
-		r.peakMemory = memoryOf(a, p.pid, "VmHWM")
+	if p.pids != nil {
+		r.memory, r.idleCPU = a.atRest(p.pids)
+		r.newService = a.timeNewServices(nil, func(host string) bool { return a.ask(host) != "" })
 	}
 	if a.size == a.LongAt && entry.competes() {
 		r.massStop, r.massStopInNomad = a.timeMassStop()
@@ -61,7 +69,7 @@ func (a arena) coldStart(r *result) proxy {
 }
 
 // rest lets the last change die down. Its length varies, so that no periodic work is always hit or missed.
-func (a arena) rest() { time.Sleep(a.Rest + rand.N(a.Rest/2+1)) }
+func (a arena) rest() { time.Sleep(a.Rest + mathrand.N(a.Rest/2+1)) }
 
 // ask returns who answered a request for a host, or "". Each request has a new
 // connection, since a kept one would stay with an old HAProxy worker.
@@ -126,8 +134,31 @@ func (a arena) timeRemove() time.Duration {
 	return runBegan.Sub(listed)
 }
 
+// timeNewServices gives the times from Nomad listing a new service until its host answers. tags adds to a service's.
+func (a arena) timeNewServices(tags func(name string) []string, answers func(host string) bool) (times []time.Duration) {
+	var jobs []testbed.Job
+	for range a.NewServices {
+		name := "new-" + strings.ToLower(rand.Text())
+		host := name + ".test"
+		service := testbed.Service{Name: name, Tags: []string{"haproxy.domain=" + host, "traefik.http.routers." + name + ".rule=Host(`" + host + "`)"}}
+		if tags != nil {
+			service.Tags = append(service.Tags, tags(name)...)
+		}
+		job := testbed.Job{ID: name, Services: testbed.At(service, a.first)}
+		a.rest()
+		listed := a.listedAfter(a, name, 1, func() { a.nomad.Run(job) })
+		waitUntil(a, host+" answers", func() bool { return answers(host) })
+		jobs, times = append(jobs, job), append(times, time.Since(listed))
+	}
+	for _, job := range jobs {
+		a.nomad.StopJob(job)
+	}
+	a.waitForSize(a, a.size)
+	return times
+}
+
 func (a arena) timeMassStop() (proxy, nomad time.Duration) {
-	hosts := a.runIdle("mass", a.Mass, a.first, true)
+	hosts := a.runIdle("mass", a.Mass, a.first)
 	a.waitForAll(hosts)
 	a.rest()
 	began := time.Now()

@@ -10,6 +10,7 @@ import (
 
 func (e entryName) label() string {
 	return map[entryName]string{
+		dynamic: "with --dynamic-backends", certificates: "with a certificate for each",
 		ours: "haproxy-nomad", sweeping: "haproxy-nomad while sweeping", floor: "the floor", template: "template + reload", traefik: "Traefik",
 	}[e]
 }
@@ -65,7 +66,12 @@ func tables(results []result) string {
 	table("Stop a large job: ms (Nomad's own part)", func(r result) string {
 		return when(r.massStop > 0, fmt.Sprintf("%s (%s)", milliseconds(r.massStop), milliseconds(r.massStopInNomad)))
 	})
-	table("Peak memory: MB", func(r result) string { return when(r.peakMemory > 0, r.peakMemory.String()) })
+	table("A new service's first reply: median / p95 ms", func(r result) string { return spread(r.newService) })
+	table("A new host's first trusted reply: median / p95 ms", func(r result) string { return spread(r.newCertificate) })
+	table("Memory: MB", func(r result) string { return when(r.memory > 0, r.memory.String()) })
+	table("Idle: % of a core", func(r result) string { return when(r.memory > 0, fmt.Sprintf("%.1f", 100*r.idleCPU)) })
+	table("Requests a second", func(r result) string { return when(r.plainRate > 0, fmt.Sprint(r.plainRate)) })
+	table("The same with TLS and policies", func(r result) string { return when(r.edgeRate > 0, fmt.Sprint(r.edgeRate)) })
 
 	out.WriteString("\n")
 	for _, r := range results {
@@ -75,8 +81,8 @@ func tables(results []result) string {
 		}
 		fmt.Fprintf(&out, "At %d services: %d reload(s) at a cold start; a warm restart takes %s ms and %d reload(s).\n",
 			r.size, d.coldReloads, milliseconds(d.warmStart), d.warmReloads)
-		if u := d.idle; u != nil {
-			fmt.Fprintf(&out, "  Idle: %.2f%% of a core, %d reads of a service.\n", 100*u.cpu, u.serviceReads)
+		if d.growthReloads != nil {
+			fmt.Fprintf(&out, "  From 2 instances to 200: %d reload(s).\n", *d.growthReloads)
 		}
 		if u := d.churn; u != nil {
 			fmt.Fprintf(&out, "  Under %.1f changes a second: %.1f%% of a core, at most %d connections, MB %v, goroutines %v.\n",

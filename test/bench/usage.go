@@ -9,6 +9,8 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,25 +21,24 @@ import (
 
 type bytes int64
 
-// usage is what the daemon used over some time.
+// usage is what the daemon used under churn.
 type usage struct {
-	// cpu is the share of one core.
-	cpu          float64
-	serviceReads int
-	connections  int
+	// cpu is the daemon's own share of one core.
+	cpu         float64
+	connections int
 
-	// The rest is for churn. The samples are from after each fifth of the time.
+	// The samples are from after each fifth of the time.
 	changesPerSecond float64
 	memory           []bytes
 	goroutines       []int
 }
 
-// meter is a relay to Nomad that counts what passes.
+// meter is a relay to Nomad that counts the connections.
 type meter struct {
 	url string
 
-	mu                           sync.Mutex
-	serviceReads, open, mostOpen int
+	mu             sync.Mutex
+	open, mostOpen int
 }
 
 func startMeter(a arena) *meter {
@@ -45,12 +46,7 @@ func startMeter(a arena) *meter {
 	testbed.Must(a, err)
 	m, relay := &meter{}, httputil.NewSingleHostReverseProxy(target)
 	relay.Transport, relay.ErrorLog = &http.Transport{MaxIdleConnsPerHost: 20}, log.New(io.Discard, "", 0)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, "/v1/service/") {
-			m.update(func() { m.serviceReads++ })
-		}
-		relay.ServeHTTP(w, r)
-	}))
+	server := httptest.NewUnstartedServer(relay)
 	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		change := map[http.ConnState]int{http.StateNew: 1, http.StateClosed: -1}[state]
 		m.update(func() {
@@ -70,17 +66,11 @@ func (m *meter) update(change func()) {
 	change()
 }
 
-func (d *daemon) watch(m *meter, length time.Duration) *usage {
-	d.rest()
-	return d.during(m, func() { time.Sleep(length) })
-}
-
 func (d *daemon) during(m *meter, work func()) *usage {
-	m.update(func() { m.serviceReads = 0 })
 	cpu, began := cpuOf(d, d.process.Pid()), time.Now()
 	work()
 	u := &usage{cpu: float64(cpuOf(d, d.process.Pid())-cpu) / float64(time.Since(began))}
-	m.update(func() { u.serviceReads, u.connections = m.serviceReads, m.mostOpen })
+	m.update(func() { u.connections = m.mostOpen })
 	return u
 }
 
@@ -88,7 +78,7 @@ func (d *daemon) during(m *meter, work func()) *usage {
 func (d *daemon) churn(m *meter) *usage {
 	const jobs, servicesEach, samples = 10, 2, 5
 	run := func(update int) []string {
-		return d.runIdle(fmt.Sprintf("churn%d", update%jobs), servicesEach, []string{d.first, d.second}[update/jobs%2], false)
+		return d.runIdle(fmt.Sprintf("churn%d", update%jobs), servicesEach, []string{d.first, d.second}[update/jobs%2])
 	}
 	for update := range jobs {
 		d.waitForAll(run(update))
@@ -143,4 +133,39 @@ func cpuOf(t testbed.T, pid int) time.Duration {
 	const userTime, systemTime, tick = 11, 12, 10 * time.Millisecond
 	stat := testbed.ReadFile(t, fmt.Sprintf("/proc/%d/stat", pid))
 	return tick * time.Duration(numberAfter(t, stat, ") ", userTime)+numberAfter(t, stat, ") ", systemTime))
+}
+
+// family lists some processes with all their descendants.
+func family(roots ...int) (all []int) {
+	for _, pid := range roots {
+		all = append(all, pid)
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+		for _, list := range lists {
+			// A thread may have ended meanwhile.
+			children, _ := os.ReadFile(list)
+			for word := range strings.FieldsSeq(string(children)) {
+				child, _ := strconv.Atoi(word)
+				all = append(all, family(child)...)
+			}
+		}
+	}
+	return all
+}
+
+// atRest gives the resident memory of some programs, and their share of a core while nothing changes.
+func (a arena) atRest(programs []int) (memory bytes, cpu float64) {
+	a.rest()
+	pids, began := family(programs...), time.Now()
+	used := func() (sum time.Duration) {
+		for _, pid := range pids {
+			sum += cpuOf(a, pid)
+		}
+		return sum
+	}
+	before := used()
+	time.Sleep(a.Idle)
+	for _, pid := range pids {
+		memory += memoryOf(a, pid, "VmRSS")
+	}
+	return memory, float64(used()-before) / float64(time.Since(began))
 }

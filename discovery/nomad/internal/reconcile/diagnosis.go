@@ -71,6 +71,8 @@ func likelyCause(streak plan.Counters, mode plan.Mode, link plan.Link) string {
 	switch {
 	case streak.Unconnected > 0 && link.TLS:
 		return "HAProxy can't connect with TLS. Remove the tag ssl if it speaks plain HTTP, or see that --backend-ca-file has its CA"
+	case streak.Unconnected > 0 && link.H2:
+		return "HAProxy can't connect with HTTP/2. Remove the tag proto if it speaks only HTTP/1"
 	case streak.Unconnected > 0 || mode == plan.ModeTCP:
 		return "HAProxy can't connect to the service's port, which its check does not test"
 	case streak.Unanswered > 0 && (link.H2 || link.ProxyProtocol != 0):
