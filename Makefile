@@ -1,7 +1,7 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
 WITH = scripts/with-programs
 
-.PHONY: build test test-targets test-haproxies golden lint demo bench dist clean
+.PHONY: build test test-targets test-haproxies test-deb golden lint demo bench dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
@@ -19,6 +19,10 @@ test-haproxies:
 	for version in 3.0 3.2 3.4; do \
 		$(WITH) haproxy-$$version -- $(MAKE) test || exit; \
 	done
+
+# The Debian package under a real systemd. It needs root.
+test-deb: dist
+	$(WITH) nomad debootstrap systemd-nspawn -- scripts/test-deb
 
 # Rewrites the golden files and the table in docs/tags.md. Read the diff.
 golden:

@@ -20,9 +20,9 @@ import (
 func inheriting(t *testing.T, nomad *testbed.Nomad, global, lines string) *stack {
 	s := stackOn(t, nomad)
 	base := strings.Replace(testbed.BaseConfig, "global\n", "global\n"+global+"\n", 1)
-	testbed.WriteFile(t, s.haproxy.ConfigFile, "userlist controller\n  user admin insecure-password letmein\n"+
+	testbed.WriteFile(t, s.haproxy.ConfigFile,
 		strings.Replace(strings.Replace(base, "  mode http\n", "", 1), "defaults\n", "defaults base\n", 1)+lines+"\n"+
-		"listen other\n  mode tcp\n  bind "+s.entrance+"\n")
+			"listen other\n  mode tcp\n  bind "+s.entrance+"\nuserlist controller\n  user admin insecure-password letmein\n")
 	return s
 }
 

@@ -8,13 +8,16 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/net/publicsuffix"
+
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 )
 
-// Let's Encrypt allows an account 300 orders in 3 hours, and 5 failed validations of a host in an hour.
+// Let's Encrypt allows an account 300 orders in 3 hours, a registered domain 50 new certificates in a week, and a host
+// 5 failed validations in an hour.
 const (
-	ordersPerNamespace = 50
-	orderWindow        = 3 * time.Hour
+	ordersPerNamespace, orderWindow = 50, 3 * time.Hour
+	hostsPerDomain, domainWindow    = 40, 7 * 24 * time.Hour
 	// lease is how long a replica that dies in mid-order holds up the others.
 	lease = 15 * time.Second
 	// orderLimit leaves a DNS hook its time.
@@ -36,9 +39,11 @@ func isDue(c *certificate, now time.Time) bool { return c == nil || now.After(c.
 
 // order is one attempt at a host's certificate.
 type order struct {
-	host   Host
-	store  store
-	obtain func(context.Context, Host) (string, error)
+	host  Host
+	store store
+	// limitsDomains means that the CA counts the certificates of each registered domain.
+	limitsDomains bool
+	obtain        func(context.Context, Host) (string, error)
 	// keep is told each record that is read or written.
 	keep func(key string, r record)
 }
@@ -60,15 +65,17 @@ func (o order) run(ctx context.Context) error {
 	if o.keep(key, r); r.Holder != holder {
 		return nil
 	}
-	// A renewal is not counted, so that a namespace's bad hosts can't make its good ones expire.
 	var notBefore time.Time
-	if r.PEM == "" {
-		if notBefore, err = o.count(ctx); err != nil {
+	var failure error
+	for _, q := range o.quotas(r) {
+		if notBefore, err = q.take(ctx, o.store); err != nil {
 			return err
+		} else if !notBefore.IsZero() {
+			failure = errors.New(q.refusal)
+			break
 		}
 	}
 	var issued string
-	failure := fmt.Errorf("namespace %s has made %d orders in %s", o.host.Namespace, ordersPerNamespace, orderWindow)
 	if notBefore.IsZero() {
 		issued, failure = o.obtainHolding(ctx, key, holder)
 	}
@@ -102,12 +109,33 @@ func (o order) run(ctx context.Context) error {
 	}
 }
 
-// count adds an order to its namespace's, or says when there is room for one.
-func (o order) count(ctx context.Context) (notBefore time.Time, err error) {
-	_, err = o.store.update(ctx, "orders-"+edge.Digest(o.host.Namespace), func(r *record) bool {
-		r.Orders = slices.DeleteFunc(r.Orders, func(at time.Time) bool { return time.Since(at) > orderWindow })
-		if notBefore = (time.Time{}); len(r.Orders) >= ordersPerNamespace {
-			notBefore = r.Orders[0].Add(orderWindow)
+// quota bounds the orders in a window of time.
+type quota struct {
+	subject, refusal string
+	most             int
+	window           time.Duration
+}
+
+// quotas gives those that the order counts against. A renewal has none, so that a namespace's bad hosts can't make its good ones expire.
+func (o order) quotas(r record) []quota {
+	if r.PEM != "" {
+		return nil
+	}
+	namespace := o.host.Namespace
+	all := []quota{{namespace, fmt.Sprintf("namespace %s has made %d orders in 3 hours", namespace, ordersPerNamespace), ordersPerNamespace, orderWindow}}
+	if domain, err := publicsuffix.EffectiveTLDPlusOne(o.host.Name); err == nil && o.limitsDomains && r.Failures == 0 {
+		refusal := fmt.Sprintf("namespace %s has ordered %d hosts under %s in a week: a wildcard needs only one", namespace, hostsPerDomain, domain)
+		all = slices.Insert(all, 0, quota{namespace + "/" + domain, refusal, hostsPerDomain, domainWindow})
+	}
+	return all
+}
+
+// take counts an order, or says when there is room for one.
+func (q quota) take(ctx context.Context, store store) (notBefore time.Time, err error) {
+	_, err = store.update(ctx, "orders-"+edge.Digest(q.subject), func(r *record) bool {
+		r.Orders = slices.DeleteFunc(r.Orders, func(at time.Time) bool { return time.Since(at) > q.window })
+		if notBefore = (time.Time{}); len(r.Orders) >= q.most {
+			notBefore = r.Orders[0].Add(q.window)
 			return false
 		}
 		r.Orders = append(r.Orders, time.Now())

@@ -13,7 +13,7 @@ import (
 
 func refusedOrder(t *testing.T, store store, host Host) (asked bool, result record) {
 	t.Helper()
-	err := order{host: host, store: store, keep: func(_ string, r record) { result = r }, obtain: func(context.Context, Host) (string, error) {
+	err := order{host: host, store: store, limitsDomains: true, keep: func(_ string, r record) { result = r }, obtain: func(context.Context, Host) (string, error) {
 		asked = true
 		return "", errors.New("refused")
 	}}.run(t.Context())
@@ -48,6 +48,20 @@ func TestEachNamespaceHasItsOwnCap(t *testing.T) {
 	}
 	if asked, _ := refusedOrder(t, store, Host{Name: "a.test", Namespace: "modest"}); !asked {
 		t.Error("another namespace was held up")
+	}
+}
+
+func TestANamespaceLeavesOthersSomeOfADomainsCertificates(t *testing.T) {
+	store := &diskStore{folder: t.TempDir()}
+	for i := range hostsPerDomain + 1 {
+		if asked, r := refusedOrder(t, store, Host{Name: fmt.Sprint("h", i, ".apps.example.co.uk"), Namespace: "greedy"}); asked != (i < hostsPerDomain) {
+			t.Fatalf("order %d: asked %v, %+v", i, asked, r)
+		}
+	}
+	for _, host := range []Host{{Name: "a.example.co.uk", Namespace: "modest"}, {Name: "a.other.co.uk", Namespace: "greedy"}} {
+		if asked, r := refusedOrder(t, store, host); !asked {
+			t.Errorf("%s was held up: %+v", host.Name, r)
+		}
 	}
 }
 

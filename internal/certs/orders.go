@@ -64,7 +64,7 @@ func (m *Manager) startOrders(ctx context.Context, ca *authority, orders *sync.W
 		m.ordering[host.Name] = host
 		busy[host.Namespace]++
 		orders.Go(func() {
-			err := order{host: host, store: m.shared, obtain: ca.obtain, keep: m.keep}.run(ctx)
+			err := order{host: host, store: m.shared, limitsDomains: m.options.ACME.Directory == LetsEncrypt, obtain: ca.obtain, keep: m.keep}.run(ctx)
 			if m.report("the ACME store", err); err != nil {
 				sleep(ctx, 5*time.Second)
 			}

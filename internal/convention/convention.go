@@ -30,6 +30,8 @@ const (
 	// These lines of a global section bound the workers that reloads leave behind.
 	MaxOldWorkers   = "mworker-max-reloads 16"
 	MaxOldWorkerAge = "hard-stop-after 1h"
+	// QuickReloads keeps HAProxy from reading the system's CAs, three times in each reload, for an HTTP client of its own that we don't use.
+	QuickReloads = "httpclient.ssl.verify none"
 )
 
 // FreeAddress is the address on the server line of a free slot.

@@ -37,7 +37,7 @@ func metricsSocket(configFile string) string {
 }
 
 func writeBaseConfig(path string, accessLog bool) error {
-	global, logging, metrics := "  "+convention.MaxOldWorkers+"\n  "+convention.MaxOldWorkerAge+"\n", "", ""
+	global, logging, metrics := "  "+convention.MaxOldWorkers+"\n  "+convention.MaxOldWorkerAge+"\n  "+convention.QuickReloads+"\n", "", ""
 	if os.Geteuid() == 0 {
 		global += "  uid 65534\n  gid 65534\n"
 	}

@@ -64,10 +64,10 @@ Sources
   prod    stream  2s ago     reachable  -
 
 Services
-  SERVICE        SERVERS                   SLOTS               BACKEND      ROUTES
-  blog/web       no instances              0/10                be-blog-web  -
-  shop/checkout  0 up, 1 starting, 1 down  1/1                 be-checkout  shop.example.com/pay
-  shop/web       no instances              not in HAProxy yet  be-shop-web  -
+  SERVICE        SERVERS                   SLOTS               BACKEND      ROUTES                TRAFFIC
+  blog/web       no instances              0/10                be-blog-web  -                     -
+  shop/checkout  0 up, 1 starting, 1 down  1/1                 be-checkout  shop.example.com/pay  -
+  shop/web       no instances              not in HAProxy yet  be-shop-web  -                     -
 
 Left out
   shop/checkout, allocation a1  it has no port

@@ -35,7 +35,7 @@ type daemon struct {
 func newDaemon(a arena, program string) *daemon {
 	d := &daemon{arena: a, haproxy: testbed.NewHAProxy(a), restPort: testbed.Port(a)}
 	d.haproxy.Binary = cmp.Or(program, d.haproxy.Binary)
-	testbed.WriteFile(a, d.haproxy.ConfigFile, testbed.BaseConfig+"userlist controller\n  user bench insecure-password bench\n")
+	testbed.WriteFile(a, d.haproxy.ConfigFile, baseConfig+"userlist controller\n  user bench insecure-password bench\n")
 	d.haproxy.Start()
 	return d
 }

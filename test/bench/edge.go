@@ -36,7 +36,7 @@ func writeCertificates(t testbed.T, hosts ...string) (folder string) {
 
 func (a arena) startHAProxy(config string) {
 	h := testbed.NewHAProxy(a)
-	testbed.WriteFile(a, h.ConfigFile, testbed.BaseConfig+config)
+	testbed.WriteFile(a, h.ConfigFile, baseConfig+config)
 	h.Start()
 }
 

@@ -10,9 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
+
+// baseConfig starts every entry's HAProxy config. Its first lines are in the daemon's built-in config too.
+const baseConfig = "global\n  " + convention.QuickReloads + "\n" + testbed.BaseConfig
 
 type entryName string
 
@@ -108,7 +113,7 @@ func startTemplate(a arena) proxy {
 	job := testbed.Job{
 		ID: "template-" + rand.Text(), Command: "/bin/sh", Args: []string{"-c", reloader, testbed.Program(a, "HAPROXY_BIN", "haproxy")},
 		Templates: []testbed.Template{{
-			EmbeddedTmpl: testbed.BaseConfig + fmt.Sprintf(templateText, a.entrance),
+			EmbeddedTmpl: baseConfig + fmt.Sprintf(templateText, a.entrance),
 			DestPath:     "local/haproxy.cfg", ChangeMode: "signal", ChangeSignal: "SIGUSR2",
 		}},
 	}
@@ -132,7 +137,7 @@ func startTemplate(a arena) proxy {
 
 func startFloor(a arena) {
 	haproxy := testbed.NewHAProxy(a)
-	config := testbed.BaseConfig + fmt.Sprintf("frontend entrance\n bind %s\n use_backend %%[req.hdr(host)]\n"+
+	config := baseConfig + fmt.Sprintf("frontend entrance\n bind %s\n use_backend %%[req.hdr(host)]\n"+
 		"backend %s\n balance roundrobin\n server first %s\n server second %s disabled\n", a.entrance, measured, a.first, a.second)
 	var idle strings.Builder
 	for _, name := range a.idle {

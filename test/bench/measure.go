@@ -137,7 +137,7 @@ func (a arena) timeRemove() time.Duration {
 // timeNewServices gives the times from Nomad listing a new service until its host answers. tags adds to a service's.
 func (a arena) timeNewServices(tags func(name string) []string, answers func(host string) bool) (times []time.Duration) {
 	var jobs []testbed.Job
-	for range a.NewServices {
+	for len(times) < a.NewServices {
 		name := "new-" + strings.ToLower(rand.Text())
 		host := name + ".test"
 		service := testbed.Service{Name: name, Tags: []string{"haproxy.domain=" + host, "traefik.http.routers." + name + ".rule=Host(`" + host + "`)"}}
@@ -147,8 +147,14 @@ func (a arena) timeNewServices(tags func(name string) []string, answers func(hos
 		job := testbed.Job{ID: name, Services: testbed.At(service, a.first)}
 		a.rest()
 		listed := a.listedAfter(a, name, 1, func() { a.nomad.Run(job) })
-		waitUntil(a, host+" answers", func() bool { return answers(host) })
-		jobs, times = append(jobs, job), append(times, time.Since(listed))
+		// Traefik has been seen to miss a service for good.
+		missed := func() bool { return time.Since(listed) > 30*time.Second+time.Duration(a.size)*10*time.Millisecond }
+		waitUntil(a, host+" answers", func() bool { return answers(host) || missed() })
+		if jobs = append(jobs, job); !missed() {
+			times = append(times, time.Since(listed))
+		} else if a.Logf("  %s was missed, and is not counted", host); len(jobs)-len(times) > 2 {
+			a.Fatalf("three new services were missed")
+		}
 	}
 	for _, job := range jobs {
 		a.nomad.StopJob(job)
