@@ -187,3 +187,27 @@ func TestProfilesAreServedOnlyOnRequest(t *testing.T) {
 		s.daemon.Stop()
 	}
 }
+
+func TestAnInstanceThatJoinsLaterKeepsItsConnections(t *testing.T) {
+	s := newRoutingStack(t)
+	s.start()
+	for _, proto := range []string{"h1", "h2"} {
+		service := tagged(proto, "domain="+proto+".test", "proto="+proto)
+		for range 2 {
+			o := s.unstartedOrigin("127.0.0.1")
+			o.Config.Protocols = new(http.Protocols)
+			o.Config.Protocols.SetHTTP1(true)
+			o.Config.Protocols.SetUnencryptedHTTP2(true)
+			o.Start()
+			s.register("default", service, o.address)
+			s.waitForAnswer(proto+".test", "/", http.StatusOK, o.address)
+		}
+		client, peers := &http.Client{Transport: &http.Transport{}}, map[string]bool{}
+		for range 30 {
+			peers[send(client, "http://"+s.ingress, proto+".test", nil).header.Get("Seen-Peer")] = true
+		}
+		if client.CloseIdleConnections(); len(peers) > 10 {
+			t.Errorf("%s: 30 requests took %d connections", proto, len(peers))
+		}
+	}
+}

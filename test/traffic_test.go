@@ -70,6 +70,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, values := range r.Header {
 		w.Header().Set("Got-"+name, strings.Join(values, ", "))
 	}
+	w.Header().Set("Seen-Peer", r.RemoteAddr)
 	w.Header().Set("Seen-Proto", r.Proto)
 	w.Header().Set("Seen-Scheme", r.Header.Get("X-Forwarded-Proto"))
 	switch only := o.only.Load(); {

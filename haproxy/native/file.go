@@ -55,10 +55,10 @@ type ownFile struct {
 	socket *runtime.Socket
 	lock   *flock.Flock
 	// scratch is a folder for transactions and for candidates to validate.
-	scratch              string
-	printer              *section.Printer
-	relay                plan.Frontend
-	hasLua, hasTemplates ability
+	scratch                            string
+	printer                            *section.Printer
+	relay                              plan.Frontend
+	hasLua, hasTemplates, makesH2Slots ability
 	// written is the backends file as we last left it, or nil.
 	written fs.FileInfo
 

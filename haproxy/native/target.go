@@ -171,6 +171,9 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
 		scanner.AvoidRules(&s, plainDefaults, forFrontends)
 	}
+	if f, isOwnFile := t.storage.(*ownFile); isOwnFile {
+		s.MakesH2Slots = f.makesH2Slots.get(ctx, f.HAProxyBin, "version_atleast(3.0)")
+	}
 	s.Lacks = t.storage.lacks(ctx)
 	if t.relay.Name == "" {
 		s.Lacks = edge.Lacking("with a routes map at this path", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit, edge.Compress)

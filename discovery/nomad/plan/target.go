@@ -130,6 +130,8 @@ type Surroundings struct {
 	// HAProxy lets only frontends or only backends inherit a defaults section with
 	// rules. If the last one has some, one of these names the section that the other kind gets.
 	FrontendDefaults, BackendDefaults string
+	// MakesH2Slots means that a server made at run time keeps its HTTP/2 connections, as one in HAProxy 2.6 does not.
+	MakesH2Slots bool
 	// RoutesByHand means that a frontend of the operator's has the routing lines.
 	RoutesByHand bool
 	// Relay is the frontend by which an old worker hands requests to the newest, if the Target has one.

@@ -168,7 +168,8 @@ func ServerArguments(slot plan.NewSlot) string {
 	built := Backend(&single)
 	line := configuration.SerializeServer(*built.Servers[0])
 	// Consistent hashing goes by the id, which a reload gives by position.
-	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), slot.Inherited}
+	// The pool's options are a file's defaults. Without them, HAProxy 2.6 makes a new connection for each request.
+	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), "pool-max-conn -1 pool-purge-delay 5s", slot.Inherited}
 	if defaults := built.Backend.DefaultServer; defaults != nil {
 		line.Params = append(configuration.SerializeServer(models.Server{ServerParams: defaults.ServerParams}).Params, line.Params...)
 	}

@@ -142,9 +142,15 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 		unrouted += not(hasNamedBackend)
 	}
 	s.notFound(unrouted)
-	s.Requests = append(s.Requests, guardRules()...)
+	if l.Entrypoint == "" {
+		s.Requests = append(s.Requests, guardRules()...)
+	} else {
+		// Every request pays for these rules, so they spare it what tests they can.
+		s.deny(http.StatusBadRequest, "{ path -m sub .. % } "+climbsOut+" ||"+not(plainHost)+" ||"+not(plainURL))
+		// Most entries are a backend alone.
+		s.request(not(wantsStrip), models.HTTPRequestRule{Type: "allow"})
+	}
 
-	// Most entries are a backend alone, and skip all of this at the cost of one test each.
 	s.set("flags", field(routemap.FieldFlags), wantsStrip+is("entry", "found"))
 	detailed := is("flags", "found")
 	if compresses {

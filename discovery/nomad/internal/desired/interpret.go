@@ -29,8 +29,8 @@ type Site struct {
 	Mode     plan.Mode
 	plan.Inheritance
 	// MakesSlots means that the Target can, and GuardsPaths that backends must check a request's path.
-	MakesSlots, GuardsPaths bool
-	Edge                    edge.Site
+	MakesSlots, MakesH2Slots, GuardsPaths bool
+	Edge                                  edge.Site
 	// AllowsHostless means that the service's namespace may have routes without a host.
 	AllowsHostless bool
 	// Own says which of our own listeners is at an address, or "". It may be nil.
@@ -326,7 +326,7 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	if s.Balance == "" && in.site.StaticBalance {
 		s.Balance = staticBalance
 	}
-	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance
+	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance && (in.site.MakesH2Slots || !t.Link.H2)
 	s.Options = string(t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths))
 	if c.foreign != nil {
 		s.Options = string(options.Carried(s.Options).With(options.Chains, c.foreign.Chains))

@@ -142,7 +142,7 @@ func (r *registry) setSurroundings(surroundings plan.Surroundings) {
 		before.Relay != surroundings.Relay || before.RelaysByHand != surroundings.RelaysByHand {
 		r.listener.frontendsChanged()
 	}
-	if inheritsOtherwise || before.RoutesByHand != surroundings.RoutesByHand {
+	if inheritsOtherwise || before.RoutesByHand != surroundings.RoutesByHand || before.MakesH2Slots != surroundings.MakesH2Slots {
 		r.reinterpretAll()
 	}
 	if !maps.Equal(before.Referenced, surroundings.Referenced) {
@@ -167,7 +167,7 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 		defaults := r.defaultsOf(from)
 		site := desired.Site{
 			Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
-			MakesSlots: r.makesSlots && !s.refusesNewSlots, GuardsPaths: r.surroundings.RoutesByHand,
+			MakesSlots: r.makesSlots && !s.refusesNewSlots, MakesH2Slots: r.surroundings.MakesH2Slots, GuardsPaths: r.surroundings.RoutesByHand,
 			Edge: r.site(), AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener,
 			CAFile: r.ingress.CAFile, HasTCPPort: r.ingress.mapsTCP(s.key),
 		}
