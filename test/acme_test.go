@@ -85,8 +85,9 @@ func TestOneTagGetsACertificate(t *testing.T) {
 	}
 	keys := 0
 	for _, folder := range []string{s.stateDir, s.haproxy.Dir} {
-		testbed.Must(t, filepath.Walk(folder, func(path string, info fs.FileInfo, err error) error {
-			if err != nil || !info.Mode().IsRegular() {
+		testbed.Must(t, filepath.Walk(folder, func(path string, info fs.FileInfo, _ error) error {
+			// A temporary file may have gone meanwhile.
+			if info == nil || !info.Mode().IsRegular() {
 				return nil
 			}
 			if data, _ := os.ReadFile(path); strings.Contains(string(data), "PRIVATE KEY") {

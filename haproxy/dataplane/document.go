@@ -76,7 +76,7 @@ func (d *document) edited(edits []section.Edit) string {
 		}
 		heading, body, _ := strings.Cut(edit.Text, "\n")
 		_, named, _ := strings.Cut(heading, " from ")
-		text.WriteString("\n" + edit.ID.String())
+		text.WriteString("\n" + edit.String())
 		if from := defaultsOf(edit, named, last); from != "" {
 			text.WriteString(" from " + from)
 		}

@@ -20,7 +20,7 @@ var relayKeyText = regexp.MustCompile(`^version 1\nsocket ([A-Z2-7]{26})\nkey [A
 func openRelay(routesMap string, readOnly bool) (plan.Frontend, error) {
 	path := relayKeyPath(routesMap)
 	if convention.CheckPath(path) != nil {
-		return plan.Frontend{}, nil
+		return plan.Frontend{}, nil //nolint:nilerr // Without a relay, the Target does what it can.
 	}
 	relay := plan.Frontend{
 		Name: convention.RelayFrontend, Bind: "abns@nomad-", RoutesMap: routesMap, Options: string(options.Carried("").With(options.RelayKey, path)),

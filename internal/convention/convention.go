@@ -20,15 +20,17 @@ const (
 	DefaultCheckHost = "localhost"
 	// MaxSlots bounds one backend.
 	MaxSlots = 10000
-	// RelayBackend leads from an old worker to RelayFrontend in the newest one.
-	RelayBackend  = "nomad-relay"
+	// RelayBackend leads from an old worker to the newest one.
+	RelayBackend = "nomad-relay"
+	// RelayFrontend is the other end of RelayBackend.
 	RelayFrontend = "nomad-relay-in"
 	// SoleRoutePath is the path of a second entry for a TCP entrypoint's only route.
 	SoleRoutePath = "/sole"
 	// LastWorkerVariable is set in a worker that is stopped without a successor.
 	LastWorkerVariable = "proc.nomad_last"
-	// These lines of a global section bound the workers that reloads leave behind.
-	MaxOldWorkers   = "mworker-max-reloads 16"
+	// MaxOldWorkers is a line of a global section that bounds the workers which reloads leave behind.
+	MaxOldWorkers = "mworker-max-reloads 16"
+	// MaxOldWorkerAge bounds their life.
 	MaxOldWorkerAge = "hard-stop-after 1h"
 	// QuickReloads keeps HAProxy from reading the system's CAs, three times in each reload, for an HTTP client of its own that we don't use.
 	QuickReloads = "httpclient.ssl.verify none"

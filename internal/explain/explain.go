@@ -91,7 +91,7 @@ func (f Facts) Explain(text string) (all []models.Explanation, err error) {
 
 // listeners picks by scheme and port. Without a port, a load balancer may lead to any.
 func (f Facts) listeners(r request) []models.Entrypoint {
-	fitting := slices.DeleteFunc(slices.Clone(f.Entrypoints), func(e models.Entrypoint) bool { return e.TLS != r.tls && !(e.TCP && r.tls) })
+	fitting := slices.DeleteFunc(slices.Clone(f.Entrypoints), func(e models.Entrypoint) bool { return e.TLS != r.tls && (!e.TCP || !r.tls) })
 	usual := "80"
 	if r.tls {
 		usual = "443"

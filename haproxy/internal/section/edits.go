@@ -133,7 +133,7 @@ func AnyDrifted(edits []Edit) bool {
 func Differences(edits []Edit) []plan.Difference {
 	differences := make([]plan.Difference, len(edits))
 	for i, e := range edits {
-		differences[i] = plan.Difference{Section: e.ID.String(), Planned: e.Text, Drifted: e.Drifted}
+		differences[i] = plan.Difference{Section: e.String(), Planned: e.Text, Drifted: e.Drifted}
 		if e.Stored != nil {
 			differences[i].Stored = e.Stored.Text
 		}

@@ -46,8 +46,8 @@ func format1() plan.Config {
 	return config
 }
 
-func fixture(t testing.TB, name string) string {
-	data, err := os.ReadFile("testdata/" + name)
+func fixture(t testing.TB) string {
+	data, err := os.ReadFile("testdata/format1.cfg")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +62,7 @@ func TestFormat1IsReadWholeHoweverItWasSaved(t *testing.T) {
 		"a byte-order mark": func(text string) string { return "\ufeff" + text },
 		"blank lines":       func(text string) string { return strings.ReplaceAll(text, "\n", "\n \n") },
 	} {
-		if got, err := Read(haproxycfg.Scan(save(fixture(t, "format1.cfg")))); err != nil || !reflect.DeepEqual(got, wantConfig) {
+		if got, err := Read(haproxycfg.Scan(save(fixture(t)))); err != nil || !reflect.DeepEqual(got, wantConfig) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
@@ -77,14 +77,14 @@ func TestDamageIsNamed(t *testing.T) {
 		"expected a server such as": strings.NewReplacer("SRV_00002", "mine"),
 		"not an IP address":         strings.NewReplacer("127.0.0.1:8081", "db.test:8081"),
 	} {
-		if _, err := Read(haproxycfg.Scan(damage.Replace(fixture(t, "format1.cfg")))); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Read(haproxycfg.Scan(damage.Replace(fixture(t)))); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add(fixture(f, "format1.cfg"))
+	f.Add(fixture(f))
 	f.Fuzz(func(t *testing.T, text string) {
 		config, err := Read(haproxycfg.Scan(text))
 		if err != nil {
@@ -101,7 +101,7 @@ func FuzzRead(f *testing.F) {
 }
 
 func TestSlotsAreReadByName(t *testing.T) {
-	lines := strings.Split(fixture(t, "format1.cfg"), "\n")
+	lines := strings.Split(fixture(t), "\n")
 	first := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "SRV_00001") })
 	slices.Reverse(lines[first : first+3])
 	if got, err := Read(haproxycfg.Scan(strings.Join(lines, "\n"))); err != nil || !reflect.DeepEqual(got, format1()) {
