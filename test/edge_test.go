@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -284,4 +285,17 @@ func TestABackendAtNomadsAPIGetsAWarning(t *testing.T) {
 	s.register("default", tagged("sneaky", "domain=sneaky.test"), strings.TrimPrefix(s.nomad.Address, "http://"), s.ingress)
 	s.waitForProblem("default/sneaky", "Nomad's API")
 	s.waitForProblem("default/sneaky", "the HTTP bind")
+}
+
+func TestAnOwnFrontendKnowsARoutesOwner(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	lines := regexp.MustCompile(`(?m)^    http-request .*$`).FindAllString(testbed.ReadFile(t, "../docs/routing.md"), -1)
+	lookUp, use, _ := strings.Cut(testbed.ReleasedRoutingLines(s.haproxy.RoutesMap), "use_backend")
+	s.writeOperatorConfig("\nfrontend own\n  bind " + s.ingress + "\n" + lookUp + strings.ReplaceAll(strings.Join(lines, "\n"), "/etc/haproxy/nomad.map", s.haproxy.RoutesMap) +
+		"\n  http-request set-header X-Owner %[var(txn.nomad_owner)]\n  use_backend" + use)
+	s.start()
+	s.haproxy.Start()
+	s.register("default", tagged("web", "route=web.test/a", "strip-path"), s.origin().address)
+	s.await(visit{url: "http://web.test/a", status: 200, wants: headers("Got-X-Owner: default/web")})
 }

@@ -127,7 +127,9 @@ func (t *Target) addCheckStatuses(ctx context.Context, worker plan.Worker, backe
 		return nil
 	}
 	err := t.socket.AddCheckStatuses(ctx, worker, backends)
-	t.statisticsDue.Store(began.Add(min(statisticsShare*time.Since(began), time.Minute)).UnixNano())
+	// A busy machine must not make a few backends wait as long as thousands do.
+	longest := min(time.Duration(len(backends))*20*time.Millisecond, time.Minute)
+	t.statisticsDue.Store(began.Add(min(statisticsShare*time.Since(began), longest)).UnixNano())
 	return err
 }
 

@@ -45,6 +45,9 @@ func (m *migration) policies() {
 		if err = cmp.Or(err, addMiddleware(&policy, all, name, 0)); err == nil {
 			policy, err = edge.CheckPolicy(policy)
 		}
+		if err == nil && edge.Encode([]edge.Step{{Policy: policy}}) == edge.Encode([]edge.Step{{}}) {
+			err = errors.New("it does nothing, so remove it from them")
+		}
 		if err != nil {
 			m.note("The middleware %s has no policy, so its routers get no route: %v.", name, err)
 			continue

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// Reading the counters takes a 400th of the time, within these bounds.
+	// Reading the counters takes a 400th of the time, within these bounds. With few backends it is never put off for long.
 	minMeterInterval, maxMeterInterval = 2 * time.Second, 30 * time.Second
 	// A history is five minutes.
 	period, periods = 10 * time.Second, 30
@@ -56,7 +56,7 @@ func (m *meter) run(now time.Time, worker plan.Worker) (wake time.Time) {
 		counters, err := m.target.Counters(ctx, worker)
 		return func() {
 			done := time.Now()
-			m.reading, m.next = false, done.Add(min(max(observeShare*done.Sub(now), minMeterInterval), maxMeterInterval))
+			m.reading, m.next = false, done.Add(min(max(observeShare*done.Sub(now), minMeterInterval), m.target.scaled(minMeterInterval, nil), maxMeterInterval))
 			// The observer tells of an HAProxy that does not answer.
 			if err == nil {
 				m.take(worker, counters, done)

@@ -1,0 +1,65 @@
+package migrate
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/configuration"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const static = `
+[entryPoints.web]
+address = ":80"
+http.redirections.entryPoint.to = "secure"
+[entryPoints.secure]
+address = ":8443"
+http.middlewares = ["hsts@file"]
+[certificatesResolvers.le.acme]
+email = "ops@example.com"
+dnsChallenge.provider = "any"
+`
+
+const dynamic = `
+http:
+  middlewares:
+    hsts: {headers: {stsSeconds: "60"}}
+    slow: {rateLimit: {average: 10, burst: 20}}
+    idle: {rateLimit: {average: 0}}
+    geo: {plugin: {geoblock: {allow: NL}}}
+`
+
+func service(name string, tags ...string) Service {
+	for i, tag := range tags {
+		tags[i] = "traefik.http.routers." + name + "." + tag
+	}
+	return Service{client.ServiceID{Namespace: "default", Name: name}, [][]string{append(tags, "traefik.enable=true")}}
+}
+
+func TestTheReportLoadsAndSaysWhatIsMissing(t *testing.T) {
+	dir := t.TempDir()
+	files := []string{filepath.Join(dir, "traefik.TOML"), filepath.Join(dir, "dynamic.yml")}
+	testbed.WriteFile(t, files[0], "\ufeff"+strings.ReplaceAll(static, "\n", "\r\n"))
+	testbed.WriteFile(t, files[1], dynamic)
+	report, err := Report(models.Nomad{Address: "http://127.0.0.1:4646"}.WithDefaults(), []Service{
+		service("good", "rule=Host(`a.test`)", "middlewares=slow@file"), service("fenced", "rule=Host(`b.test`)", "middlewares=geo@file"),
+		service("odd", "rule=Host(`c.test`)", "middlewares=x\ninjected: true"),
+	}, files)
+	testbed.Must(t, err)
+	for _, want := range []string{"1 of 3 services", "default/good: works as it is", `no policy "geo"`, "plugin is not supported", "acme_dns_hook", "acme_email: ops@example.com"} {
+		if !strings.Contains(report, want) || strings.Contains(report, "\ninjected") {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
+
+	testbed.WriteFile(t, filepath.Join(dir, "ours.yaml"), report)
+	file, err := configuration.Load(filepath.Join(dir, "ours.yaml"))
+	testbed.Must(t, err)
+	if secure, limit := file.Edge.Entrypoints[0], file.Edge.Policies["slow"].RateLimit; !secure.TLS || secure.Policies[0] != "hsts" || *limit != (models.RateLimit{Requests: 20, Per: 2 * time.Second}) {
+		t.Errorf("got %+v and %+v", secure, limit)
+	}
+}
