@@ -131,6 +131,8 @@ func (r *reloader) validate(now time.Time) {
 	if !hasReason(p.changes) && !r.outdated {
 		// The pause lets writes through, should some need keep coming to nothing.
 		r.stage, r.notBefore = idle, now.Add(holdOff)
+		// What could not be loaded may no longer be wanted.
+		r.journal.resolve(topicReload)
 		return
 	}
 	r.stage, r.proposed = validating, p.changes
