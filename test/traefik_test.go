@@ -45,6 +45,7 @@ entryPoints:
   webSecure: {address: "%s", asDefault: true}
   inner: {address: "%s"}
   db: {address: "%s"}
+  raw: {address: "%s"}
 providers:
   providersThrottleDuration: 0s
   file: {filename: dynamic.toml}
@@ -81,7 +82,7 @@ type duel struct {
 func newDuel(t *testing.T) *duel {
 	testbed.OptionalProgram(t, "TRAEFIK_BIN", "traefik")
 	d := &duel{stack: newStack(t, testbed.NomadOptions{}), theirs: map[string]string{}, ours: map[string]string{}}
-	for _, name := range []string{"", "webSecure", "inner", "db"} {
+	for _, name := range []string{"", "webSecure", "inner", "db", "raw"} {
 		d.theirs[name], d.ours[name] = d.listener(), d.listener()
 	}
 	d.auth = d.authService().URL
@@ -102,7 +103,7 @@ func (d *duel) begin() string {
 	})
 	dir := testbed.Dir(d)
 	static, dynamic := filepath.Join(dir, "traefik.yaml"), filepath.Join(dir, "dynamic.toml")
-	testbed.WriteFile(d, static, fmt.Sprintf(traefikStatic, d.theirs[""], d.theirs["webSecure"], d.theirs["inner"], d.theirs["db"], d.nomad.Address))
+	testbed.WriteFile(d, static, fmt.Sprintf(traefikStatic, d.theirs[""], d.theirs["webSecure"], d.theirs["inner"], d.theirs["db"], d.theirs["raw"], d.nomad.Address))
 	testbed.WriteFile(d, dynamic, fmt.Sprintf(traefikDynamic, d.auth))
 	cmd := exec.Command(testbed.Program(d, "TRAEFIK_BIN", "traefik"), "--configfile", static)
 	cmd.Dir, cmd.Env = dir, testbed.Environment()
@@ -187,11 +188,13 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	d.add("shop", "traefik.nomad.canary=true", "r.shop-canary.rule=Host('canary.shop.test')")
 	d.add("shop", "traefik.enable=false")
 	d.services = append(d.services, testbed.At(testbed.Service{Name: "shop", Tags: []string{"canary"}}, d.origin().address)...)
+	d.add("raw", "traefik.tcp.routers.raw.rule=HostSNI('*')", "traefik.tcp.routers.raw.entrypoints=raw", "traefik.tcp.routers.raw.middlewares=near",
+		"traefik.tcp.middlewares.near.ipallowlist.sourcerange=127.0.0.6")
 	sealed := d.unstartedOrigin("127.0.0.1")
 	sealed.StartTLS()
 	d.services = append(d.services, testbed.At(traefikTagged("sealed",
 		"traefik.tcp.routers.sealed.rule=HostSNI('sealed.test')", "traefik.tcp.routers.sealed.entrypoints=db", "traefik.tcp.routers.sealed.tls.passthrough=true"), sealed.address)...)
-	if printed := d.begin(); !strings.Contains(printed, "# 16 of 16 services work as they are.") {
+	if printed := d.begin(); !strings.Contains(printed, "# 17 of 17 services work as they are.") {
 		t.Errorf("migrate printed:\n%s", printed)
 	}
 
@@ -210,6 +213,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		{url: "http://filed.test/cut/x", from: "127.0.0.6", sends: headers("Cookie: session=good"), status: 200}, {url: "http://filed.test/x", from: "127.0.0.6", status: 302},
 		{url: "http://packed.test/", status: 200}, {url: "http://a.ports.test/", status: 200}, {url: "http://b.ports.test/", status: 200},
 		{url: "http://canary.shop.test/", status: 200}, {to: "db", url: "https://sealed.test/", status: 200},
+		{to: "raw", url: "http://any/", from: "127.0.0.6", status: 200}, {to: "raw", url: "http://any/"},
 	}
 	for _, path := range []string{"/", "/api", "/api/", "/apiary", "/api/v1", "/api/v1/x?y=%2F", "/api/a%20b", "/API"} {
 		visits = append(visits, visit{url: "http://two.test" + path, status: 200})

@@ -107,7 +107,7 @@ func newAuthority(options ACME, folder, keyPEM string) (*authority, error) {
 
 // obtain returns a new chain and key. A host that fails HTTP-01 may be private, so DNS-01 is tried next.
 func (a *authority) obtain(ctx context.Context, host Host) (keyAndChain string, err error) {
-	if !host.needsDNS() {
+	if a.byDNS == nil || !host.Private && !host.isWildcard() {
 		if keyAndChain, err = issue(ctx, a.byHTTP, host.Name); err == nil || a.byDNS == nil {
 			return keyAndChain, err
 		}

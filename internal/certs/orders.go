@@ -16,11 +16,11 @@ import (
 // Host is a name that a namespace owns and routes on a TLS entrypoint.
 type Host struct {
 	Name, Namespace, Service string
-	// Private means that the CA can't be expected to reach it over HTTP.
+	// Private means that the CA is unlikely to reach it over HTTP, so that is tried only without a DNS hook.
 	Private bool
 }
 
-func (h Host) needsDNS() bool { return h.Private || strings.HasPrefix(h.Name, "*") }
+func (h Host) isWildcard() bool { return strings.HasPrefix(h.Name, "*") }
 
 // ordersAtOnce is for each namespace, so that none waits for another.
 const ordersAtOnce = 8
@@ -32,8 +32,8 @@ func (m *Manager) obstacle(host Host) string {
 		return "put one into --cert-dir, or set --acme-email"
 	case acme.Directory == LetsEncrypt && (!certmagic.SubjectQualifiesForPublicCert(host.Name) || !strings.Contains(host.Name, ".")):
 		return "it is no public name, so Let's Encrypt issues none"
-	case host.needsDNS() && acme.DNSHook == "":
-		return "a wildcard, or a host with no default HTTP entrypoint, needs --acme-dns-hook"
+	case host.isWildcard() && acme.DNSHook == "":
+		return "a wildcard needs --acme-dns-hook"
 	}
 	return ""
 }

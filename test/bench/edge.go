@@ -15,12 +15,15 @@ import (
 // fast is the service that takes the load. Its instance is an HAProxy that answers by itself, and so costs little.
 const fast = "fast"
 
+// fewHosts is the largest cluster whose hosts can all be ordered at once.
+const fewHosts = 10
+
 // measureEdge adds throughput and the time to a new certificate, each with a proxy of its own.
 func (a arena) measureEdge(r *result) {
 	if a.size == a.LongAt && a.Load > 0 && (r.entry == ours || r.entry == traefik || r.entry == floor) {
 		a.part(func(a arena) { a.measureThroughput(r) })
 	}
-	if a.size == a.Sizes[0] && a.NewServices > 0 && (r.entry == ours || r.entry == traefik) {
+	if a.size <= fewHosts && a.NewServices > 0 && (r.entry == ours || r.entry == traefik) {
 		a.part(func(a arena) { a.measureACME(r) })
 	}
 }

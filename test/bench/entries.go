@@ -16,8 +16,14 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
-// baseConfig starts every entry's HAProxy config. Its first lines are in the daemon's built-in config too.
-const baseConfig = "global\n  " + convention.QuickReloads + "\n" + testbed.BaseConfig
+// baseConfig starts every entry's HAProxy config. It leaves maxconn and threads to HAProxy, as the daemon's built-in one does.
+const baseConfig = "global\n  " + convention.QuickReloads + `
+defaults
+  mode http
+  timeout connect 5s
+  timeout client 60s
+  timeout server 60s
+`
 
 type entryName string
 

@@ -24,7 +24,9 @@ type script struct {
 func Main(body func(T)) {
 	s := &script{failure: make(chan struct{}, 1)}
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A closed output must not end the program before its cleanups, nor a closed connection at all.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	status := 0
 	select {
 	case <-inBackground(func() { body(s) }):
