@@ -211,3 +211,32 @@ func TestAnInstanceThatJoinsLaterKeepsItsConnections(t *testing.T) {
 		}
 	}
 }
+
+func TestAnInstanceThatJoinsLaterIsCheckedOverItsLink(t *testing.T) {
+	s := newRoutingStack(t)
+	s.start()
+	for name, tags := range map[string][]string{
+		"tls": {"ssl=noverify"}, "proxy": {"send-proxy"}, "both": {"ssl=noverify", "send-proxy"}, "h2": {"proto=h2"}, "h2-tls": {"proto=h2", "ssl=noverify"},
+	} {
+		service := tagged(name, append(tags, "domain="+name+".test", "check.path=/health", "check.interval=100ms")...)
+		for range 2 {
+			o := s.unstartedOrigin("127.0.0.1")
+			if slices.Contains(tags, "send-proxy") {
+				o.Listener = afterProxyHeader{o.Listener}
+			}
+			if o.EnableHTTP2 = slices.Contains(tags, "proto=h2"); slices.Contains(tags, "ssl=noverify") {
+				o.StartTLS()
+			} else {
+				o.Config.Protocols = new(http.Protocols)
+				o.Config.Protocols.SetHTTP1(!o.EnableHTTP2)
+				o.Config.Protocols.SetUnencryptedHTTP2(true)
+				o.Start()
+			}
+			s.register("default", service, o.address)
+			s.waitForAnswer(name+".test", "/", http.StatusOK, o.address)
+			// The daemon probes it once. The other checks are HAProxy's.
+			s.eventually("HAProxy's checks reach "+name, func() error { return same(o.checks.Load() > 4, true) })
+			s.check(visit{url: "http://" + name + ".test", status: 200, body: o.address})
+		}
+	}
+}

@@ -178,5 +178,15 @@ func ServerArguments(slot plan.NewSlot) string {
 			words = append(words, word)
 		}
 	}
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+	words = strings.Fields(strings.Join(words, " "))
+	// In a file, a check of the server's own port connects as its requests do. Here that must be said.
+	if check := single.Settings.Check; check.Kind != plan.CheckOff && !check.Direct && single.Slots[0].CheckPort == 0 {
+		if slices.Contains(words, "ssl") {
+			words = append(words, "check-ssl")
+		}
+		if slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "send-proxy") }) {
+			words = append(words, "check-send-proxy")
+		}
+	}
+	return strings.Join(words, " ")
 }
