@@ -97,12 +97,21 @@ func newJobSpec(job client.Job) jobSpec {
 // find returns the block that made a registration. A registration's id cannot
 // be split, so each candidate's id is put together and compared.
 func (j jobSpec) find(r *client.Registration) (found *Spec) {
+	labelIn := func(spec *Spec) (string, bool) {
+		return strings.CutPrefix(r.ID, "_nomad-task-"+r.AllocID+"-"+spec.owner+"-"+r.ServiceName+"-")
+	}
+	// A job may have hundreds of blocks of one name, so the usual case is tried cheaply first.
+	for _, spec := range j[r.ServiceName] {
+		if strings.HasSuffix(r.ID, spec.PortLabel) {
+			if label, fits := labelIn(spec); fits && label == spec.PortLabel {
+				return spec
+			}
+		}
+	}
 	for _, spec := range slices.Concat(j[r.ServiceName], j[""]) {
-		label, fits := strings.CutPrefix(r.ID, "_nomad-task-"+r.AllocID+"-"+spec.owner+"-"+r.ServiceName+"-")
+		label, fits := labelIn(spec)
 		switch {
 		case !fits || !CouldExpandTo(spec.Name, r.ServiceName):
-		case label == spec.PortLabel && spec.Name == r.ServiceName:
-			return spec
 		case !CouldExpandTo(spec.PortLabel, label):
 		case found != nil && !reflect.DeepEqual(found.Checks, spec.Checks):
 			// Two blocks could have expanded to it.
