@@ -4,6 +4,7 @@ package browser
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -79,10 +80,15 @@ func (p Tab) Do(steps ...chromedp.Action[chromedp.Void]) {
 // elements that match.
 func (p Tab) Until(condition string) {
 	p.t.Helper()
-	function := "() => { const all = (s) => [...document.querySelectorAll(s)]; return Boolean(" + condition + "); }"
-	if err := chromedp.Do(p.ctx, chromedp.PollFunction[chromedp.Void](function, chromedp.WithPollingInterval(20*time.Millisecond), chromedp.WithPollingTimeout(testbed.Patience))); err != nil {
-		p.t.Fatalf("waiting for %s: %v\n%.2000s", condition, err, p.Text("body"))
-	}
+	script := "(() => { const all = (s) => [...document.querySelectorAll(s)]; return (" + condition + `) ? "" : "the page says: " + document.body.textContent; })()`
+	// Each try is a call of its own, since a page that is still loading loses a script that waits in it.
+	testbed.Eventually(p.t, condition, func() error {
+		text, err := chromedp.Run(p.ctx, chromedp.Evaluate[string](script))
+		if text != "" {
+			return fmt.Errorf("%.2000s", text)
+		}
+		return err
+	})
 }
 
 // Text gives that of the first element that matches.

@@ -91,11 +91,17 @@ func (h *HAProxy) Master(line string) (string, error) {
 	return string(text), err
 }
 
-// Command runs a command in the current worker.
-func (h *HAProxy) Command(command string) string {
+// Command runs a command in the current worker. The master's socket is away during
+// a reload, so the command must be one that can be repeated.
+func (h *HAProxy) Command(command string) (reply string) {
 	h.t.Helper()
-	reply, err := h.Master("@1 " + command)
-	Must(h.t, err)
+	Eventually(h.t, "HAProxy takes "+command, func() (err error) {
+		reply, err = h.Master("@1 " + command)
+		if err == nil && (reply == "" || strings.Contains(reply, "Can't find the target PID")) {
+			return fmt.Errorf("no worker answered: %q", reply)
+		}
+		return err
+	})
 	return reply
 }
 
