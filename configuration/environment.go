@@ -2,7 +2,6 @@ package configuration
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -34,16 +33,18 @@ func FromEnvironment(getenv func(string) string) (models.Nomad, error) {
 			n.Address = "unix://" + n.Address
 		}
 	}
-	if n.CAFile == "" {
+	if n.CAFile == "" && !strings.HasPrefix(strings.ToLower(n.Address), "http://") {
 		n.CAFile = get("ca_file", "NOMAD_CAPATH")
 	}
 	n.HTTPAuth = getenv("NOMAD_HTTP_AUTH")
-	if skip := strings.TrimSpace(getenv("NOMAD_SKIP_VERIFY")); skip != "" {
-		var err error
-		if n.SkipVerify, err = strconv.ParseBool(skip); err != nil {
-			return models.Nomad{}, errors.New("NOMAD_SKIP_VERIFY: should be true or false")
-		}
+	if address, err := url.Parse(n.Address); err == nil && address.User != nil {
+		password, _ := address.User.Password()
+		n.HTTPAuth = cmp.Or(n.HTTPAuth, address.User.Username()+":"+password)
+		address.User = nil
+		n.Address = address.String()
 	}
+	// Nomad's CLI takes any other word for false too.
+	n.SkipVerify, _ = strconv.ParseBool(strings.TrimSpace(getenv("NOMAD_SKIP_VERIFY")))
 	n.Port = schemePort(n.Address)
 	// Inside a task these two describe the task, not what to watch.
 	if getenv("NOMAD_ALLOC_ID") == "" {

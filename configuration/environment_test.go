@@ -17,13 +17,15 @@ func TestFromEnvironment(t *testing.T) {
 		env  environment
 		want models.Nomad
 	}{
-		"nothing set":        {nil, models.Nomad{Address: local}},
-		"http without port":  {environment{"NOMAD_ADDR": "http://[::1]"}, models.Nomad{Address: "http://[::1]", Port: new(int64(80))}},
-		"https without port": {environment{"NOMAD_ADDR": "HTTPS://n/"}, models.Nomad{Address: "HTTPS://n/", Port: new(int64(443))}},
-		"bare host":          {environment{"NOMAD_ADDR": "n"}, models.Nomad{Address: "n"}},
-		"socket":             {environment{"NOMAD_UNIX_ADDR": "unix:///s"}, models.Nomad{Address: "unix:///s"}},
-		"socket as a path":   {environment{"NOMAD_UNIX_ADDR": "/s"}, models.Nomad{Address: "unix:///s"}},
-		"inside a task":      {environment{"NOMAD_ALLOC_ID": "1", "NOMAD_NAMESPACE": "a", "NOMAD_REGION": "b"}, models.Nomad{Address: local}},
+		"nothing set":          {nil, models.Nomad{Address: local}},
+		"http without port":    {environment{"NOMAD_ADDR": "http://[::1]"}, models.Nomad{Address: "http://[::1]", Port: new(int64(80))}},
+		"https without port":   {environment{"NOMAD_ADDR": "HTTPS://n/"}, models.Nomad{Address: "HTTPS://n/", Port: new(int64(443))}},
+		"bare host":            {environment{"NOMAD_ADDR": "n"}, models.Nomad{Address: "n"}},
+		"socket":               {environment{"NOMAD_UNIX_ADDR": "unix:///s"}, models.Nomad{Address: "unix:///s"}},
+		"socket as a path":     {environment{"NOMAD_UNIX_ADDR": "/s"}, models.Nomad{Address: "unix:///s"}},
+		"login in the address": {environment{"NOMAD_ADDR": "http://me:p%3Aw@n:1"}, models.Nomad{Address: "http://n:1", HTTPAuth: "me:p:w"}},
+		"no use for TLS":       {environment{"NOMAD_CAPATH": "/empty", "NOMAD_SKIP_VERIFY": "yes"}, models.Nomad{Address: local}},
+		"inside a task":        {environment{"NOMAD_ALLOC_ID": "1", "NOMAD_NAMESPACE": "a", "NOMAD_REGION": "b"}, models.Nomad{Address: local}},
 		"everything": {
 			environment{
 				"NOMAD_ADDR": "https://n:1", "NOMAD_UNIX_ADDR": "/s", "NOMAD_TOKEN": token + "\n", "NOMAD_NAMESPACE": "a", "NOMAD_REGION": "b",

@@ -114,6 +114,9 @@ func checkForeign(e entry) error {
 	if e.is("nomads") && e.value.Anchor == "" {
 		return e.fail("belongs inside service_discovery")
 	}
+	if (e.is("entrypoints") || e.is("policies") || e.is("namespace_policies")) && e.value.Anchor == "" {
+		return e.fail("belongs inside haproxy_nomad")
+	}
 	if name, edits := nearest(e.key, "service_discovery", "haproxy_nomad"); edits <= 2 {
 		return e.unknown(name)
 	}

@@ -112,9 +112,15 @@ func TestACAThatIsDownAndRenewalUnderLoad(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	ca := s.newPebble(testbed.PebbleOptions{Validity: 36 * time.Second})
 	secure := s.useACME(ca)
+	// Neither must a source that can't be reached hold up the others' certificates.
+	s.configure("    - {name: away, address: 'http://" + closedPort + "'}\n")
 	s.start()
 	s.register("default", tagged("web", "domain=web.test"), s.origin().address)
 	s.waitForProblem("default/web", "web.test has no certificate", "connection refused")
+	quotas, _ := filepath.Glob(filepath.Join(s.stateDir, "acme", "*", "orders-*.json"))
+	if len(quotas) != 1 || strings.Contains(testbed.ReadFile(t, quotas[0]), "orders") {
+		t.Errorf("an order that never reached the CA is counted in %v", quotas)
+	}
 	s.waitForAnswer("web.test", "/", http.StatusOK, "")
 
 	trust := ca.Start()
@@ -201,5 +207,51 @@ func TestReplicasShareCertificates(t *testing.T) {
 			conn.Close()
 		}
 		return err
+	})
+}
+
+func TestCertificatesOutlastADamagedRecordAndAMoveToNomad(t *testing.T) {
+	t.Parallel()
+	nomad := testbed.StartNomad(t, testbed.NomadOptions{})
+	s, second := stackOn(t, nomad), stackOn(t, nomad)
+	ca := s.newPebble(testbed.PebbleOptions{Refuses: []string{"refused.test"}})
+	trust, secure := ca.Start(), s.useACME(ca)
+	s.haproxy.Start()
+	s.start("--https-redirect")
+	job := s.register("default", tagged("web", "domain=web.test,refused.test"), s.origin().address)
+	web := visit{to: secure, tls: trust, url: "https://web.test", status: 200}
+	s.await(web)
+	s.waitForProblem("refused.test has no certificate")
+	s.expect(s.command("explain", "web.test"), 0, "Served", "Pebble")
+	s.expect(s.command("explain", "nowhere.test"), 1, "404")
+
+	s.daemon.Stop()
+	records, _ := filepath.Glob(filepath.Join(s.stateDir, "acme", "*", "host-*.json"))
+	contents := map[string]string{}
+	for _, path := range records {
+		contents[path] = testbed.ReadFile(t, path)
+		testbed.WriteFile(t, path, "{")
+	}
+	s.start()
+	s.waitForProblem("default/web", "refused.test has no certificate", "is damaged")
+	s.check(web)
+
+	s.daemon.Stop()
+	for path, content := range contents {
+		testbed.WriteFile(t, path, content)
+	}
+	s.start("--acme-storage", "nomad")
+	s.waitForProblem("refused.test has no certificate", "rejectedIdentifier")
+	web.to = second.useACME(ca)
+	second.haproxy.Start()
+	second.start("--acme-storage", "nomad")
+	s.await(web)
+	testbed.Must(t, same(ca.Orders(), 1))
+
+	s.nomad.StopJob(job)
+	s.waitForProblem("default/web", "no instance")
+	s.expect(s.command("release", "web.test"), 0)
+	s.eventually("its expiry is no longer watched", func() error {
+		return same(strings.Contains(s.rest(http.MethodGet, "/metrics", "", http.StatusOK), `host="web.test"`), false)
 	})
 }

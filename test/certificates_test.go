@@ -5,11 +5,13 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
@@ -112,4 +114,50 @@ func TestTheCertificateFolderIsWatched(t *testing.T) {
 	allServed()
 	s.waitForNoProblem()
 	unreloaded()
+}
+
+func TestAValidCertificateIsNeverHeldBackByAnother(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	secure, folder, ca := s.listener(), testbed.Dir(t), testbed.NewCA(t)
+	write := func(name string, from, until time.Duration, hosts ...string) (serial string) {
+		pair := s.keyPair(ca.IssueFor(time.Now().Add(from), time.Now().Add(until), hosts...))
+		testbed.WriteFile(t, filepath.Join(folder, name), pair.certificate+pair.key)
+		return pair.serial
+	}
+	served := func(host, want string) {
+		t.Helper()
+		s.eventually(host+" has its certificate", func() error {
+			serial, err := servedSerial(secure, host)
+			return errors.Join(err, same(serial, want))
+		})
+	}
+	const day = 24 * time.Hour
+	write("a-ending.pem", -day, 3*time.Second, "shop.test")
+	write("a-expired.pem", -day, -time.Hour, "x.wild.test")
+	shop, wild := write("shop.pem", -day, day, "shop.test"), write("wild.pem", -day, day, "*.wild.test")
+	own := filepath.Join(s.haproxy.Dir, "nomad-certs", "own.pem")
+	s.writeCertificate(ca, own, "own.test")
+	s.expect(s.command("run", "--https-bind", secure, "--cert-dir", filepath.Dir(own)), 1, "--cert-dir can't be in")
+	s.start("--https-bind", secure, "--cert-dir", folder)
+	served("shop.test", shop)
+	served("x.wild.test", wild)
+
+	write("shop.pem", day, 2*day, "shop.test")
+	s.waitForProblem("shop.pem", "not valid until")
+	testbed.Must(t, errors.Join(os.Remove(filepath.Join(folder, "wild.pem")), os.Symlink("gone", filepath.Join(folder, "wild.pem"))))
+	s.waitForProblem("wild.pem", "no such file")
+	var many []string
+	for i := range 600 {
+		many = append(many, fmt.Sprintf("one-of-many-%d.large.test", i))
+	}
+	large := write("large.pem", -day, day, many...)
+	s.waitForProblem("large.pem", "after the next reload")
+	served("z.test", write("z.pem", -day, day, "z.test"))
+	served("shop.test", shop)
+	served("x.wild.test", wild)
+	s.haproxy.Reload()
+	served(many[0], large)
+	if _, err := os.Stat(own); err != nil {
+		t.Errorf("a file that is not the daemon's: %v", err)
+	}
 }

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"net/http"
 	"strconv"
 	"testing"
@@ -39,6 +40,23 @@ func TestTheSystemJobWorksOverTheTaskAPIWithItsIdentity(t *testing.T) {
 	}
 	// It fails unless a daemon answers and knows the service.
 	s.nomad.CLI("alloc", "exec", "-i=false", s.nomad.Allocations("default", "haproxy-nomad")[0].ID, program("haproxy-nomad"), "status", "shop/web")
+}
+
+func TestTheSystemJobGetsCertificates(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{ACL: true, Config: "client {\n meta {\n ingress = \"true\"\n }\n}"}))
+	plain, secure := testbed.Port(t), testbed.Port(t)
+	s.ingress = testbed.Loopback(plain)
+	ca := s.newPebble(testbed.PebbleOptions{})
+	trust := ca.Start()
+	s.register("default", tagged("web", "domain=shop.test"), s.origin().address)
+	for name, file := range map[string]string{"haproxy-nomad": "policy.hcl", "haproxy-nomad-acme": "policy-acme.hcl"} {
+		s.nomad.CLI("acl", "policy", "apply", "-namespace", "default", "-job", "haproxy-nomad", name, "../deploy/"+file)
+	}
+	s.nomad.CLI("job", "run", "-detach", "-var", "program="+program("haproxy-nomad"), "-var", "haproxy="+s.haproxy.Binary,
+		"-var", "http_port="+strconv.Itoa(plain), "-var", "https_port="+strconv.Itoa(secure), "-var", "acme_email=me@example.com",
+		"-var", fmt.Sprintf(`more_flags=["--acme-directory",%q,"--acme-ca-file",%q]`, ca.Directory, ca.CAFile), "../deploy/haproxy-nomad.nomad.hcl")
+	s.await(visit{to: testbed.Loopback(secure), tls: trust, url: "https://shop.test", status: 200})
 }
 
 func TestThePackagedConfigFileLoads(t *testing.T) {

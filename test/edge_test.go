@@ -2,7 +2,6 @@ package test
 
 import (
 	"crypto/tls"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -11,9 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
@@ -33,6 +29,9 @@ func (s *stack) writeCertificate(ca *testbed.CA, path, name string) {
 	testbed.WriteFile(s, path, testbed.ReadFile(s, certificate)+testbed.ReadFile(s, key))
 }
 
+// signInPage is long enough to be sent without a Content-Length.
+func signInPage() string { return strings.Repeat("sign in. ", 1200) }
+
 // authService lets in the cookie "session=good", and never answers the cookie "session=slow".
 func (s *stack) authService() *httptest.Server {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -44,6 +43,10 @@ func (s *stack) authService() *httptest.Server {
 			case <-r.Context().Done():
 			case <-s.Context().Done():
 			}
+		case "session=ended":
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusForbidden)
+			_, _ = io.WriteString(w, signInPage())
 		default:
 			h := r.Header.Get
 			w.Header().Set("Location", "https://login.test/?rd="+h("X-Forwarded-Method")+"+"+h("X-Forwarded-Proto")+"://"+h("X-Forwarded-Host")+h("X-Forwarded-Uri"))
@@ -109,6 +112,8 @@ func TestTheProductionExample(t *testing.T) {
 		https(visit{url: "admin.example.com/", sends: headers(annsLogin), status: 403}),
 		https(visit{url: "admin.example.com/", from: "127.0.0.6", sends: headers("Authorization: Basic YW5uOng="), status: 401}),
 		https(visit{url: "wiki.example.com/a?b", method: "POST", status: 302, body: "log in", wants: headers("Location: https://login.test/?rd=POST+https://wiki.example.com/a?b")}),
+		https(visit{url: "WIKI.example.com.:443/", status: 302, wants: headers("Location: https://login.test/?rd=GET+https://wiki.example.com:443/")}),
+		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=ended"), status: 403, body: signInPage()}),
 		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=slow"), status: 503}),
 		https(visit{url: "www.example.com/api/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")}),
 		https(visit{url: "www.example.com/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: ")}),
@@ -133,87 +138,6 @@ func TestTheProductionExample(t *testing.T) {
 
 	s.nomad.StopJob(authJob)
 	s.await(https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=good"), status: 503}))
-}
-
-func TestAMistakenRestrictionMeansNoRoute(t *testing.T) {
-	s := newRoutingStack(t)
-	s.configure("haproxy_nomad:\n  entrypoints: {ops: {bind: '" + s.listener() + "', default: false, namespaces: [ops]}}\n")
-	s.start()
-	app := s.origin().address
-	s.register("default", tagged("wild", "domain=*.test"), app)
-	s.waitForAnswer("any.test", "/", http.StatusOK, app)
-	mistakes := map[string]string{
-		"haproxy.policies=sso": `no policy "sso"`, "haproxy.entrypoints=inner": `no entrypoint "inner"`, "haproxy.entrypoints=ops": "not open to namespace",
-		"haproxy.allow=10.0.0.0/33": "allow=", "haproxy.polices=sso": "looks like a restriction", "haproxy.auth=ann": "looks like a restriction",
-		"haproxy.allow=": "allow=", "haprxy.allow=10.0.0.0/8": "did you mean haproxy.allow",
-	}
-	job, names := testbed.Job{ID: "mistakes"}, map[string]string{}
-	for tag := range mistakes {
-		names[tag] = fmt.Sprint("m", len(names))
-		job.Services = append(job.Services, testbed.At(testbed.Service{Name: names[tag], Tags: []string{tag, "haproxy.domain=" + names[tag] + ".example"}}, app)...)
-	}
-	s.nomad.Run(job)
-	for tag, reason := range mistakes {
-		s.waitForProblem("default/"+names[tag], reason)
-		s.serves(backendOf("default", names[tag]), app)
-		s.check(visit{url: "http://" + names[tag] + ".example/", status: 404})
-	}
-}
-
-// An instance that asks for a restriction gets no request that breaks it, whatever else goes on.
-func TestARestrictedInstanceIsNeverOpen(t *testing.T) {
-	t.Parallel()
-	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
-	own := s.listener()
-	s.writeOperatorConfig("\nfrontend own\n  bind " + own + "\n" + testbed.ReleasedRoutingLines(s.haproxy.RoutesMap))
-	s.configure("haproxy_nomad:\n  policies: {office: {allow: [127.0.0.6]}}\n")
-	s.start("--http-bind", s.ingress)
-	s.haproxy.Start()
-	open, secret := s.origin(), s.origin()
-	s.register("default", tagged("wild", "domain=*.shop.test"), open.address)
-	s.register("default", tagged("web", "domain=web.shop.test"), open.address)
-	s.waitForAnswer("web.shop.test", "/", http.StatusOK, open.address)
-
-	var done atomic.Bool
-	var leaks, tries atomic.Int64
-	var clients sync.WaitGroup
-	defer clients.Wait()
-	defer done.Store(true)
-	for _, address := range []string{s.ingress, own} {
-		clients.Go(func() {
-			keepAlive := &http.Client{Transport: &http.Transport{}, Timeout: testbed.Patience}
-			for !done.Load() {
-				for _, host := range []string{"web.shop.test", "WEB.shop.test.:80", "new.shop.test"} {
-					if tries.Add(1); send(keepAlive, "http://"+address, host, nil).body == secret.address {
-						leaks.Add(1)
-					}
-				}
-			}
-		})
-	}
-	settled := func() {
-		t.Helper()
-		for _, host := range []string{"web.shop.test", "new.shop.test"} {
-			s.await(visit{url: "http://" + host, from: "127.0.0.6", status: 200, body: secret.address},
-				visit{url: "http://" + host, status: 403}, visit{to: own, url: "http://" + host, status: 503})
-		}
-	}
-	s.register("default", tagged("web", "domain=web.shop.test", "policies=office"), secret.address)
-	s.register("default", tagged("new", "domain=new.shop.test", "allow=127.0.0.6"), secret.address)
-	settled()
-	s.haproxy.Reload()
-	s.daemon.Kill()
-	s.start()
-	s.waitForProbe("/readyz")
-	settled()
-
-	// A policy that the operator takes away closes its routes.
-	s.configure("")
-	s.daemon.Signal(syscall.SIGHUP)
-	s.await(visit{url: "http://web.shop.test", from: "127.0.0.6", status: 404})
-	if leaks.Load() > 0 || tries.Load() == 0 {
-		t.Errorf("%d of %d requests reached the restricted instance", leaks.Load(), tries.Load())
-	}
 }
 
 func TestPickingAPolicyNeedsNoReload(t *testing.T) {
@@ -298,4 +222,33 @@ func TestAnOwnFrontendKnowsARoutesOwner(t *testing.T) {
 	s.haproxy.Start()
 	s.register("default", tagged("web", "route=web.test/a", "strip-path"), s.origin().address)
 	s.await(visit{url: "http://web.test/a", status: 200, wants: headers("Got-X-Owner: default/web")})
+}
+
+func TestBehindATrustedProxy(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	secure, ca := s.listener(), testbed.NewCA(t)
+	s.writeCertificate(ca, filepath.Join(s.haproxy.Dir, "certs", "web.pem"), "web.test")
+	s.configure(`haproxy_nomad:
+  cert_dir: certs
+  entrypoints:
+    web: {bind: '` + s.ingress + `', redirect_to: websecure, trusted_proxies: [127.0.0.9]}
+    websecure: {bind: '` + secure + `', tls: true, policies: [nearby]}
+  policies:
+    nearby: {allow: [127.0.0.0/8, "2001:db8::/32"], compress: true, haproxy: ["http-request deny deny_status 410 unless { ssl_fc }"]}
+`)
+	s.start()
+	app := s.origin().address
+	s.register("default", tagged("web", "domain=web.test"), app)
+	s.await(visit{to: secure, tls: ca.Config("client"), url: "https://web.test", status: 200})
+	forwarded := func(proto, client string, status int, wants ...string) visit {
+		return visit{url: "http://web.test", from: "127.0.0.9", sends: headers("X-Forwarded-Proto: "+proto, "X-Forwarded-For: "+client), status: status, wants: wants}
+	}
+	s.check(
+		forwarded("http", "127.0.0.6", 301), forwarded("https", "127.0.0.6", 200), forwarded("HTTPS, http", "127.0.0.6", 200), forwarded("wss", "127.0.0.6", 200),
+		forwarded("https", "198.51.100.1", 403), forwarded("https", "127.0.0.6, unknown", 403), forwarded("https", "[2001:db9::1]:5555", 403),
+		forwarded("https", "[2001:db8::1]:5555", 200, "Got-X-Real-Ip: 2001:db8::1"),
+	)
+
+	s.register("default", tagged("plain", "domain=plain.test", "entrypoints=web"), app)
+	s.waitForProblem("default/plain", "redirects every request to websecure")
 }

@@ -122,6 +122,15 @@ func shapes() map[string]shape {
 				return statusIf(well)
 			},
 		},
+		"agent": {
+			checks: []testbed.Check{get("/health")}, judge: models.JudgeHAProxy,
+			answer: func(r *http.Request, well bool) int { return statusIf(well && r.UserAgent() != "") },
+		},
+		"hints": {checks: []testbed.Check{get("/health/hints")}, judge: models.JudgeNomad, answer: func(_ *http.Request, well bool) int { return statusIf(well) }},
+		"dots": {
+			checks: []testbed.Check{get("/health/../health/x")}, judge: models.JudgeNomad,
+			answer: func(r *http.Request, well bool) int { return statusIf(well && r.URL.Path == "/health/x") },
+		},
 		"host":  {checks: []testbed.Check{get("/health")}, judge: models.JudgeHAProxy, answer: ownHost},
 		"host6": {checks: []testbed.Check{get("/health")}, judge: models.JudgeHAProxy, answer: ownHost, ip: "::1"},
 	}
@@ -137,6 +146,9 @@ func TestWhoIsServedIsWhomNomadCallsHealthy(t *testing.T) {
 		o.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/" {
 				return
+			}
+			if r.URL.Path == "/health/hints" {
+				w.WriteHeader(http.StatusEarlyHints)
 			}
 			if status := shape.answer(r, !sick.Load()); status != 0 {
 				w.WriteHeader(status)
@@ -159,7 +171,7 @@ func TestWhoIsServedIsWhomNomadCallsHealthy(t *testing.T) {
 			}
 		}
 		if round == 0 {
-			s.eventually("HAProxy's own checks pass", func() error { return same(strings.Count(s.haproxy.Command("show stat -1 4 -1"), ",L7OK,"), len(all)-2) })
+			s.eventually("HAProxy's own checks pass", func() error { return same(strings.Count(s.haproxy.Command("show stat -1 4 -1"), ",L7OK,"), len(all)-3) })
 		}
 	}
 	testbed.Must(t, same(s.storedCount("hush"), 0))
@@ -201,6 +213,25 @@ func TestARestartedTaskIsANewInstance(t *testing.T) {
 	s.waitForAnswer("web.test", "/", http.StatusOK, o.address)
 }
 
+func TestARestartedTaskWaitsForNomadsVerdict(t *testing.T) {
+	s := newRoutingStack(t)
+	s.start()
+	restarting, other, service := s.origin(), s.origin(), routed("web", "web.test")
+	// Only Nomad can make this check, and a restart does not hasten it.
+	service.Checks = testbed.HTTPCheck("/health/${NOMAD_GROUP_NAME}", 4*time.Second)
+	s.nomad.Run(testbed.Job{ID: "restarting", Services: testbed.At(service, restarting.address)})
+	s.nomad.Run(testbed.Job{ID: "other", Services: testbed.At(service, other.address)})
+	s.serves(webBackend, restarting.address, other.address)
+	allocation := s.nomad.Allocations("default", "restarting")[0].ID
+	// Nomad dates a verdict to the second, so one from the second of the restart would count.
+	s.eventually("the restarted task is out", func() error {
+		if _, err := s.agrees(webBackend, []string{other.address}); err == nil {
+			return nil
+		}
+		return errors.Join(errors.New("it serves"), s.nomad.Try(http.MethodPost, "/v1/client/allocation/"+allocation+"/restart", map[string]string{"TaskName": "task"}, nil))
+	})
+}
+
 func TestASlowFirstCheckLosesNoRequest(t *testing.T) {
 	s := newRoutingStack(t)
 	s.start()
@@ -230,12 +261,18 @@ func TestInstancesOfANodeThatIsTakenForDownServeOn(t *testing.T) {
 	server.MakeOwnNodeIneligible()
 	o := s.origin()
 	s.register("default", routed("web", "web.test"), o.address)
+	retired := s.register("default", routed("retired", "retired.test"), o.address)
 	s.waitForAnswer("web.test", "/", http.StatusOK, o.address)
+	s.waitForAnswer("retired.test", "/", http.StatusOK, o.address)
 	traffic := s.startLoad(s.ingress, "web.test")
 	node.Signal(syscall.SIGSTOP)
 	defer node.Signal(syscall.SIGCONT)
 	s.waitForRegistrations("default", "web", 0)
 	s.waitForProblem("default/web", "calls the node of its instances down")
+	s.waitForProblem("default/retired", "calls the node of its instances down")
+	s.nomad.StopJob(retired)
+	s.waitForAnswer("retired.test", "/", http.StatusServiceUnavailable, "")
+	s.expect(s.command("release", "retired.test"), 0)
 	traffic.lostNothing()
 
 	other := s.origin()
@@ -283,6 +320,7 @@ func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	})
 	s.web(addresses[3])
 	s.waitForNoProblem()
+	s.expect(s.command("check"), 0, "one of its agents can't be used")
 }
 
 func TestAStreamForEachNamespaceWhereTheOneForAllIsRefused(t *testing.T) {

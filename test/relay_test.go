@@ -22,7 +22,9 @@ type relay struct {
 	cutStream, muteStream atomic.Bool
 	// namedStreamsOnly refuses the stream for all namespaces, as newer Nomads do to a token for named ones.
 	namedStreamsOnly atomic.Bool
-	rewrite          atomic.Pointer[func(body string) string]
+	// jobsFail answers each read of a job with 500.
+	jobsFail atomic.Bool
+	rewrite  atomic.Pointer[func(body string) string]
 
 	refused, streams, jobReads atomic.Int64
 }
@@ -50,7 +52,10 @@ func (s *stack) startRelay() *relay {
 			return
 		}
 		if strings.HasPrefix(request.URL.Path, "/v1/allocation/") || strings.HasPrefix(request.URL.Path, "/v1/job/") {
-			r.jobReads.Add(1)
+			if r.jobReads.Add(1); r.jobsFail.Load() {
+				http.Error(w, "no leader", http.StatusInternalServerError)
+				return
+			}
 		}
 		proxy.ServeHTTP(w, request)
 	}))

@@ -168,6 +168,14 @@ func TestADeployThatChangesTheCheckKeepsBothVersionsServing(t *testing.T) {
 	next.sick.Store(false)
 	s.eventually("HAProxy checks TCP", func() error { return same(s.status().Services[0].Check, "TCP every 2s") })
 	s.serves(webBackend, old.address, next.address)
+	traffic.lostNothing()
+
+	// HAProxy no longer makes their own checks, and they count all the same.
+	old.sick.Store(true)
+	s.serves(webBackend, next.address)
+	old.sick.Store(false)
+	s.serves(webBackend, old.address, next.address)
+	traffic = s.startLoad(s.entrance, webBackend)
 	s.nomad.StopJob(jobs["/health/old"])
 	s.eventually("HAProxy has the new check", func() error { return same(s.status().Services[0].Check, "GET /health/new every 1s") })
 	s.serves(webBackend, next.address)
@@ -272,4 +280,21 @@ func TestRegistrationsOfALostAllocationAreDropped(t *testing.T) {
 	}
 	relay.rewrite.Store(nil)
 	s.serves(webBackend, address)
+}
+
+func TestAVersionThatNeverPassesCausesNoReload(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	s.start()
+	good, broken := s.origin(), s.origin()
+	broken.sick.Store(true)
+	service := testbed.Service{Name: "web", Checks: testbed.HTTPCheck("/health", time.Second)}
+	s.register("default", service, good.address)
+	s.serves(webBackend, good.address)
+	unreloaded := s.noReload()
+	service.Tags = []string{"haproxy.backup", "haproxy.timeout.server=7s"}
+	s.nomad.Run(testbed.Job{ID: "next", Services: testbed.At(service, broken.address)})
+	s.waitForChecks(broken, 5)
+	unreloaded()
+	broken.sick.Store(false)
+	s.serves(webBackend, good.address, broken.address)
 }

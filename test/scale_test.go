@@ -90,6 +90,33 @@ func TestOneNamespaceCannotUseUpTheSpareSlots(t *testing.T) {
 	}
 }
 
+func TestSpareSlotsGiveTheirDescriptorsToAnInstance(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.nomad.CreateNamespace("greedy")
+	s.startLimited(400)
+	s.start()
+	addresses := s.addresses(125)
+	s.register("greedy", tagged("fixed", "slots=1000", "balance=static-rr"), addresses[0])
+	s.serves(backendOf("greedy", "fixed"), addresses[0])
+	s.web(addresses[0])
+	s.web(addresses...)
+	s.daemon.WaitForLog("fewer spare slots")
+}
+
+func TestAServerMadeAtRunTimeHasAnInheritedCookie(t *testing.T) {
+	t.Parallel()
+	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", "mode http\ncookie SID insert indirect dynamic\ndynamic-cookie-key k")
+	s.haproxy.Start()
+	s.start("--http-bind", s.ingress)
+	for _, address := range s.addresses(2) {
+		s.register("default", routed("web", "web.test"), address)
+		if cookie := s.waitForAnswer("web.test", "/", http.StatusOK, address).header.Get("Set-Cookie"); !regexp.MustCompile(`^SID=\w`).MatchString(cookie) {
+			t.Errorf("the cookie is %q", cookie)
+		}
+	}
+}
+
 func TestAReloadChangesNothingInServersMadeAtRunTime(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))

@@ -49,10 +49,17 @@ func TestAHostThatFailsIsNeverGreen(t *testing.T) {
 	plain, sick, secure := s.origin().address, s.origin(), s.unstartedOrigin("127.0.0.1")
 	sick.sick.Store(true)
 	secure.StartTLS()
+	cutting := s.unstartedOrigin("127.0.0.1")
+	cutting.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100000")
+		_, _ = w.Write(make([]byte, 50000))
+	})
+	cutting.Start()
 	cases := []struct{ name, address, tag, cause string }{
 		{"weightless", plain, "weight=0", "weight 0"}, {"sick", sick.address, "enable", "answer 5xx"},
 		{"nottls", plain, "ssl=noverify,check=off", "Remove the tag ssl"}, {"tls", secure.address, "enable", "the tag ssl"},
 		{"noth2", plain, "proto=h2,check=off", "proto"}, {"closed", closedPort, "check=off", "can't connect"},
+		{"cutting", cutting.address, "enable", "no valid reply"},
 		{"guarded", plain, "policy=sso", "policy sso lets nobody in"}, {"unguarded", plain, "policy=login", "auth/none has no instance"},
 	}
 	job := testbed.Job{ID: "all"}

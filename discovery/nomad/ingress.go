@@ -42,8 +42,8 @@ type Ingress struct {
 	HTTPSRedirect bool
 	// ACMEThumbprint, if set, has the entrypoints answer the HTTP challenges of that ACME account.
 	ACMEThumbprint string
-	// APIBind is where the caller's own API listens, so that a service at that address gets a warning.
-	APIBind string
+	// APIBinds are where the caller itself listens, so that a service at such an address gets a warning.
+	APIBinds []string
 }
 
 // TCPPort sends all connections on a bind to a service.
@@ -107,8 +107,10 @@ func (ingress Ingress) check() (reconcile.Ingress, error) {
 	var errs []error
 	var taken []string
 	own := map[netip.AddrPort]string{}
-	for _, address := range addressesOf(ingress.APIBind) {
-		own[address] = "the daemon's own API"
+	for _, bind := range ingress.APIBinds {
+		for _, address := range addressesOf(bind) {
+			own[address] = "the daemon's own API"
+		}
 	}
 	bind := func(what, address string) string {
 		normal, err := parseBind(address)

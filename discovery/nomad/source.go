@@ -32,6 +32,7 @@ type source struct {
 	stop    context.CancelFunc
 	catalog atomic.Pointer[catalog.Catalog]
 	client  atomic.Pointer[client.Client]
+	asker   probe.Asker
 }
 
 func newSource(model models.Nomad, file string) (*source, error) {
@@ -135,7 +136,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
 			return nomad.Stream(ctx, namespace)
 		},
-		Namespaces: nomad.Namespaces,
+		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns,
 		Lookup: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 		},
@@ -152,5 +153,5 @@ func (p *Provider) askNomad(ctx context.Context, sourceID string, about slots.Pr
 	if err != nil || s.client.Load() == nil || !*s.model.Enabled {
 		return fmt.Errorf("%w: its source is not watched", slots.ErrNoVerdict)
 	}
-	return probe.AskNomad(ctx, s.client.Load(), about.Instance)
+	return s.asker.Ask(ctx, s.client.Load(), about.Instance)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
@@ -53,6 +54,35 @@ func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []pla
 	var swapErr error
 	if worker != "" {
 		swapErr = t.socket.SetMap(ctx, worker, t.routesMap, routemap.Lines(routes))
+		t.closeInOldWorkers(ctx, routes)
 	}
 	return errors.Join(swapErr, writeIfDifferent(t.routesMap, routemap.Text(routes)))
+}
+
+// oldWorkersLimit bounds the wait for workers that are on their way out.
+const oldWorkersLimit = time.Second
+
+// closeInOldWorkers closes the newly restricted routes of the operator's own frontends. Without the
+// relay's line, such a frontend answers a kept connection's next request from the old worker's map.
+func (t *Target) closeInOldWorkers(ctx context.Context, routes []plan.Route) {
+	closed := map[string]bool{}
+	var fresh []string
+	for _, line := range routemap.ClosedByHand(routes) {
+		if closed[line] = true; !t.closedInOldWorkers[line] {
+			fresh = append(fresh, line)
+		}
+	}
+	if len(fresh) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, oldWorkersLimit)
+		defer cancel()
+		old, err := t.socket.OldWorkers(ctx)
+		for _, worker := range old {
+			err = errors.Join(err, t.socket.PutInMap(ctx, worker, t.routesMap, fresh))
+		}
+		if err != nil {
+			// Most likely a worker has just ended. The next call tries again.
+			return
+		}
+	}
+	t.closedInOldWorkers = closed
 }

@@ -58,6 +58,8 @@ type Target struct {
 	// statisticsDue is a time in Unix nanoseconds.
 	statisticsDue atomic.Int64
 	relay         plan.Frontend
+	// closedInOldWorkers holds lines of the routes map. Only SetRoutes uses it, one call at a time.
+	closedInOldWorkers map[string]bool
 
 	mu sync.Mutex
 	// inspected is the last worker that passed storage.inspect.

@@ -67,6 +67,17 @@ func (c *certificate) hosts() (hosts []string) {
 
 func (c *certificate) expired(now time.Time) bool { return now.After(c.leaf.NotAfter) }
 
+// invalidity says why clients refuse it now, or gives "".
+func (c *certificate) invalidity(now time.Time) string {
+	switch {
+	case c.expired(now):
+		return "expired on " + c.leaf.NotAfter.Format(time.DateOnly)
+	case now.Before(c.leaf.NotBefore):
+		return "is not valid until " + c.leaf.NotBefore.Format(time.RFC3339)
+	}
+	return ""
+}
+
 // lastPart is when only 1/n of its life is left.
 func (c *certificate) lastPart(n time.Duration) time.Time {
 	return c.leaf.NotAfter.Add(-c.leaf.NotAfter.Sub(c.leaf.NotBefore) / n)

@@ -3,6 +3,7 @@ package certs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,18 +27,27 @@ func find(folder string) (found [][]string, err error) {
 	}
 	// Of the folders inside, only those of lego and certbot count.
 	for _, lego := range []string{"certificates", ".lego/certificates"} {
-		more, _ := findIn(filepath.Join(folder, lego))
-		found = append(found, more...)
+		more, err := findIn(filepath.Join(folder, lego))
+		found = append(found, append(more, unreadable(filepath.Join(folder, lego), err)...)...)
 	}
 	for _, live := range []string{folder, filepath.Join(folder, "live")} {
-		entries, _ := os.ReadDir(live)
+		entries, err := os.ReadDir(live)
+		found = append(found, unreadable(live, err)...)
 		for _, entry := range entries {
-			if pair := certbotPair(filepath.Join(live, entry.Name())); entry.Name()[0] != '.' && !entry.Type().IsRegular() && isFile(pair[0]) {
+			if pair := certbotPair(filepath.Join(live, entry.Name())); entry.Name()[0] != '.' && !entry.Type().IsRegular() && isFileOrDeadLink(pair[0]) {
 				found = append(found, pair)
 			}
 		}
 	}
 	return found, nil
+}
+
+// unreadable lists a folder that may not be read as if it were a file, so that reading it reports that.
+func unreadable(folder string, err error) [][]string {
+	if errors.Is(err, fs.ErrPermission) {
+		return [][]string{{folder}}
+	}
+	return nil
 }
 
 func certbotPair(folder string) []string {
@@ -47,11 +57,11 @@ func certbotPair(folder string) []string {
 func findIn(folder string) (found [][]string, err error) {
 	entries, err := os.ReadDir(folder)
 	pair := certbotPair(folder)
-	hasPair := isFile(pair[0]) && isFile(pair[1])
+	hasPair := isFileOrDeadLink(pair[0]) && isFileOrDeadLink(pair[1])
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(folder, entry.Name())
 		switch {
-		case name[0] == '.' || name == "README" || strings.HasSuffix(name, ".issuer.crt") || !entry.Type().IsRegular() && !isFile(path):
+		case name[0] == '.' || name == "README" || name == "ssl-dhparams.pem" || strings.HasSuffix(name, ".issuer.crt") || !entry.Type().IsRegular() && !isFileOrDeadLink(path):
 		case slices.Contains(companions(), filepath.Ext(name)) || slices.Contains([]string{".key", ".json", ".pfx", ".ini", ".conf"}, filepath.Ext(name)):
 		case hasPair && path == pair[0]:
 			found = append(found, pair)
@@ -79,6 +89,13 @@ func withKey(path string) []string {
 func isFile(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
+}
+
+// isFileOrDeadLink counts a link whose file has gone, which is a fault and no removal.
+func isFileOrDeadLink(path string) bool {
+	_, linkErr := os.Lstat(path)
+	info, err := os.Stat(path)
+	return linkErr == nil && (err != nil || info.Mode().IsRegular())
 }
 
 // watched is one of the operator's certificates.
@@ -113,8 +130,11 @@ func (w *watched) refresh(paths []string, now time.Time) {
 	next, err := read(paths...)
 	switch w.fault = err; {
 	case err != nil:
-	case next.expired(now) && w.good != nil && !w.good.expired(now):
-		w.fault = fmt.Errorf("it expired on %s", next.leaf.NotAfter.Format(time.DateOnly))
+	case next.invalidity(now) != "" && w.good != nil && w.good.invalidity(now) == "":
+		if w.fault = errors.New("it " + next.invalidity(now)); !next.expired(now) {
+			// It is read again until its time has come.
+			w.stamp = ""
+		}
 	default:
 		w.good, next.origin = next, paths[0]
 	}

@@ -3,10 +3,7 @@ package certs
 import (
 	"context"
 	"errors"
-	"maps"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +15,9 @@ import (
 const (
 	scanInterval  = time.Second
 	hostsInterval = 100 * time.Millisecond
+
+	// Subjects of faults.
+	accountFault, storeFileFault = "the ACME account", "a file of the ACME store"
 )
 
 // Options configure a Manager.
@@ -74,14 +74,40 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	}
 	if options.ACME.Email != "" {
 		records, err := m.local.all(ctx)
-		m.report("a file of the ACME store", err)
+		m.report(storeFileFault, err)
 		for key, r := range records {
 			m.keep(key, r)
 		}
+		m.rescueServed(ctx)
 		// There is none before the first run.
 		_, m.thumbprint, _ = parseAccount(records[accountKey].PEM)
 	}
 	return m, m.refresh(ctx)
+}
+
+// rescueServed keeps serving the copy of a certificate whose record is damaged.
+func (m *Manager) rescueServed(ctx context.Context) {
+	for name, c := range m.served.stored {
+		for _, host := range c.hosts() {
+			if name != servedName(rankIssued, host) || m.issued[host] != nil {
+				continue
+			}
+			if _, err := m.local.update(ctx, hostKey(host), unchanged); err != nil {
+				m.issued[host] = c
+			}
+		}
+	}
+}
+
+// recheckStore ends the fault of a damaged file once that is mended.
+func (m *Manager) recheckStore(ctx context.Context) {
+	m.mu.Lock()
+	damaged := m.faults[storeFileFault] != ""
+	m.mu.Unlock()
+	if damaged {
+		_, err := m.local.all(ctx)
+		m.report(storeFileFault, err)
+	}
 }
 
 // Thumbprint is that of the ACME account, or empty while there is none.
@@ -98,9 +124,9 @@ func (m *Manager) SetFolder(folder string) {
 	m.options.Folder = folder
 }
 
-// Run works until ctx ends. hosts gives the routed ones, or an error while HAProxy can't answer for them. accountChanged is
-// called when Thumbprint may have changed.
-func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, error), accountChanged func()) {
+// Run works until ctx ends. hosts gives the routed ones, and answers whether HAProxy can answer their challenges.
+// accountChanged is called when Thumbprint may have changed.
+func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, error), answers func(context.Context) bool, accountChanged func()) {
 	m.mu.Lock()
 	m.started = true
 	m.mu.Unlock()
@@ -110,9 +136,10 @@ func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, 
 		work.Go(func() { shared.api.KeepWatch(ctx, func(string) {}) })
 		work.Go(func() { shared.follow(ctx, m.keep, func(err error) { m.report("Nomad's Variables", err) }) })
 	}
-	work.Go(func() { m.watchHosts(ctx, hosts, accountChanged) })
+	work.Go(func() { m.watchHosts(ctx, hosts, answers, accountChanged) })
 	for ctx.Err() == nil {
 		m.report("the served certificates", m.refresh(ctx))
+		m.recheckStore(ctx)
 		select {
 		case <-time.After(scanInterval):
 		case <-m.wake:
@@ -121,7 +148,7 @@ func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, 
 	}
 }
 
-func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) ([]Host, error), accountChanged func()) {
+func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) ([]Host, error), answers func(context.Context) bool, accountChanged func()) {
 	var ca *authority
 	var orders sync.WaitGroup
 	var nextTry time.Time
@@ -130,12 +157,15 @@ func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) (
 		if ca == nil && m.options.ACME.Email != "" && time.Now().After(nextTry) {
 			var err error
 			ca, err = m.openAccount(ctx)
-			m.report("the ACME account", err)
+			m.report(accountFault, err)
 			if nextTry = time.Now().Add(time.Second); ca != nil {
 				m.mu.Lock()
 				m.thumbprint, interval = ca.thumbprint, hostsInterval
 				m.mu.Unlock()
 				accountChanged()
+				if err := m.share(ctx); err != nil {
+					m.options.Log.WithError(err).Warn("the earlier certificates could not be shared, so other replicas may order them again")
+				}
 			}
 		}
 		hosts, err := routed(ctx)
@@ -145,7 +175,7 @@ func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) (
 		m.mu.Lock()
 		m.hosts = hosts
 		m.mu.Unlock()
-		if ca != nil {
+		if ca != nil && answers(ctx) {
 			m.startOrders(ctx, ca, &orders)
 		}
 	}
@@ -171,101 +201,4 @@ func (m *Manager) report(subject string, err error) {
 		m.faults[subject] = err.Error()
 		m.options.Log.Warnf("%s: %v", subject, err)
 	}
-}
-
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]`)
-
-// servedName keeps the order of the operator's own files, and puts ours last.
-func servedName(rank, name string) string {
-	plain := unsafeInName.ReplaceAllString(filepath.Base(name), "_")
-	return rank + "-" + plain[:min(len(plain), 100)] + "-" + edge.Digest(name)[:8] + ".pem"
-}
-
-// scan reads the operator's folder, and returns the served names in HAProxy's order.
-func (m *Manager) scan(now time.Time) (names []string) {
-	m.mu.Lock()
-	folder := m.options.Folder
-	m.mu.Unlock()
-	var found [][]string
-	var err error
-	if folder != "" {
-		found, err = find(folder)
-	}
-	if m.report("--cert-dir", err); err != nil {
-		// A folder that can't be read says nothing about what is in it.
-		for name, c := range m.served.stored {
-			if m.files[name] == nil && name[0] == '1' {
-				m.files[name] = &watched{good: c}
-			}
-		}
-		return slices.Sorted(maps.Keys(m.files))
-	}
-	files := map[string]*watched{}
-	for _, paths := range found {
-		name := servedName("1", paths[0])
-		w := m.files[name]
-		if w == nil {
-			w = &watched{good: m.served.stored[name]}
-		}
-		w.refresh(paths, now)
-		w.path, files[name], names = paths[0], w, append(names, name)
-		m.report(w.path, errors.Join(w.fault, m.served.refused[name].cause))
-	}
-	for name, w := range m.files {
-		if files[name] == nil {
-			m.report(w.path, nil)
-		}
-	}
-	m.files = files
-	return names
-}
-
-func (m *Manager) refresh(ctx context.Context) error {
-	now := time.Now()
-	names := m.scan(now)
-	m.mu.Lock()
-	issued := maps.Clone(m.issued)
-	m.mu.Unlock()
-	wanted, fromFiles := map[string]*certificate{}, map[string]bool{}
-	replaced := func(host string) bool { return issued[host] != nil && !issued[host].expired(now) }
-	for _, name := range names {
-		c := m.files[name].good
-		if c == nil || c.expired(now) && slices.ContainsFunc(c.hosts(), replaced) {
-			continue
-		}
-		if wanted[name] = c; wanted[defaultName] == nil {
-			wanted[defaultName] = c
-		}
-		for _, host := range c.hosts() {
-			fromFiles[host] = fromFiles[host] || !c.expired(now)
-		}
-	}
-	for host, c := range issued {
-		if !fromFiles[host] && !fromFiles[wildcardOf(host)] && !c.expired(now) {
-			wanted[servedName("2", host)] = c
-		}
-	}
-	if before := m.served.stored[defaultName]; wanted[defaultName] == nil && before != nil && before.leaf.Subject.CommonName == standInHost {
-		wanted[defaultName] = before
-	} else if wanted[defaultName] == nil {
-		var err error
-		if wanted[defaultName], err = standIn(); err != nil {
-			return err
-		}
-	}
-	err := m.served.sync(ctx, wanted)
-	var serving []*certificate
-	for _, name := range slices.Sorted(maps.Keys(m.served.stored)) {
-		c := m.served.stored[name]
-		if same := wanted[name]; same != nil && same.pem == c.pem {
-			c = same
-		}
-		if name != defaultName {
-			serving = append(serving, c)
-		}
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.fromFiles, m.serving = fromFiles, serving
-	return err
 }

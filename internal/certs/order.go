@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -79,6 +80,10 @@ func (o order) run(ctx context.Context) error {
 	if notBefore.IsZero() {
 		issued, failure = o.obtainHolding(ctx, key, holder)
 	}
+	if dial, isNetwork := errors.AsType[*net.OpError](failure); isNetwork && dial.Op == "dial" && r.PEM == "" {
+		// The CA has not heard of this order. If the store is away too, it stays counted.
+		_ = namespaceQuota(o.host.Namespace).giveBack(ctx, o.store)
+	}
 	stopped := ctx.Err() != nil
 	finish := func(r *record) bool {
 		switch {
@@ -122,7 +127,7 @@ func (o order) quotas(r record) []quota {
 		return nil
 	}
 	namespace := o.host.Namespace
-	all := []quota{{namespace, fmt.Sprintf("namespace %s has made %d orders in 3 hours", namespace, ordersPerNamespace), ordersPerNamespace, orderWindow}}
+	all := []quota{namespaceQuota(namespace)}
 	if domain, err := publicsuffix.EffectiveTLDPlusOne(o.host.Name); err == nil && o.limitsDomains && r.Failures == 0 {
 		refusal := fmt.Sprintf("namespace %s has ordered %d hosts under %s in a week: a wildcard needs only one", namespace, hostsPerDomain, domain)
 		all = slices.Insert(all, 0, quota{namespace + "/" + domain, refusal, hostsPerDomain, domainWindow})
@@ -130,9 +135,23 @@ func (o order) quotas(r record) []quota {
 	return all
 }
 
+func namespaceQuota(namespace string) quota {
+	return quota{namespace, fmt.Sprintf("namespace %s has made %d orders in 3 hours", namespace, ordersPerNamespace), ordersPerNamespace, orderWindow}
+}
+
+func (q quota) key() string { return "orders-" + edge.Digest(q.subject) }
+
+func (q quota) giveBack(ctx context.Context, store store) error {
+	_, err := store.update(ctx, q.key(), func(r *record) bool {
+		r.Orders = r.Orders[:max(0, len(r.Orders)-1)]
+		return true
+	})
+	return err
+}
+
 // take counts an order, or says when there is room for one.
 func (q quota) take(ctx context.Context, store store) (notBefore time.Time, err error) {
-	_, err = store.update(ctx, "orders-"+edge.Digest(q.subject), func(r *record) bool {
+	_, err = store.update(ctx, q.key(), func(r *record) bool {
 		r.Orders = slices.DeleteFunc(r.Orders, func(at time.Time) bool { return time.Since(at) > q.window })
 		if notBefore = (time.Time{}); len(r.Orders) >= q.most {
 			notBefore = r.Orders[0].Add(q.window)

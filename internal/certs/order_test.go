@@ -2,6 +2,7 @@ package certs
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -74,6 +75,17 @@ func TestARecordThatCannotBeReadIsKept(t *testing.T) {
 		_, err := store.update(t.Context(), accountKey, func(*record) bool { return true })
 		if after, _ := os.ReadFile(store.path(accountKey)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") || string(after) != text {
 			t.Errorf("%s: %v, and it is now %s", text, err, after)
+		}
+	}
+}
+
+func TestAWildcardThatIsBeingRenewedStillCoversItsHosts(t *testing.T) {
+	now, hosts := time.Now(), []Host{{Name: "*.apps.test"}, {Name: "a.apps.test"}}
+	for daysLeft, want := range map[int]int{60: 0, 20: 1, 5: 2} {
+		leaf := &x509.Certificate{NotBefore: now.AddDate(0, 0, daysLeft-90), NotAfter: now.AddDate(0, 0, daysLeft)}
+		m := Manager{options: Options{ACME: ACME{Email: "me@example.com", DNSHook: "hook"}}, issued: map[string]*certificate{"*.apps.test": {leaf: leaf}}}
+		if due := m.Due(hosts); len(due) != want {
+			t.Errorf("with %d days left, %v are due", daysLeft, due)
 		}
 	}
 }

@@ -22,8 +22,18 @@ type Host struct {
 
 func (h Host) isWildcard() bool { return strings.HasPrefix(h.Name, "*") }
 
-// ordersAtOnce is for each namespace, so that none waits for another.
+// ordersAtOnce is for each lane.
 const ordersAtOnce = 8
+
+// lane keeps a namespace's orders from waiting for another's, a quick one for a DNS hook, and a renewal for new hosts.
+type lane struct {
+	namespace      string
+	byDNS, renewal bool
+}
+
+func (m *Manager) laneOf(host Host) lane {
+	return lane{host.Namespace, m.options.ACME.DNSHook != "" && (host.Private || host.isWildcard()), m.issued[host.Name] != nil}
+}
 
 // obstacle says why a host can't be ordered.
 func (m *Manager) obstacle(host Host) string {
@@ -40,9 +50,16 @@ func (m *Manager) obstacle(host Host) string {
 
 // due lists the hosts that need an order, now or once their back-off ends. The caller holds the lock.
 func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
+	// A wildcard that is being renewed covers its hosts until that has failed for long.
+	covers := map[string]bool{}
+	for _, host := range hosts {
+		if c := m.issued[host.Name]; host.isWildcard() && c != nil && now.Before(c.lastPart(10)) {
+			covers[host.Name] = true
+		}
+	}
 	for _, host := range hosts {
 		wildcard := wildcardOf(host.Name)
-		covered := m.fromFiles[host.Name] || m.fromFiles[wildcard] || host.Name != wildcard && !isDue(m.issued[wildcard], now)
+		covered := m.fromFiles[host.Name] || m.fromFiles[wildcard] || host.Name != wildcard && (covers[wildcard] || !isDue(m.issued[wildcard], now))
 		if !covered && isDue(m.issued[host.Name], now) && m.obstacle(host) == "" {
 			due = append(due, host)
 		}
@@ -53,23 +70,28 @@ func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
 func (m *Manager) startOrders(ctx context.Context, ca *authority, orders *sync.WaitGroup) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now, busy := time.Now(), map[string]int{}
+	now, busy := time.Now(), map[lane]int{}
 	for _, host := range m.ordering {
-		busy[host.Namespace]++
+		busy[m.laneOf(host)]++
 	}
 	for _, host := range m.due(m.hosts, now) {
-		if _, running := m.ordering[host.Name]; running || busy[host.Namespace] >= ordersAtOnce || now.Before(m.records[host.Name].Until) {
+		if _, running := m.ordering[host.Name]; running || busy[m.laneOf(host)] >= ordersAtOnce || now.Before(m.records[host.Name].Until) {
 			continue
 		}
 		m.ordering[host.Name] = host
-		busy[host.Namespace]++
+		busy[m.laneOf(host)]++
 		orders.Go(func() {
 			err := order{host: host, store: m.shared, limitsDomains: m.options.ACME.Directory == LetsEncrypt, obtain: ca.obtain, keep: m.keep}.run(ctx)
-			if m.report("the ACME store", err); err != nil {
-				sleep(ctx, 5*time.Second)
-			}
 			m.mu.Lock()
 			defer m.mu.Unlock()
+			if r := m.records[host.Name]; err != nil && ctx.Err() == nil {
+				message := "the ACME store: " + err.Error()
+				if r.LastError != message {
+					m.options.Log.WithField("host", host.Name).Warn(message)
+				}
+				r.Holder, r.Until, r.LastError = "", time.Now().Add(5*time.Second), message
+				m.records[host.Name] = r
+			}
 			delete(m.ordering, host.Name)
 		})
 	}
@@ -102,6 +124,31 @@ func (m *Manager) keep(key string, r record) {
 		m.report("the local ACME store", err)
 		m.nudge()
 	}
+}
+
+// share offers the shared store the certificates that this replica got before it had one.
+func (m *Manager) share(ctx context.Context) error {
+	if m.shared == store(m.local) {
+		return nil
+	}
+	// A damaged file has been reported.
+	records, _ := m.local.all(ctx)
+	for key, own := range records {
+		if c, _ := parse([]byte(own.PEM)); own.Host == "" || isDue(c, time.Now()) {
+			continue
+		}
+		_, err := m.shared.update(ctx, key, func(r *record) bool {
+			if r.PEM != "" || r.Holder != "" {
+				return false
+			}
+			*r = record{Host: own.Host, PEM: own.PEM}
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // openAccount takes the shared account, or else offers this replica's own, or a new one.

@@ -1,16 +1,19 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // HAProxy changes the certificates of a running worker. native.Target is one.
@@ -24,6 +27,9 @@ type HAProxy interface {
 
 // defaultName sorts first, which makes it the certificate for a name that no other has.
 const defaultName = "0-default.pem"
+
+// ourName matches the files that we write. Any other is left as it is.
+var ourName = regexp.MustCompile(`^(0-default|[12]-.*-[0-9a-f]{8})\.pem$`)
 
 // served is the folder that HAProxy loads. It holds only whole, checked files, so that no reload can fail on one.
 type served struct {
@@ -49,7 +55,7 @@ func openServed(folder string, haproxy HAProxy) (*served, error) {
 	}
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) != ".pem" {
+		if !ourName.MatchString(entry.Name()) {
 			continue
 		}
 		path := filepath.Join(folder, entry.Name())
@@ -77,7 +83,9 @@ func (s *served) sync(ctx context.Context, wanted map[string]*certificate) error
 		}
 		// The worker is asked first: what it refuses would also fail its next reload.
 		if len(s.loaded) > 0 && (changed || s.loaded[name] != c.fingerprint) {
-			if refused := s.set(ctx, name, c); refused != nil {
+			if refused := s.set(ctx, name, c); errors.Is(refused, convention.ErrNeedsReload) {
+				err = errors.Join(err, fmt.Errorf("%s: %w", cmp.Or(c.origin, name), refused))
+			} else if refused != nil {
 				s.refused[name] = refusal{c.pem, refused}
 				continue
 			}
@@ -95,12 +103,15 @@ func (s *served) sync(ctx context.Context, wanted map[string]*certificate) error
 		}
 	}
 	for name := range s.loaded {
-		if wanted[name] == nil {
+		if wanted[name] == nil && ourName.MatchString(name) {
 			err = errors.Join(err, s.set(ctx, name, &certificate{}))
 		}
 	}
 	return err
 }
+
+// hasLoaded is false if the worker is known to lack a file.
+func (s *served) hasLoaded(name string) bool { return len(s.loaded) == 0 || s.loaded[name] != "" }
 
 func (s *served) readWorker(ctx context.Context) error {
 	if s.haproxy == nil {

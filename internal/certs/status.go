@@ -25,9 +25,14 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 		problems = append(problems, models.Problem{Severity: models.SeverityWarning, Message: fmt.Sprintf("certificates: %s: %s", subject, m.faults[subject])})
 	}
 	now, byHost, statuses := time.Now(), map[string]*certificate{}, map[string]models.CertificateStatus{}
+	routed := map[string]bool{}
+	for _, host := range m.hosts {
+		routed[host.Name], routed[wildcardOf(host.Name)] = true, true
+	}
 	for _, c := range m.serving {
 		for _, host := range c.hosts() {
-			if byHost[host] == nil {
+			// An ordered one that no route needs is left to expire, which must raise no alert.
+			if byHost[host] == nil && (routed[host] || m.issued[host] != c) {
 				byHost[host] = c
 				statuses[host] = models.CertificateStatus{Host: host, File: c.origin, Issuer: c.leaf.Issuer.CommonName, NotAfter: c.leaf.NotAfter}
 			}
@@ -36,6 +41,9 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 	for _, host := range m.due(m.hosts, now) {
 		status, r := statuses[host.Name], m.records[host.Name]
 		status.Host, status.Ordering, status.LastError = host.Name, true, r.LastError
+		if status.LastError == "" && m.faults[accountFault] != "" {
+			status.LastError = accountFault + ": " + m.faults[accountFault]
+		}
 		if r.Holder == "" && r.Until.After(now) {
 			status.NextTry = r.Until
 		}
@@ -51,8 +59,8 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 			if status.LastError == "" && (status.Ordering || m.options.ACME.Email == "") {
 				problem.Severity = models.SeverityWarning
 			}
-		case c.expired(now):
-			problem.Message = fmt.Sprintf("the certificate of %s expired on %s", host.Name, c.leaf.NotAfter.Format(time.DateOnly))
+		case c.invalidity(now) != "":
+			problem.Message = fmt.Sprintf("the certificate of %s %s", host.Name, c.invalidity(now))
 		case status.LastError != "" || now.After(c.lastPart(10)):
 			problem.Severity = models.SeverityWarning
 			problem.Message = fmt.Sprintf("the certificate of %s expires on %s: %s", host.Name, c.leaf.NotAfter.Format(time.DateOnly), cmp.Or(status.LastError, "renew it"))

@@ -9,11 +9,13 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
 	"github.com/haproxynomad/haproxy-nomad/models"
@@ -43,6 +45,9 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 			findings = append(findings, daemon.Found(daemon.Failed, "TLS", problem.Message, "mend or remove that file"))
 		}
 	}
+	if certificates != nil && setup.ACMEEmail != "" && setup.ACMEDNSHook == "" && !daemon.TakesChallenges(setup.Ingress()) {
+		findings = append(findings, daemon.Found(daemon.Warned, "ACME", "no entrypoint without TLS can answer the CA's challenge", "add --http-bind :80, or --acme-dns-hook"))
+	}
 	// newSlots is the least that the services without a backend would take.
 	newSlots := map[client.ServiceID]int{}
 	for _, source := range sources {
@@ -58,10 +63,13 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 		findings = append(findings, daemon.Found(daemon.Failed, "HAProxy's files", err.Error(), "correct -c, -b or --backends-file"))
 	} else {
 		defer release()
-		findings = append(findings, setup.Diagnose(ctx, target, newSlots)...)
-		if !anyFailed(findings) {
-			findings = append(findings, dryRun(ctx, setup, target)...)
-		}
+		findings = append(findings, despiteReloads(ctx, func() []daemon.Finding {
+			found := setup.Diagnose(ctx, target, newSlots)
+			if anyFailed(findings) || anyFailed(found) {
+				return found
+			}
+			return append(found, dryRun(ctx, setup, target)...)
+		})...)
 	}
 	findings = append(findings, checkOwnResources(setup)...)
 
@@ -79,6 +87,38 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 		return ErrReported
 	}
 	return nil
+}
+
+// despiteReloads repeats some checks while HAProxy is out of reach, as it is during a reload.
+func despiteReloads(ctx context.Context, check func() []daemon.Finding) []daemon.Finding {
+	const tries, pause = 6, 300 * time.Millisecond
+	missed := func(f daemon.Finding) bool { return strings.Contains(f.Detail, plan.ErrUnavailable.Error()) }
+	for try := 1; ; try++ {
+		findings := check()
+		if try == tries || ctx.Err() != nil || !slices.ContainsFunc(findings, missed) {
+			return findings
+		}
+		time.Sleep(pause)
+	}
+}
+
+// silentAgents lists those of a source's addresses that don't answer.
+func silentAgents(ctx context.Context, source models.Nomad) (faults []error) {
+	for _, address := range append([]string{source.Address}, source.FallbackEndpoints()...) {
+		alone := source
+		if alone.FallbackAddresses = nil; address != source.Address {
+			alone.Address, alone.Port = address, nil
+		}
+		api, err := sourceclient.New(alone)
+		if err == nil {
+			_, _, err = api.Services(ctx, source.Namespace, client.Blocking{})
+			api.Close()
+		}
+		if err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", address, err))
+		}
+	}
+	return faults
 }
 
 func checkConfig(setup daemon.Setup) ([]models.Nomad, []daemon.Finding) {
@@ -128,6 +168,11 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 		return nil, findings
 	}
 
+	if len(source.FallbackAddresses) > 0 {
+		for _, fault := range silentAgents(ctx, source) {
+			add(daemon.Warned, "Nomad", "one of its agents can't be used: "+fault.Error(), "start that agent, or correct address or fallback_addresses")
+		}
+	}
 	readable, denied := readableNamespaces(ctx, api, source.Namespace)
 	if len(readable) == 0 && source.Namespace != client.AllNamespaces {
 		add(daemon.Warned, "namespace", fmt.Sprintf("Nomad has no namespace %q", source.Namespace), "correct namespace, or NOMAD_NAMESPACE")

@@ -3,6 +3,7 @@
 package convention
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -18,6 +19,8 @@ const (
 	BackendPrefix = "nomad-backend-"
 	// DefaultCheckHost is the Host header of a check that names none.
 	DefaultCheckHost = "localhost"
+	// CheckAgent is the User-Agent of a check.
+	CheckAgent = "haproxy-nomad"
 	// MaxSlots bounds one backend.
 	MaxSlots = 10000
 	// RelayBackend leads from an old worker to the newest one.
@@ -78,3 +81,6 @@ func WithoutSecrets(environment []string) []string {
 		return strings.HasPrefix(name, "HAPROXY_NOMAD") || slices.Contains([]string{"NOMAD_TOKEN", "NOMAD_HTTP_AUTH", "NOTIFY_SOCKET"}, name)
 	})
 }
+
+// ErrNeedsReload means that a certificate does not fit in a command to HAProxy.
+var ErrNeedsReload = errors.New("it is larger than HAProxy's tune.bufsize, so it is served only after the next reload")

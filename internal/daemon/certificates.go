@@ -56,6 +56,11 @@ func (s *Setup) PreviewCertificates(ctx context.Context, log logrus.FieldLogger)
 	return manager, func() { _ = os.RemoveAll(dir) }, err
 }
 
+// TakesChallenges reports whether some entrypoint can answer an HTTP-01 challenge.
+func TakesChallenges(ingress nomad.Ingress) bool {
+	return slices.ContainsFunc(ingress.Entrypoints(), func(e models.Entrypoint) bool { return !e.TLS && !e.TCP })
+}
+
 // TLSHosts lists the hosts that routes serve on TLS entrypoints.
 func TLSHosts(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Backend) (hosts []certs.Host) {
 	owners := make(map[string]*plan.Owner, len(backends))
@@ -64,7 +69,7 @@ func TLSHosts(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Backe
 	}
 	entrypoints := ingress.Entrypoints()
 	isPublic := func(e models.Entrypoint) bool { return e.Default == nil || *e.Default }
-	takesChallenges := slices.ContainsFunc(entrypoints, func(e models.Entrypoint) bool { return !e.TLS && !e.TCP })
+	takesChallenges := TakesChallenges(ingress)
 	for _, route := range routes {
 		at := slices.IndexFunc(entrypoints, func(e models.Entrypoint) bool { return e.Name == route.Entrypoint && e.TLS })
 		owner, known := owners[route.Backend]

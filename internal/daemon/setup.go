@@ -5,8 +5,10 @@ package daemon
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +23,8 @@ const (
 	EnvPrefix      = "HAPROXY_NOMAD"
 	systemStateDir = "/var/lib/haproxy-nomad"
 )
+
+var base64URL = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
 
 // Setup is the flags and the config file.
 type Setup struct {
@@ -48,6 +52,8 @@ func (s *Setup) Complete() error {
 		return errors.New("--acme-directory must be an https URL")
 	case (s.ACMEKeyID == "") != (s.ACMEHMAC == ""):
 		return errors.New("--acme-eab-key-id and --acme-eab-hmac go together")
+	case !base64URL.MatchString(s.ACMEHMAC):
+		return errors.New("--acme-eab-hmac must be in base64url without padding, as the CA gives it")
 	case s.HTTPSRedirect && (s.HTTPBind == "" || s.HTTPSBind == ""):
 		return errors.New("--https-redirect needs --http-bind and --https-bind")
 	case s.TraefikTags && s.File != "":
@@ -79,6 +85,9 @@ func (s *Setup) Complete() error {
 		// HAProxy can read the folder of the backends file, also from another container.
 		var err error
 		s.servedCerts, err = filepath.Abs(strings.TrimSuffix(s.BackendsFile, filepath.Ext(s.BackendsFile)) + "-certs")
+		if own, _ := filepath.Abs(s.CertDir); s.CertDir != "" && strings.HasPrefix(own+"/", s.servedCerts+"/") {
+			return fmt.Errorf("--cert-dir can't be in %s, where the daemon keeps its copies: choose another folder", s.servedCerts)
+		}
 		return err
 	}
 	return nil
@@ -120,7 +129,7 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 func (s *Setup) Ingress() nomad.Ingress {
 	ingress := nomad.Ingress{
 		HTTPBind: string(s.HTTPBind), HTTPSBind: string(s.HTTPSBind), CertDir: s.servedCerts, ACMEThumbprint: s.thumbprint, BackendCAFile: s.BackendCAFile,
-		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBind: s.RESTAddress(),
+		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBinds: []string{s.RESTAddress(), s.MetricsBind},
 	}
 	if networks := strings.Split(string(s.TrustedProxies), ","); s.TrustedProxies != "" {
 		ingress.TrustedProxies = slices.DeleteFunc(networks, func(word string) bool { return strings.EqualFold(word, "none") })

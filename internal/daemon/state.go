@@ -5,7 +5,6 @@ import (
 
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 
 	"github.com/sirupsen/logrus"
@@ -48,7 +47,7 @@ func (st *state) configure(ctx context.Context, s Setup) error {
 			return err
 		}
 		if st.certificates = manager; manager != nil {
-			st.keeping.Go(func() { manager.Run(ctx, st.hostFinder(), st.announceAccount) })
+			st.keeping.Go(func() { manager.Run(ctx, st.hostFinder(), st.answersChallenges(), st.announceAccount) })
 		}
 	}
 	if err := s.configure(st.Provider); err != nil {
@@ -71,22 +70,27 @@ func (st *state) announceAccount() {
 	}
 }
 
+// answersChallenges returns a function that stops asking once HAProxy has had the account.
+func (st *state) answersChallenges() func(context.Context) bool {
+	var answered string
+	return func(ctx context.Context) bool {
+		setup, _ := st.current()
+		if setup.thumbprint != answered {
+			if answers, _ := st.AnswersChallenges(ctx); !answers {
+				return false
+			}
+			answered = setup.thumbprint
+		}
+		return true
+	}
+}
+
 // hostFinder returns a function that works the hosts out anew only when the routes have changed.
 func (st *state) hostFinder() func(context.Context) ([]certs.Host, error) {
 	var known []plan.Route
 	var hosts []certs.Host
-	var answered string
 	return func(ctx context.Context) ([]certs.Host, error) {
-		if err := st.Ready(); err != nil {
-			return nil, err
-		}
 		setup, _ := st.current()
-		if setup.thumbprint != answered {
-			if answers, err := st.AnswersChallenges(ctx); !answers {
-				return nil, cmp.Or(err, errors.New("HAProxy does not have the ACME account yet"))
-			}
-			answered = setup.thumbprint
-		}
 		routes, err := st.Routes(ctx)
 		if err != nil || len(routes) == len(known) && (len(routes) == 0 || &routes[0] == &known[0]) {
 			return hosts, err

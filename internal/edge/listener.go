@@ -25,7 +25,8 @@ type Listener struct {
 	Trusted       []string `json:"trusted,omitempty"`
 	AcceptProxy   bool     `json:"accept_proxy,omitempty"`
 	HealthPath    string   `json:"health_path,omitempty"`
-	// RedirectPort is that of the TLS entrypoint that requests are sent to, or 0.
+	// RedirectTo is the TLS entrypoint that requests are sent to, if any, and RedirectPort its port.
+	RedirectTo   string `json:"redirect_to,omitempty"`
 	RedirectPort uint16 `json:"redirect_port,omitempty"`
 	// Thumbprint is that of the ACME account whose challenges are answered.
 	Thumbprint string `json:"thumbprint,omitempty"`

@@ -112,9 +112,12 @@ func (s Site) Steps() (steps []Step) {
 // notByHand is the refusal of a restricted route to the operator's own frontends, which would not enforce it.
 const notByHand = "it is restricted, and only an entrypoint enforces that"
 
+// StoredRefusal stands for a reason that the routes map has not kept.
+const StoredRefusal = "it had no route when the map was stored"
+
 // IsNews reports whether the refusal of one of a route's entries is worth telling.
 func IsNews(entry plan.Route, all []plan.Route) bool {
-	return entry.Refusal != "" && (entry.Entrypoint != "" || len(all) == 1)
+	return entry.Refusal != "" && entry.Refusal != StoredRefusal && (entry.Entrypoint != "" || len(all) == 1)
 }
 
 // Expand gives the entries of a route that a namespace asks for: one for the operator's
@@ -130,7 +133,10 @@ func (s Site) Expand(route plan.Route, namespace string) (entries []plan.Route) 
 		if s.Lacks != nil {
 			byHand.Namespace, byHand.Service = route.Namespace, route.Service
 		}
-		entries = append(entries, byHand)
+		if entries = append(entries, byHand); route.Refusal == StoredRefusal {
+			// This is the stored entry for own frontends alone. Each entrypoint has its own beside it.
+			return entries
+		}
 	}
 	route.Namespace, route.Service = "", ""
 	for _, e := range s.Pick(Words(route.Entrypoint), namespace, route.TCP) {

@@ -120,6 +120,10 @@ func (w *way) enter(e models.Entrypoint) {
 		w.tell("route", "HAProxy itself answers the health_path")
 	case e.RedirectTo != "":
 		w.tell("redirect", "to the same URL with https, on entrypoint %s", e.RedirectTo)
+		if at := slices.IndexFunc(w.Entrypoints, func(other models.Entrypoint) bool { return other.Name == e.RedirectTo }); at >= 0 {
+			w.enter(w.Entrypoints[at])
+			return
+		}
 	default:
 		w.route(e)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
+
+var ofAnotherHost = regexp.MustCompile(`^(no route|the certificate of |\S+ has no certificate)`)
 
 // reach is how much of a path a route matches, or -1.
 func reach(route plan.Route, path string) int {
@@ -124,8 +127,8 @@ func (w *way) instances(backend string) {
 			if p.Namespace != service.Namespace || p.Service != service.Service {
 				continue
 			}
-			// A refusal of another route does not concern this one.
-			if p.Severity == models.SeverityError && !strings.HasPrefix(p.Message, "no route") {
+			// Routes and certificates have had their own steps, so such a problem is that of another host.
+			if p.Severity == models.SeverityError && !ofAnotherHost.MatchString(p.Message) {
 				w.fail("problem", "%s", p.Message)
 			} else {
 				w.tell("problem", "%s", p.Message)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 )
@@ -16,13 +17,42 @@ func (p *Parser) meantKey(typed string) string {
 	}
 	typed, ours := withDots(typed), withDots(p.prefix)
 	if rest, found := strings.CutPrefix(typed, ours+"."); found {
-		return p.spellings[rest]
+		return p.keyLike(rest)
+	}
+	if rest, found := strings.CutPrefix(lettersAndDigits(typed), lettersAndDigits(ours)); found && len(ours) >= shortest && rest != "" && rest[0] > '9' {
+		return p.keyLike(rest)
 	}
 	prefix, rest, _ := strings.Cut(typed, ".")
 	// "haproxy2" is rather the prefix of a second installation.
 	numbered := strings.TrimRight(prefix, "0123456789") == strings.TrimRight(ours, "0123456789")
-	if key := p.spellings[rest]; key != "" && !numbered && len(ours) >= shortest && suggest.Distance(prefix, ours) <= 2 {
+	if !numbered && len(ours) >= shortest && max(len(prefix)-len(ours), len(ours)-len(prefix)) <= 2 && suggest.Distance(prefix, ours) <= 2 {
+		return p.keyLike(rest)
+	}
+	return ""
+}
+
+func lettersAndDigits(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return r
+		}
+		return -1
+	}, text)
+}
+
+// keyLike gives the key that a word is, or the restricting one that it nearly is. A longer
+// word may hold the prefix of a second installation, as "internal.domain" does.
+func (p *Parser) keyLike(word string) string {
+	if key := p.spellings[word]; key != "" {
 		return key
+	}
+	if word == "auth" {
+		return "policies"
+	}
+	for i := range p.Table {
+		if o := &p.Table[i]; o.FailsClosed && min(suggest.Distance(word, o.Key), suggest.Distance(word, cmp.Or(o.Alias, o.Key))) <= 1 {
+			return o.Key
+		}
 	}
 	return ""
 }

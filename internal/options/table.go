@@ -68,7 +68,7 @@ func NewTable() Table {
 		},
 		backend: renderBalance,
 	}, {
-		Key: "slots", Scope: Backend, Reloads: "if it adds slots",
+		Key: "slots", Scope: Backend, Reloads: "only where slots can't be added at run time",
 		Values: "the least number of slots, 1 to 1000", Default: "the source's `server_slots_base`",
 		set: func(t *Tags, in input) (err error) { t.Slots, err = ParseInt(in.word, 1, maxSlots); return err },
 	}, {

@@ -171,3 +171,14 @@ type CheckResult struct {
 func (c *Client) Checks(ctx context.Context, namespace, id string) (map[string]CheckResult, error) {
 	return getAside[map[string]CheckResult](ctx, c, nil, "/v1/client/allocation/"+url.PathEscape(id)+"/checks", url.Values{"namespace": {namespace}})
 }
+
+// JobRuns reports whether a job exists and has not been stopped.
+func (c *Client) JobRuns(ctx context.Context, namespace, id string) (bool, error) {
+	type listedJob struct {
+		ID   string
+		Stop bool
+	}
+	jobs, _, err := get[[]listedJob](ctx, c, "/v1/jobs", url.Values{"namespace": {namespace}, "prefix": {id}, "per_page": {"1"}}, Blocking{})
+	// Jobs are listed by id, so this one comes before any that its id is the start of.
+	return len(jobs) > 0 && jobs[0].ID == id && !jobs[0].Stop, err
+}

@@ -34,8 +34,8 @@ type SlotMaker interface {
 type NewSlot struct {
 	Backend *Backend
 	Index   int
-	// Inherited is Inheritance.ServerWords.
-	Inherited string
+	// Inherited is what the backend's defaults section gives it.
+	Inherited Inheritance
 }
 
 // BackendMaker is a SlotMaker that may be able to make backends at run time.

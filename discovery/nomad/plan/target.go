@@ -153,6 +153,8 @@ type Inheritance struct {
 	FixedSlots bool
 	// ServerWords are the default-server options that such a server needs.
 	ServerWords string
+	// DynamicCookie means a `cookie` line with `dynamic`.
+	DynamicCookie bool
 	// StaticBalance means `balance static-rr`.
 	StaticBalance bool
 	// Undo lists, with commas, the keywords that our sections must override.

@@ -100,7 +100,7 @@ func (r *reader) readEntrypoint(key, value string) bool {
 		Compress: flagged(FlagCompress), TCP: flagged(flagTCP),
 	}
 	if route.Backend != field(FieldBackend) {
-		route.Refusal = storedRefusal
+		route.Refusal = edge.StoredRefusal
 	}
 	switch path, exact := strings.CutSuffix(route.Path, "?"); {
 	case flagged(flagTwin):

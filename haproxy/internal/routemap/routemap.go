@@ -45,7 +45,7 @@ func Lines(routes []plan.Route) []string {
 			}
 			lines = append(lines, entrypointLines(route)...)
 		case route.Backend == "" || route.Refusal != "":
-			lines = append(lines, route.Host+route.Path+"/ "+none+route.Backend)
+			lines = append(lines, closedLine(route))
 		default:
 			// The closing slash keeps /api from matching /apiary.
 			line := route.Host + route.Path + "/ " + route.Backend
@@ -59,6 +59,20 @@ func Lines(routes []plan.Route) []string {
 		}
 	}
 	return lines
+}
+
+// ClosedByHand gives the entries that keep the operator's own frontends from a route.
+func ClosedByHand(routes []plan.Route) (lines []string) {
+	for _, route := range routes {
+		if route.Entrypoint == "" && route.Refusal != "" {
+			lines = append(lines, closedLine(route))
+		}
+	}
+	return lines
+}
+
+func closedLine(route plan.Route) string {
+	return route.Host + route.Path + "/ " + none + route.Backend
 }
 
 // Text gives the content of the routes map.
@@ -102,9 +116,6 @@ func Read(text string) ([]plan.Route, error) {
 	return r.routes, nil
 }
 
-// storedRefusal stands for a reason, which the map does not keep.
-const storedRefusal = "it had no route when the map was stored"
-
 func (r *reader) read(key, value string) (ok bool) {
 	if host, held := strings.CutPrefix(key, heldPrefix); held {
 		r.routes = append(r.routes, plan.Route{Host: host, Backend: value, Held: true})
@@ -131,7 +142,7 @@ func (r *reader) read(key, value string) (ok bool) {
 		route.Backend, _, route.Strip = strings.Cut(value, ":")
 		ok = route.Backend != ""
 	} else if ok = backend != "" || route.Path == ""; backend != "" {
-		route.Backend, route.Refusal = backend, storedRefusal
+		route.Backend, route.Refusal = backend, edge.StoredRefusal
 	}
 	r.routes = append(r.routes, route)
 	return ok

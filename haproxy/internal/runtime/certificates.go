@@ -1,12 +1,14 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // Certificates gives the fingerprint of each certificate that a worker has from a folder, by file name.
@@ -46,6 +48,11 @@ func (s *Socket) SetCertificate(ctx context.Context, worker plan.Worker, path, p
 			return err
 		}
 		return do("del ssl cert "+path, "deleted")
+	}
+	// The buffer holds the command too, and keeps a reserve.
+	const defaultBufferSize, reserve = 16384, 1100
+	if len(pem)+len(path)+reserve > int(cmp.Or(s.bufferSize.Load(), defaultBufferSize)) {
+		return convention.ErrNeedsReload
 	}
 	// HAProxy has one transaction at a time, and an earlier attempt may have left it open. These two may fail.
 	err := do("abort ssl cert "+path, "")

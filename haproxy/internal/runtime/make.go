@@ -45,7 +45,7 @@ func makeCommands(slot plan.NewSlot) string {
 	if settings.Check.Kind != plan.CheckOff {
 		commands += "enable health " + server + ";"
 	}
-	if settings.Cookie != "" {
+	if settings.Cookie != "" || slot.Inherited.DynamicCookie {
 		commands += "enable dynamic-cookie backend " + slot.Backend.Name + ";"
 	}
 	return commands

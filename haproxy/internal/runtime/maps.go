@@ -109,3 +109,17 @@ func (s *Socket) AddToMap(ctx context.Context, worker plan.Worker, path string, 
 	}
 	return err
 }
+
+// PutInMap gives some keys these values in the worker's map at a path, if it loads that.
+func (s *Socket) PutInMap(ctx context.Context, worker plan.Worker, path string, lines []string) error {
+	names, err := s.loadedMaps(ctx, worker, path)
+	var groups [][]string
+	for _, name := range names {
+		for _, line := range lines {
+			// Where the key exists, this leaves it twice, with the one value.
+			groups = append(groups, []string{"add map " + name + " " + line, "set map " + name + " " + line})
+		}
+	}
+	_, runErr := s.runGroups(ctx, worker, groups)
+	return errors.Join(err, runErr)
+}

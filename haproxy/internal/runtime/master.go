@@ -22,6 +22,18 @@ type Processes struct {
 	Worker plan.Worker
 }
 
+// OldWorkers lists the workers beside the one that serves.
+func (s *Socket) OldWorkers(ctx context.Context) (old []plan.Worker, err error) {
+	reply, err := s.exchange(ctx, "show proc", commandTimeout)
+	serving := parseProcesses(reply).Worker
+	for line := range strings.Lines(reply) {
+		if words := strings.Fields(line); len(words) > 2 && words[1] == "worker" && plan.Worker(words[0]) != serving {
+			old = append(old, plan.Worker(words[0]))
+		}
+	}
+	return old, err
+}
+
 // Processes asks which worker serves.
 func (s *Socket) Processes(ctx context.Context) (Processes, error) {
 	reply, err := s.exchange(ctx, "show proc", commandTimeout)

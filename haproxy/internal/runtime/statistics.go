@@ -46,6 +46,7 @@ type BackendStatistics struct {
 	Status5xx   int64  `json:"hrsp_5xx"`
 	Unconnected int64  `json:"econ"`
 	Unanswered  int64  `json:"eresp"`
+	CutShort    int64  `json:"srv_abrt"`
 	LatencyMs   int64  `json:"rtime"`
 }
 
@@ -55,6 +56,9 @@ func (b BackendStatistics) Counters() plan.Counters {
 		Requests: b.Sessions, Served: b.Status1xx + b.Status2xx + b.Status3xx, Refused: b.Status4xx, Failed: b.Status5xx,
 		Unconnected: b.Unconnected, Unanswered: b.Unanswered, Latency: time.Duration(b.LatencyMs) * time.Millisecond,
 	}
+	// A reply that breaks off has been counted by its status.
+	broken := min(b.CutShort, b.Status2xx)
+	c.Served, c.Failed = c.Served-broken, c.Failed+broken
 	if b.Mode == "tcp" {
 		c.Served, c.Failed = b.Sessions-b.Unconnected, b.Unconnected
 	}
@@ -85,7 +89,7 @@ func (s *Socket) Counters(ctx context.Context, worker plan.Worker) (map[string]p
 		}
 		all[strings.Clone(columns[0])] = BackendStatistics{
 			columns[places["mode"]], number("stot"), number("hrsp_1xx"), number("hrsp_2xx"), number("hrsp_3xx"), number("hrsp_4xx"), number("hrsp_5xx"),
-			number("econ"), number("eresp"), number("rtime"),
+			number("econ"), number("eresp"), number("srv_abrt"), number("rtime"),
 		}.Counters()
 	}
 	return all, nil

@@ -81,6 +81,8 @@ func (in *inherited) readLine(table keywords, words []string, inDoubt bool) {
 		if strings.Contains(argument, "%tr") || strings.Contains(argument, "%ST") {
 			in.undo = append(in.undo, "httplog")
 		}
+	case "cookie":
+		in.DynamicCookie = slices.Contains(words[1:], "dynamic")
 	case "balance":
 		in.algorithm, _, _ = strings.Cut(argument, "(")
 	case "hash-type":
@@ -89,6 +91,9 @@ func (in *inherited) readLine(table keywords, words []string, inDoubt bool) {
 		in.Unprobed = true
 	}
 	in.hasRules = in.hasRules || IsRule(words)
+	if IsRule(words) && slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, "ssl_") }) {
+		in.Warnings = append(in.Warnings, "a rule with `ssl_fc` or the like runs again, without TLS, for a request that is compressed or comes from an old worker: move it to a policy")
+	}
 }
 
 // safeOption is what may stand in a runtime command as it is.

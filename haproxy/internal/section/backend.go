@@ -90,13 +90,15 @@ func httpCheckRules(b *plan.Backend) (rules []*models.HTTPCheck) {
 		for _, h := range request.Header {
 			send.CheckHeaders = append(send.CheckHeaders, header(h[0], options.LogFormat(h[1])))
 		}
+		if !slices.ContainsFunc(request.Header, func(h [2]string) bool { return strings.EqualFold(h[0], "user-agent") }) {
+			// Nomad sends one, and some servers insist.
+			send.CheckHeaders = append(send.CheckHeaders, header("user-agent", convention.CheckAgent))
+		}
 		if request.Body != "" {
 			send.BodyLogFormat = options.LogFormat(request.Body)
 		}
-		rules = append(rules, send)
-		if len(requests) > 1 {
-			rules = append(rules, &models.HTTPCheck{Type: "expect", Match: "status", Pattern: "200-399"})
-		}
+		// HAProxy takes Early Hints for the reply. As after a redirect, Nomad is then asked for the rest.
+		rules = append(rules, send, &models.HTTPCheck{Type: "expect", Match: "status", Pattern: "103,200-399"})
 	}
 	return rules
 }
@@ -169,7 +171,7 @@ func ServerArguments(slot plan.NewSlot) string {
 	line := configuration.SerializeServer(*built.Servers[0])
 	// Consistent hashing goes by the id, which a reload gives by position.
 	// The pool's options are a file's defaults. Without them, HAProxy 2.6 makes a new connection for each request.
-	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), "pool-max-conn -1 pool-purge-delay 5s", slot.Inherited}
+	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), "pool-max-conn -1 pool-purge-delay 5s", slot.Inherited.ServerWords}
 	if defaults := built.Backend.DefaultServer; defaults != nil {
 		line.Params = append(configuration.SerializeServer(models.Server{ServerParams: defaults.ServerParams}).Params, line.Params...)
 	}

@@ -1,6 +1,7 @@
 package section
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -24,6 +25,8 @@ const (
 	// hostName is the Host header without its port.
 	hostName       = "req.fhdr(host),regsub(:[0-9]*$,)"
 	challengesPath = "/.well-known/acme-challenge/"
+	// oddPath holds for a path that has another, plainer spelling.
+	oddPath = " { path -m sub % // /./ ; }"
 )
 
 // serveEntrypoint gives a frontend the rules of an HTTP entrypoint.
@@ -46,7 +49,8 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		s.deny(http.StatusBadRequest, not(plainHost))
 		s.redirectKeepingMethod("https://%["+hostName+"]"+strings.TrimSuffix(fmt.Sprintf(":%d", l.RedirectPort), ":443")+"%[pathq]", true, not(isHTTPS))
 	}
-	s.set("entry", "str("+routemap.EntrypointPrefix+l.Entrypoint+")", "")
+	// What is not redirected came over HTTPS to a trusted proxy, so it meets the routes and policies of the TLS entrypoint.
+	s.set("entry", "str("+routemap.EntrypointPrefix+cmp.Or(l.RedirectTo, l.Entrypoint)+")", "")
 	relays := options.Carried(f.Options).Has(options.RelayKey)
 	s.handOver(relays)
 	s.lookUp(f.RoutesMap, "route", "path", "")
@@ -83,8 +87,14 @@ func (s *Section) forwardHeaders(trusted []string, ownScheme string) {
 	if len(trusted) > 0 {
 		absent = func(name string) string { return "!{ req.fhdr(" + name + ") -m found }" }
 		s.request("{ req.hdr_cnt(x-forwarded-for) eq 1 }", models.HTTPRequestRule{Type: "set-src", Expr: "req.hdr_ip(x-real-ip)"})
+		behindProxy := is("trusted", "found")
+		s.request(behindProxy+" { req.hdr(x-forwarded-for) -m beg [ }", models.HTTPRequestRule{
+			Type: "replace-value", HdrName: "X-Forwarded-For", HdrMatch: `'^\[([0-9A-Fa-f:.]+)\](:[0-9]+)?$'`, HdrFormat: `'\1'`,
+		})
+		s.setHeader("X-Forwarded-Proto", "https", behindProxy+" { req.hdr(x-forwarded-proto,1) -m str -i https wss }")
 		for hop := range maxHops {
-			behindProxy := is("trusted", "found")
+			// A client that a proxy calls "unknown" must not pass for that proxy.
+			s.request(behindProxy+fmt.Sprintf(" { req.hdr(x-forwarded-for,-%d) -m found }", hop+2), models.HTTPRequestRule{Type: "set-src", Expr: "ipv4(0.0.0.0)"})
 			s.request(behindProxy, models.HTTPRequestRule{Type: "set-src", Expr: fmt.Sprintf("req.hdr_ip(x-forwarded-for,-%d)", hop+2)})
 			// An entry that is no address ends the walk: what stands before it is the client's own word.
 			s.unset("trusted", behindProxy+fmt.Sprintf(" !{ req.hdr_ip(x-forwarded-for,-%d) -m found }", hop+2))
@@ -148,7 +158,7 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 		// Every request pays for these rules, so they spare it what tests they can.
 		s.deny(http.StatusBadRequest, "{ path -m sub .. % } "+climbsOut+" ||"+not(plainHost)+" ||"+not(plainURL))
 		// Most entries are a backend alone.
-		s.request(not(wantsStrip), models.HTTPRequestRule{Type: "allow"})
+		s.request(not(wantsStrip)+not(oddPath), models.HTTPRequestRule{Type: "allow"})
 	}
 
 	s.set("flags", field(routemap.FieldFlags), wantsStrip+is("entry", "found"))
@@ -165,11 +175,7 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 	take("chain", routemap.FieldChain)
 	take("redirect", routemap.FieldRedirect)
 
-	// Two of Traefik's routers may lead to one server, so no spelling of a path may pass for the other router's.
-	disguised := is("flags", "sub "+routemap.FlagForeign) + " { path -m sub % // /./ ; }"
-	s.set("plain_path", "path,url_dec,regsub(;[^/]*,,g),regsub(/[./]*/,/,g)", disguised)
-	s.lookUp(routesMap, "plain_route", "plain_path", is("plain_path", "found"))
-	s.deny(http.StatusBadRequest, disguised+" !{ "+value("plain_route")+",strcmp(txn.nomad_route) -m int 0 }")
+	s.refuseDisguises(routesMap)
 
 	redirects := is("redirect", "found")
 	s.set("port", "req.fhdr(host),regsub(^[^:]*,)", redirects)
@@ -188,6 +194,20 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 		s.use("%["+namedBackend+"]", hasNamedBackend)
 	}
 	s.use(routedBackend, hasBackend)
+}
+
+// refuseDisguises refuses a path that a server may read as that of another route, if that route is
+// closed or has restrictions. Both may lead to one server.
+func (s *Section) refuseDisguises(routesMap string) {
+	// Decoding would fail at a "%" that starts no escape, so the path is cut there.
+	decoded := "path,regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i),url_dec"
+	s.set("plain_path", decoded+",regsub(;[^/]*,,g),regsub(/[./]*/,/,g)", is("entry", "found")+oddPath)
+	s.lookUp(routesMap, "plain_route", "plain_path", is("plain_path", "found"))
+	differs := " !{ " + value("plain_route") + ",strcmp(txn.nomad_route) -m int 0 }"
+	fromTraefik := is("plain_path", "found") + is("flags", "sub "+routemap.FlagForeign)
+	// This matches a closed entry, or one with policies, an allow-list or a chain.
+	guarded := is("plain_route", "reg ^-[^:]|^[^:]*:[^:]*:(-:)?(-:)?[^-]")
+	s.deny(http.StatusBadRequest, guarded+differs+" ||"+fromTraefik+differs)
 }
 
 func allowLookup(routesMap string) string {

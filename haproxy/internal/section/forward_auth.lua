@@ -4,7 +4,7 @@
 
 local patience = 5 -- seconds, for the whole exchange
 local most_headers = 100
-local longest_body = 8192 -- a reply must fit in one of HAProxy's buffers
+local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
 
 local relay = {}
 local key_map = io.open("KEY_MAP")
@@ -28,7 +28,10 @@ local about_the_connection = set_of("connection keep-alive proxy-connection te t
 local ours_to_set = set_of("host x-forwarded-method x-forwarded-proto x-forwarded-host x-forwarded-uri x-forwarded-for x-original-url")
 
 local function question(txn)
-  local host = txn.sf:req_fhdr("host")
+  local host = txn.sf:req_fhdr("host"):lower():gsub("%.+(:?%d*)$", function(port)
+    -- Only the dot that ends a name goes, as in the look-up of its route.
+    return (port == "" or port:sub(1, 1) == ":") and port
+  end)
   local scheme = txn.sf:req_fhdr("x-forwarded-proto")
   local lines = {
     "PROXY UNKNOWN",
@@ -53,13 +56,8 @@ local function question(txn)
   return table.concat(lines, "\r\n") .. "\r\n\r\n"
 end
 
--- exchange returns the status, the headers as pairs, and the body; or nothing.
-local function exchange(socket, text)
-  local deadline = core.now().sec + patience
-  socket:settimeout(patience)
-  if not socket:connect("abns@nomad-" .. relay.socket) or not socket:send(text) then
-    return
-  end
+-- read_head returns a reply's status, and its headers as pairs; or nothing.
+local function read_head(socket, deadline)
   local status = tonumber((socket:receive("*l") or ""):match("^HTTP/1%.%d (%d%d%d)"))
   local headers = {}
   while status and #headers <= most_headers and core.now().sec <= deadline do
@@ -75,20 +73,34 @@ local function exchange(socket, text)
   end
 end
 
+local function exchange(socket, text)
+  local deadline = core.now().sec + patience
+  socket:settimeout(patience)
+  if not socket:connect("abns@nomad-" .. relay.socket) or not socket:send(text) then
+    return
+  end
+  local status, headers = read_head(socket, deadline)
+  while status and status < 200 do
+    status, headers = read_head(socket, deadline)
+  end
+  return status, headers
+end
+
 local function refuse(txn, socket, status, headers)
-  local reply = txn:reply({ status = status })
-  local length = 0
+  local room = longest_reply
   for _, header in ipairs(headers) do
-    if header[1] == "content-length" then
-      length = tonumber(header[2]) or 0
-    elseif not about_the_connection[header[1]] then
+    room = room - #header[1] - #header[2] - 8
+  end
+  -- The question was in HTTP/1.0, so the body ends with the connection.
+  local body = room > 0 and socket:receive(room + 1) or ""
+  socket:close()
+  local fits = #body <= room
+  local reply = txn:reply({ status = status, body = fits and body or "" })
+  for _, header in ipairs(headers) do
+    if not about_the_connection[header[1]] and (fits or header[1] ~= "content-encoding") then
       reply:add_header(header[1], header[2])
     end
   end
-  if length > 0 and length <= longest_body then
-    reply:set_body(socket:receive(length) or "")
-  end
-  socket:close()
   txn:done(reply)
 end
 

@@ -201,7 +201,12 @@ func (s *Section) headers(p edge.Step, test string) {
 // ownLines adds the operator's lines. Each one's own condition goes into a variable, since it may hold "or" or be an "unless".
 func (s *Section) ownLines(p edge.Step, test string) {
 	const name = "nomad_when"
+	if len(p.HAProxy) > 0 {
+		s.set("scheme", scheme, test)
+	}
 	for _, line := range p.HAProxy {
+		// A request that came through the relay has no TLS of its own.
+		line = strings.ReplaceAll(line, "{ ssl_fc }", "{ "+value("scheme")+" -m str https }")
 		switch request, response, _ := edge.ParseLine(line); {
 		case request != nil:
 			s.unset("when", test)

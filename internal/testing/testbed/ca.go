@@ -48,6 +48,12 @@ func (ca *CA) IssueExpired(name string) (certFile, keyFile string) {
 	return ca.sign(&x509.Certificate{DNSNames: []string{name}, NotAfter: time.Now().Add(-time.Minute)})
 }
 
+// IssueFor is Issue for several names, from one time to another.
+func (ca *CA) IssueFor(from, until time.Time, names ...string) (certFile, keyFile string) {
+	ca.t.Helper()
+	return ca.sign(&x509.Certificate{DNSNames: names, NotBefore: from, NotAfter: until})
+}
+
 // Config trusts the CA and presents a new certificate for a name.
 func (ca *CA) Config(name string) *tls.Config {
 	ca.t.Helper()
@@ -63,7 +69,7 @@ func (ca *CA) sign(template *x509.Certificate) (certFile, keyFile string) {
 	ca.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Must(ca.t, err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().Add(24*time.Hour))
+	template.NotBefore, template.NotAfter = cmp.Or(template.NotBefore, time.Now().Add(-time.Hour)), cmp.Or(template.NotAfter, time.Now().Add(24*time.Hour))
 	if ca.key == nil {
 		ca.certificate, ca.key = template, key
 	}

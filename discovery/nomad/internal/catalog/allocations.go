@@ -192,6 +192,8 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	a.inDoubt = err != nil && !errors.Is(err, client.ErrDenied) && !errors.Is(err, client.ErrNotFound)
 	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {
 		c.health.resolved(key)
+	} else if a.inDoubt {
+		c.health.warned(key, "a job's checks and meta could not be read, so its new instances wait, and this is retried: "+err.Error())
 	} else {
 		c.health.warned(key, "a job's checks and meta could not be read, which needs capability read-job, so new backends get a TCP check: "+err.Error())
 	}

@@ -61,8 +61,10 @@ type Config struct {
 	OpenStream func(ctx context.Context, namespace string) (Stream, error)
 	// Namespaces, if set, lets the catalog open a stream for each where the one for all is refused.
 	Namespaces func(ctx context.Context) ([]string, error)
-	Lookup     func(ctx context.Context, host string) ([]netip.Addr, error)
-	Log        logrus.FieldLogger
+	// JobRuns, if set, lets the catalog drop the instances of a down node once their job is stopped.
+	JobRuns func(ctx context.Context, namespace, id string) (bool, error)
+	Lookup  func(ctx context.Context, host string) ([]netip.Addr, error)
+	Log     logrus.FieldLogger
 
 	Namespace     string
 	RetryTimeout  time.Duration
@@ -137,6 +139,7 @@ func (c *Catalog) Run(ctx context.Context, known Known, sink Sink) {
 	}
 	workers.Go(func() { c.refreshHosts(ctx) })
 	workers.Go(func() { c.reviewStranded(ctx) })
+	workers.Go(func() { c.reviewStrandedJobs(ctx) })
 	c.watch(ctx, known.Namespaces)
 	workers.Wait()
 }

@@ -16,8 +16,9 @@ const (
 	// lossWait is how long Nomad gets to call the allocation lost.
 	lossWait = 2 * time.Second
 	// StrandedLimit bounds how long a lost one is kept.
-	StrandedLimit = 15 * time.Minute
-	strandedTick  = 250 * time.Millisecond
+	StrandedLimit   = 15 * time.Minute
+	strandedTick    = 250 * time.Millisecond
+	strandedJobTick = 2 * time.Second
 )
 
 type strandedRegistration struct {
@@ -115,5 +116,34 @@ func (c *Catalog) reviewStranded(ctx context.Context) {
 			c.publish(id, time.Time{})
 		}
 		c.mu.Unlock()
+	}
+}
+
+// reviewStrandedJobs ends the time of those whose job has been stopped. A lost allocation does not show that.
+func (c *Catalog) reviewStrandedJobs(ctx context.Context) {
+	for c.config.JobRuns != nil && pause(ctx, strandedJobTick) {
+		lost := map[jobID][]*allocation{}
+		c.mu.Lock()
+		for id := range c.withStranded {
+			if s := c.services[id]; s != nil {
+				for _, r := range s.stranded {
+					if a := c.allocationOf(r.Registration); isLost(a) {
+						lost[a.job.id] = append(lost[a.job.id], a)
+					}
+				}
+			}
+		}
+		c.mu.Unlock()
+		for id, allocations := range lost {
+			if runs, err := c.config.JobRuns(ctx, id.namespace, id.id); err == nil && !runs {
+				c.mu.Lock()
+				for _, a := range allocations {
+					a.collected = true
+				}
+				c.mu.Unlock()
+			}
+			// After a large outage there are many, and Nomad has enough to do.
+			pause(ctx, strandedTick/10)
+		}
 	}
 }

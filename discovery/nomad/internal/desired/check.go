@@ -169,6 +169,9 @@ func checkRequest(block client.CheckBlock, hostOverride string) (r options.Check
 	if r.Path, err = options.ParseCheckPath("/" + strings.TrimPrefix(block.Path, "/")); err != nil {
 		return r, fmt.Errorf("the check's path %.80q is not plain text", block.Path)
 	}
+	if plain, _, _ := strings.Cut(r.Path, "?"); strings.Contains(plain+"/", "/./") || strings.Contains(plain+"/", "/../") {
+		return r, fmt.Errorf("Nomad resolves the dots in the check's path %.80q", block.Path) //nolint:staticcheck // Nomad is a name.
+	}
 	if !isPlainText(block.Body) {
 		return r, errors.New("a check's body is long, or not plain text")
 	}

@@ -249,6 +249,10 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		if m.Canary = c.role == canary && c.tags.Canary != nil; m.Canary && !percentChosen {
 			w.CanaryPercent, percentChosen = *c.tags.Canary, true
 		}
+		if c.instance.SpecInDoubt {
+			// Its job may have a check or a restriction that its tags don't show.
+			m.Pending = m.Pending || last == nil || last.Member(m.Address) == nil || last.Member(m.Address).Pending
+		}
 		if unsure := c.badValue != nil || c.instance.SpecInDoubt; unsure && last != nil {
 			m.Link, m.Check = last.Link, last.Settings.Check
 			m.Canary = m.Canary || c.role == canary && c.raw["canary"] != nil
@@ -269,9 +273,10 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 	}
 	w.origins = slices.Collect(maps.Keys(origins))
 	allowed := in.accessOf(candidates)
-	if w.Routes = allowed.restrict(w.Routes); allowed.closed != nil {
+	if w.Routes = allowed.restrict(append(slices.Clip(w.Routes), in.shields(candidates, w)...)); allowed.closed != nil {
 		in.note(models.SeverityError, "no route: %v", allowed.closed)
 	}
+	in.warnOfDeadEnds(allowed)
 	in.agreeOnCheck(w)
 	in.levelWeights(w)
 	w.sortMembers()
@@ -380,7 +385,7 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 	}
 	if slices.ContainsFunc(w.Members, func(m Member) bool { return !SameTest(m.Check, first) && !m.Stranded() }) {
 		w.Settings.Check = tcpCheck()
-		in.note(models.SeverityWarning, "its instances have different checks: each must pass its own to get in, and HAProxy checks TCP until they agree")
+		in.note(models.SeverityWarning, "its instances have different checks: until they agree, HAProxy checks TCP, and the daemon makes the rest")
 	}
 }
 

@@ -35,16 +35,15 @@ func (c *candidate) origin() origin {
 
 // place is what a route matches.
 type place struct {
-	host, path string
+	host, path, entrypoint string
 	// The rest is set for routes from Traefik's tags, which may differ only so.
-	entrypoint string
-	match      plan.Match
-	priority   int
+	match    plan.Match
+	priority int
 }
 
 func placeOf(r plan.Route) place {
 	if r.Priority == 0 {
-		return place{host: r.Host, path: r.Path}
+		return place{host: r.Host, path: r.Path, entrypoint: r.Entrypoint}
 	}
 	return place{r.Host, r.Path, r.Entrypoint, r.Match, r.Priority}
 }
@@ -61,7 +60,7 @@ type share struct {
 
 // backends gives one for each share of the candidates, and the other previous ones, emptied.
 func (in *interpretation) backends(candidates []*candidate, last []*Wanted, canary bool) (all []*Wanted) {
-	shares, unrouted := in.share(candidates, last)
+	shares, unrouted := in.share(in.admissible(candidates), last)
 	shares = nameShares(shares, last, unrouted)
 	for _, s := range shares {
 		before := variantNamed(last, s.name)
@@ -118,7 +117,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 	// askers holds the origins that ask for each place, as a string of their numbers.
 	askers, routingJobs, asks := map[place]string{}, map[string]bool{}, map[origin]bool{}
 	for i, o := range origins {
-		for _, at := range placesAskedFor(withTwins(members[o], candidates), last) {
+		for _, at := range in.placesAskedFor(withTwins(members[o], candidates), last) {
 			askers[at] += strconv.Itoa(i) + " "
 			routingJobs[o.job], asks[o] = true, true
 		}
@@ -186,8 +185,8 @@ func withTwins(own, all []*candidate) []*candidate {
 }
 
 // placesAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.
-func placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
-	seen := map[place]bool{}
+func (in *interpretation) placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
+	seen, allowed := map[place]bool{}, in.accessOf(candidates)
 	for _, c := range candidates {
 		var routes []plan.Route
 		switch {
@@ -203,11 +202,15 @@ func placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
 					routes = append(routes, before.Routes...)
 				}
 			}
-			if routes == nil && c.badValue == nil {
+			if routes == nil && (c.badValue == nil || allowed.restricts()) {
 				routes = c.routes()
 			}
 		}
-		for _, route := range routes {
+		if len(routes) == 0 && allowed.entrypoints != nil && c == candidates[0] {
+			// It must not join a backend that is on other entrypoints, even if it gets no host on its own.
+			routes = append(in.defaultRoutes(allowed.entrypoints), plan.Route{})
+		}
+		for _, route := range allowed.restrict(routes) {
 			if at := placeOf(route); !seen[at] {
 				seen[at], places = true, append(places, at)
 			}
@@ -243,7 +246,7 @@ func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share
 	for _, s := range shares {
 		for n := 1; !s.named; n++ {
 			if taken[""] {
-				s.name = strings.TrimSuffix(fmt.Sprintf("%s.%d", strings.ReplaceAll(s.places[0].host, "*", "_"), n), ".1")
+				s.name = strings.TrimSuffix(fmt.Sprintf("%s.%d", strings.ReplaceAll(cmp.Or(s.places[0].host, s.places[0].entrypoint, "other"), "*", "_"), n), ".1")
 			}
 			s.named = !taken[s.name] && (s.name == "" || variantNamed(last, s.name) == nil)
 		}

@@ -84,17 +84,17 @@ func speak(ctx context.Context, conn net.Conn, link plan.Link, kind plan.CheckKi
 	for _, header := range check.Header {
 		request.Header.Add(header[0], header[1])
 	}
-	request.Header.Set("User-Agent", cmp.Or(request.UserAgent(), "haproxy-nomad"))
+	request.Header.Set("User-Agent", cmp.Or(request.UserAgent(), convention.CheckAgent))
 	exchange := http1
 	if link.H2 {
 		exchange = http2
 	}
 	status, err := exchange(conn, request)
-	if err == nil && (status < 200 || status > 399) {
-		return fmt.Errorf("%s %s answered %d", check.Method, check.Path, status)
-	}
-	if err == nil && status >= http.StatusMultipleChoices {
+	if err == nil && slots.IsInconclusive(status) {
 		return slots.ErrRedirected
+	}
+	if err == nil && status/100 != 2 {
+		return fmt.Errorf("%s %s answered %d", check.Method, check.Path, status)
 	}
 	return err
 }

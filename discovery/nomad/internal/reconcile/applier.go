@@ -20,8 +20,7 @@ const applyGrace = time.Second
 // applierListener hears of the applier's work.
 type applierListener interface {
 	allowance(*entry) slots.Usage
-	// serverWords gives the inherited options of a backend's servers.
-	serverWords(*plan.Backend) string
+	inheritance(*plan.Backend) plan.Inheritance
 	newSlotRefused(*entry)
 	stepped(e *entry, step slots.Step, now time.Time)
 	// applyFailed means that what a worker has is unknown until it is read again, at retryAt.
@@ -100,6 +99,8 @@ func (a *applier) idle() bool { return !a.sending }
 func (a *applier) settled() bool { return !a.sending && len(a.dirty) == 0 && a.failures == 0 }
 
 func (a *applier) changedSince(e *entry, version uint64) bool { return a.changedIn[e] > version }
+
+func (a *applier) inFlight(e *entry) bool { return a.sending && a.changedSince(e, a.version) }
 
 // run sends what is due to a worker. With no worker, only the pools change.
 func (a *applier) run(now time.Time, worker plan.Worker) (wake time.Time) {
@@ -209,7 +210,7 @@ func (a *applier) step(now time.Time) (b batch) {
 func (a *applier) add(b *batch, backend *plan.Backend, changes []plan.Change) {
 	for _, change := range changes {
 		if change.From.Bare && change.From.State == plan.Free {
-			b.newSlots = append(b.newSlots, plan.NewSlot{Backend: backend, Index: change.Index, Inherited: a.listener.serverWords(backend)})
+			b.newSlots = append(b.newSlots, plan.NewSlot{Backend: backend, Index: change.Index, Inherited: a.listener.inheritance(backend)})
 			change.From = change.To
 			change.From.State = plan.Held
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
@@ -19,7 +20,7 @@ const maxToCreate = 100
 type creatorListener interface {
 	// uncontestedRoutes gives those of an entry's routes that it gets whatever others claim.
 	uncontestedRoutes(*entry, *plan.Backend) []plan.Route
-	backendMade(e *entry, routes []plan.Route, now time.Time)
+	backendMade(e *entry, wish *desired.Wanted, routes []plan.Route, now time.Time)
 }
 
 // creator makes new backends at run time, one at a time, where the Target can.
@@ -65,7 +66,7 @@ func (c *creator) make(e *entry, worker plan.Worker) {
 		return slices.ContainsFunc(c.registry.backends(), func(b *plan.Backend) bool { return b.Name == name })
 	})
 	backend := slots.Blank(name, e.owner(), shape)
-	routes := c.listener.uncontestedRoutes(e, backend)
+	wish, routes := e.wanted(), c.listener.uncontestedRoutes(e, backend)
 	c.making, e.pinned = true, true
 	c.mailbox.spawnWrite(applyGrace, func(ctx context.Context) func() {
 		err := c.target.MakeBackend(ctx, worker, backend, routes)
@@ -78,7 +79,7 @@ func (c *creator) make(e *entry, worker plan.Worker) {
 			}
 			e.pool.Made(backend)
 			c.journal.changed(e, name, fmt.Sprintf("new backend, without a reload: %d slots, check %s", len(backend.Slots), backend.Settings.Check))
-			c.listener.backendMade(e, routes, time.Now())
+			c.listener.backendMade(e, wish, routes, time.Now())
 		}
 	})
 }

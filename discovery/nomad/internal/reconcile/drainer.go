@@ -20,6 +20,8 @@ type drainer struct {
 	tools
 	// changed is told of an entry whose slots have been asked about.
 	changed func(*entry)
+	// inFlight reports whether an entry's changes are still being sent, so that a freed slot may yet get a connection.
+	inFlight func(*entry) bool
 
 	watched  map[*entry]*drainWatch
 	polling  bool
@@ -40,8 +42,8 @@ type drainPoll struct {
 	err     error
 }
 
-func newDrainer(t tools, changed func(*entry)) *drainer {
-	return &drainer{tools: t, changed: changed, watched: map[*entry]*drainWatch{}}
+func newDrainer(t tools, changed func(*entry), inFlight func(*entry) bool) *drainer {
+	return &drainer{tools: t, changed: changed, inFlight: inFlight, watched: map[*entry]*drainWatch{}}
 }
 
 func (d *drainer) forget(e *entry) { delete(d.watched, e) }
@@ -70,6 +72,9 @@ func (d *drainer) run(now time.Time, worker plan.Worker) (wake time.Time) {
 	}
 	var polls []drainPoll
 	for e, w := range d.watched {
+		if d.inFlight(e) {
+			continue
+		}
 		if w.due.IsZero() || w.due.After(now) {
 			wake = earliest(wake, w.due)
 			continue

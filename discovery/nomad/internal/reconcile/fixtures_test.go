@@ -77,7 +77,7 @@ func (n *news) runtimeIdle() bool                       { return !n.runtimeBusy 
 func (n *news) applyFailed(_ plan.Worker, at time.Time) { n.retryAt = at }
 func (n *news) observed(seen observation, _ time.Time)  { n.observations = append(n.observations, seen) }
 
-func (*news) reloadBegins(map[*entry]*plan.Backend) func(context.Context) error {
+func (*news) reloadBegins(map[*entry]*plan.Backend, []plan.Frontend) func(context.Context) error {
 	return func(context.Context) error { return nil }
 }
 
@@ -162,6 +162,6 @@ func (r *rig) expectProblem(about topic, want bool) {
 	}
 }
 
-func (*news) allowance(*entry) slots.Usage     { return slots.Unlimited() }
-func (*news) serverWords(*plan.Backend) string { return "" }
-func (*news) newSlotRefused(*entry)            {}
+func (*news) allowance(*entry) slots.Usage               { return slots.Unlimited() }
+func (*news) inheritance(*plan.Backend) plan.Inheritance { return plan.Inheritance{} }
+func (*news) newSlotRefused(*entry)                      {}

@@ -77,8 +77,22 @@ func (r *registry) site() edge.Site {
 	return edge.Site{Edge: r.ingress.Edge, Lacks: r.surroundings.Lacks}
 }
 
-func (r *registry) rules() routing.Rules {
-	return routing.Rules{Domains: r.ingress.Domains, Site: r.site()}
+// rules are for routes on some frontends.
+func (r *registry) rules(frontends []plan.Frontend) routing.Rules {
+	rules := routing.Rules{Domains: r.ingress.Domains, Site: r.site()}
+	wanted := map[string]string{}
+	for _, step := range rules.Steps() {
+		wanted[step.Name] = edge.Encode([]edge.Step{step})
+	}
+	for _, f := range frontends {
+		for _, loaded := range edge.Decode[edge.Listener](options.Carried(f.Options).Get(options.Listener)).Policies {
+			loaded.AuthBackend = ""
+			if wanted[loaded.Name] != edge.Encode([]edge.Step{loaded}) && !slices.Contains(rules.Unloaded, loaded.Name) {
+				rules.Unloaded = append(rules.Unloaded, loaded.Name)
+			}
+		}
+	}
+	return rules
 }
 
 func (i Ingress) ownListener(address netip.AddrPort) string { return i.Own[address] }
@@ -127,7 +141,7 @@ func (r *registry) entrypointFrontends(nameOf func(*entry) string) (frontends []
 		}
 		if target := site.Find(e.RedirectTo); target != nil {
 			bind, _ := haproxycfg.ParseBind(target.Bind[0])
-			l.RedirectPort = bind.FirstPort
+			l.RedirectTo, l.RedirectPort = target.Name, bind.FirstPort
 		}
 		if e.TCP {
 			f = r.undoingInherited(f)

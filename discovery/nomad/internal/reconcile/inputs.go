@@ -49,7 +49,7 @@ func (l *Loop) Backends(ctx context.Context) ([]*plan.Backend, error) {
 // AnswersChallenges reports whether HAProxy's frontends have the ACME thumbprint of the ingress.
 func (l *Loop) AnswersChallenges(ctx context.Context) (bool, error) {
 	return ask(ctx, l.mailbox, func() bool {
-		return slices.ContainsFunc(l.reloader.frontends(), func(f plan.Frontend) bool {
+		return l.observer.worker() != "" && !l.reloader.outdated && slices.ContainsFunc(l.reloader.frontends(), func(f plan.Frontend) bool {
 			listener := edge.Decode[edge.Listener](options.Carried(f.Options).Get(options.Listener))
 			return listener.Entrypoint != "" && (listener.TCP || listener.Thumbprint == l.registry.ingress.Thumbprint)
 		})

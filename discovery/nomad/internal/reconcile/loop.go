@@ -86,13 +86,13 @@ func New(options Options) *Loop {
 		l.observer.expectStart(time.Now())
 	}
 	l.applier = newApplier(l.tools, l, options.Propagated)
-	l.drainer = newDrainer(l.tools, l.entryChanged)
+	l.drainer = newDrainer(l.tools, l.entryChanged, l.applier.inFlight)
 	check := func(ctx context.Context, _ string, p slots.Probe) error { return options.Probe(ctx, p) }
 	l.prober = newProber(l.mailbox, check, options.MaxProbes, 0, l.entryChanged)
 	l.asker = newProber(l.mailbox, options.AskNomad, maxVerdicts, verdictPace, l.entryChanged)
-	l.routes = newRouteSyncer(l.tools, l.registry, l.observer.worker)
 	l.file = newFileSyncer(l.tools, l.config)
 	l.reloader = newReloader(l.tools, l.registry, l, options.ReloadDelay)
+	l.routes = newRouteSyncer(l.tools, l.registry, l.observer.worker, l.reloader.frontends)
 	return l
 }
 
@@ -137,8 +137,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 	wake := l.registry.run(now)
 	if !l.reloader.holdsRuntime() {
 		wake = earliest(wake, l.applier.run(now, l.observer.worker()), l.drainer.run(now, l.observer.worker()), l.meter.run(now, l.observer.worker()))
-		// A worker that is read in the middle of a change would be taken for the result.
-		if l.observer.worker() != "" || l.applier.idle() {
+		if l.mayLook() {
 			wake = earliest(wake, l.observer.run(now))
 		}
 	}
@@ -157,6 +156,9 @@ func (l *Loop) pass(now time.Time) time.Time {
 	l.journal.noteProgress(l.observer.lastWorker(), func() bool { return l.caughtUp(now) }, func() bool { return l.stored(now) })
 	return wake
 }
+
+// mayLook is false while a worker that is read in the middle of a change would be taken for the result.
+func (l *Loop) mayLook() bool { return l.observer.worker() != "" || l.applier.idle() }
 
 // create starts the making of a backend at run time. It reports whether one is being made, or is about to be.
 func (l *Loop) create() bool {

@@ -157,16 +157,21 @@ func (o *observer) newLook(thorough bool) func(context.Context) (then func()) {
 	}
 }
 
-// prepareLook returns one more read of the known worker's servers, whose failure is no news.
+// prepareLook returns one more read of the worker's servers, whose failure is no news. With
+// no known worker it asks for one, since someone else may have started it on an older file.
 func (o *observer) prepareLook() func(context.Context) (then func()) {
-	worker, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
+	known, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
 	return func(ctx context.Context) func() {
-		if worker == "" {
-			return func() {}
+		worker, err := known, error(nil)
+		if known == "" {
+			worker, err = o.target.Worker(ctx)
 		}
-		running, err := o.target.Observe(ctx, worker)
+		var running plan.Running
+		if err == nil {
+			running, err = o.target.Observe(ctx, worker)
+		}
 		return func() {
-			if err == nil && epoch == o.epoch && worker == o.synced {
+			if err == nil && epoch == o.epoch && known == o.synced {
 				o.accept(worker, running, version, time.Now())
 			}
 		}

@@ -76,7 +76,7 @@ func TestTheDrainerAsksLessOftenUntilASlotIsIdle(t *testing.T) {
 		e := r.loaded("web", nil, 1, 2)
 		r.publish("web", nil, 2).pool.Step(time.Now())
 		var d *drainer
-		d = newDrainer(r.tools, func(e *entry) { d.watch(e, false, time.Now()) })
+		d = newDrainer(r.tools, func(e *entry) { d.watch(e, false, time.Now()) }, func(*entry) bool { return false })
 		polls, idleAt := 0, time.Now().Add(10*time.Second)
 		r.stub.busy = func() ([]bool, error) { polls++; return []bool{time.Now().Before(idleAt)}, nil }
 		d.watch(e, true, time.Now())
@@ -141,7 +141,7 @@ func TestTheRouteSyncerRoutesOnlyToBackendsThatExist(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.loaded("old", []string{"haproxy.domain=old.test"}, 1)
 		r.publish("new", []string{"haproxy.domain=new.test"}, 2)
-		syncer := newRouteSyncer(r.tools, r.registry, func() plan.Worker { return "1" })
+		syncer := newRouteSyncer(r.tools, r.registry, func() plan.Worker { return "1" }, func() []plan.Frontend { return nil })
 		var sent [][]plan.Route
 		r.stub.setRoutes = func(routes []plan.Route) error { sent = append(sent, routes); return nil }
 		r.drive(time.Second, syncer.run)

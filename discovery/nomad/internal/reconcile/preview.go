@@ -39,7 +39,7 @@ func (l *Loop) Preview(ctx context.Context) (Preview, error) {
 		return Preview{}, err
 	}
 	config, backends := l.reloader.fill(changes, now)
-	result := l.routes.prepare(func(e *entry) *plan.Backend { return backends[e] })()
+	result := l.routes.prepare(func(e *entry) *plan.Backend { return backends[e] }, config.Frontends)()
 	l.routes.accept(result, nil)
 	return Preview{sorted(config), result.Routes, reason, l.previewProblems(config.Frontends)}, nil
 }

@@ -47,13 +47,13 @@ func (r *reloader) propose(now time.Time) proposal {
 	for _, backend := range p.base.Backends {
 		names[backend.Name] = true
 	}
-	checks := 0
+	checks, cramped := 0, false
 	shapes := r.registry.ledger.allot(r.registry.entries(), func(e *entry) bool {
 		return r.mayReshape(r.registry, e, now) && (e.pool.Needs() != "" || e.pool.Backend() != nil)
 	}, r.registry.surroundings.CheckLimit)
 	var wishes []*change
 	for e := range r.registry.entries() {
-		checks += e.pool.Usage().Checks
+		checks, cramped = checks+e.pool.Usage().Checks, cramped || e.pool.Cramped()
 		if r.expired(e, now) {
 			wishes = append(wishes, &change{name: e.name(), reason: e.pool.Needs(), entry: e})
 		} else if shape, mayReshape := shapes[e]; mayReshape {
@@ -75,7 +75,10 @@ func (r *reloader) propose(now time.Time) proposal {
 			r.refuse(c, reason, now)
 			continue
 		}
-		checks += c.cost()
+		if checks += c.cost(); cramped && c.reason == "" && c.cost() < 0 {
+			// An instance needs the descriptors that these spare slots reserve.
+			c.reason = slots.FewerSlots
+		}
 		if e := c.entry; e.pool.Backend() == nil {
 			c.name = r.registry.freeName(e, func(name string) bool { return names[name] })
 			names[c.name], newNames[e], c.required = true, c.name, r.registry.surroundings.Referenced[c.name]

@@ -256,8 +256,12 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	}
 	before := e.wanted()
 	e.pool.Want(wanted)
-	e.restrictions = wanted.Restrictions()
-	e.noteRestrictions()
+	if restrictions := wanted.Restrictions(); restrictions != e.restrictions {
+		// They may be changing back, while looser ones are on their way to HAProxy.
+		e.restrictions = restrictions
+		e.notePublished("")
+		r.listener.routesChanged()
+	}
 	wasEmpty, isEmpty := len(before.Members) == 0, len(wanted.Members) == 0
 	if isEmpty && !wasEmpty {
 		e.emptySince = now

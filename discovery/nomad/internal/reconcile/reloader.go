@@ -38,7 +38,7 @@ type reloaderListener interface {
 	lastLook() func(context.Context) (then func())
 	runtimeIdle() bool
 	// reloadBegins returns how to store the routes that these backends will have.
-	reloadBegins(backends map[*entry]*plan.Backend) (storeRoutes func(context.Context) error)
+	reloadBegins(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (storeRoutes func(context.Context) error)
 	// reloadEnded gives no worker if the reload failed, or HAProxy is not running.
 	reloadEnded(worker plan.Worker, err error, now time.Time)
 	entryChanged(*entry)
@@ -193,7 +193,7 @@ func (r *reloader) hasLatecomers(now time.Time) bool {
 func (r *reloader) reload(now time.Time) {
 	r.stage = reloading
 	config, backends := r.fill(r.accepted, now)
-	storeRoutes := r.listener.reloadBegins(backends)
+	storeRoutes := r.listener.reloadBegins(backends, config.Frontends)
 	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		var worker plan.Worker
 		// The new worker reads the routes from their file, which must not be behind.
@@ -247,6 +247,7 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	for e, backend := range backends {
 		if backend == nil {
 			e.pool = slots.NewPool(e.wanted())
+			e.notePublished("")
 		} else {
 			e.pool.Loaded(backend)
 			e.pool.SetOwner(e.owner())

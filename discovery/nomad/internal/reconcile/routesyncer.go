@@ -20,6 +20,8 @@ type routeSyncer struct {
 	tools
 	registry *registry
 	worker   func() plan.Worker
+	// frontends gives those that HAProxy has.
+	frontends func() []plan.Frontend
 
 	routes []plan.Route
 	// refusals holds, by backend, why it did not get a route.
@@ -29,13 +31,15 @@ type routeSyncer struct {
 	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
 	stale, unsent bool
 	sending       bool
-	notBefore     time.Time
-	auditAt       time.Time
-	retry         *backoff.ExponentialBackOff
+	// doubts counts the calls of doubt, which overtake a sending that is under way.
+	doubts    uint64
+	notBefore time.Time
+	auditAt   time.Time
+	retry     *backoff.ExponentialBackOff
 }
 
-func newRouteSyncer(t tools, r *registry, worker func() plan.Worker) *routeSyncer {
-	return &routeSyncer{tools: t, registry: r, worker: worker, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
+func newRouteSyncer(t tools, r *registry, worker func() plan.Worker, frontends func() []plan.Frontend) *routeSyncer {
+	return &routeSyncer{tools: t, registry: r, worker: worker, frontends: frontends, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
 }
 
 func (r *routeSyncer) adopt(routes []plan.Route) { r.routes = routes }
@@ -49,9 +53,18 @@ func (r *routeSyncer) markStale() { r.stale = true }
 // resend has the routes set at once, for a worker that may lack them.
 func (r *routeSyncer) resend(now time.Time) { r.stale, r.unsent, r.notBefore = true, true, now }
 
+// doubt is resend for a worker whose routes may be more open than the stored ones.
+func (r *routeSyncer) doubt(now time.Time) {
+	r.doubts++
+	for e := range r.registry.entries() {
+		e.notePublished("")
+	}
+	r.resend(now)
+}
+
 // prepare returns how to settle the claims of the backends that backendOf gives,
 // beside the loop. A route to a backend that does not exist would only give 503.
-func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend) func() routing.Routing {
+func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend, frontends []plan.Frontend) func() routing.Routing {
 	claims := make([]routing.Claim, 0, len(r.registry.services))
 	for e := range r.registry.entries() {
 		backend, wanted := backendOf(e), e.wanted()
@@ -73,7 +86,7 @@ func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend) func() routi
 		}
 		claims = append(claims, claim)
 	}
-	previous, rules := r.routes, r.registry.rules()
+	previous, rules := r.routes, r.registry.rules(frontends)
 	for _, concerns := range r.released {
 		previous = slices.DeleteFunc(slices.Clone(previous), concerns)
 	}
@@ -113,20 +126,19 @@ func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) []plan.Route 
 		return nil
 	}
 	claim := routing.Claim{Backend: backend.Name, Namespace: e.service.key.Namespace, Service: e.service.key.Name, Routes: wanted}
-	return routing.Settle([]routing.Claim{claim}, nil, r.registry.rules()).Routes
+	return routing.Settle([]routing.Claim{claim}, nil, r.registry.rules(r.frontends())).Routes
 }
 
-// added notes that the worker has got a new backend with these routes.
-func (r *routeSyncer) added(e *entry, routes []plan.Route, now time.Time) {
-	if len(routes) < len(e.wanted().Routes) {
+// added notes that the worker has got a new backend with these routes, made for that wish.
+func (r *routeSyncer) added(e *entry, wish *desired.Wanted, routes []plan.Route, now time.Time) {
+	if len(routes) < len(wish.Routes) {
 		r.resend(now)
 		return
 	}
 	for _, message := range describeRoutes(nil, routes)[e.name()] {
 		r.journal.changed(e, e.name(), message)
 	}
-	e.published = e.restrictions
-	e.noteRestrictions()
+	e.notePublished(wish.Restrictions())
 	r.routes = routing.Merge(r.routes, routes)
 	// Settling all claims can wait until the first instance serves.
 	r.resend(now.Add(holdOff))
@@ -145,12 +157,12 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 	case due.After(now):
 		return due
 	}
-	previous, worker, force := r.routes, r.worker(), r.unsent || !r.stale
+	previous, worker, force, doubts := r.routes, r.worker(), r.unsent || !r.stale, r.doubts
 	unchanged := routing.Routing{Routes: r.routes, Refusals: r.refusals}
 	settle := func() routing.Routing { return unchanged }
 	unpublished := map[*entry]string{}
 	if r.stale {
-		settle = r.prepare(existingBackend)
+		settle = r.prepare(existingBackend, r.frontends())
 		for e := range r.registry.entries() {
 			if e.restrictions != e.published && e.pool.Backend() != nil {
 				unpublished[e] = e.restrictions
@@ -167,7 +179,7 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 		news := describeRoutes(previous, result.Routes)
 		return func() {
 			r.accept(result, news)
-			if err == nil {
+			if err == nil && doubts == r.doubts {
 				r.publish(unpublished)
 			}
 			r.sent(worker, err, time.Since(now))
@@ -178,8 +190,7 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 
 func (r *routeSyncer) publish(restrictions map[*entry]string) {
 	for e, published := range restrictions {
-		e.published = published
-		e.noteRestrictions()
+		e.notePublished(published)
 		r.registry.listener.entryChanged(e)
 	}
 }
@@ -234,8 +245,8 @@ func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
 // prepareAhead returns how to store the routes that a reload's backends will have,
 // so that the new worker serves them from its first moment. Whatever comes of that
 // and of the reload, the routes are set again afterwards.
-func (r *routeSyncer) prepareAhead(backends map[*entry]*plan.Backend) (store func(context.Context) error) {
-	settle := r.prepare(func(e *entry) *plan.Backend { return backends[e] })
+func (r *routeSyncer) prepareAhead(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (store func(context.Context) error) {
+	settle := r.prepare(func(e *entry) *plan.Backend { return backends[e] }, frontends)
 	return func(ctx context.Context) error { return r.target.SetRoutes(ctx, "", settle().Routes) }
 }
 
@@ -243,7 +254,7 @@ func (r *routeSyncer) flush(ctx context.Context) error {
 	if !r.stale {
 		return nil
 	}
-	return r.target.SetRoutes(ctx, r.worker(), r.prepare(existingBackend)().Routes)
+	return r.target.SetRoutes(ctx, r.worker(), r.prepare(existingBackend, r.frontends())().Routes)
 }
 
 // describeRoutes says, by backend, which routes came and went.

@@ -13,6 +13,7 @@ const (
 	// frontendWait is how long frontends wait for news of a first sweep, whose reload they would share.
 	frontendWait = 3 * time.Second
 	quietTime    = time.Second
+	roomInterval = 5 * time.Second
 )
 
 // schedule holds the reasons for a reload, and says when one is due.
@@ -29,6 +30,8 @@ type schedule struct {
 	notBefore        time.Time
 	// busyAt is when a reload last ended, or was put off.
 	busyAt time.Time
+	// soughtRoomAt is when an instance without a file descriptor last asked for one.
+	soughtRoomAt time.Time
 }
 
 func newSchedule() schedule {
@@ -53,6 +56,10 @@ func (s *schedule) forget(e *entry) {
 }
 
 func (s *schedule) noteNeed(e *entry, now time.Time) {
+	if e.pool.Cramped() && now.Sub(s.soughtRoomAt) > roomInterval {
+		// That has a proposal made, which may find spare slots to give up.
+		s.soughtRoomAt, s.frontendsStale = now, true
+	}
 	if e.pool.Needs() == "" {
 		s.forget(e)
 	} else if s.awaiting[e].IsZero() {

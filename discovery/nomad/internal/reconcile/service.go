@@ -78,8 +78,12 @@ func (e *entry) owner() plan.Owner {
 	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary, Variant: e.variant.Name}
 }
 
-// noteRestrictions bars newcomers while the routes that HAProxy has may be too open for them.
-func (e *entry) noteRestrictions() { e.pool.Bar(e.restrictions != "" && e.restrictions != e.published) }
+// notePublished takes the restrictions that HAProxy is known to have, or "" if that is not
+// known. Newcomers are barred while its routes may be too open for them.
+func (e *entry) notePublished(restrictions string) {
+	e.published = restrictions
+	e.pool.Bar(e.restrictions != "" && e.restrictions != e.published)
+}
 
 func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }
 

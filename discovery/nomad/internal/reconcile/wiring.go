@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
@@ -63,8 +64,8 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 
 func (l *Loop) allowance(e *entry) slots.Usage { return l.registry.allowance(e) }
 
-func (l *Loop) serverWords(backend *plan.Backend) string {
-	return l.registry.surroundings.Inherited[backend.Settings.Defaults].ServerWords
+func (l *Loop) inheritance(backend *plan.Backend) plan.Inheritance {
+	return l.registry.surroundings.Inherited[backend.Settings.Defaults]
 }
 
 func (l *Loop) newSlotRefused(e *entry) { l.registry.fixSlots(e.service) }
@@ -96,7 +97,7 @@ func (l *Loop) observed(seen observation, now time.Time) {
 	l.applier.confirm()
 	l.reloader.noteOutdated(seen.Outdated)
 	if !seen.inSync {
-		l.routes.resend(now)
+		l.routes.doubt(now)
 	}
 }
 
@@ -108,11 +109,11 @@ func (l *Loop) uncontestedRoutes(e *entry, backend *plan.Backend) []plan.Route {
 	return l.routes.uncontested(e, backend)
 }
 
-func (l *Loop) backendMade(e *entry, routes []plan.Route, now time.Time) {
+func (l *Loop) backendMade(e *entry, wish *desired.Wanted, routes []plan.Route, now time.Time) {
 	l.applier.overtake(e)
 	l.applier.markDirty(e)
 	l.reloader.forget(e)
-	l.routes.added(e, routes, now)
+	l.routes.added(e, wish, routes, now)
 	l.file.markStale(now)
 	if l.registry.ingress.needsBackendOf(e.service.key) {
 		l.reloader.reviewFrontends()
@@ -121,15 +122,20 @@ func (l *Loop) backendMade(e *entry, routes []plan.Route, now time.Time) {
 
 // From the reloader.
 
-func (l *Loop) lastLook() func(context.Context) func() { return l.observer.prepareLook() }
+func (l *Loop) lastLook() func(context.Context) func() {
+	if !l.mayLook() {
+		return func(context.Context) func() { return func() {} }
+	}
+	return l.observer.prepareLook()
+}
 
 func (l *Loop) survey(ctx context.Context) func() { return l.observer.survey(ctx) }
 
 func (l *Loop) runtimeIdle() bool { return l.applier.idle() && l.routes.idle() }
 
-func (l *Loop) reloadBegins(backends map[*entry]*plan.Backend) (storeRoutes func(context.Context) error) {
+func (l *Loop) reloadBegins(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (storeRoutes func(context.Context) error) {
 	l.observer.discardLook()
-	return l.routes.prepareAhead(backends)
+	return l.routes.prepareAhead(backends, frontends)
 }
 
 func (l *Loop) reloadEnded(worker plan.Worker, err error, now time.Time) {

@@ -14,6 +14,8 @@ type Rules struct {
 	// Domains maps a host, a host with a path, or "*", to a namespace.
 	Domains map[string]string
 	edge.Site
+	// Unloaded names the policies of which HAProxy runs an earlier version.
+	Unloaded []string
 }
 
 // owners decides which namespace may use a host.

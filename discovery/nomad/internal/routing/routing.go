@@ -47,6 +47,8 @@ type settlement struct {
 	// holder has the backend that had each place, and taken the one that has it now.
 	holder, taken map[place]string
 	routed        map[string]bool
+	// earlier has the last routes with policies, while some of those are not loaded.
+	earlier map[place]plan.Route
 }
 
 // Settle decides between the claims. previous is the last result, which carries the ownership of hosts.
@@ -55,7 +57,7 @@ func Settle(claims []Claim, previous []plan.Route, rules Rules) Routing {
 		Routing: Routing{Refusals: map[string][]string{}, Routes: make([]plan.Route, 0, len(previous))}, rules: rules,
 		hosts:       owners{rules.Domains, rules.DefaultOwners(), map[string]string{}},
 		namespaceOf: make(map[string]string, len(claims)), holder: make(map[place]string, len(previous)), taken: make(map[place]string, len(previous)),
-		routed: map[string]bool{},
+		routed: map[string]bool{}, earlier: map[place]plan.Route{},
 	}
 	for _, claim := range claims {
 		s.namespaceOf[claim.Backend] = claim.Namespace
@@ -68,6 +70,9 @@ func Settle(claims []Claim, previous []plan.Route, rules Rules) Routing {
 		}
 		if exists && !route.Held {
 			s.holder[placeOf(route)] = route.Backend
+		}
+		if route.Policies != "" && len(rules.Unloaded) > 0 {
+			s.earlier[placeOf(route)] = route
 		}
 	}
 	s.hearAll(claims)
@@ -112,7 +117,7 @@ func (s *settlement) expand(claim Claim) (all []plan.Route) {
 			s.refuse(claim, cmp.Or(route.Refusal, fmt.Sprintf("no entrypoint takes %s%s", route.Host, route.Path)))
 		}
 		for _, entry := range entries {
-			if edge.IsNews(entry, entries) {
+			if entry = s.untilLoaded(entry); edge.IsNews(entry, entries) {
 				s.refuse(claim, entry.Refusal)
 			}
 			// A Target without entrypoints knows no refused route.
@@ -122,6 +127,22 @@ func (s *settlement) expand(claim Claim) (all []plan.Route) {
 		}
 	}
 	return all
+}
+
+// untilLoaded keeps a route's earlier allow-list while HAProxy runs the earlier rest of its
+// policy. A policy that trades its allow-list for a login would have neither in between.
+func (s *settlement) untilLoaded(entry plan.Route) plan.Route {
+	for _, name := range s.rules.Unloaded {
+		if !slices.Contains(edge.Words(entry.Policies), name) {
+			continue
+		}
+		if before := s.earlier[placeOf(entry)]; before.Refusal == "" && slices.Contains(edge.Words(before.Policies), name) {
+			entry.Allow = edge.Intersect(entry.Allow, before.Allow)
+		} else {
+			entry.Refusal = cmp.Or(entry.Refusal, fmt.Sprintf("policy %s has changed, and waits for a reload", name))
+		}
+	}
+	return entry
 }
 
 func (s *settlement) hear(claim Claim, route plan.Route) {

@@ -71,12 +71,15 @@ func (s *simulation) checkRoutes() {
 	for id := range s.nomad.services {
 		var got, want []string
 		for _, route := range h.routes {
-			if route.Backend == backendOf(id) && !route.Held {
+			if route.Backend == backendOf(id) && isOpen(route) {
 				got = append(got, route.Host+route.Path)
 			}
 		}
 		switch {
 		case s.isTagged(id, "bad"):
+			continue
+		case s.isRestricted(id):
+			s.checkRestricted(id)
 			continue
 		case s.isTagged(id, "path"):
 			want = []string{hostOf(id) + "/api"}
@@ -86,6 +89,21 @@ func (s *simulation) checkRoutes() {
 		if got = slices.Compact(slices.Sorted(slices.Values(got))); !slices.Equal(got, want) {
 			s.violated("%s has the routes %v, want %v", id, got, want)
 		}
+	}
+}
+
+// checkRestricted demands that a service has no open route, and has a restricted one wherever that can be.
+func (s *simulation) checkRestricted(id client.ServiceID) {
+	served := false
+	for _, route := range s.haproxy.routes {
+		if route.Backend == backendOf(id) && isOpen(route) {
+			s.violated("%s has the tags %v, and the open route %+v", id, s.tags[id], route)
+		}
+		served = served || route.Backend == backendOf(id) && !route.Held && route.Refusal == ""
+	}
+	isValid := s.isTagged(id, "policies=office") || s.isTagged(id, "allow=")
+	if want := isValid && s.haproxy.enforces && s.bind != ""; served != want {
+		s.violated("%s has the tags %v, and the routes are %+v", id, s.tags[id], s.haproxy.routes)
 	}
 }
 

@@ -36,6 +36,9 @@ type proxy struct {
 	file                 plan.Config
 	storedRoutes, routes []plan.Route
 
+	// enforces is false in a Target that has no entrypoints or policies.
+	enforces bool
+
 	generation int
 	loaded     plan.Config
 	servers    map[string][]server
@@ -50,6 +53,8 @@ type proxy struct {
 	// hanging names the call that does not answer, and deaf makes it ignore its context too.
 	hanging string
 	deaf    bool
+	// hungAt is when such a call last ended. A reload that waited for it goes by what was known before.
+	hungAt time.Time
 	// failedApplies counts the runtime changes that have failed in a row since failingSince.
 	failedApplies int
 	failingSince  time.Time
@@ -151,6 +156,7 @@ func (c *connection) call(ctx context.Context, name string, worker plan.Worker, 
 		err = plan.ErrUnavailable
 		if !c.killed && (worker == "" || !c.down && worker == c.worker()) {
 			err = action()
+			c.checkAccess()
 		}
 	})
 	c.delay(ctx)
@@ -170,6 +176,7 @@ func (c *connection) hang(ctx context.Context, name string) error {
 	case <-time.After(longestHang):
 	case <-ctx.Done():
 	}
+	c.locked(func() { c.hungAt = time.Now() })
 	return errors.New(name + " hung")
 }
 
@@ -183,8 +190,15 @@ func (c *connection) Load(ctx context.Context) (config plan.Config, routes []pla
 	return config, routes, err
 }
 
-func (*connection) Surroundings(context.Context) (plan.Surroundings, error) {
-	return plan.Surroundings{Modes: map[string]plan.Mode{"": plan.ModeHTTP}, RoutesMap: "/routes", Listeners: []plan.Listener{{Section: "frontend mine", Address: "*" + operatorsBind}}}, nil
+func (c *connection) Surroundings(context.Context) (plan.Surroundings, error) {
+	surroundings := plan.Surroundings{
+		Modes: map[string]plan.Mode{"": plan.ModeHTTP}, RoutesMap: "/routes",
+		Listeners: []plan.Listener{{Section: "frontend mine", Address: "*" + operatorsBind}},
+	}
+	if c.enforces {
+		surroundings.Lacks = map[string]string{}
+	}
+	return surroundings, nil
 }
 
 func (c *connection) Worker(ctx context.Context) (worker plan.Worker, err error) {
@@ -339,7 +353,7 @@ func (c *connection) Reload(ctx context.Context, config plan.Config) (worker pla
 			c.violated("a reload of a config that was not validated")
 		case slices.ContainsFunc(config.Frontends, func(f plan.Frontend) bool { return f.Bind == operatorsBind }):
 			c.violated("a frontend on the operator's port")
-		case sameStructure(c.file, config) && !c.everOutdated && time.Since(c.changedAt) > 4*time.Second:
+		case sameStructure(c.file, config) && !c.everOutdated && time.Since(c.changedAt) > 4*time.Second && time.Since(c.hungAt) > time.Second:
 			// Soon after a change, the reason may have passed, or be a slot that stays busy.
 			c.violated("a reload without a reason")
 		case time.Since(c.lastReload) < reloadDelay:
@@ -374,7 +388,7 @@ func (c *connection) Reload(ctx context.Context, config plan.Config) (worker pla
 
 // keepsSlots checks that no live instance moves or drops out in a reload.
 func (p *proxy) keepsSlots(config plan.Config) {
-	if p.down || time.Since(p.disturbedAt) < time.Second {
+	if p.down || time.Since(p.disturbedAt) < time.Second || time.Since(p.hungAt) < time.Second {
 		return
 	}
 	for name, servers := range p.servers {

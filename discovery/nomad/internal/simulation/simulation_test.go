@@ -38,6 +38,9 @@ const (
 
 func namespaces() []string { return []string{"a", "b"} }
 
+// onTCPPort is the service that may have one, and so can't be restricted.
+func onTCPPort() client.ServiceID { return client.ServiceID{Namespace: "b", Name: "api"} }
+
 // world is what both models share.
 type world struct {
 	t       *testing.T
@@ -49,6 +52,8 @@ type world struct {
 	healthy, everHealthy map[netip.AddrPort]bool
 	// registered is false for an address that has ever been out of Nomad, or was meddled with.
 	registered map[netip.AddrPort]bool
+	// guarded holds, by backend, the instances that no open route may lead to.
+	guarded map[string][]netip.AddrPort
 	// disturbedAt is when someone other than the daemon last started a worker.
 	disturbedAt  time.Time
 	everOutdated bool
@@ -163,6 +168,8 @@ func (s *simulation) changeService() string {
 	if s.random.IntN(6) == 0 {
 		s.tags[id] = pick(s, nil, []string{"haproxy.balance=first"}, []string{"haproxy.backup"},
 			[]string{"haproxy.cookie=" + refusedCookie}, []string{"haproxy.maxconn=bad"}, []string{"haproxy.domain=" + hostOf(id)}, []string{"haproxy.domain=" + hostOf(id), "haproxy.path=/api"})
+	} else if s.random.IntN(5) == 0 && id != onTCPPort() {
+		s.tags[id] = pick(s, append(restrictedTags(id), slices.Repeat([][]string{{"haproxy.domain=" + hostOf(id)}}, 4)...)...)
 	}
 	leaveOneIn := pick(s, 1, 3, 100)
 	kept := slices.DeleteFunc(slices.Clone(s.nomad.services[id]), func(r client.Registration) bool {
@@ -170,6 +177,7 @@ func (s *simulation) changeService() string {
 		s.registered[addressOf(r)] = s.registered[addressOf(r)] && !leaves
 		return leaves
 	})
+	var newcomers []netip.AddrPort
 	for range s.random.IntN(4) {
 		s.ports++
 		r := client.Registration{
@@ -178,7 +186,9 @@ func (s *simulation) changeService() string {
 		}
 		address, healthy := addressOf(r), s.random.IntN(3) > 0
 		kept, s.registered[address], s.healthy[address], s.everHealthy[address] = append(kept, r), true, healthy, healthy
+		newcomers = append(newcomers, address)
 	}
+	s.noteAccess(id, newcomers)
 	for i := range kept {
 		kept[i].Tags, kept[i].ModifyIndex = s.tags[id], s.nomad.index+1
 	}
@@ -271,18 +281,31 @@ func (s *simulation) act() string {
 		return "someone clears the routes map"
 	case 18:
 		s.bind = pick(s, "", ":80", ":8080", refusedBind, operatorsBind)
-		s.ingress = reconcile.Ingress{PassesHeaders: []string{"http"}}
+		s.ingress = reconcile.Ingress{PassesHeaders: []string{"http"}, Edge: models.Edge{Policies: policies()}}
 		if s.bind != "" {
 			s.ingress.Edge.Entrypoints = []models.Entrypoint{{Name: "http", Bind: []string{s.bind}}}
 		}
 		if s.random.IntN(2) == 0 {
-			s.ingress.TCP = []reconcile.TCPPort{{Bind: ":5432", Service: client.ServiceID{Namespace: "b", Name: "api"}}}
+			s.ingress.TCP = []reconcile.TCPPort{{Bind: ":5432", Service: onTCPPort()}}
 		}
 		s.loop.SetIngress(s.ingress)
 		s.changedAt = time.Now()
 		return fmt.Sprintf("the ingress is %+v", s.ingress)
 	}
 	return s.changeService()
+}
+
+// excuseUnloaded is for a daemon's start. Until Nomad is read, the worker's servers are its
+// last good state, so it may remove an instance that only the file had.
+func (s *simulation) excuseUnloaded() {
+	for _, backend := range s.haproxy.file.Backends {
+		for _, slot := range backend.Slots {
+			isLoaded := func(loaded server) bool { return !loaded.Maintenance && loaded.Address == slot.Address }
+			if slot.State == plan.Serving && !slices.ContainsFunc(s.haproxy.servers[backend.Name], isLoaded) {
+				s.registered[slot.Address] = false
+			}
+		}
+	}
 }
 
 func (s *simulation) step() {
@@ -292,7 +315,10 @@ func (s *simulation) step() {
 			s.note(fmt.Sprint("the daemon restarts; killed: ", s.connection.killed))
 		})
 		s.stopDaemon()
-		s.locked(func() { s.haproxy.reloading, s.everOutdated = false, s.everOutdated || s.haproxy.outdated })
+		s.locked(func() {
+			s.haproxy.reloading, s.everOutdated = false, s.everOutdated || s.haproxy.outdated
+			s.excuseUnloaded()
+		})
 		s.startDaemon()
 	}
 	s.locked(func() { s.note(s.act()) })
@@ -348,10 +374,11 @@ func TestRandomChangesAndFaults(t *testing.T) {
 				w := &world{
 					t: t, latency: rand.New(rand.NewPCG(seed, 1)),
 					healthy: map[netip.AddrPort]bool{}, everHealthy: map[netip.AddrPort]bool{}, registered: map[netip.AddrPort]bool{},
+					guarded: map[string][]netip.AddrPort{},
 				}
 				s := &simulation{
 					world: w, makesSlots: seed%2 == 1, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{},
-					nomad: &cluster{world: w, index: 1, services: map[client.ServiceID][]client.Registration{}}, haproxy: &proxy{world: w},
+					nomad: &cluster{world: w, index: 1, services: map[client.ServiceID][]client.Registration{}}, haproxy: &proxy{world: w, enforces: seed%8 != 0},
 				}
 				s.startDaemon()
 				defer time.Sleep(longestHang)

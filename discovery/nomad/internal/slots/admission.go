@@ -2,10 +2,12 @@ package slots
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
@@ -16,6 +18,8 @@ const (
 	slowProbeInterval = time.Second
 	// maxProbeWindow caps how long we probe beside HAProxy.
 	maxProbeWindow = time.Minute
+	// missesToFail is as many failures as HAProxy waits for.
+	missesToFail = 3
 )
 
 type verdict uint8
@@ -49,6 +53,10 @@ type admission struct {
 	// probeUntil ends our own probes. HAProxy checks a DOWN server often, but
 	// its first check may be a whole interval away.
 	probeUntil time.Time
+	// misses counts the failures in a row of a healthy member whose check only we make.
+	misses int
+	// restarted is true from a restart of its task until it is healthy again.
+	restarted bool
 	// waitingSince is since when a healthy member has been without a slot.
 	waitingSince time.Time
 }
@@ -64,6 +72,8 @@ type Probe struct {
 	// Instance is set if Nomad is to be asked for its verdict on that, in place of a check.
 	Instance *catalog.Instance
 	number   uint64
+	// repeats marks a probe of a member that serves.
+	repeats bool
 }
 
 // admit keeps one admission for each member.
@@ -88,7 +98,7 @@ func (p *Pool) admit() {
 			if a.registered != 0 && a.registered != m.Instance.CreateIndex {
 				*a = admission{home: a.home}
 			} else if a.registered != 0 && restarts > a.restarts {
-				*a = admission{home: a.home, drained: a.drained, hasServed: a.hasServed, nomad: nomadVerdict{redirects: a.nomad.redirects}}
+				*a = admission{home: a.home, drained: a.drained, hasServed: a.hasServed, restarted: true, nomad: nomadVerdict{redirects: a.nomad.redirects}}
 			}
 			a.registered, a.restarts = m.Instance.CreateIndex, restarts
 		}
@@ -121,13 +131,13 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 		}
 		leftToHAProxy := a.verdict == failing && states[m.Address] == plan.Checking && now.After(a.probeUntil)
 		switch {
-		case a.probe != 0 || a.verdict == healthy || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
-		case a.verdict == failing && now.Before(a.nextProbe):
+		case a.probe != 0 || a.verdict == healthy && !p.checksAlone(m) || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
+		case a.verdict != unknown && now.Before(a.nextProbe):
 			wake = earlier(wake, a.nextProbe)
 		default:
 			p.probes++
 			a.probe = p.probes
-			probe := Probe{Member: m.Address, Address: m.Address, Check: m.Check, Link: m.Link, First: a.verdict == unknown, number: a.probe}
+			probe := Probe{Member: m.Address, Address: m.Address, Check: m.Check, Link: m.Link, First: a.verdict == unknown, number: a.probe, repeats: a.verdict == healthy}
 			probe.Link.TLS = m.Link.TLS || p.wanted.InheritedLink.TLS
 			probe.Link.ProxyProtocol = max(m.Link.ProxyProtocol, p.wanted.InheritedLink.ProxyProtocol)
 			if m.CheckPort != 0 {
@@ -138,6 +148,11 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 		}
 	}
 	return probes, wake
+}
+
+// checksAlone reports whether HAProxy makes another check than a member's, as while instances' checks differ.
+func (p *Pool) checksAlone(m *desired.Member) bool {
+	return p.backend != nil && m.Instance != nil && m.Check.Kind == plan.CheckHTTP && !desired.SameTest(m.Check, p.backend.Settings.Check)
 }
 
 // Probed takes the result of a probe.
@@ -153,9 +168,18 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 	if errors.Is(err, ErrRedirected) {
 		a.nomad.redirects, err = true, nil
 	}
+	if probe.repeats {
+		a.nextProbe = now.Add(probe.Check.Interval)
+	}
+	// The daemon may have no way to an instance, and HAProxy notices a closed port by itself.
+	if dial, isNetwork := errors.AsType[*net.OpError](err); err == nil || !probe.repeats || isNetwork && dial.Op == "dial" {
+		a.misses = 0
+	} else {
+		a.misses++
+	}
 	switch {
-	case a.verdict == healthy:
-		// HAProxy got there first.
+	case a.verdict == healthy && a.misses < missesToFail:
+		// HAProxy may have got there first.
 	case err == nil:
 		a.judge(healthy, "")
 	default:

@@ -91,7 +91,7 @@ func (p *Pool) agrees(slot plan.Slot, server plan.Server) bool { return p.slotOf
 // noteRedirects reports whether some member's check has begun to redirect.
 func (p *Pool) noteRedirects(servers []plan.Server) (news bool) {
 	for _, server := range servers {
-		if a := p.admissions[server.Address]; a != nil && server.CheckStatus/100 == 3 && !server.Maintenance && !a.nomad.redirects {
+		if a := p.admissions[server.Address]; a != nil && IsInconclusive(server.CheckStatus) && !server.Maintenance && !a.nomad.redirects {
 			a.nomad.redirects, news = true, true
 		}
 	}

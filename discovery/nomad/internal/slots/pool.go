@@ -49,7 +49,8 @@ type Pool struct {
 
 	allowance Usage
 	cramped   bool
-	// barred keeps every member out that does not serve yet.
+	// barred keeps every member out that does not serve yet. A newcomer gets no slot
+	// either, or a daemon that starts from the file would let it in.
 	barred bool
 	// sizedFor is the least number of slots that was asked for at the last reload.
 	sizedFor int
@@ -184,7 +185,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 		for i := range members {
 			m := &members[i]
 			a := p.admissions[m.Address]
-			if _, placed := index[m.Address]; placed || a.standing() != turn {
+			if _, placed := index[m.Address]; placed || a.standing() != turn || p.barred {
 				continue
 			}
 			if needsRoom && len(index) >= p.allowance.Checks {
@@ -217,6 +218,10 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 		if at, placed := index[m.Address]; placed {
 			slot, a := &slots[at], p.admissions[m.Address]
 			state := p.stateOf(m, a, *slot)
+			if a.restarted = a.restarted && a.standing() != healthy; a.restarted && othersServe && state == plan.Serving && a.nomad.needed {
+				// Nomad's next check may be a whole interval away.
+				state = plan.Held
+			}
 			if state == plan.Checking && slot.State != plan.Checking {
 				a.keepProbing(m.Check, now)
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
@@ -19,6 +20,7 @@ const (
 	ChangedSettings Reason = "changed settings"
 	ChangedFrontend Reason = "changed frontend"
 	NotLoaded       Reason = "file not loaded"
+	FewerSlots      Reason = "fewer spare slots"
 )
 
 // Shape is the part of a backend that only a reload can change.
@@ -53,15 +55,16 @@ func (p *Pool) Needs() Reason {
 	case len(p.backend.Slots) < w.Growth.Base && w.Growth.Base != p.sizedFor && w.Growth.Base-len(w.Members) <= p.allowance.Spare:
 		return MoreSlots
 	}
-	room := map[plan.Link]int{}
+	room, hasSay := map[plan.Link]int{}, p.whoHasSay()
 	for _, slot := range p.backend.Slots {
-		if m := w.Member(slot.Address); m != nil && m.Link != slot.Link {
+		if m := w.Member(slot.Address); m != nil && m.Link != slot.Link && hasSay(m) {
 			return ChangedSettings
 		}
 		room[slot.Link]++
 	}
-	for _, m := range w.Members {
-		if room[m.Link] == 0 {
+	for i := range w.Members {
+		m := &w.Members[i]
+		if room[m.Link] <= 0 && hasSay(m) {
 			return ChangedSettings
 		}
 		if !p.grows() {
@@ -72,6 +75,19 @@ func (p *Pool) Needs() Reason {
 		return MoreSlots
 	}
 	return ""
+}
+
+// whoHasSay tells the members whose link is worth a reload: while some are healthy, only those.
+func (p *Pool) whoHasSay() func(*desired.Member) bool {
+	isHealthy := func(m *desired.Member) bool {
+		return p.admissions[m.Address] != nil && p.admissions[m.Address].standing() == healthy
+	}
+	for i := range p.wanted.Members {
+		if !p.wanted.Unprobed && isHealthy(&p.wanted.Members[i]) {
+			return isHealthy
+		}
+	}
+	return func(*desired.Member) bool { return true }
 }
 
 // Current is the shape that the backend has, or the zero Shape.

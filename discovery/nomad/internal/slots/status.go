@@ -33,6 +33,9 @@ func (p *Pool) Servers(namespace string) []models.ServerStatus {
 	for i := range p.wanted.Members {
 		if m := &p.wanted.Members[i]; !listed[m.Address] {
 			server := p.describe(m, models.ServerStatus{Namespace: namespace}, plan.Slot{})
+			if p.barred {
+				server.Detail = cmp.Or(server.Detail, "it waits until HAProxy has its route's restrictions")
+			}
 			server.Detail = cmp.Or(server.Detail, "it waits for a slot")
 			servers = append(servers, server)
 		}

@@ -2,6 +2,7 @@ package slots
 
 import (
 	"errors"
+	"net/http"
 	"slices"
 	"time"
 
@@ -17,6 +18,9 @@ var (
 	// ErrVerdictWithheld means that Nomad will never tell.
 	ErrVerdictWithheld = errors.New("the token may not read Nomad's verdict")
 )
+
+// IsInconclusive reports whether a status passes HAProxy's check, while Nomad goes on to another reply.
+func IsInconclusive(status int) bool { return status/100 == 3 || status == http.StatusEarlyHints }
 
 // Nomad is asked about an instance that waits every firstVerdictPause, and about any other twice in its check's interval.
 const (
