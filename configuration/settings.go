@@ -32,9 +32,9 @@ func (d *decoder) setting(e entry) error {
 		return d.named(e, d.addPolicy)
 	case e.is("namespace_policies"):
 		return d.namespacePolicies(e)
-	case e.is("trusted_proxies") && e.value.Kind == yaml.SequenceNode:
-		networks, err := d.texts(e)
-		d.file.Options = append(d.file.Options, Option{Key: e.key, Value: cmp.Or(strings.Join(networks, ","), "none"), Line: e.line})
+	case (e.is("trusted_proxies") || e.is("unverified_transports")) && e.value.Kind == yaml.SequenceNode:
+		words, err := d.texts(e)
+		d.file.Options = append(d.file.Options, Option{Key: e.key, Value: cmp.Or(strings.Join(words, ","), "none"), Line: e.line})
 		return err
 	case shown(e.key) != e.key:
 		// The caller prints unknown keys, and this one is not safe to print.

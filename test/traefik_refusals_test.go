@@ -27,6 +27,7 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 		"from host to host":          {guarded, "m.m.redirectregex.regex=^http://x/(a|b)", "m.m.redirectregex.replacement=/"},
 		`"middleware" is not`:        {"r.admin.middleware=typo"},
 		"regular expressions":        {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathRegexp('^/admin.*')", "r.admin.priority=99"},
+		"its rule: regular":          {"r.admin.rule=Host('HOST') && PathRegexp('^/admin.*')", "r.admin.service=noop@internal"},
 		"needs the operator's grant": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/admin')", "r.admin.priority=99"},
 	}
 	names := map[string]string{}
@@ -34,7 +35,7 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 		name := fmt.Sprint("s", len(names))
 		tags = append([]string{"r.open.rule=Host('" + name + ".test')", "r.admin.rule=Host('" + name + ".test') && PathPrefix('/admin')"}, tags...)
 		for i := range tags {
-			tags[i] = strings.NewReplacer("m.m.", "m."+name+".", "middlewares=m", "middlewares="+name).Replace(tags[i])
+			tags[i] = strings.NewReplacer("HOST", name+".test", "m.m.", "m."+name+".", "middlewares=m", "middlewares="+name).Replace(tags[i])
 		}
 		names[reason], job.Services = name, append(job.Services, testbed.At(traefikTagged(name, tags...), app)...)
 	}
@@ -44,6 +45,26 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 		s.await(visit{url: "http://" + name + ".test/", status: 200})
 		s.check(visit{url: "http://" + name + ".test/admin/x", status: 404}, visit{url: "http://" + name + ".test/%61dmin", status: 400}, visit{url: "http://" + name + ".test//admin", status: 400})
 	}
+}
+
+func TestARefusedGuardClosesWhatItGuardsOnOtherServices(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("", "traefik_tags: true")
+	s.start()
+	s.nomad.CreateNamespace("other")
+	app := s.origin().address
+	s.register("default", traefikTagged("app", "r.app.rule=Host('app.test') || Host('free.test')"), app)
+	s.register("other", traefikTagged("stranger", "r.stranger.rule=Host('app.other')"), app)
+	guard := s.register("default", traefikTagged("guard", "m.near.ipallowlist.sourcerange=10.0.0.0/8",
+		"r.admin.rule=HostRegexp('^app[.]') && PathPrefix('/admin')", "r.admin.middlewares=near",
+		"r.metrics.rule=PathRegexp('^/metrics')", "r.metrics.priority=999", "r.metrics.middlewares=near",
+		"r.last.rule=PathRegexp('^/last')", "r.last.priority=1", "r.last.middlewares=near"), app)
+	s.waitForProblem("default/app", "app.test/admin is closed", "guard may be meant")
+	s.await(visit{url: "http://app.test/", status: 200}, visit{url: "http://app.other/admin", status: 200}, visit{url: "http://app.other/metrics", status: 200})
+	s.check(visit{url: "http://app.test/admin", status: 404}, visit{url: "http://free.test/metrics", status: 404},
+		visit{url: "http://free.test/admin", status: 200}, visit{url: "http://app.test/last", status: 200})
+	s.nomad.StopJob(guard)
+	s.await(visit{url: "http://app.test/admin", status: 200})
 }
 
 func TestMiddlewaresAreSharedWithinANamespace(t *testing.T) {

@@ -65,6 +65,11 @@ X-Mark = "file"
 middlewares = ["office", "marked"]
 [http.middlewares.cut.stripPrefix]
 prefixes = ["/cut"]
+[http.middlewares.up.redirectScheme]
+scheme = "https"
+permanent = true
+[http.serversTransports.lax]
+insecureSkipVerify = true
 [http.middlewares.sso.forwardAuth]
 address = "%s/verify"
 authResponseHeaders = ["Remote-User"]
@@ -179,6 +184,16 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		"m.login.basicauth.users="+annsBcrypt(t), "m.login.basicauth.removeheader=true", "m.login.basicauth.headerfield=Remote-User")
 	d.add("wiki", "r.wiki.rule=Host('wiki.test')", "r.wiki.middlewares=ask", "m.ask.forwardauth.address="+d.auth+"/verify", "m.ask.forwardauth.authResponseHeaders=Remote-User")
 	d.add("filed", "r.filed.rule=Host('filed.test')", "r.filed.middlewares=secured@file,cut@file,sso@file")
+	d.add("upped", "r.upped.rule=Host('upped.test')", "r.upped.middlewares=up@file")
+	d.add("blocked", "r.blocked.rule=Host('blocked.test') || Host('blocked.test:8080') || Host('port.test:8080')",
+		"r.block.rule=Host('blocked.test') && PathPrefix('/admin')", "r.block.priority=200", "r.block.service=noop@internal",
+		"r.moved.rule=Host('moved.test')", "r.moved.service=noop@internal", "r.moved.middlewares=move",
+		"m.move.redirectregex.regex=^(http|https)://moved.test", "m.move.redirectregex.replacement=https://blocked.test",
+		"r.rest.rule=HostRegexp('.+') && PathPrefix('/for/every/host')", "r.rest.priority=1")
+	lax := d.unstartedOrigin("127.0.0.1")
+	lax.StartTLS()
+	d.services = append(d.services, testbed.At(traefikTagged("lax", "r.lax.rule=Host('lax.test')",
+		"s.lax.loadbalancer.server.scheme=https", "s.lax.loadbalancer.serverstransport=lax@file"), lax.address)...)
 	d.add("packed", "r.packed.rule=Host('packed.test')", "r.packed.middlewares=gzip", "m.gzip.compress=true")
 	d.add("limited", "r.limited.rule=Host('limited.test')", "r.limited.middlewares=slow", "m.slow.ratelimit.average=1", "m.slow.ratelimit.period=1h", "m.slow.ratelimit.burst=3")
 	_, otherPort, _ := net.SplitHostPort(d.origin().address)
@@ -194,7 +209,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	sealed.StartTLS()
 	d.services = append(d.services, testbed.At(traefikTagged("sealed",
 		"traefik.tcp.routers.sealed.rule=HostSNI('sealed.test')", "traefik.tcp.routers.sealed.entrypoints=db", "traefik.tcp.routers.sealed.tls.passthrough=true"), sealed.address)...)
-	if printed := d.begin(); !strings.Contains(printed, "# 17 of 17 services work as they are.") {
+	if printed := d.begin(); !strings.Contains(printed, "# 20 of 20 services work as they are.") {
 		t.Errorf("migrate printed:\n%s", printed)
 	}
 
@@ -211,6 +226,9 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		{url: "http://admin.test/", from: "127.0.0.6", sends: headers(annsLogin, "Remote-User: root"), status: 200},
 		{url: "http://wiki.test/a?b", status: 302}, {url: "http://wiki.test/", sends: headers("Cookie: session=good", "Remote-User: root"), status: 200},
 		{url: "http://filed.test/cut/x", from: "127.0.0.6", sends: headers("Cookie: session=good"), status: 200}, {url: "http://filed.test/x", from: "127.0.0.6", status: 302},
+		{url: "http://upped.test/", status: 301}, {url: "http://upped.test/", method: "POST", status: 308}, {url: "http://lax.test/", status: 200},
+		{url: "http://blocked.test:8080/", status: 200}, {url: "http://port.test:8080/", status: 404}, {url: "http://blocked.test/admin", status: 418},
+		{url: "http://moved.test/a?b", status: 302}, {url: "http://nobody.test/for/every/host", status: 200},
 		{url: "http://packed.test/", status: 200}, {url: "http://a.ports.test/", status: 200}, {url: "http://b.ports.test/", status: 200},
 		{url: "http://canary.shop.test/", status: 200}, {to: "db", url: "https://sealed.test/", status: 200},
 		{to: "raw", url: "http://any/", from: "127.0.0.6", status: 200}, {to: "raw", url: "http://any/"},
@@ -225,6 +243,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		d.await(limited)
 		d.check(limited, limited, visit{to: limited.to, url: limited.url, status: 429}, visit{to: limited.to, url: "http://filed.test/", status: 403},
 			visit{to: limited.to, url: "http://packed.test/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")})
+		d.check(visit{to: d.ours[""], url: "http://filed.test/cut../x", from: "127.0.0.6", sends: headers("Cookie: session=good"), status: 400})
 		if cookie := d.try(visit{to: limited.to, url: "http://b.ports.test/"}).header.Get("Set-Cookie"); !strings.HasPrefix(cookie, "stay=") || !strings.Contains(cookie, "Secure") {
 			t.Errorf("the cookie is %q", cookie)
 		}

@@ -40,6 +40,8 @@ type Ingress struct {
 	TrustedProxies []string
 	// HTTPSRedirect sends the requests of HTTPBind to HTTPSBind.
 	HTTPSRedirect bool
+	// UnverifiedTransports names, in lower case, the serversTransports of Traefik's tags that take any certificate.
+	UnverifiedTransports []string
 	// ACMEThumbprint, if set, has the entrypoints answer the HTTP challenges of that ACME account.
 	ACMEThumbprint string
 	// APIBinds are where the caller itself listens, so that a service at such an address gets a warning.
@@ -134,7 +136,7 @@ func (ingress Ingress) check() (reconcile.Ingress, error) {
 		return path
 	}
 	checked := reconcile.Ingress{
-		Own: own, Thumbprint: ingress.ACMEThumbprint,
+		Own: own, Thumbprint: ingress.ACMEThumbprint, UnverifiedTransports: slices.Clone(ingress.UnverifiedTransports),
 		CertDir: path(ingress.CertDir), CAFile: path(ingress.BackendCAFile), Domains: map[string]string{},
 	}
 	all := ingress.Edge

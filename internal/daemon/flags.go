@@ -24,13 +24,14 @@ type Flags struct {
 	AccessLog              bool    `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
 	StartHAProxy           bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
 
-	HTTPBind       List   `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags. Repeatable."`
-	HTTPSBind      List   `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
-	HTTPSRedirect  bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
-	TrustedProxies List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
-	TraefikTags    bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
-	CertDir        string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
-	BackendCAFile  string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
+	HTTPBind             List   `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags. Repeatable."`
+	HTTPSBind            List   `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
+	HTTPSRedirect        bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
+	TrustedProxies       List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
+	TraefikTags          bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
+	UnverifiedTransports List   `group:"Routing" placeholder:"NAMES" help:"Traefik's serversTransports that take any certificate. That of a service which names none is default."`
+	CertDir              string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
+	BackendCAFile        string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
 
 	ACMEEmail     string `group:"ACME" name:"acme-email" placeholder:"ADDRESS" help:"Order certificates for the routed hosts of TLS entrypoints. This accepts the CA's terms."`
 	ACMEDirectory string `group:"ACME" name:"acme-directory" placeholder:"URL" help:"The ACME server. Default: Let's Encrypt."`

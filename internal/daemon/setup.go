@@ -131,6 +131,7 @@ func (s *Setup) Ingress() nomad.Ingress {
 		HTTPBind: string(s.HTTPBind), HTTPSBind: string(s.HTTPSBind), CertDir: s.servedCerts, ACMEThumbprint: s.thumbprint, BackendCAFile: s.BackendCAFile,
 		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBinds: []string{s.RESTAddress(), s.MetricsBind},
 	}
+	ingress.UnverifiedTransports = strings.FieldsFunc(strings.ToLower(string(s.UnverifiedTransports)), func(r rune) bool { return r == ',' || r == ' ' })
 	if networks := strings.Split(string(s.TrustedProxies), ","); s.TrustedProxies != "" {
 		ingress.TrustedProxies = slices.DeleteFunc(networks, func(word string) bool { return strings.EqualFold(word, "none") })
 	}

@@ -46,6 +46,8 @@ type Step struct {
 	StripPrefixes []string  `json:"strip,omitempty"`
 	AddPrefix     string    `json:"add,omitempty"`
 	Redirect      *Redirect `json:"redirect,omitempty"`
+	// Ends answers 418, as Traefik's noop service does.
+	Ends bool `json:"ends,omitempty"`
 	// HSTS is sent only over HTTPS.
 	HSTS string `json:"hsts,omitempty"`
 }

@@ -95,7 +95,7 @@ func describe(s edge.Step) string {
 		{"allow-list", len(s.Allow) > 0}, {"rate limit", s.RateLimit != nil}, {"CORS", s.CORS != nil}, {"basic auth", s.BasicAuth != nil},
 		{"forward auth", s.ForwardAuth != nil}, {"body limit", s.MaxBody > 0}, {"headers", len(s.RequestHeaders)+len(s.ResponseHeaders)+len(s.HSTS) > 0},
 		{"the operator's lines", len(s.HAProxy) > 0}, {"compression", s.Compress}, {"strips " + strings.Join(s.StripPrefixes, " or "), len(s.StripPrefixes) > 0},
-		{"adds " + s.AddPrefix, s.AddPrefix != ""}, {"redirect", s.Redirect != nil},
+		{"adds " + s.AddPrefix, s.AddPrefix != ""}, {"redirect", s.Redirect != nil}, {"answers 418", s.Ends},
 	} {
 		if part.used {
 			parts = append(parts, part.name)

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"time"
@@ -28,12 +29,13 @@ type sourceBlock struct {
 }
 
 type daemonBlock struct {
-	ACMEEmail     string                     `yaml:"acme_email,omitempty"`
-	ACMEDirectory string                     `yaml:"acme_directory,omitempty"`
-	CertDir       string                     `yaml:"cert_dir,omitempty"`
-	Entrypoints   map[string]entrypointBlock `yaml:"entrypoints"`
-	Policies      map[string]policyBlock     `yaml:"policies,omitempty"`
-	Domains       map[string]string          `yaml:"domains,omitempty"`
+	ACMEEmail            string                     `yaml:"acme_email,omitempty"`
+	ACMEDirectory        string                     `yaml:"acme_directory,omitempty"`
+	CertDir              string                     `yaml:"cert_dir,omitempty"`
+	UnverifiedTransports []string                   `yaml:"unverified_transports,omitempty,flow"`
+	Entrypoints          map[string]entrypointBlock `yaml:"entrypoints"`
+	Policies             map[string]policyBlock     `yaml:"policies,omitempty"`
+	Domains              map[string]string          `yaml:"domains,omitempty"`
 }
 
 type entrypointBlock struct {
@@ -42,6 +44,7 @@ type entrypointBlock struct {
 	TLS            bool     `yaml:"tls,omitempty"`
 	Default        *bool    `yaml:"default,omitempty"`
 	RedirectTo     string   `yaml:"redirect_to,omitempty"`
+	HealthPath     string   `yaml:"health_path,omitempty"`
 	DefaultHost    string   `yaml:"default_host,omitempty"`
 	TrustedProxies []string `yaml:"trusted_proxies,omitempty,flow"`
 	AcceptProxy    bool     `yaml:"accept_proxy,omitempty"`
@@ -75,13 +78,13 @@ type corsBlock struct {
 	MaxAge      time.Duration `yaml:"max_age,omitempty"`
 }
 
-func policyBlockOf(name string, p models.Policy) policyBlock {
+func policyBlockOf(p models.Policy, usersFile string) policyBlock {
 	block := policyBlock{
 		Allow: p.Allow, RateLimit: p.RateLimit, RequestHeaders: p.RequestHeaders, ResponseHeaders: p.ResponseHeaders,
 		CORS: (*corsBlock)(p.CORS), Compress: p.Compress, HAProxy: p.HAProxy,
 	}
 	if p.BasicAuth != nil {
-		block.BasicAuth.UsersFile, block.BasicAuth.Realm = name+".users", p.BasicAuth.Realm
+		block.BasicAuth.UsersFile, block.BasicAuth.Realm = usersFile, p.BasicAuth.Realm
 	}
 	if p.ForwardAuth != nil {
 		block.ForwardAuth.URL, block.ForwardAuth.CopyHeaders = p.ForwardAuth.URL, p.ForwardAuth.CopyHeaders
@@ -94,16 +97,17 @@ func (m *migration) config(source models.Nomad) (string, error) {
 	file.Discovery.Nomads = []sourceBlock{m.source(source)}
 	d := &file.Daemon
 	d.Entrypoints, d.Policies = map[string]entrypointBlock{}, map[string]policyBlock{}
+	d.UnverifiedTransports = m.unverifiedTransports()
 	usesTLS := false
 	for _, e := range m.edge.Entrypoints {
-		block := entrypointBlock{e.Bind[0], "", e.TLS, e.Default, e.RedirectTo, e.DefaultHost, e.TrustedProxies, e.AcceptProxy, e.Policies}
+		block := entrypointBlock{e.Bind[0], "", e.TLS, e.Default, e.RedirectTo, e.HealthPath, e.DefaultHost, e.TrustedProxies, e.AcceptProxy, e.Policies}
 		if e.TCP {
 			block.Mode = "tcp"
 		}
 		d.Entrypoints[e.Name], usesTLS = block, usesTLS || e.TLS
 	}
 	for name, p := range m.edge.Policies {
-		d.Policies[name] = policyBlockOf(name, p)
+		d.Policies[name] = policyBlockOf(p, cmp.Or(m.usersFiles[name], name+".users"))
 	}
 	if m.hostless != "" {
 		d.Domains = map[string]string{"*": m.hostless}

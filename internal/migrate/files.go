@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/BurntSushi/toml"
@@ -38,8 +40,11 @@ func (s settings) read(path string) error {
 	default:
 		err = errors.New("its name must end in .yaml, .yml or .toml")
 	}
-	if err == nil && len(tree) == 0 {
-		err = errors.New("it holds no settings")
+	isTraefiks := func(key string) bool {
+		return slices.Contains(strings.Fields("entrypoints providers certificatesresolvers serverstransport http tcp udp tls"), strings.ToLower(key))
+	}
+	if err == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(tree)), isTraefiks) {
+		err = errors.New("it has none of Traefik's entrypoints, providers, resolvers or middlewares")
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -95,6 +100,12 @@ func (s settings) has(key string) bool {
 }
 
 func (s settings) is(key, word string) bool { return strings.EqualFold(s[key], word) }
+
+// says reports whether a key has this truth value, in any spelling that Traefik takes.
+func (s settings) says(key string, want bool) bool {
+	value, err := strconv.ParseBool(strings.ToLower(s[key]))
+	return err == nil && value == want
+}
 
 func (s settings) list(key string) []string {
 	return strings.FieldsFunc(s[key], func(r rune) bool { return r == ',' || r == ' ' })

@@ -24,6 +24,8 @@ type migration struct {
 	settings
 	edge  models.Edge
 	notes []string
+	// usersFiles are by policy.
+	usersFiles map[string]string
 	// hostless is the namespace that gets the routes without a host, and owners has that of each host.
 	hostless string
 	owners   map[string]string
@@ -40,7 +42,19 @@ func (m *migration) block(format string, args ...any) { m.note("FIRST: "+format,
 
 // exposedByDefault is Traefik's own default only where its file shows that nothing changes it.
 func (m *migration) exposedByDefault() bool {
-	return m.has("providers.nomad") && !m.is("providers.nomad.exposedbydefault", "false")
+	return m.has("providers.nomad") && !m.says("providers.nomad.exposedbydefault", false)
+}
+
+func (m *migration) unverifiedTransports() (names []string) {
+	if m.says("serverstransport.insecureskipverify", true) {
+		names = append(names, "default")
+	}
+	for _, name := range m.names("http.serverstransports") {
+		if m.says("http.serverstransports."+name+".insecureskipverify", true) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (m *migration) namespaces() []string {
@@ -79,6 +93,8 @@ func Report(source models.Nomad, services []Service, files []string) (string, er
 	exposed, working := 0, 0
 	for _, s := range services {
 		switch missing, routed := m.judge(s, defined[s.Namespace]); {
+		case !routed && !m.has("providers.nomad"):
+			verdicts = append(verdicts, s.String()+": left out, as it is not tagged traefik.enable=true. If Traefik serves it, set exposed_by_default")
 		case !routed:
 			verdicts = append(verdicts, s.String()+": Traefik does not serve it")
 		case len(missing) == 0:
@@ -116,7 +132,8 @@ func (m *migration) judge(s Service, defined traefik.Middlewares) (missing []str
 		} else if !own.AsksForRoutes() {
 			resolved := config.Resolve(traefik.Scope{
 				Namespace: s.Namespace, Service: s.Name, Site: edge.Site{Edge: m.edge}, AllowsHostless: m.hostless == "" || m.hostless == s.Namespace,
-				Own: own, Parse: func(raw options.Raw) options.Parsed { return parser.Parse(raw, "") }, Locate: anywhere, Borrow: func() traefik.Middlewares { return defined },
+				UnverifiedTransports: m.unverifiedTransports(),
+				Own:                  own, Parse: func(raw options.Raw) options.Parsed { return parser.Parse(raw, "") }, Locate: anywhere, Borrow: func() traefik.Middlewares { return defined },
 			})
 			missing, all = slices.Concat(missing, resolved.Refusals, resolved.Warnings), append(all, resolved.Services...)
 		}
@@ -124,6 +141,9 @@ func (m *migration) judge(s Service, defined traefik.Middlewares) (missing []str
 	for _, routing := range traefik.Merge(all) {
 		for _, route := range routing.Routes {
 			switch owner := m.owners[route.Host]; {
+			case route.HostPattern != "":
+				m.block("A router of %s names no host, and gets no route. Until that is mended, it closes what it may be meant to guard on the other services of its namespace.", s)
+				missing = append(missing, route.Refusal)
 			case route.Refusal != "":
 				missing = append(missing, route.Refusal)
 			case route.Host == plan.AnyHost:

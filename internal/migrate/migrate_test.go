@@ -63,3 +63,38 @@ func TestTheReportLoadsAndSaysWhatIsMissing(t *testing.T) {
 		t.Errorf("got %+v and %+v", secure, limit)
 	}
 }
+
+func TestWhatAHomeLabsFilesComeTo(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "traefik.yml")
+	testbed.WriteFile(t, path, `
+entryPoints:
+  plain: {address: ":80", http: {redirections: {entryPoint: {to: ":443"}}}}
+  secure: {address: ":443", http: {tls: {options: default}}}
+  stats: {address: ":8082"}
+  odd: {address: ":${NOMAD_PORT_odd}"}
+metrics: {prometheus: {entryPoint: stats}}
+ping: {entryPoint: plain}
+providers: {nomad: {exposedByDefault: 0}}
+http:
+  serversTransports: {lax: {insecureSkipVerify: true}}
+  middlewares:
+    up: {redirectScheme: {scheme: https}}
+    login: {basicAuth: {usersFile: /etc/users}}
+    both: {chain: {middlewares: [up, login]}}
+tcp:
+  middlewares:
+    up: {ipAllowList: {sourceRange: [10.0.0.0/8]}}
+`)
+	lax := service("lax", "rule=Host(`b.test`)")
+	lax.Tags[0] = append(lax.Tags[0], "traefik.http.services.lax.loadbalancer.server.scheme=https", "traefik.http.services.lax.loadbalancer.serverstransport=lax@file")
+	report, err := Report(models.Nomad{}.WithDefaults(), []Service{service("web", "rule=Host(`a.test`)", "entrypoints=plain,secure", "tls=true"), lax}, []string{path})
+	testbed.Must(t, err)
+	for _, want := range []string{
+		"plain:\n      bind: :80\n      redirect_to: secure\n      health_path: /ping", "exposed_by_default: false", "stats is left out", "2 of 2 services",
+		"FIRST: Give entrypoint odd a bind", "FIRST: The policy both runs login before up", "both named up", "users_file: /etc/users", "unverified_transports: [lax]",
+	} {
+		if !strings.Contains(report, want) {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
+}

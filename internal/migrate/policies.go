@@ -21,17 +21,13 @@ func anywhere(string) (netip.Addr, error) { return netip.IPv6Unspecified(), nil 
 
 // policies makes one of each middleware in the dynamic files.
 func (m *migration) policies() {
-	m.edge.Policies = map[string]models.Policy{}
+	m.edge.Policies, m.usersFiles = map[string]models.Policy{}, map[string]string{}
 	all := traefik.Middlewares{}
 	for _, protocol := range []string{"http", "tcp"} {
 		for _, name := range m.names(protocol + ".middlewares") {
-			var tags []string
-			for key, value := range m.settings {
-				if strings.HasPrefix(key, protocol+".middlewares."+name+".") {
-					tags = append(tags, "traefik.http"+strings.TrimPrefix(key, protocol)+"="+value)
-				}
-			}
-			if config := traefik.Read(tags); config != nil {
+			if _, taken := all[name]; taken {
+				m.block("An HTTP and a TCP middleware are both named %s. Its policy is that of the first: give the other a name and a policy of its own.", name)
+			} else if config := traefik.Read(m.tagsOf(protocol, name)); config != nil {
 				all.Add(config.Middlewares(anywhere))
 			}
 		}
@@ -41,8 +37,13 @@ func (m *migration) policies() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		var policy models.Policy
-		_, err := options.ParseName(name)
-		if err = cmp.Or(err, addMiddleware(&policy, all, name, 0)); err == nil {
+		steps, err := unfold(all, name, 0)
+		for _, step := range steps {
+			err = cmp.Or(err, addStep(&policy, step))
+			m.usersFiles[name] = cmp.Or(m.usersFiles[name], m.settings["http.middlewares."+step.Name+".basicauth.usersfile"])
+		}
+		_, nameErr := options.ParseName(name)
+		if err = cmp.Or(nameErr, err); err == nil {
 			policy, err = edge.CheckPolicy(policy)
 		}
 		if err == nil && edge.Encode([]edge.Step{{Policy: policy}}) == edge.Encode([]edge.Step{{}}) {
@@ -52,29 +53,69 @@ func (m *migration) policies() {
 			m.note("The middleware %s has no policy, so its routers get no route: %v.", name, err)
 			continue
 		}
-		if m.edge.Policies[name] = policy; policy.BasicAuth != nil {
+		if first, second := misordered(steps); first != "" {
+			m.block("The policy %s runs %s before %s, unlike its chain. Name the two in the routers instead, or have the entrypoint redirect.", name, second, first)
+		}
+		if m.edge.Policies[name] = policy; policy.BasicAuth != nil && m.usersFiles[name] == "" {
 			m.block("Copy the users of the middleware %s into %[1]s.users, one on each line. The config does not load without it.", name)
 		}
 	}
 }
 
-func addMiddleware(p *models.Policy, all traefik.Middlewares, name string, depth int) error {
-	const deepest = 4
+// tagsOf gives a middleware of a file as the tags that would define it.
+func (m *migration) tagsOf(protocol, name string) (tags []string) {
+	for key, value := range m.settings {
+		field, isOwn := strings.CutPrefix(key, protocol+".middlewares."+name+".")
+		if field == "basicauth.usersfile" {
+			// No tag may name a file. This user only stands in for those that the policy will read from it.
+			field, value = "basicauth.users", "anyone:$6$salt$"+strings.Repeat("x", 86)
+		}
+		if isOwn {
+			tags = append(tags, "traefik.http.middlewares."+name+"."+field+"="+value)
+		}
+	}
+	return tags
+}
+
+// misordered names two steps that a policy would run the other way round, where that may matter.
+func misordered(steps []edge.Step) (first, second string) {
+	// stageOf is a step's place in a policy, or -1 for one that leaves the request alone.
+	stageOf := func(s edge.Step) int {
+		return slices.Index([]bool{
+			len(s.Allow) > 0 || s.RateLimit != nil, s.CORS != nil, s.BasicAuth != nil, s.ForwardAuth != nil, len(s.RequestHeaders) > 0,
+			len(s.StripPrefixes) > 0 || s.AddPrefix != "" || s.Redirect != nil,
+		}, true)
+	}
+	for i, earlier := range steps {
+		for _, later := range steps[i+1:] {
+			// It does no harm to refuse a client by its address sooner.
+			if stageOf(later) > 0 && stageOf(later) < stageOf(earlier) {
+				return earlier.Name, later.Name
+			}
+		}
+	}
+	return "", ""
+}
+
+// unfold gives the steps of a middleware, which may be a chain.
+func unfold(all traefik.Middlewares, name string, depth int) (steps []edge.Step, err error) {
+	const deepest, mostSteps = 4, 64
 	middleware, defined := all[strings.TrimSuffix(strings.ToLower(name), "@file")]
 	switch {
 	case !defined || depth > deepest:
-		return fmt.Errorf("%s is not in these files, or is nested too deeply", name)
+		return nil, fmt.Errorf("%s is not in these files, or is nested too deeply", name)
 	case middleware.Fault != "":
-		return errors.New(middleware.Fault)
+		return nil, errors.New(middleware.Fault)
 	case middleware.UserHeader != "" || middleware.Redirect != nil && middleware.Redirect.Scheme == "" || len(middleware.StripPrefixes) > 1:
-		return errors.New("write it as a policy's haproxy lines")
+		return nil, errors.New("write it as a policy's haproxy lines")
 	}
 	for _, inner := range middleware.Chain {
-		if err := addMiddleware(p, all, inner, depth+1); err != nil {
-			return err
+		more, err := unfold(all, inner, depth+1)
+		if steps = append(steps, more...); err != nil || len(steps) > mostSteps {
+			return nil, cmp.Or(err, fmt.Errorf("it has more than %d middlewares", mostSteps))
 		}
 	}
-	return addStep(p, middleware.Step)
+	return append(steps, middleware.Step), nil
 }
 
 func addStep(p *models.Policy, step edge.Step) error {
@@ -94,20 +135,26 @@ func addStep(p *models.Policy, step edge.Step) error {
 		p.RequestHeaders["authorization"] = ""
 	}
 	for _, prefix := range step.StripPrefixes {
+		pattern := strings.NewReplacer(".", "[.]", "+", "[+]").Replace(prefix)
 		p.HAProxy = append(p.HAProxy,
+			// Stripping "/api" from "/api../x" would leave the route.
+			fmt.Sprintf("http-request deny deny_status 400 if { path_reg -i ^%s([.]|%%(25)*2e)([.]|%%(25)*2e) }", pattern),
 			fmt.Sprintf("http-request set-header X-Forwarded-Prefix %s if { path_beg %[1]s }", prefix),
-			fmt.Sprintf(`http-request replace-path ^%s/?(.*) /\1`, strings.NewReplacer(".", "[.]", "+", "[+]").Replace(prefix)))
+			fmt.Sprintf(`http-request replace-path ^%s/?(.*) /\1`, pattern))
 	}
 	if step.AddPrefix != "" {
 		p.HAProxy = append(p.HAProxy, "http-request set-path "+step.AddPrefix+"%[path]")
 	}
 	if r := step.Redirect; r != nil {
-		code := http.StatusFound
+		plain, keepingMethod := http.StatusFound, http.StatusTemporaryRedirect
 		if r.Permanent {
-			code = http.StatusMovedPermanently
+			plain, keepingMethod = http.StatusMovedPermanently, http.StatusPermanentRedirect
 		}
-		p.HAProxy = append(p.HAProxy, fmt.Sprintf("http-request redirect location %s://%%[req.hdr(host),field(1,:)]%s%%[pathq] code %d if { req.hdr(x-forwarded-proto) -m str %s }",
-			r.Scheme, strings.TrimSuffix(":"+r.Port, ":"), code, r.FromScheme))
+		line := func(code int) string {
+			return fmt.Sprintf("http-request redirect location %s://%%[req.hdr(host),field(1,:)]%s%%[pathq] code %d if { req.hdr(x-forwarded-proto) -m str %s }",
+				r.Scheme, strings.TrimSuffix(":"+r.Port, ":"), code, r.FromScheme)
+		}
+		p.HAProxy = append(p.HAProxy, line(plain)+" { method GET }", line(keepingMethod))
 	}
 	return nil
 }

@@ -90,6 +90,9 @@ func (c *chain) add(step edge.Step) {
 func (c *chain) guards() []string {
 	guards := slices.Clone(c.policies)
 	for _, step := range c.steps {
+		if step.Ends {
+			guards = append(guards, step.Name)
+		}
 		guard := models.Policy{Allow: step.Allow, BasicAuth: step.BasicAuth, ForwardAuth: step.ForwardAuth, HAProxy: step.HAProxy}
 		if len(guard.Allow)+len(guard.HAProxy) > 0 || guard.BasicAuth != nil || guard.ForwardAuth != nil {
 			guards = append(guards, edge.Encode([]edge.Step{{Policy: guard}}))

@@ -102,7 +102,8 @@ func adviceOn(key string) string {
 	for _, advice := range [][2]string{
 		{"ipstrategy", "remove it, and name the proxies in the entrypoint's trusted_proxies"},
 		{"usersfile", "have the operator define a basic_auth policy, and use it as name@file"},
-		{"serverstransport", "add haproxy.ssl=noverify or haproxy.ssl=verify"},
+		{"serverstransport", "have the operator name it in --unverified-transports, or add haproxy.ssl=noverify or haproxy.ssl=verify"},
+		{"passhostheader", "remove it, or have the operator set Host in a policy's request_headers"},
 		{"tls.options", "TLS settings and client certificates need a frontend of the operator's own"},
 		{"healthcheck", "remove it, since the job's own check is used"},
 	} {

@@ -40,6 +40,9 @@ func readHeaders(f *fields, step *edge.Step) {
 	if temporary := f.flag("ssltemporaryredirect"); f.flag("sslredirect") || temporary {
 		step.Redirect = &edge.Redirect{FromScheme: "http", Scheme: "https", Permanent: !temporary}
 	}
+	// Traefik 3 passes over these.
+	f.text("sslhost")
+	f.text("sslforcehost")
 	f.only("isdevelopment", "false")
 	f.only("sslproxyheaders.x-forwarded-proto", "https")
 	// It matters only to allowedhosts, which is refused.

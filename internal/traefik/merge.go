@@ -17,9 +17,9 @@ type Routing struct {
 }
 
 type place struct {
-	entrypoint, host, path string
-	match                  plan.Match
-	priority               int
+	entrypoint, host, hostPattern, path string
+	match                               plan.Match
+	priority                            int
 }
 
 // maxRoutes bounds the routes to one service, on all entrypoints together.
@@ -31,7 +31,7 @@ func Merge(services []*Service) map[string]Routing {
 	for _, dark := range []bool{false, true} {
 		for _, s := range services {
 			for _, r := range s.routes {
-				switch at := (place{r.Entrypoint, r.Host, r.Path, r.Match, r.Priority}); {
+				switch at := (place{r.Entrypoint, r.Host, r.HostPattern, r.Path, r.Match, r.Priority}); {
 				case s.dark != dark:
 				case holder[at] == "":
 					holder[at], chosen[at], order[s.Name] = s.Name, r, append(order[s.Name], at)

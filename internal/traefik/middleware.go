@@ -97,6 +97,8 @@ func readMiddleware(at element, all *fields, locate Locate) (m Middleware, err e
 		if m.Chain = f.list("middlewares"); len(m.Chain) == 0 {
 			f.fail("middlewares is missing")
 		}
+	case kind == "retry":
+		return m, errors.New("retry is not supported: remove it, since a connection that fails is tried again on another instance anyway")
 	default:
 		return m, fmt.Errorf("%.40s is not supported: have the operator define a policy, and use that as name@file", kind)
 	}
@@ -132,7 +134,13 @@ func readForwardAuth(f *fields, step *edge.Step, locate Locate) {
 	// An entrypoint has already replaced the forwarded headers that it does not trust.
 	f.flag("trustforwardheader")
 	f.text("maxresponsebodysize")
+	// It matters only to forwardbody, which is refused.
+	f.text("maxbodysize")
+	f.only("forwardbody", "false")
 	step.ForwardAuth = &models.ForwardAuth{URL: f.text("address"), CopyHeaders: f.list("authresponseheaders")}
+	if strings.HasPrefix(step.ForwardAuth.URL, "http://") {
+		f.under("tls.")
+	}
 	if address, err := url.Parse(step.ForwardAuth.URL); err == nil && address.Host != "" {
 		ip, err := locate(address.Hostname())
 		if err != nil {
@@ -144,8 +152,9 @@ func readForwardAuth(f *fields, step *edge.Step, locate Locate) {
 
 // readRateLimit gives a window with the same burst and the same lasting rate as Traefik's bucket.
 func readRateLimit(f *fields) *models.RateLimit {
-	const most = 1_000_000
-	average, burst, period := f.number("average", 0, most), max(f.number("burst", 0, most), 1), cmp.Or(f.duration("period"), time.Second)
+	// HAProxy counts a lone request for two windows, so a window of one would halve the rate.
+	const most, leastBurst = 1_000_000, 2
+	average, burst, period := f.number("average", 0, most), max(f.number("burst", 0, most), leastBurst), cmp.Or(f.duration("period"), time.Second)
 	if average == 0 {
 		return nil
 	}

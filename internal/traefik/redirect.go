@@ -28,10 +28,10 @@ func readRedirectScheme(f *fields) *edge.Redirect {
 	return r
 }
 
-// hostToHost matches a regular expression that looks at the scheme and the host alone, and captures the rest.
-var hostToHost = regexp.MustCompile(`^\^?(https?|https\?|\(https\?\)|\(\?:https\?\)):(//|\\/\\/)` +
+// hostToHost matches a regular expression that looks at the scheme and the host alone, and captures or leaves the rest.
+var hostToHost = regexp.MustCompile(`^\^?(https?|https\?|\(https\?\)|\(\?:https\?\)|\((\?:)?(http\|https|https\|http)\)):(//|\\/\\/)` +
 	`(\((\?:)?www\\?\.\)\??)?([A-Za-z0-9.-]|\\[.-]){0,253}` +
-	`((\\?/\??)?\(\.[*+]\)|\(\\?/\.\*\)\??)\$?$`)
+	`(((\\?/\??)?\(\.[*+]\)|\(\\?/\.\*\)\??)\$?|(\\?/)?)$`)
 
 const onlyHostToHost = "redirectregex is supported only from host to host, as in ^https?://www\\.example\\.com/(.*) to https://example.com/${1}"
 

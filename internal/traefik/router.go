@@ -21,6 +21,8 @@ type Scope struct {
 	Namespace, Service string
 	Site               edge.Site
 	AllowsHostless     bool
+	// UnverifiedTransports names the serversTransports that take any certificate.
+	UnverifiedTransports []string
 	// Own are the instance's haproxy.* tags, which win. Parse reads such tags.
 	Own    options.Raw
 	Parse  func(options.Raw) options.Parsed
@@ -62,7 +64,11 @@ type router struct {
 	middlewares []string
 	chain       chain
 	service     *Service
-	fault       error
+	// blocks means that its service is noop@internal.
+	blocks bool
+	fault  error
+	// onlyMatches means that nothing but its rule is at fault, and that it keeps nobody out.
+	onlyMatches bool
 }
 
 // Resolve works out the services and their routes.
@@ -101,8 +107,12 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 	f.under("observability.")
 	terminates := readTLS(&one, f)
 	r.pickEntrypoints(&one, f, terminates)
-	one.service = r.serviceOf(at, f)
+	if one.blocks = !at.tcp && strings.EqualFold(f.values["service"], "noop@internal"); one.blocks {
+		f.text("service")
+	}
+	one.service = r.serviceOf(&one, f)
 	one.fault = cmp.Or(r.config.fault, f.err(), one.service.fault)
+	one.onlyMatches = one.fault == nil && !one.blocks && len(one.middlewares) == 0
 	add := func(router router, text string) {
 		router.rule = parseRule(text, at.tcp)
 		router.priority = plan.BasePriority + min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
@@ -110,6 +120,9 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
 		}
 		router.fault = cmp.Or(router.fault, r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts()))
+		if router.blocks {
+			router.chain.steps = append(router.chain.steps, edge.Step{Name: "noop@internal", Ends: true})
+		}
 		routers = append(routers, &router)
 	}
 	if text != "" || at.tcp {
@@ -182,7 +195,8 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 }
 
 // serviceOf always gives a service, since even a refused route needs a backend.
-func (r *resolver) serviceOf(at element, f *fields) *Service {
+func (r *resolver) serviceOf(router *router, f *fields) *Service {
+	at := router.element
 	implied := element{at.tcp, strings.ToLower(r.Service)}
 	own := slices.DeleteFunc(r.config.services.sorted(), func(e element) bool { return e.tcp != at.tcp })
 	if len(own) == 0 {
@@ -198,9 +212,11 @@ func (r *resolver) serviceOf(at element, f *fields) *Service {
 	switch named := (element{at.tcp, name}); {
 	case slices.Contains(own, named):
 		return r.services[named]
+	case strings.HasSuffix(name, "@internal"):
+		f.fail("its service %.64q is part of Traefik: remove the router along with Traefik", name)
 	case name != "":
 		f.fail("its service %.64q is not in this Nomad service's tags: put the router on the service that it leads to", name)
-	case len(own) > 1:
+	case len(own) > 1 && !router.blocks:
 		f.fail("it must name one of the %d services", len(own))
 	}
 	return r.services[own[0]]
@@ -222,7 +238,7 @@ func (r *resolver) route(router *router, all []*router) {
 	}
 	base := route{Route: plan.Route{Priority: router.priority, TCP: router.tcp}, chain: &router.chain, tls: router.tls}
 	if router.fault != nil {
-		base.Refusal, base.chain, terms = r.refuse(router, router.fault), &chain{}, r.closedTerms(router, all)
+		base.Refusal, base.chain, terms = r.refuse(router, router.fault), &chain{}, r.closedTerms(router)
 	}
 	base.Policies, base.Compress = edge.List(base.chain.policies), base.chain.compress
 	if router.tcp {
@@ -235,46 +251,51 @@ func (r *resolver) route(router *router, all []*router) {
 	for _, e := range router.entrypoints {
 		for _, t := range terms {
 			base.Entrypoint, base.Host, base.Path, base.Match = e.Name, cmp.Or(t.host, plan.AnyHost), t.path, plan.MatchPrefix
+			base.HostPattern = t.hostPattern
 			if t.exact {
 				base.Match = plan.MatchExact
 			}
-			if !e.TLS || !leavesTLSToAnother(router, t.host, all) {
+			if !e.TLS || !leavesTLSToAnother(router, t, all) {
 				router.service.routes = append(router.service.routes, base)
 			}
 		}
 	}
 }
 
-// leavesTLSToAnother reports whether a router is the plain one of a pair. Traefik would not give it the host's TLS requests.
-func leavesTLSToAnother(plain *router, host string, all []*router) bool {
+// leavesTLSToAnother reports whether a router is the plain one of a pair. Unless the entrypoint has
+// http.tls, which we can't know, Traefik would not give it the TLS requests that the other matches or guards.
+func leavesTLSToAnother(plain *router, t term, all []*router) bool {
 	return !plain.tls && plain.namesNone && len(plain.chain.guards()) == 0 && plain.fault == nil &&
-		slices.ContainsFunc(all, func(other *router) bool { return other.tls && !other.tcp && slices.Contains(other.hosts(), host) })
+		slices.ContainsFunc(all, func(other *router) bool {
+			guards := other.fault != nil || len(other.chain.guards()) > 0
+			return other.tls && !other.tcp && (slices.Contains(other.rule.terms, t) || guards && slices.Contains(other.hosts(), t.host))
+		})
 }
 
-// closedTerms gives what a refused router must keep from the others.
-func (r *resolver) closedTerms(router *router, all []*router) (closed []term) {
-	// Its terms may match much more than it does. With no middleware, it has nothing to guard that is worth that.
-	if router.rule.unsupported != nil && len(router.middlewares) == 0 {
+// closedTerms gives what a refused router must keep from the others. In the result, a
+// hostPattern stands for those of the namespace's hosts that it matches.
+func (r *resolver) closedTerms(router *router) (closed []term) {
+	// Its terms may match much more than it does, and it has nothing to guard that is worth that.
+	if router.rule.unsupported != nil && router.onlyMatches {
 		return nil
 	}
 	for _, t := range router.rule.terms {
-		if t.host != "" || r.AllowsHostless && (router.rule.unsupported == nil || t.path != "") {
+		pattern := t.hostPattern
+		if t.hostPattern = ""; t.host != "" || r.AllowsHostless && (router.rule.unsupported == nil || t.path != "") {
 			closed = append(closed, t)
 		}
 		if t.host != "" {
 			continue
 		}
 		// Version 2's patterns are no regular expressions, so they may match any host.
-		pattern, err := regexp.Compile(t.hostPattern)
-		anyHost := err != nil || strings.Contains(t.hostPattern, "{")
-		for _, other := range all {
-			for _, t.host = range other.hosts() {
-				named := t.host != "" && (anyHost || t.host[0] == '*' || pattern.MatchString(t.host))
-				if (named || t.host == "" && r.AllowsHostless && other.fault == nil) && len(closed) <= options.MaxRoutes {
-					closed = append(closed, t)
-				}
-			}
+		if _, err := regexp.Compile(pattern); err != nil || pattern == "" || strings.Contains(pattern, "{") || len(pattern) > maxPatternSize {
+			pattern = "^"
 		}
+		t.hostPattern = pattern
+		closed = append(closed, t)
 	}
 	return closed
 }
+
+// maxPatternSize bounds the work of matching one against every host.
+const maxPatternSize = 256

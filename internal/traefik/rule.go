@@ -2,6 +2,7 @@ package traefik
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -33,12 +34,19 @@ type rule struct {
 	unsupported error
 }
 
-var plainPath = regexp.MustCompile(`^/[A-Za-z0-9._~@+/-]{0,254}$`)
+var (
+	plainPath = regexp.MustCompile(`^/[A-Za-z0-9._~@+/-]{0,254}$`)
+	withPort  = regexp.MustCompile(`^[A-Za-z0-9._-]+:[0-9]+$`)
+	// everyHost matches the patterns of a catch-all router, in Traefik 3 and 2.
+	everyHost = regexp.MustCompile(`^(\^?\.[*+]\$?|\{\w+:\.[*+]\})$`)
+)
 
 type ruleParser struct {
 	rest  string
 	tcp   bool
 	depth int
+	// hasPort means that some host has one.
+	hasPort bool
 	// fault ends the parsing.
 	fault, unsupported error
 }
@@ -52,6 +60,9 @@ func parseRule(text string, tcp bool) rule {
 	terms := p.either()
 	if strings.TrimSpace(p.rest) != "" {
 		p.fail("it can't be read from %.30q on", p.rest)
+	}
+	if len(terms) == 0 && p.hasPort {
+		p.unsupported = cmp.Or(p.unsupported, errors.New("a host with a port never matches: leave the port out"))
 	}
 	if p.fault != nil {
 		return rule{terms: []term{{}}, unsupported: p.fault}
@@ -170,6 +181,12 @@ func (p *ruleParser) widen(wider term, format string, args ...any) []term {
 func (p *ruleParser) matcher(name, value string) []term {
 	switch kind := strings.ToLower(name); {
 	case p.tcp && kind == "hostsni" && value == "*":
+		return []term{{}}
+	case !p.tcp && kind == "host" && withPort.MatchString(value):
+		// Traefik compares it with the request's host less its port.
+		p.hasPort = true
+		return nil
+	case !p.tcp && kind == "hostregexp" && everyHost.MatchString(value):
 		return []term{{}}
 	case p.tcp && kind == "hostsni", !p.tcp && (kind == "host" || kind == "hostheader"):
 		host, err := options.ParseDomain(strings.ToLower(value))

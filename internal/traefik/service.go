@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,7 +50,9 @@ func (r *resolver) readService(at element, values map[string]string) *Service {
 		f.duration("healthcheck.timeout")
 		f.duration("healthcheck.unhealthyinterval")
 		f.flag("healthcheck.followredirects")
-		set("check.path", f.text("healthcheck.path"))
+		if path := f.text("healthcheck.path"); path != "" {
+			set("check.path", "/"+strings.TrimPrefix(path, "/"))
+		}
 		set("check.host", f.text("healthcheck.hostname"))
 		if interval := f.duration("healthcheck.interval"); interval > 0 {
 			set("check.interval", min(max(interval, options.MinCheckInterval), time.Hour).String())
@@ -67,19 +70,25 @@ func (r *resolver) readService(at element, values map[string]string) *Service {
 }
 
 func (r *resolver) readBalancer(f *fields, set func(key, value string)) {
+	transport := strings.TrimSuffix(strings.ToLower(cmp.Or(f.values["serverstransport"], "default")), "@file")
+	unverified := slices.Contains(r.UnverifiedTransports, transport)
 	switch scheme := strings.ToLower(f.text("server.scheme")); scheme {
 	case "", "http":
 	case "https":
+		if unverified {
+			set("ssl", "noverify")
+			break
+		}
 		set("ssl", "verify")
 		if r.Own["ssl"] == nil && r.Parse(options.Raw{"ssl": {"verify"}}).Fault != nil {
-			f.fail("scheme https needs the operator's --backend-ca-file, or haproxy.ssl=noverify")
+			f.fail("scheme https needs the operator's --backend-ca-file, or %.64s in --unverified-transports, or haproxy.ssl=noverify", transport)
 		}
 	case "h2c":
 		set("proto", "h2")
 	default:
 		f.fail("the scheme %.20q is not http, https or h2c", scheme)
 	}
-	if r.Own["ssl"] != nil {
+	if r.Own["ssl"] != nil || unverified {
 		f.text("serverstransport")
 	}
 	set("weight", f.text("server.weight"))

@@ -144,12 +144,16 @@ type Use struct {
 	TLS, TCP bool
 }
 
-// Uses lists the entrypoints that the routers name.
+// Uses lists the entrypoints that the routers name, with "" for a router that names none.
 func (c *Config) Uses() (uses []Use) {
 	for _, at := range c.routers.sorted() {
 		f := newFields(c.routers[at])
 		terminates := readTLS(&router{element: at}, f)
-		for _, name := range f.list("entrypoints") {
+		names := f.list("entrypoints")
+		if len(names) == 0 {
+			names = []string{""}
+		}
+		for _, name := range names {
 			uses = append(uses, Use{strings.ToLower(name), terminates, at.tcp})
 		}
 	}

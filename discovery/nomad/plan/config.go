@@ -212,6 +212,8 @@ type Route struct {
 	Namespace, Service string
 	// Refusal says why the route answers 404, so that its requests reach no other.
 	Refusal string
+	// HostPattern makes a refused route one on each of its namespace's hosts that matches. No Target gets such a route.
+	HostPattern string
 	// TCP makes Host a name in a TLS handshake.
 	TCP   bool
 	Match Match

@@ -57,7 +57,7 @@ type stage func(s *Section, p edge.Step, test string)
 func stages() []stage {
 	return []stage{
 		(*Section).allow, (*Section).limitRate, (*Section).allowOrigins, (*Section).basicAuth, (*Section).forwardAuth,
-		(*Section).limitBody, (*Section).headers, (*Section).ownLines, (*Section).rewritePath, (*Section).redirectStep,
+		(*Section).limitBody, (*Section).headers, (*Section).ownLines, (*Section).rewritePath, (*Section).redirectStep, (*Section).end,
 	}
 }
 
@@ -261,4 +261,10 @@ func (s *Section) redirectStep(p edge.Step, test string) {
 	}
 	host := cmp.Or(r.Host, "%["+hostName+"]"+strings.TrimSuffix(":"+r.Port, ":"))
 	s.redirectKeepingMethod(cmp.Or(r.Scheme, "%["+scheme+"]")+"://"+host+"%[pathq]", r.Permanent, test)
+}
+
+func (s *Section) end(p edge.Step, test string) {
+	if p.Ends {
+		s.request(test, models.HTTPRequestRule{Type: "return", ReturnStatusCode: new(int64(http.StatusTeapot))})
+	}
 }

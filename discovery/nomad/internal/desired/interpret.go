@@ -37,6 +37,8 @@ type Site struct {
 	Own func(netip.AddrPort) string
 	// CAFile verifies servers tagged ssl=verify.
 	CAFile string
+	// UnverifiedTransports are those of Traefik's tags that take any certificate.
+	UnverifiedTransports []string
 	// HasTCPPort is true if the operator has mapped a TCP port to the service.
 	HasTCPPort bool
 	// Middlewares gives those that the namespace's services define in Traefik's tags. It may be nil.

@@ -148,7 +148,8 @@ func (in *interpretation) resolve(c *candidate) traefik.Resolved {
 	config := cmp.Or(c.traefik, traefik.Read([]string{"traefik.enable=true"}))
 	resolved := config.Resolve(traefik.Scope{
 		Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Site: in.site.Edge, AllowsHostless: in.site.AllowsHostless,
-		Own: c.raw, Parse: func(raw options.Raw) options.Parsed { return in.policy.tags.Parse(raw, in.site.CAFile) }, Locate: in.policy.locator(in.service),
+		UnverifiedTransports: in.site.UnverifiedTransports,
+		Own:                  c.raw, Parse: func(raw options.Raw) options.Parsed { return in.policy.tags.Parse(raw, in.site.CAFile) }, Locate: in.policy.locator(in.service),
 		Borrow: func() traefik.Middlewares {
 			if in.Borrows = true; in.site.Middlewares == nil {
 				return nil

@@ -32,7 +32,9 @@ type Ingress struct {
 	Own     map[netip.AddrPort]string
 	CertDir string
 	CAFile  string
-	TCP     []TCPPort
+	// UnverifiedTransports are those of Traefik's tags that take any certificate.
+	UnverifiedTransports []string
+	TCP                  []TCPPort
 	// Domains assigns hosts to namespaces.
 	Domains map[string]string
 }

@@ -169,7 +169,7 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 			Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
 			MakesSlots: r.makesSlots && !s.refusesNewSlots, MakesH2Slots: r.surroundings.MakesH2Slots, GuardsPaths: r.surroundings.RoutesByHand,
 			Edge: r.site(), AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener,
-			CAFile: r.ingress.CAFile, HasTCPPort: r.ingress.mapsTCP(s.key),
+			CAFile: r.ingress.CAFile, UnverifiedTransports: r.ingress.UnverifiedTransports, HasTCPPort: r.ingress.mapsTCP(s.key),
 		}
 		lending := from.lendingOf(s.key.Namespace)
 		site.Middlewares = lending.all

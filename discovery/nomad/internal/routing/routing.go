@@ -93,6 +93,7 @@ func (s *settlement) hearAll(claims []Claim) {
 	for i := range claims {
 		claims[i].Routes = s.expand(claims[i])
 	}
+	s.spreadPatterns(claims)
 	// Holders with instances go first, then newcomers, then the idle.
 	for _, turn := range []struct{ idle, holds bool }{{false, true}, {false, false}, {true, true}, {true, false}} {
 		for _, claim := range claims {
