@@ -32,6 +32,8 @@ type allocation struct {
 	collected   bool
 	spec        jobSpec
 	specVersion uint64
+	// blocks keeps what spec has found for each registration id, where finding it is slow.
+	blocks map[string]*Spec
 	// inDoubt means that the last look failed in a way that may pass.
 	inDoubt bool
 
@@ -57,6 +59,21 @@ func (a *allocation) view() allocationView {
 }
 
 func (a *allocation) specInDoubt() bool { return (a.inDoubt || a.unseen()) && a.spec == nil }
+
+// blockOf returns the block that made one of its registrations.
+func (a *allocation) blockOf(r *client.Registration) *Spec {
+	const few = 8
+	if len(a.spec[r.ServiceName]) <= few {
+		return a.spec.find(r)
+	}
+	if _, known := a.blocks[r.ID]; !known {
+		if a.blocks == nil {
+			a.blocks = map[string]*Spec{}
+		}
+		a.blocks[r.ID] = a.spec.find(r)
+	}
+	return a.blocks[r.ID]
+}
 
 // listing is the allocations as a sweep listed them.
 type listing struct {
@@ -187,7 +204,7 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 		a.collected = !found
 	}
 	if spec != nil {
-		a.spec, a.specVersion = spec, version
+		a.spec, a.specVersion, a.blocks = spec, version, nil
 	}
 	a.inDoubt = err != nil && !errors.Is(err, client.ErrDenied) && !errors.Is(err, client.ErrNotFound)
 	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {

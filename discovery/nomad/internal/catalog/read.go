@@ -199,7 +199,7 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 
 func (c *Catalog) instanceOf(r *client.Registration) Instance {
 	a := c.allocationOf(r)
-	instance := Instance{SpecPending: a.unseen(), Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.spec.find(r), SpecInDoubt: a.specInDoubt()}
+	instance := Instance{SpecPending: a.unseen(), Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.blockOf(r), SpecInDoubt: a.specInDoubt()}
 	instance.Unmatched = instance.Spec == nil && len(a.spec) > 0
 	var literal bool
 	if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {

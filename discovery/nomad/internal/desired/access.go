@@ -45,15 +45,18 @@ func (in *interpretation) admissible(candidates []*candidate) []*candidate {
 		role        role
 		entrypoints []string
 	}
+	if !in.site.HasTCPPort && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.role == canary || c.tags.Entrypoints != nil }) {
+		return candidates
+	}
 	leads := map[origin]*lead{}
 	return slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
-		own, first := in.accessOf([]*candidate{c}), leads[c.origin()]
+		own, first := in.accessOf([]*candidate{c}), leads[c.origin]
 		reason := ""
 		switch {
 		case in.site.HasTCPPort && (own.restricts() || own.entrypoints != nil || len(in.site.Edge.NamespacePolicies[in.service.ID.Namespace]) > 0):
 			reason = "it is restricted, and the port that the operator gives it under tcp: lets everyone in: use an entrypoint with mode tcp"
 		case first == nil:
-			leads[c.origin()] = &lead{c.role, own.entrypoints}
+			leads[c.origin] = &lead{c.role, own.entrypoints}
 		case c.role == canary && first.role == stable && own.closed != nil:
 			reason = fmt.Sprintf("it is a canary, and would close its service's routes: %v", own.closed)
 		case c.role == canary && first.role == stable && own.entrypoints != nil && !in.isOnAll(own.entrypoints, first.entrypoints):
@@ -93,7 +96,7 @@ func (in *interpretation) warnOfDeadEnds(a access) {
 // Without them, a shorter path or a wildcard might lead to the same server.
 func (in *interpretation) shields(candidates []*candidate, w *Wanted) (routes []plan.Route) {
 	for _, c := range candidates {
-		if own := in.accessOf([]*candidate{c}); c.badValue == nil || !own.restricts() {
+		if c.badValue == nil || !in.accessOf([]*candidate{c}).restricts() {
 			continue
 		}
 		for _, route := range c.routes() {
@@ -108,7 +111,10 @@ func (in *interpretation) shields(candidates []*candidate, w *Wanted) (routes []
 }
 
 func (in *interpretation) accessOf(candidates []*candidate) (a access) {
-	for _, c := range candidates {
+	for i, c := range candidates {
+		if i > 0 && c.asksAs(candidates[i-1]) {
+			continue
+		}
 		a.add(c.tags.Access, c.closed)
 		if c.jobAccess != nil {
 			a.add(c.jobAccess.Access, c.jobAccess.Closed)

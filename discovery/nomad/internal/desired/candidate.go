@@ -29,9 +29,13 @@ const (
 // candidate is a usable instance with its own settings.
 type candidate struct {
 	instance *catalog.Instance
-	role     role
-	raw      options.Raw
-	tags     options.Tags
+	// group numbers the origin, once the candidates are shared out.
+	origin origin
+	group  int
+	role   role
+	raw    options.Raw
+	// tags is shared by candidates that have the same, so that a large service reads them once.
+	tags *options.Tags
 	// badValue makes tags unfit for use.
 	badValue error
 	// closed says why it must get no route.
@@ -71,11 +75,15 @@ func (p *Policy) rejection(instance *catalog.Instance) (reason string, filtered 
 	return "", false
 }
 
-func (p *Policy) newCandidate(instance *catalog.Instance) *candidate {
-	c := &candidate{instance: instance, raw: p.tags.Collect(instance.Tags)}
+// newCandidate is given the instance's own tags, which it does not change.
+func (p *Policy) newCandidate(instance *catalog.Instance, own options.Raw) *candidate {
+	c := &candidate{instance: instance, origin: originOf(instance), raw: own}
 	flagged := instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary
 	if spec := instance.Spec; spec != nil {
-		meta := p.tags.CollectMeta(spec.Meta)
+		var meta options.Raw
+		if len(spec.Meta) > 0 {
+			meta = p.tags.CollectMeta(spec.Meta)
+		}
 		wearsCanaryTags := len(spec.CanaryTags) > 0 &&
 			slices.EqualFunc(spec.CanaryTags, instance.Tags, catalog.CouldExpandTo) &&
 			!slices.EqualFunc(spec.Tags, instance.Tags, catalog.CouldExpandTo)
@@ -102,6 +110,11 @@ func (p *Policy) newCandidate(instance *catalog.Instance) *candidate {
 	return c
 }
 
+// asksAs reports whether two candidates ask for the same settings, routes and restrictions. other may be nil.
+func (c *candidate) asksAs(other *candidate) bool {
+	return other != nil && c.tags == other.tags && c.role == other.role && c.jobAccess == other.jobAccess && c.foreign == other.foreign
+}
+
 func literals(templates []string) []string {
 	return slices.DeleteFunc(slices.Clone(templates), func(tag string) bool { return strings.Contains(tag, "${") })
 }
@@ -110,7 +123,7 @@ func literals(templates []string) []string {
 func (c *candidate) inherit(leader *candidate) {
 	if c.jobAccess == nil || c.jobAccess.Closed != nil {
 		// The job's own tags may be interpolated, and the leader has the result.
-		c.jobAccess = &options.Parsed{Tags: leader.tags, Closed: leader.closed}
+		c.jobAccess = &options.Parsed{Tags: *leader.tags, Closed: leader.closed}
 	}
 	inherited := options.Overlay(leader.raw)
 	if c.instance.Spec != nil {
@@ -128,13 +141,16 @@ func (c *candidate) inherit(leader *candidate) {
 // byPrecedence puts first the instance whose settings count: stable before
 // canary, then the newest version of a job, then the newest registration.
 func byPrecedence(a, b *candidate) int {
-	return cmp.Or(
+	order := cmp.Or(
 		cmp.Compare(sortLast(a.instance.Stranded), sortLast(b.instance.Stranded)),
 		cmp.Compare(a.role, b.role),
 		cmp.Compare(sortLast(a.late), sortLast(b.late)),
 		cmp.Compare(b.revision(), a.revision()),
-		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex),
-		cmp.Compare(a.instance.ID, b.instance.ID))
+		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex))
+	if order != 0 {
+		return order
+	}
+	return strings.Compare(a.instance.ID, b.instance.ID)
 }
 
 // sortLast sorts after the others what passes a test.
@@ -170,7 +186,7 @@ func (c *candidate) since() uint64 {
 
 // routes are those that its tags ask for, before any restriction.
 func (c *candidate) routes() (routes []plan.Route) {
-	t := &c.tags
+	t := c.tags
 	domains, paths := t.Domains, t.Paths
 	if len(paths) == 0 {
 		paths = []string{""}

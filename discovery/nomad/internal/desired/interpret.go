@@ -13,7 +13,6 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/models"
@@ -87,11 +86,15 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 		own := ownDomains(c, candidates, variantNamed(lastShared, ""))
 		if len(own) > 0 {
 			separate := *c
+			separate.tags = new(*c.tags)
 			separate.role, separate.tags.Domains, separate.tags.Canary = stable, own, nil
 			separate.tags.Pairs, separate.tags.RedirectFrom = nil, nil
 			apart = append(apart, &separate)
 		}
-		if len(own) < len(c.tags.Domains) || len(own) == 0 || c.tags.Canary != nil {
+		if len(own) == 0 {
+			shared = append(shared, c)
+		} else if len(own) < len(c.tags.Domains) || c.tags.Canary != nil {
+			c.tags = new(*c.tags)
 			c.tags.Domains = slices.DeleteFunc(slices.Clone(c.tags.Domains), func(d string) bool { return slices.Contains(own, d) })
 			shared = append(shared, c)
 		}
@@ -132,33 +135,37 @@ func (in *interpretation) leaveOut(instance *catalog.Instance, allocation, reaso
 func (in *interpretation) candidates(wasExposed bool) []*candidate {
 	p := in.policy
 	var all, enabled []*candidate
+	var own options.Raw
 	for i := range in.service.Instances {
 		instance := &in.service.Instances[i]
+		if i == 0 || !slices.Equal(instance.Tags, in.service.Instances[i-1].Tags) {
+			own = p.tags.Collect(instance.Tags)
+		}
 		if reason, filtered := p.rejection(instance); reason != "" {
 			in.leaveOut(instance, instance.AllocID, reason, filtered)
 		} else {
-			all = append(all, p.newCandidate(instance))
+			all = append(all, p.newCandidate(instance, own))
 		}
 	}
 	slices.SortFunc(all, byPrecedence)
 	// The instances of one job version lie together, and mostly have the same tags.
 	var previous *candidate
-	var parsed options.Parsed
+	var parsed *options.Parsed
 	for _, c := range all {
 		if c.role != stable {
-			if at := slices.IndexFunc(all, func(other *candidate) bool { return other.origin() == c.origin() }); all[at].role == stable {
+			if at := slices.IndexFunc(all, func(other *candidate) bool { return other.origin == c.origin }); all[at].role == stable {
 				c.inherit(all[at])
 			}
 		}
 		if previous == nil || !maps.EqualFunc(previous.raw, c.raw, slices.Equal) {
-			parsed = p.tags.Parse(c.raw, in.site.CAFile)
+			parsed = new(p.tags.Parse(c.raw, in.site.CAFile))
 		}
 		if previous != nil && slices.Equal(previous.instance.Tags, c.instance.Tags) {
 			c.traefik = previous.traefik
 		} else {
 			c.traefik = traefik.Read(c.instance.Tags)
 		}
-		previous, c.tags, c.badValue = c, parsed.Tags, parsed.Fault
+		previous, c.tags, c.badValue = c, &parsed.Tags, parsed.Fault
 		if c.closed = parsed.Closed; parsed.HasUnknown && p.strictTags {
 			c.closed = cmp.Or(c.closed, errors.New("the source has strict_tags, and it has an "+parsed.Warnings[0]))
 		}
@@ -183,7 +190,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			in.leaveOut(c.instance, "", "it is not tagged "+tag+".enable=true", true)
 			continue
 		}
-		if c.Judgement = judgementOf(c.instance, &c.tags); c.instance.Stranded && c.Check.Kind == plan.CheckOff {
+		if c.Judgement = judgementOf(c.instance, c.tags); c.instance.Stranded && c.Check.Kind == plan.CheckOff {
 			// Nothing would tell when it is gone for good.
 			continue
 		}
@@ -224,192 +231,4 @@ func ownDomains(c *candidate, all []*candidate, main *Wanted) []string {
 				return other.role == stable && slices.Contains(other.tags.Domains, domain)
 			})
 	})
-}
-
-func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted {
-	leader := candidates[0]
-	w := last.Emptied()
-	if trusted := leader.badValue == nil && leader.role == stable && !leader.instance.SpecInDoubt; trusted || last == nil {
-		w = in.settings(candidates)
-	} else if w.Growth == (Growth{}) {
-		w.Growth = in.policy.growth
-		// The slots tag is unknown, so don't take away what it may have asked for.
-		w.Growth.Base = 0
-	}
-	if leader.foreign != nil {
-		leader.foreign.route(w)
-	}
-	w.InheritedLink, w.Unprobed, w.Revision, w.origins = in.site.Link, in.site.Unprobed, 0, nil
-	percentChosen, origins := false, map[origin]bool{}
-	var own *plan.Settings
-	for _, c := range candidates {
-		origins[c.origin()], w.Revision = true, max(w.Revision, c.revision())
-		m := Member{Address: c.address(), Judgement: c.Judgement, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
-		if c.tags.Weight != nil {
-			m.Weight = *c.tags.Weight
-		}
-		if m.Canary = c.role == canary && c.tags.Canary != nil; m.Canary && !percentChosen {
-			w.CanaryPercent, percentChosen = *c.tags.Canary, true
-		}
-		if c.instance.SpecInDoubt {
-			// Its job may have a check or a restriction that its tags don't show.
-			m.Pending = m.Pending || last == nil || last.Member(m.Address) == nil || last.Member(m.Address).Pending
-		}
-		if unsure := c.badValue != nil || c.instance.SpecInDoubt; unsure && last != nil {
-			m.Link, m.Check = last.Link, last.Settings.Check
-			m.Canary = m.Canary || c.role == canary && c.raw["canary"] != nil
-			if before := last.Member(m.Address); before != nil {
-				m.Judgement, m.Link, m.Weight = before.Judgement, before.Link, before.Weight
-			}
-		} else if c.instance.Spec == nil && !c.instance.Unmatched && leader.instance.Spec != nil && leader.CheckPort == 0 {
-			m.Judgement = leader.Judgement
-		}
-		if c.badValue == nil && !c.instance.SpecInDoubt {
-			// Members mostly ask for the same, and then share one copy.
-			if settings := in.settingsOf(c); own == nil || *own != settings {
-				own = &settings
-			}
-			m.Settings = own
-		}
-		w.Members = append(w.Members, m)
-	}
-	w.origins = slices.Collect(maps.Keys(origins))
-	allowed := in.accessOf(candidates)
-	if w.Routes = allowed.restrict(append(slices.Clip(w.Routes), in.shields(candidates, w)...)); allowed.closed != nil {
-		in.note(models.SeverityError, "no route: %v", allowed.closed)
-	}
-	in.warnOfDeadEnds(allowed)
-	in.agreeOnCheck(w)
-	in.levelWeights(w)
-	w.sortMembers()
-	if len(w.Members) > convention.MaxSlots {
-		in.note(models.SeverityError, "only %d of its %d instances fit in a backend", convention.MaxSlots, len(w.Members))
-		w.Members = w.Members[:convention.MaxSlots]
-	}
-	return w
-}
-
-// settings takes the backend's settings from the leader, and its routes from
-// every stable instance, so that an old domain works until its last instance goes.
-func (in *interpretation) settings(candidates []*candidate) *Wanted {
-	leader := candidates[0]
-	w := &Wanted{Settings: in.settingsOf(leader), Link: leader.tags.Link, Growth: in.policy.growth, Since: leader.since()}
-	w.Growth.Base = cmp.Or(leader.tags.Slots, w.Growth.Base)
-	isTCP := leader.tags.Mode == plan.ModeTCP || len(leader.tags.SNI) > 0
-	for _, c := range candidates {
-		if c.badValue != nil || c.role != leader.role {
-			continue
-		}
-		routes := c.routes()
-		if c != leader && !c.instance.Stranded {
-			if keys := in.disagreements(leader.raw, c.raw); len(keys) > 0 {
-				in.note(models.SeverityWarning, "its instances disagree on %s: the newest job version decides, and all routes stay", strings.Join(keys, ", "))
-			}
-		}
-		for _, route := range routes {
-			if route.TCP == isTCP && !w.asksFor(placeOf(route)) && len(w.Routes) < 2*options.MaxRoutes {
-				w.Routes, w.Since = append(w.Routes, route), min(w.Since, c.since())
-			}
-		}
-	}
-	if len(w.Routes) == 0 && !isTCP && !in.site.HasTCPPort && leader.badValue == nil {
-		w.Routes = in.defaultRoutes(in.accessOf(candidates).entrypoints)
-	}
-	if len(w.Routes) > 0 && !isTCP && w.Settings.Mode != plan.ModeHTTP {
-		w.Settings.Mode, w.Settings.ForceMode = plan.ModeHTTP, true
-	}
-	return w
-}
-
-func (in *interpretation) settingsOf(c *candidate) plan.Settings {
-	t, inherited := c.tags, in.site.Mode
-	s := plan.Settings{
-		Defaults: in.site.Defaults, Mode: t.Mode, Balance: in.policy.balance, MaxConn: t.MaxConn,
-		ServerTimeout: t.ServerTimeout, TunnelTimeout: t.TunnelTimeout, Cookie: t.Cookie, Check: c.Check,
-	}
-	if t.Balance != "" {
-		s.Balance = balanceOf(t.Balance)
-	}
-	if s.Balance == "" && in.site.StaticBalance {
-		s.Balance = staticBalance
-	}
-	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance && (in.site.MakesH2Slots || !t.Link.H2)
-	s.Options = string(t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths))
-	if c.foreign != nil {
-		s.Options = string(options.Carried(s.Options).With(options.Chains, c.foreign.Chains))
-	}
-	switch {
-	case t.NeedsHTTP():
-		s.Mode = plan.ModeHTTP
-	case s.Mode == "" && (in.site.HasTCPPort || len(t.SNI) > 0):
-		s.Mode = plan.ModeTCP
-	case s.Mode == "":
-		s.Mode = inherited
-	}
-	if s.Mode != plan.ModeHTTP && s.Mode != plan.ModeTCP {
-		s.Mode = ""
-	}
-	s.ForceMode = s.Mode != "" && (t.Mode != "" || s.Mode != inherited)
-	return s
-}
-
-// staticBalance takes neither new servers nor new weights at run time.
-const staticBalance plan.Balance = "static-rr"
-
-// levelWeights gives all members one weight where HAProxy could not change it.
-func (in *interpretation) levelWeights(w *Wanted) {
-	if w.Settings.Balance != staticBalance {
-		return
-	}
-	for i := range w.Members {
-		if m := &w.Members[i]; m.Weight != options.DefaultWeight || m.Canary {
-			in.note(models.SeverityWarning, "balance static-rr ignores weight and canary, except that 0 leaves an instance out: use roundrobin")
-		}
-	}
-	w.Members = slices.DeleteFunc(w.Members, func(m Member) bool { return m.Weight == 0 || m.Canary && w.CanaryPercent == 0 })
-	for i := range w.Members {
-		w.Members[i].Weight, w.Members[i].Canary = options.DefaultWeight, false
-	}
-}
-
-// disagreements lists the keys that apply to a whole backend and differ.
-func (in *interpretation) disagreements(a, b options.Raw) []string {
-	return slices.DeleteFunc(in.policy.tags.Keys(options.Route, options.Backend), func(key string) bool { return slices.Equal(a[key], b[key]) })
-}
-
-// agreeOnCheck picks HAProxy's check, of which a backend has one. Where members
-// differ, either's check could take the other down, so it only connects.
-func (in *interpretation) agreeOnCheck(w *Wanted) {
-	first := w.Members[0].Check
-	w.Settings.Check = first
-	if first.OwnHost != "" && slices.ContainsFunc(w.Members, func(m Member) bool { return m.Check.OwnHost == plan.AnyAddress }) {
-		w.Settings.Check.OwnHost = plan.AnyAddress
-	}
-	if slices.ContainsFunc(w.Members, func(m Member) bool { return !SameTest(m.Check, first) && !m.Stranded() }) {
-		w.Settings.Check = tcpCheck()
-		in.note(models.SeverityWarning, "its instances have different checks: until they agree, HAProxy checks TCP, and the daemon makes the rest")
-	}
-}
-
-// keepUnresolved keeps the last answers for host names that a new watch has yet
-// to resolve. After a restart, those may be any slots that no registration accounts for.
-func (in *interpretation) keepUnresolved(next, last *Wanted) {
-	if last == nil {
-		return
-	}
-	unresolved := map[string]string{}
-	for _, instance := range in.service.Instances {
-		if instance.LookupFailure != "" && !instance.Ended {
-			unresolved[instance.ID] = instance.Address
-		}
-	}
-	var kept []Member
-	for _, m := range last.Members {
-		if len(kept) < len(unresolved) && next.Member(m.Address) == nil && in.policy.allows(m.Address.Addr()) &&
-			(m.Instance == nil || unresolved[m.Instance.ID] == m.Instance.Address) {
-			kept = append(kept, m)
-		}
-	}
-	next.Members = append(next.Members, kept...)
-	next.sortMembers()
 }

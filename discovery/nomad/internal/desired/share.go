@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
@@ -20,14 +19,14 @@ import (
 // origin is one service block of one job, in all of its versions, or one of Traefik's services.
 type origin struct{ job, group, block string }
 
-func (c *candidate) origin() origin {
-	if c.foreign != nil {
-		return origin{block: c.foreign.Name}
+func originOf(instance *catalog.Instance) origin {
+	// After the allocation, an id names the task or group, and the port.
+	_, block, found := strings.Cut(instance.ID, instance.AllocID)
+	if !found {
+		block = instance.ID
 	}
-	r := c.instance.Registration
-	// Less the allocation, an id names the task or group, and the port.
-	o := origin{job: r.JobID, block: strings.Replace(r.ID, r.AllocID, "", 1)}
-	if allocation := c.instance.Allocation; allocation != nil {
+	o := origin{job: instance.JobID, block: block}
+	if allocation := instance.Allocation; allocation != nil {
 		o.group = allocation.TaskGroup
 	}
 	return o
@@ -102,43 +101,36 @@ func variantNamed(all []*Wanted, name string) *Wanted {
 
 // share groups the candidates by route. unrouted are those of jobs that ask for no route at all.
 func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares []*share, unrouted []*candidate) {
-	var origins []origin
-	members := map[origin][]*candidate{}
-	for _, c := range candidates {
-		o := c.origin()
-		if members[o] == nil {
-			origins = append(origins, o)
-		}
-		members[o] = append(members[o], c)
-	}
-	if len(origins) == 1 && len(last) <= 1 && !in.jobRoutesElsewhere(candidates[0]) {
+	groups := byOrigin(candidates)
+	if len(groups) == 1 && len(last) <= 1 && !in.jobRoutesElsewhere(candidates[0]) {
 		return []*share{{candidates: candidates}}, nil
 	}
-	// askers holds the origins that ask for each place, as a string of their numbers.
-	askers, routingJobs, asks := map[place]string{}, map[string]bool{}, map[origin]bool{}
-	for i, o := range origins {
-		for _, at := range in.placesAskedFor(withTwins(members[o], candidates), last) {
-			askers[at] += strconv.Itoa(i) + " "
-			routingJobs[o.job], asks[o] = true, true
+	// askers holds the numbers of the origins that ask for each place.
+	askers, routingJobs, asks := map[place][]int{}, map[string]bool{}, make([]bool, len(groups))
+	var places []place
+	for i, group := range groups {
+		if i == 0 || !askAlike(group, groups[i-1]) {
+			places = in.placesAskedFor(withTwins(group, candidates), last)
+		}
+		for _, at := range places {
+			askers[at], routingJobs[group[0].origin.job], asks[i] = append(askers[at], i), true, true
 		}
 	}
 	byAskers := map[string]*share{}
 	for _, at := range slices.SortedFunc(maps.Keys(askers), func(a, b place) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
-		s := byAskers[askers[at]]
-		if s == nil {
-			s = &share{}
-			for number := range strings.FieldsSeq(askers[at]) {
-				i, _ := strconv.Atoi(number)
-				s.candidates = append(s.candidates, members[origins[i]]...)
-			}
-			slices.SortFunc(s.candidates, byPrecedence)
-			byAskers[askers[at]], shares = s, append(shares, s)
+		key := fmt.Sprint(askers[at])
+		if byAskers[key] == nil {
+			byAskers[key] = &share{candidates: slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
+				_, asksForIt := slices.BinarySearch(askers[at], c.group)
+				return !asksForIt
+			})}
+			shares = append(shares, byAskers[key])
 		}
-		s.places = append(s.places, at)
+		byAskers[key].places = append(byAskers[key].places, at)
 	}
 	for _, c := range candidates {
-		switch o := c.origin(); {
-		case asks[o]:
+		switch o := c.origin; {
+		case asks[c.group]:
 		case c.badValue != nil && c.raw.AsksForRoutes() && len(shares) > 0:
 			in.leaveOut(c.instance, c.instance.AllocID, "it asks for routes of its own, but one of its tags has a bad value", false)
 		case routingJobs[o.job] || in.jobRoutesElsewhere(c):
@@ -148,6 +140,26 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 		}
 	}
 	return in.bounded(shares), unrouted
+}
+
+// byOrigin groups candidates in their order, and gives each the number of its group.
+func byOrigin(candidates []*candidate) (groups [][]*candidate) {
+	numbers := map[origin]int{}
+	for _, c := range candidates {
+		number, known := numbers[c.origin]
+		if !known {
+			number, groups = len(groups), append(groups, nil)
+			numbers[c.origin] = number
+		}
+		c.group, groups[number] = number, append(groups[number], c)
+	}
+	return groups
+}
+
+// askAlike reports whether two origins are sure to ask for the same routes.
+func askAlike(a, b []*candidate) bool {
+	differs := func(c *candidate) bool { return !c.asksAs(a[0]) || c.badValue != nil || c.instance.SpecInDoubt }
+	return !slices.ContainsFunc(a, differs) && !slices.ContainsFunc(b, differs)
 }
 
 // maxShares bounds the backends of one service.
@@ -187,18 +199,20 @@ func withTwins(own, all []*candidate) []*candidate {
 // placesAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.
 func (in *interpretation) placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
 	seen, allowed := map[place]bool{}, in.accessOf(candidates)
+	var trusted *candidate
 	for _, c := range candidates {
 		var routes []plan.Route
 		switch {
+		case c.asksAs(trusted) && !c.instance.SpecInDoubt:
 		case c.foreign != nil && c == candidates[0]:
 			routes = c.foreign.Routes
 		case c.role != candidates[0].role:
 		case c.foreign != nil:
 		case c.badValue == nil && !c.instance.SpecInDoubt:
-			routes = c.routes()
+			routes, trusted = c.routes(), c
 		default:
 			for _, before := range last {
-				if before.Member(c.address()) != nil || slices.Contains(before.origins, c.origin()) {
+				if before.Member(c.address()) != nil || slices.Contains(before.origins, c.origin) {
 					routes = append(routes, before.Routes...)
 				}
 			}
@@ -232,7 +246,7 @@ func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share
 		},
 		keepsRoute,
 		func(s *share, w *Wanted) bool {
-			return slices.ContainsFunc(s.candidates, func(c *candidate) bool { return slices.Contains(w.origins, c.origin()) })
+			return slices.ContainsFunc(s.candidates, func(c *candidate) bool { return slices.Contains(w.origins, c.origin) })
 		},
 	} {
 		for _, before := range last {

@@ -176,8 +176,8 @@ func (in *interpretation) asForeign(c candidate, service *traefik.Service) *cand
 		c.role = stable
 	}
 	c.foreign, c.raw = &foreign{Service: service}, service.Tags
-	c.tags = in.policy.tags.Parse(c.raw, in.site.CAFile).Tags
-	c.Judgement = judgementOf(c.instance, &c.tags)
+	c.origin, c.tags = origin{block: service.Name}, new(in.policy.tags.Parse(c.raw, in.site.CAFile).Tags)
+	c.Judgement = judgementOf(c.instance, c.tags)
 	switch own := uint16(c.instance.Port); {
 	case service.CheckPort != 0:
 		c.CheckPort = service.CheckPort

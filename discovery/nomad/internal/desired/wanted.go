@@ -1,8 +1,10 @@
 package desired
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"sort"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -64,7 +66,8 @@ func (m *Member) Stranded() bool { return m.Instance != nil && m.Instance.Strand
 
 // Member returns the member at an address, or nil.
 func (w *Wanted) Member(address netip.AddrPort) *Member {
-	i, found := slices.BinarySearchFunc(w.Members, address, func(m Member, a netip.AddrPort) int { return m.Address.Compare(a) })
+	// A search by index copies no member, which counts in a large service.
+	i, found := sort.Find(len(w.Members), func(i int) int { return address.Compare(w.Members[i].Address) })
 	if !found {
 		return nil
 	}
@@ -73,8 +76,19 @@ func (w *Wanted) Member(address netip.AddrPort) *Member {
 
 // sortMembers keeps the first member at each address.
 func (w *Wanted) sortMembers() {
-	slices.SortStableFunc(w.Members, func(a, b Member) int { return a.Address.Compare(b.Address) })
-	w.Members = slices.CompactFunc(w.Members, func(a, b Member) bool { return a.Address == b.Address })
+	// Members are large, so their places are sorted and each is moved once.
+	order := make([]int, len(w.Members))
+	for i := range order {
+		order[i] = i
+	}
+	compare := func(a, b int) int { return w.Members[a].Address.Compare(w.Members[b].Address) }
+	slices.SortFunc(order, func(a, b int) int { return cmp.Or(compare(a, b), a-b) })
+	order = slices.CompactFunc(order, func(a, b int) bool { return compare(a, b) == 0 })
+	sorted := slices.Grow([]Member(nil), len(order))
+	for _, i := range order {
+		sorted = append(sorted, w.Members[i])
+	}
+	w.Members = sorted
 }
 
 // Emptied is the same backend without members.

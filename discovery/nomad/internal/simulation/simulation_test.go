@@ -337,6 +337,8 @@ func (s *simulation) heal() {
 		n.down, n.streamOff, n.eventsLost, n.denied = false, false, false, nil
 		h.down, h.configBroken, h.diskFull = false, false, false
 		h.hanging, h.applyFails, h.refusedBackend = "", false, ""
+		// The daemon may hear of some changes only now.
+		s.changedAt = time.Now()
 		s.note("all faults end")
 	})
 	wait := func(d time.Duration) {

@@ -2,6 +2,7 @@ package slots
 
 import (
 	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"time"
@@ -32,6 +33,8 @@ const (
 
 // admission is what a pool knows of one member's health.
 type admission struct {
+	// round is the last call of admit that found the member.
+	round uint64
 	// registered tells a new instance at an old address from the old one.
 	registered uint64
 	// restarts tells a restarted task from the one before.
@@ -78,11 +81,7 @@ type Probe struct {
 
 // admit keeps one admission for each member.
 func (p *Pool) admit() {
-	for address := range p.admissions {
-		if p.wanted.Member(address) == nil {
-			delete(p.admissions, address)
-		}
-	}
+	p.rounds++
 	for i := range p.wanted.Members {
 		m := &p.wanted.Members[i]
 		a := p.admissions[m.Address]
@@ -102,12 +101,16 @@ func (p *Pool) admit() {
 			}
 			a.registered, a.restarts = m.Instance.CreateIndex, restarts
 		}
+		a.round = p.rounds
 		a.nomad.reconsider(m)
 		if m.Check.Kind == plan.CheckOff && !m.Pending {
 			a.judge(healthy, "")
 		} else if p.wanted.Unprobed && !m.Pending && a.verdict == unknown {
 			a.judge(failing, "it has not passed HAProxy's check")
 		}
+	}
+	if len(p.admissions) > len(p.wanted.Members) {
+		maps.DeleteFunc(p.admissions, func(_ netip.AddrPort, a *admission) bool { return a.round != p.rounds })
 	}
 }
 

@@ -33,6 +33,7 @@ type Pool struct {
 	wanted  *desired.Wanted
 
 	admissions    map[netip.AddrPort]*admission
+	rounds        uint64
 	probes        uint64
 	releases      uint64
 	handoverSince time.Time

@@ -55,6 +55,9 @@ func (p *Pool) Needs() Reason {
 	case len(p.backend.Slots) < w.Growth.Base && w.Growth.Base != p.sizedFor && w.Growth.Base-len(w.Members) <= p.allowance.Spare:
 		return MoreSlots
 	}
+	if p.hasOneLink() && !p.starved {
+		return ""
+	}
 	room, hasSay := map[plan.Link]int{}, p.whoHasSay()
 	for _, slot := range p.backend.Slots {
 		if m := w.Member(slot.Address); m != nil && m.Link != slot.Link && hasSay(m) {
@@ -75,6 +78,17 @@ func (p *Pool) Needs() Reason {
 		return MoreSlots
 	}
 	return ""
+}
+
+// hasOneLink reports whether all slots and members have the same, as they mostly do.
+func (p *Pool) hasOneLink() bool {
+	link := p.wanted.Members[0].Link
+	for i := range p.wanted.Members {
+		if p.wanted.Members[i].Link != link {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(p.backend.Slots, func(slot plan.Slot) bool { return slot.Link != link })
 }
 
 // whoHasSay tells the members whose link is worth a reload: while some are healthy, only those.
@@ -199,7 +213,7 @@ func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Tim
 	trial := Pool{
 		backend: &plan.Backend{Name: name, Owner: owner, Settings: shape.Settings, Slots: slots},
 		freed:   make([]freedSlot, size), wanted: p.wanted, handoverSince: p.handoverSince, allowance: Usage{Checks: shape.Used},
-		admissions: make(map[netip.AddrPort]*admission, len(p.admissions)),
+		rounds: p.rounds, admissions: make(map[netip.AddrPort]*admission, len(p.admissions)),
 	}
 	for address, a := range p.admissions {
 		copied := *a
