@@ -18,3 +18,7 @@ linters:
 formatters:
   enable:
     - gofmt
+    - gci
+  settings:
+    gci:
+      sections: [standard, default, localmodule]

@@ -6,10 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/haproxynomad/haproxy-nomad/models"
-
 	"github.com/haproxynomad/haproxy-nomad/api"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 func TestEveryDocumentedRouteExistsAndIsGuarded(t *testing.T) {

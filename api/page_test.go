@@ -11,11 +11,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/testing/browser"
-
 	"github.com/chromedp/chromedp"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/browser"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

@@ -1,13 +1,12 @@
 package main
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/internal/cli"
-
 	"reflect"
 	"strings"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/cli"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 )
 

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/models"
-
 	"context"
 	"fmt"
 	"io"
@@ -17,6 +15,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // maxComplaints keeps one fault that every service shares from filling the report.

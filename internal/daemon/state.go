@@ -1,8 +1,6 @@
 package daemon
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/internal/explain"
-
 	"cmp"
 	"context"
 	"sync"
@@ -12,6 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
+	"github.com/haproxynomad/haproxy-nomad/internal/explain"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

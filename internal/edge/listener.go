@@ -2,15 +2,13 @@
 package edge
 
 import (
-	"net/url"
-
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"net/url"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

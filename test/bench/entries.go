@@ -10,9 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 

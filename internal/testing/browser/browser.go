@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/fetch"
-
 	"github.com/chromedp/chromedp"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"

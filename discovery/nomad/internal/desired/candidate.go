@@ -1,8 +1,6 @@
 package desired
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
-
 	"cmp"
 	"fmt"
 	"net/netip"
@@ -13,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 )
 
 // role is an instance's part in a deploy.

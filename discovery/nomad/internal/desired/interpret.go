@@ -1,8 +1,6 @@
 package desired
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
-
 	"cmp"
 	"errors"
 	"fmt"
@@ -15,6 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

@@ -6,12 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
-	"github.com/haproxynomad/haproxy-nomad/internal/options"
-
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // The methods here may be called from any goroutine, before or during Run.

@@ -1,12 +1,11 @@
 package reconcile
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/models"
-
 	"context"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // Preview is what Run would do.

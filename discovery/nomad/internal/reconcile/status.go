@@ -1,8 +1,6 @@
 package reconcile
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
-
 	"cmp"
 	"context"
 	"errors"
@@ -10,6 +8,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 

@@ -1,11 +1,10 @@
 package slots
 
 import (
-	"github.com/haproxynomad/haproxy-nomad/internal/options"
-
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // comebackWait is how long a newer version must be gone before an older one's settings return.
