@@ -27,6 +27,7 @@ test-deb: dist
 # Rewrites the golden files and the table in docs/tags.md. Read the diff.
 golden:
 	$(WITH) haproxy nomad -- go test -count=1 ./test ./internal/options -run 'TestGoldenFiles|TestTheManualHasTheTable' -update
+	$(WITH) haproxy-3.0 nomad -- go test -count=1 ./test -run TestGoldenFiles -update
 
 lint:
 	$(WITH) golangci-lint -- golangci-lint run ./...

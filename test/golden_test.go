@@ -29,14 +29,19 @@ type golden struct {
 	tags                        []string
 }
 
-func readGoldenFiles(t *testing.T) (files []golden) {
+// goldenFiles takes a file from tags-from-3.0 in place of its namesake, on an HAProxy that is so new.
+func (s *stack) goldenFiles() (files []golden) {
 	paths, err := filepath.Glob("testdata/golden/tags/*.cfg")
-	if testbed.Must(t, err); len(paths) == 0 {
-		t.Fatal("no golden files")
+	if testbed.Must(s, err); len(paths) == 0 {
+		s.Fatal("no golden files")
 	}
 	for _, path := range paths {
+		newer := filepath.Join("testdata/golden/tags-from-3.0", filepath.Base(path))
+		if _, err := os.Stat(newer); err == nil && s.haproxyIsAtLeast("3.0") {
+			path = newer
+		}
 		file := golden{path: path, service: strings.TrimSuffix(filepath.Base(path), ".cfg")}
-		for line := range strings.Lines(testbed.ReadFile(t, path)) {
+		for line := range strings.Lines(testbed.ReadFile(s, path)) {
 			if tag, isTag := strings.CutPrefix(line, goldenTag); isTag {
 				file.header, file.tags = file.header+line, append(file.tags, strings.TrimSpace(tag))
 			} else {
@@ -63,7 +68,7 @@ func (s *stack) storedSections(wanted func(heading string) bool) string {
 // that is meant, run `make golden` and read the diff.
 func TestGoldenFiles(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
-	files, job := readGoldenFiles(t), testbed.Job{ID: "golden"}
+	files, job := s.goldenFiles(), testbed.Job{ID: "golden"}
 	for _, file := range files {
 		job.Services = append(job.Services, testbed.At(testbed.Service{Name: file.service, Tags: file.tags}, closedPort)...)
 	}

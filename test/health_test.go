@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -305,6 +306,11 @@ func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	s.daemon.WaitForLog("now using")
 	second.Signal(syscall.SIGCONT)
 
+	// A client that is stopped while a task ends may never report that end.
+	s.eventually("the first allocation has ended", func() error {
+		running := slices.DeleteFunc(first.Allocations("*", ""), func(a testbed.Allocation) bool { return a.ClientStatus != "running" })
+		return same(len(running), 1)
+	})
 	// The first has led so far.
 	first.Stop()
 	s.eventually("another server leads", func() error { return third.Try(http.MethodGet, "/v1/jobs", nil, nil) })
