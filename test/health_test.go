@@ -253,10 +253,12 @@ func TestASlowFirstCheckLosesNoRequest(t *testing.T) {
 func TestInstancesOfANodeThatIsTakenForDownServeOn(t *testing.T) {
 	t.Parallel()
 	server := testbed.StartNomad(t, testbed.NomadOptions{
-		Config: "server {\n heartbeat_grace = \"3s\"\n min_heartbeat_ttl = \"1s\"\n}",
+		ACL: true, Config: "server {\n heartbeat_grace = \"3s\"\n min_heartbeat_ttl = \"1s\"\n}",
 	})
 	node := testbed.StartNomad(t, testbed.NomadOptions{Join: server, ClientOnly: true})
 	s := stackOn(t, server)
+	s.grant("*")
+	s.issueToken(0)
 	s.haproxy.Start()
 	s.start("--http-bind", s.ingress)
 	server.MakeOwnNodeIneligible()

@@ -45,7 +45,7 @@ func TestAMistakenRestrictionMeansNoRoute(t *testing.T) {
 	s.start()
 	app := s.origin().address
 	// No request may fall through to this route, which leads to the same server.
-	s.register("default", testbed.Service{Name: "site", Tags: []string{"haproxy.domain=site.test", "haproxy-internal.policies=another installation's"}}, app)
+	s.register("default", testbed.Service{Name: "site", Tags: []string{"haproxy.domain=site.test", "haproxy-internal.policies=another installation's", "proxy-auth"}}, app)
 	s.waitForAnswer("site.test", "/", http.StatusOK, app)
 	mistakes := map[string]string{
 		"haproxy.policies=sso": `no policy "sso"`, "haproxy.entrypoints=inner": `no entrypoint "inner"`, "haproxy.entrypoints=ops": "not open to namespace",
@@ -188,14 +188,24 @@ func TestAPolicyThatTradesItsAllowListForALoginIsNeverOpen(t *testing.T) {
 
 func TestAPlainTCPPortDoesNotLeadToARestrictedInstance(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
-	s.configure(officePolicy + "  tcp: [{bind: '" + s.ingress + "', service: default/db}]\n")
-	s.start()
+	s.configure(`haproxy_nomad:
+  policies: {office: {allow: [127.0.0.6]}, marked: {response_headers: {X-Mark: a}}}
+  namespace_policies: {default: [marked]}
+  tcp: [{bind: '`+s.ingress+`', service: default/db}]
+`, "traefik_tags: true")
+	s.start("--http-bind", s.listener())
 	app := s.origin().address
-	s.register("default", tagged("db"), app)
-	s.await(visit{url: "http://db", status: 200})
-	s.register("default", tagged("db", "policies=office"), app)
-	s.waitForProblem("default/db", "under tcp: lets everyone in")
-	s.await(visit{url: "http://db"})
+	for _, restricted := range []testbed.Service{
+		tagged("db", "policies=office"),
+		traefikTagged("db", "r.db.rule=Host('db.test')", "r.db.middlewares=office@file"),
+		traefikTagged("db", "r.db.rule=Host('db.test')", "r.db.middlewares=near", "m.near.ipallowlist.sourcerange=127.0.0.6"),
+	} {
+		s.register("default", tagged("db"), app)
+		s.await(visit{url: "http://db", status: 200})
+		s.register("default", restricted, app)
+		s.waitForProblem("default/db", "under tcp: lets everyone in")
+		s.await(visit{url: "http://db"})
+	}
 }
 
 func TestARestartWithoutNomadKeepsRestrictedRoutes(t *testing.T) {
@@ -236,21 +246,31 @@ func TestAnInstanceWaitsUntilItsJobHasBeenRead(t *testing.T) {
 }
 
 func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
-	s := newRoutingStack(t)
-	s.configure(officePolicy)
-	s.start()
-	app := s.origin().address
-	s.register("default", tagged("site", "domain=site.test"), app)
-	s.register("default", tagged("docs", "route=site.test/docs"), app)
-	s.register("default", tagged("admin", "route=site.test/admin", "policies=office"), app)
-	s.await(visit{url: "http://site.test/admin", status: 403}, visit{url: "http://site.test/", status: 200})
-	for path, want := range map[string]int{
-		"/%61dmin": 400, "//admin": 400, "/./admin": 400, "/admin;x": 400, "/admin%2fusers": 400, "/%61dmin/%zz": 400, "/%61dmin/%": 400,
-		"/admin/a%20b": 403, "/a%20b": 200, "//docs": 200, "/administrator;x": 200,
-	} {
-		if got := rawRequest(t, "tcp", s.ingress, "GET "+path+" HTTP/1.1\r\nHost: site.test\r\n\r\n"); got != want {
-			t.Errorf("%s gives %d, want %d", path, got, want)
-		}
+	for name, more := range map[string]string{"alone": "", "under a policy that all routes have": "  namespace_policies: {default: [marked]}\n"} {
+		t.Run(name, func(t *testing.T) {
+			s := newRoutingStack(t)
+			s.configure("haproxy_nomad:\n  policies: {office: {allow: [127.0.0.6]}, marked: {response_headers: {X-Mark: a}}}\n" + more)
+			s.start()
+			app := s.origin().address
+			s.register("default", tagged("site", "domain=site.test"), app)
+			s.register("default", tagged("docs", "route=site.test/docs", "route=site.test/admin/my%20docs"), app)
+			s.register("default", tagged("admin", "route=site.test/admin", "route=site.test/top%20secret", "route=site.test/caf%C3%A9", "policies=office"), app)
+			s.waitForProblem("default/admin", "other than %20")
+			s.await(visit{url: "http://site.test/admin", status: 403}, visit{url: "http://site.test/", status: 200}, visit{url: "http://site.test/admin/my%20docs", status: 200})
+			for path, want := range map[string]int{
+				"/%61dmin": 400, "//admin": 400, "/./admin": 400, "/admin;x": 400, "/admin%2fusers": 400, "/%61dmin/%zz": 400, "/%61dmin/%": 400,
+				"/admin/a%20b": 403, "/a%20b": 200, "//docs": 200, "/docs;id=1": 200, "/administrator;x": 200, "/admin/my%20docs/a": 200,
+				"/top%20secret": 403, "//top%20secret": 400, "/%74op%20secret": 400, "/caf%C3%A9": 404,
+			} {
+				if got := rawRequest(t, "tcp", s.ingress, "GET "+path+" HTTP/1.1\r\nHost: site.test\r\n\r\n"); got != want {
+					t.Errorf("%s gives %d, want %d", path, got, want)
+				}
+			}
+			_, port, _ := strings.Cut(s.ingress, ":")
+			site := "http://site.test:" + port
+			s.expect(s.command("explain", site+"/%74op%20secret"), 1, "as /top%20secret", "400")
+			s.expect(s.command("explain", site+"//docs"), 0, "Served")
+		})
 	}
 }
 

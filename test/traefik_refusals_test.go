@@ -67,6 +67,36 @@ func TestARefusedGuardClosesWhatItGuardsOnOtherServices(t *testing.T) {
 	s.await(visit{url: "http://app.test/admin", status: 200})
 }
 
+func TestARefusedRouterLeavesAloneWhatItCannotMatch(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("", "traefik_tags: true")
+	s.start()
+	app := s.origin().address
+	s.register("default", tagged("shop", "domain=shop.test,*.apps.test,pr.preview.test"), app)
+	tags := []string{"m.near.ipallowlist.sourcerange=10.0.0.0/8", "m.gzip.compress=true", "r.packed.rule=PathRegexp('.')", "r.packed.priority=999", "r.packed.middlewares=gzip"}
+	for name, rule := range map[string]string{
+		"bracket": "Host('new.test') && PathPrefix('/api'", "bare": "Host(new.test)",
+		"two": "HostRegexp('{sub:[a-z]+}.preview.test')", "three": "HostRegexp('^pr-[0-9]{1,5}[.]preview[.]test$')",
+	} {
+		tags = append(tags, "r."+name+".rule="+rule, "r."+name+".priority=999", "r."+name+".middlewares=near")
+	}
+	s.register("default", traefikTagged("new", tags...), app)
+	s.waitForProblem("default/shop", "pr.preview.test is closed")
+	s.await(visit{url: "http://pr.preview.test/", status: 404}, visit{url: "http://shop.test/", status: 200}, visit{url: "http://a.apps.test/", status: 200})
+}
+
+func TestADynamicBackendIsNeverOpenUnderARefusedGuard(t *testing.T) {
+	s := newRoutingStack(t, "--dynamic-backends")
+	s.configure("", "traefik_tags: true")
+	s.start()
+	app := s.origin().address
+	s.register("default", traefikTagged("guard", "m.near.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=HostRegexp('^app') && PathPrefix('/admin')", "r.admin.middlewares=near"), app)
+	s.serves(backendOf("default", "guard"), app)
+	defer s.keepVisiting(visit{url: "http://app.test/admin"}, 0, 404)()
+	s.register("default", tagged("app", "domain=app.test"), app)
+	s.await(visit{url: "http://app.test/", status: 200})
+}
+
 func TestMiddlewaresAreSharedWithinANamespace(t *testing.T) {
 	s := newRoutingStack(t)
 	s.configure("", "traefik_tags: true")

@@ -179,6 +179,8 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		"r.secure.rule=Host('secure.test')", "r.secure.entrypoints=webSecure", "r.secure.tls=true", "r.secure.middlewares=safe",
 		"m.safe.headers.stsSeconds=60", "m.safe.headers.stsIncludeSubdomains=true", "m.safe.headers.frameDeny=true", "m.safe.headers.customRequestHeaders.X-Mark=a \"b\" %[c] #d",
 		"m.safe.headers.accessControlAllowOriginList=https://app.test")
+	d.add("pair", "r.pair-http.rule=Host('pair.test')", "r.pair-http.middlewares=up", "r.pair-http.service=noop@internal", "r.pair.rule=Host('pair.test')", "r.pair.tls=true",
+		"r.slash-http.rule=Host('slash.test') && PathPrefix('/')", "r.slash-http.middlewares=up", "r.slash.rule=Host('slash.test')", "r.slash.tls=true", "r.slash.middlewares=add")
 	d.add("www", "r.www.rule=Host('www.site.test') || Host('site.test')", "r.www.middlewares=apex", `m.apex.redirectregex.regex=^https?://www\.(.+)`, "m.apex.redirectregex.replacement=https://$1")
 	d.add("admin", "r.admin.rule=Host('admin.test')", "r.admin.middlewares=both", "m.both.chain.middlewares=near,login", "m.near.ipwhitelist.sourcerange=127.0.0.6, 127.0.0.7/32",
 		"m.login.basicauth.users="+annsBcrypt(t), "m.login.basicauth.removeheader=true", "m.login.basicauth.headerfield=Remote-User")
@@ -209,7 +211,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	sealed.StartTLS()
 	d.services = append(d.services, testbed.At(traefikTagged("sealed",
 		"traefik.tcp.routers.sealed.rule=HostSNI('sealed.test')", "traefik.tcp.routers.sealed.entrypoints=db", "traefik.tcp.routers.sealed.tls.passthrough=true"), sealed.address)...)
-	if printed := d.begin(); !strings.Contains(printed, "# 20 of 20 services work as they are.") {
+	if printed := d.begin(); !strings.Contains(printed, "# 21 of 21 services work as they are.") {
 		t.Errorf("migrate printed:\n%s", printed)
 	}
 
@@ -221,6 +223,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		{url: "http://borrower.test/api/x", status: 200}, {url: "http://two.test/shared/by/all/hosts", status: 200}, {url: "http://nobody.test/shared/by/all/hosts2", status: 200},
 		{url: "http://secure.test/a?b", status: 301}, {url: "http://secure.test:8080/", method: "POST", status: 308},
 		{to: "webSecure", url: "https://secure.test/", sends: headers("Origin: https://app.test"), status: 200},
+		{url: "http://pair.test/", status: 301}, {to: "webSecure", url: "https://pair.test/", status: 200}, {to: "webSecure", url: "https://slash.test/x", status: 200},
 		{url: "http://www.site.test/a?b", status: 302}, {url: "http://site.test/", status: 200},
 		{url: "http://admin.test/", sends: headers(annsLogin), status: 403}, {url: "http://admin.test/", from: "127.0.0.7", status: 401},
 		{url: "http://admin.test/", from: "127.0.0.6", sends: headers(annsLogin, "Remote-User: root"), status: 200},

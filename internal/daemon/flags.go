@@ -29,7 +29,7 @@ type Flags struct {
 	HTTPSRedirect        bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
 	TrustedProxies       List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
 	TraefikTags          bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
-	UnverifiedTransports List   `group:"Routing" placeholder:"NAMES" help:"Traefik's serversTransports that take any certificate. That of a service which names none is default."`
+	UnverifiedTransports List   `group:"Routing" placeholder:"NAMES" help:"Traefik's serversTransports that take any certificate. Use default for services that name no transport."`
 	CertDir              string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
 	BackendCAFile        string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
 

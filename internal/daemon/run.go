@@ -136,6 +136,6 @@ func reconfigure(ctx context.Context, atStart Setup, reread func() (Setup, error
 func (s *Setup) fixedFlags() Flags {
 	fixed := s.Flags
 	fixed.HTTPBind, fixed.HTTPSBind, fixed.CertDir, fixed.BackendCAFile, fixed.LogLevel, fixed.LogFormat = "", "", "", "", "", ""
-	fixed.HTTPSRedirect, fixed.TrustedProxies = false, ""
+	fixed.HTTPSRedirect, fixed.TrustedProxies, fixed.UnverifiedTransports = false, "", ""
 	return fixed
 }

@@ -98,6 +98,19 @@ func (s Site) Policy(name string) (models.Policy, error) {
 	return p, nil
 }
 
+// KeepsOut reports whether a policy may turn a client away for who it is.
+func KeepsOut(p models.Policy) bool {
+	return len(p.Allow)+len(p.HAProxy) > 0 || p.BasicAuth != nil || p.ForwardAuth != nil
+}
+
+// AnyKeepsOut is KeepsOut for policies by name. An unknown one may be meant to.
+func (s Site) AnyKeepsOut(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		p, defined := s.Policies[name]
+		return !defined || KeepsOut(p)
+	})
+}
+
 // Steps lists the policies that frontends enforce. Allow-lists are in the routes map instead.
 func (s Site) Steps() (steps []Step) {
 	for _, name := range slices.Sorted(maps.Keys(s.Policies)) {
@@ -123,6 +136,10 @@ func IsNews(entry plan.Route, all []plan.Route) bool {
 // Expand gives the entries of a route that a namespace asks for: one for the operator's
 // own frontends, and one for each entrypoint, with all restrictions that apply there.
 func (s Site) Expand(route plan.Route, namespace string) (entries []plan.Route) {
+	// A space has only the one spelling. Other escapes have several, which would reach a shorter route.
+	if strings.Contains(strings.ReplaceAll(route.Path, "%20", ""), "%") && (route.Allow != "" || s.AnyKeepsOut(Words(route.Policies))) {
+		route.Refusal = cmp.Or(route.Refusal, "a path with a %-escape other than %20 can't be restricted: restrict a shorter path, or the host")
+	}
 	route.Policies = List(Words(route.Policies), s.NamespacePolicies[namespace])
 	restricted := route.Policies != "" || route.Allow != ""
 	if route.Entrypoint == "" && route.Host != plan.AnyHost && !route.TCP && route.Redirect == "" {

@@ -60,6 +60,9 @@ func (w *way) route(e models.Entrypoint) {
 	case !e.TCP && slices.Contains(strings.Split(decoded, "/"), ".."):
 		w.fail("route", `the path has "..", so the reply is 400`)
 		return
+	case !e.TCP && w.isDisguised(e.Name, route):
+		w.fail("route", "a server may read the path as %s, which has another route, so the reply is 400", plainPath(w.path))
+		return
 	}
 	w.tell("route", "%s%s, to %s", route.Host, route.Path, route.Backend)
 	if route.Redirect != "" {

@@ -25,10 +25,19 @@ func (p *Parser) meantKey(typed string) string {
 	prefix, rest, _ := strings.Cut(typed, ".")
 	// "haproxy2" is rather the prefix of a second installation.
 	numbered := strings.TrimRight(prefix, "0123456789") == strings.TrimRight(ours, "0123456789")
-	if !numbered && len(ours) >= shortest && max(len(prefix)-len(ours), len(ours)-len(prefix)) <= 2 && suggest.Distance(prefix, ours) <= 2 {
+	if !numbered && len(ours) >= shortest && isSlipOf(prefix, ours) {
 		return p.keyLike(rest)
 	}
 	return ""
+}
+
+// isSlipOf allows two edits only after the right first letter, since "proxy" is a word of its own.
+func isSlipOf(typed, meant string) bool {
+	if typed == "" || max(len(typed)-len(meant), len(meant)-len(typed)) > 2 {
+		return false
+	}
+	distance := suggest.Distance(typed, meant)
+	return distance <= 1 || distance == 2 && typed[0] == meant[0]
 }
 
 func lettersAndDigits(text string) string {

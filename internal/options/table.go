@@ -49,7 +49,7 @@ func NewTable() Table {
 		set: func(t *Tags, in input) error { return addToList(&t.Allow, in.word, ParseNetwork) },
 	}, {
 		Key: "strip-path", Scope: Route, Reloads: never,
-		Values: "`true` removes that prefix", Default: "`false`",
+		Values: "`true` removes the prefix that `path` or `route` matched", Default: "`false`",
 		set: func(t *Tags, in input) (err error) { t.Strip, err = ParseBool(in.word); return err },
 	}, {
 		Key: "mode", Scope: Backend, Reloads: always,

@@ -20,6 +20,27 @@ type chain struct {
 	steps    []edge.Step
 	compress bool
 	count    int
+	// keepsOut means that some part may turn a client away for who it is, and
+	// restricts that some part does more than change the reply.
+	keepsOut, restricts bool
+}
+
+// weigh notes what a part does to requests.
+func (c *chain) weigh(step edge.Step) {
+	c.keepsOut = c.keepsOut || edge.KeepsOut(step.Policy)
+	step.ResponseHeaders, step.HSTS, step.CORS, step.Compress = nil, "", nil, false
+	c.restricts = c.restricts || !isEmpty(step)
+}
+
+func isEmpty(step edge.Step) bool {
+	return edge.Encode([]edge.Step{step}) == edge.Encode([]edge.Step{{Name: step.Name}})
+}
+
+// redirectsToHTTPS reports whether every plain request is redirected.
+func (c *chain) redirectsToHTTPS() bool {
+	return slices.ContainsFunc(c.steps, func(step edge.Step) bool {
+		return step.Redirect != nil && step.Redirect.Scheme == "https" && step.Redirect.FromHost == ""
+	})
 }
 
 // unfold adds middlewares to a chain, in their order.
@@ -52,6 +73,7 @@ func (r *resolver) addPolicy(c *chain, name string, tcp bool) error {
 	// In the frontend a policy needs no reload, and only there is the backend of an auth service known.
 	if first || tcp || policy.ForwardAuth != nil && policy.ForwardAuth.Service != "" {
 		c.policies = append(c.policies, name)
+		c.weigh(edge.Step{Policy: policy})
 	} else {
 		c.add(edge.Step{Name: name + "@file", Policy: policy})
 	}
@@ -72,7 +94,7 @@ func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 		return r.unfold(c, m.Chain, at.tcp, hosts)
 	case m.regex != "":
 		steps, err := m.redirects(hosts)
-		c.steps = append(c.steps, steps...)
+		c.steps, c.restricts = append(c.steps, steps...), true
 		return err
 	}
 	c.add(m.Step)
@@ -81,7 +103,7 @@ func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 
 func (c *chain) add(step edge.Step) {
 	c.compress, step.Compress = c.compress || step.Compress, false
-	if edge.Encode([]edge.Step{step}) != edge.Encode([]edge.Step{{Name: step.Name}}) {
+	if c.weigh(step); !isEmpty(step) {
 		c.steps = append(c.steps, step)
 	}
 }
@@ -93,8 +115,8 @@ func (c *chain) guards() []string {
 		if step.Ends {
 			guards = append(guards, step.Name)
 		}
-		guard := models.Policy{Allow: step.Allow, BasicAuth: step.BasicAuth, ForwardAuth: step.ForwardAuth, HAProxy: step.HAProxy}
-		if len(guard.Allow)+len(guard.HAProxy) > 0 || guard.BasicAuth != nil || guard.ForwardAuth != nil {
+		if edge.KeepsOut(step.Policy) {
+			guard := models.Policy{Allow: step.Allow, BasicAuth: step.BasicAuth, ForwardAuth: step.ForwardAuth, HAProxy: step.HAProxy}
 			guards = append(guards, edge.Encode([]edge.Step{{Policy: guard}}))
 		}
 	}

@@ -14,6 +14,8 @@ type Routing struct {
 	Routes []plan.Route
 	// Chains is encoded, or empty.
 	Chains string
+	// KeepsOut means that some route is not for every client, or is refused.
+	KeepsOut bool
 }
 
 type place struct {
@@ -47,6 +49,7 @@ func Merge(services []*Service) map[string]Routing {
 		chains := edge.Chains{}
 		for _, at := range places[:min(len(places), maxRoutes)] {
 			r := chosen[at]
+			routing.KeepsOut = routing.KeepsOut || r.Refusal != "" || r.chain.keepsOut
 			if routing.Routes = append(routing.Routes, r.Route); r.Chain != "" {
 				chains[r.Chain] = r.chain.steps
 			}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -67,7 +66,7 @@ type router struct {
 	// blocks means that its service is noop@internal.
 	blocks bool
 	fault  error
-	// onlyMatches means that nothing but its rule is at fault, and that it keeps nobody out.
+	// onlyMatches means that nothing but its rule is at fault, and that its middlewares at most change the reply.
 	onlyMatches bool
 }
 
@@ -112,14 +111,15 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 	}
 	one.service = r.serviceOf(&one, f)
 	one.fault = cmp.Or(r.config.fault, f.err(), one.service.fault)
-	one.onlyMatches = one.fault == nil && !one.blocks && len(one.middlewares) == 0
 	add := func(router router, text string) {
 		router.rule = parseRule(text, at.tcp)
 		router.priority = plan.BasePriority + min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
+		chainFault := r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts())
+		router.onlyMatches = router.fault == nil && chainFault == nil && !router.blocks && !router.chain.restricts
 		if err := router.rule.unsupported; err != nil {
 			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
 		}
-		router.fault = cmp.Or(router.fault, r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts()))
+		router.fault = cmp.Or(router.fault, chainFault)
 		if router.blocks {
 			router.chain.steps = append(router.chain.steps, edge.Step{Name: "noop@internal", Ends: true})
 		}
@@ -265,11 +265,19 @@ func (r *resolver) route(router *router, all []*router) {
 // leavesTLSToAnother reports whether a router is the plain one of a pair. Unless the entrypoint has
 // http.tls, which we can't know, Traefik would not give it the TLS requests that the other matches or guards.
 func leavesTLSToAnother(plain *router, t term, all []*router) bool {
-	return !plain.tls && plain.namesNone && len(plain.chain.guards()) == 0 && plain.fault == nil &&
-		slices.ContainsFunc(all, func(other *router) bool {
-			guards := other.fault != nil || len(other.chain.guards()) > 0
-			return other.tls && !other.tcp && (slices.Contains(other.rule.terms, t) || guards && slices.Contains(other.hosts(), t.host))
-		})
+	if plain.tls || !plain.namesNone || plain.fault != nil {
+		return false
+	}
+	redirects := plain.chain.redirectsToHTTPS()
+	if redirects && plain.blocks {
+		// It sends every request to HTTPS, and would have no answer for it there.
+		return true
+	}
+	return len(plain.chain.guards()) == 0 && slices.ContainsFunc(all, func(other *router) bool {
+		guards := other.fault != nil || len(other.chain.guards()) > 0
+		matches := slices.ContainsFunc(other.rule.terms, func(o term) bool { return o == t || redirects && o.covers(t) })
+		return other.tls && !other.tcp && (matches || guards && slices.Contains(other.hosts(), t.host))
+	})
 }
 
 // closedTerms gives what a refused router must keep from the others. In the result, a
@@ -287,15 +295,8 @@ func (r *resolver) closedTerms(router *router) (closed []term) {
 		if t.host != "" {
 			continue
 		}
-		// Version 2's patterns are no regular expressions, so they may match any host.
-		if _, err := regexp.Compile(pattern); err != nil || pattern == "" || strings.Contains(pattern, "{") || len(pattern) > maxPatternSize {
-			pattern = "^"
-		}
-		t.hostPattern = pattern
+		t.hostPattern = asExpression(pattern)
 		closed = append(closed, t)
 	}
 	return closed
 }
-
-// maxPatternSize bounds the work of matching one against every host.
-const maxPatternSize = 256

@@ -17,6 +17,8 @@ const (
 	maxRuleSize, maxRuleDepth = 8192, 16
 	// maxTerms bounds the alternatives that a rule has once its brackets are multiplied out.
 	maxTerms = 256
+	// maxPatternSize bounds the work of matching a HostRegexp against every host.
+	maxPatternSize = 256
 )
 
 // term is one alternative of a rule.
@@ -25,6 +27,11 @@ type term struct {
 	host, hostPattern string
 	path              string
 	exact             bool
+}
+
+// covers reports whether t matches all that another does.
+func (t term) covers(other term) bool {
+	return t.host == other.host && t.hostPattern == "" && !t.exact && strings.HasPrefix(cmp.Or(other.path, "/"), t.path)
 }
 
 // rule is what a router matches.
@@ -39,6 +46,9 @@ var (
 	withPort  = regexp.MustCompile(`^[A-Za-z0-9._-]+:[0-9]+$`)
 	// everyHost matches the patterns of a catch-all router, in Traefik 3 and 2.
 	everyHost = regexp.MustCompile(`^(\^?\.[*+]\$?|\{\w+:\.[*+]\})$`)
+	// namedPart marks a pattern of Traefik 2, which is plain text around parts such as {sub:[a-z]+}.
+	namedPart = regexp.MustCompile(`\{[A-Za-z_]\w*[:}]`)
+	namedHost = regexp.MustCompile("(?i)host(?:header|sni)?\\s*\\(\\s*[`'\"]?([a-z0-9*._-]+)")
 )
 
 type ruleParser struct {
@@ -47,6 +57,8 @@ type ruleParser struct {
 	depth int
 	// hasPort means that some host has one.
 	hasPort bool
+	// pastLimit means that Traefik may take the rule, whereas it drops one with any other fault.
+	pastLimit bool
 	// fault ends the parsing.
 	fault, unsupported error
 }
@@ -55,7 +67,7 @@ type ruleParser struct {
 func parseRule(text string, tcp bool) rule {
 	p := ruleParser{rest: text, tcp: tcp}
 	if len(text) > maxRuleSize {
-		p.fail("it is longer than %d bytes", maxRuleSize)
+		p.exceed("it is longer than %d bytes", maxRuleSize)
 	}
 	terms := p.either()
 	if strings.TrimSpace(p.rest) != "" {
@@ -64,14 +76,51 @@ func parseRule(text string, tcp bool) rule {
 	if len(terms) == 0 && p.hasPort {
 		p.unsupported = cmp.Or(p.unsupported, errors.New("a host with a port never matches: leave the port out"))
 	}
-	if p.fault != nil {
+	switch {
+	case p.pastLimit:
 		return rule{terms: []term{{}}, unsupported: p.fault}
+	case p.fault != nil:
+		return rule{terms: guessTerms(text), unsupported: p.fault}
 	}
 	return rule{terms: terms, unsupported: p.unsupported}
 }
 
+// guessTerms gives the hosts that an unreadable rule names, or any host if it names none or too many.
+func guessTerms(text string) (terms []term) {
+	for _, match := range namedHost.FindAllStringSubmatch(text, maxTerms+1) {
+		host, _ := options.ParseDomain(strings.ToLower(match[1]))
+		terms = append(terms, term{host: host})
+	}
+	if len(terms) == 0 || len(terms) > maxTerms {
+		return []term{{}}
+	}
+	return terms
+}
+
+// asExpression gives a regular expression that matches at least the hosts that a HostRegexp does.
+func asExpression(pattern string) string {
+	const anyHost = "^"
+	if pattern == "" || len(pattern) > maxPatternSize {
+		return anyHost
+	}
+	// A class such as \p{Latin} only looks like a named part.
+	if namedPart.MatchString(pattern) && !strings.Contains(strings.ToLower(pattern), `\p{`) {
+		before, after := pattern[:strings.Index(pattern, "{")], pattern[strings.LastIndex(pattern, "}")+1:]
+		return "(?i)^" + regexp.QuoteMeta(before) + ".*" + regexp.QuoteMeta(after) + "$"
+	}
+	if _, err := regexp.Compile(pattern); err != nil {
+		return anyHost
+	}
+	return pattern
+}
+
 func (p *ruleParser) fail(format string, args ...any) {
 	p.fault, p.rest = cmp.Or(p.fault, fmt.Errorf(format, args...)), ""
+}
+
+func (p *ruleParser) exceed(format string, limit int) {
+	p.pastLimit = true
+	p.fail(format, limit)
 }
 
 func (p *ruleParser) skip(token string) (found bool) {
@@ -87,7 +136,7 @@ func (p *ruleParser) expect(token string) {
 
 func (p *ruleParser) bounded(terms []term) []term {
 	if len(terms) > maxTerms {
-		p.fail("it has more than %d alternatives", maxTerms)
+		p.exceed("it has more than %d alternatives", maxTerms)
 		return nil
 	}
 	return terms
@@ -140,7 +189,7 @@ func (p *ruleParser) operand() []term {
 	defer func() { p.depth-- }()
 	switch {
 	case p.depth > maxRuleDepth:
-		p.fail("it is nested more than %d deep", maxRuleDepth)
+		p.exceed("it is nested more than %d deep", maxRuleDepth)
 		return nil
 	case p.skip("!"):
 		p.operand()

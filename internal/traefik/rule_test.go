@@ -40,13 +40,21 @@ func TestAnUnsupportedRuleIsWidened(t *testing.T) {
 		"Host('a') && PathRegexp('^/admins?/.*')":            {"a/admin", "regular"},
 		"Host('a') && PathRegexp('^/a|/b')":                  {"a", "regular"},
 		"Host('a') && Path('/u/{id:[0-9]+}')":                {"a/u/", "plain path"},
-		"Host('a'":                                           {"", `")" is missing`},
+		"Host('a'":                                           {"a", `")" is missing`},
 		strings.Repeat("(", 17) + "Host('a')":                {"", "nested"},
 		strings.Repeat("Host('a') || ", 700):                 {"", "longer"},
 		strings.Repeat("Host('a','a') && ", 9) + "Host('a')": {"", "alternatives"},
 	} {
 		if got := parseRule(backticks(text), false); got.String() != want[0] || !strings.Contains(fmt.Sprint(got.unsupported), want[1]) {
 			t.Errorf("%.60s: %q (%v), want %q", text, got, got.unsupported, want)
+		}
+	}
+}
+
+func TestAHostRegexpOfEitherVersionKeepsToItsHosts(t *testing.T) {
+	for _, pattern := range []string{`{sub:[a-z]{2}}.preview.test`, `{sub}.Preview.test`, `^[a-z]{1,5}\.preview[.]test$`, `^\p{Latin}+[.]preview[.]test$`} {
+		if hosts := regexp.MustCompile(asExpression(pattern)); !hosts.MatchString("pr.preview.test") || hosts.MatchString("shop.test") {
+			t.Errorf("%s gives %s", pattern, hosts)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"time"
@@ -174,11 +175,10 @@ func (c *Client) Checks(ctx context.Context, namespace, id string) (map[string]C
 
 // JobRuns reports whether a job exists and has not been stopped.
 func (c *Client) JobRuns(ctx context.Context, namespace, id string) (bool, error) {
-	type listedJob struct {
-		ID   string
-		Stop bool
+	// A list of jobs would be smaller, but needs a capability that read-job lacks.
+	job, _, err := get[struct{ Stop bool }](ctx, c, "/v1/job/"+url.PathEscape(id), url.Values{"namespace": {namespace}}, Blocking{})
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
 	}
-	jobs, _, err := get[[]listedJob](ctx, c, "/v1/jobs", url.Values{"namespace": {namespace}, "prefix": {id}, "per_page": {"1"}}, Blocking{})
-	// Jobs are listed by id, so this one comes before any that its id is the start of.
-	return len(jobs) > 0 && jobs[0].ID == id && !jobs[0].Stop, err
+	return !job.Stop, err
 }

@@ -197,17 +197,28 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 }
 
 // refuseDisguises refuses a path that a server may read as that of another route, if that route is
-// closed or has restrictions. Both may lead to one server.
+// closed or has other restrictions. Both may lead to one server.
 func (s *Section) refuseDisguises(routesMap string) {
-	// Decoding would fail at a "%" that starts no escape, so the path is cut there.
-	decoded := "path,regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i),url_dec"
-	s.set("plain_path", decoded+",regsub(;[^/]*,,g),regsub(/[./]*/,/,g)", is("entry", "found")+oddPath)
-	s.lookUp(routesMap, "plain_route", "plain_path", is("plain_path", "found"))
+	const (
+		// Decoding would fail at a "%" that starts no escape, so the path is cut there.
+		cut = "regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
+		// What a route's path can have only as an escape, such as a space, stays one.
+		decode = `regsub(\"%([89a-f]|2[0-9a]|3[acde]|5[bde]|60|7[bcd])\",%25\\1,gi),url_dec`
+		tidy   = "regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
+	)
+	s.set("plain_path", "path,"+cut+","+decode+","+tidy, is("entry", "found")+oddPath)
+	isOdd := is("plain_path", "found")
+	s.lookUp(routesMap, "plain_route", "plain_path", isOdd)
+
+	// These are the policies, the allow-list and the chain.
+	restrictions := fmt.Sprintf(",field(%d,:,%d)", routemap.FieldPolicies, routemap.FieldChain-routemap.FieldPolicies+1)
+	s.set("restrictions", value("route")+restrictions, isOdd)
 	differs := " !{ " + value("plain_route") + ",strcmp(txn.nomad_route) -m int 0 }"
-	fromTraefik := is("plain_path", "found") + is("flags", "sub "+routemap.FlagForeign)
-	// This matches a closed entry, or one with policies, an allow-list or a chain.
-	guarded := is("plain_route", "reg ^-[^:]|^[^:]*:[^:]*:(-:)?(-:)?[^-]")
-	s.deny(http.StatusBadRequest, guarded+differs+" ||"+fromTraefik+differs)
+	closed := is("plain_route", "reg ^-[^:]")
+	restrictsOtherwise := " { " + value("plain_route") + restrictions + " -m reg [^:-] }" +
+		" !{ " + value("plain_route") + restrictions + ",strcmp(txn.nomad_restrictions) -m int 0 }"
+	fromTraefik := isOdd + is("flags", "sub "+routemap.FlagForeign)
+	s.deny(http.StatusBadRequest, closed+differs+" ||"+restrictsOtherwise+" ||"+fromTraefik+differs)
 }
 
 func allowLookup(routesMap string) string {

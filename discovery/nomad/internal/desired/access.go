@@ -53,7 +53,7 @@ func (in *interpretation) admissible(candidates []*candidate) []*candidate {
 		own, first := in.accessOf([]*candidate{c}), leads[c.origin]
 		reason := ""
 		switch {
-		case in.site.HasTCPPort && (own.restricts() || own.entrypoints != nil || len(in.site.Edge.NamespacePolicies[in.service.ID.Namespace]) > 0):
+		case in.site.HasTCPPort && in.keepsOut(c, own):
 			reason = "it is restricted, and the port that the operator gives it under tcp: lets everyone in: use an entrypoint with mode tcp"
 		case first == nil:
 			leads[c.origin] = &lead{c.role, own.entrypoints}
@@ -74,6 +74,12 @@ func (in *interpretation) admissible(candidates []*candidate) []*candidate {
 		}
 		return reason != ""
 	})
+}
+
+// keepsOut reports whether a candidate is meant for some clients only.
+func (in *interpretation) keepsOut(c *candidate, own access) bool {
+	policies := slices.Concat(edge.Words(own.policies), in.site.Edge.NamespacePolicies[in.service.ID.Namespace])
+	return own.allow != "" || own.closed != nil || own.entrypoints != nil || in.site.Edge.AnyKeepsOut(policies) || c.foreign != nil && c.foreign.KeepsOut
 }
 
 // isOnAll reports whether some names include each entrypoint that the others stand for.

@@ -55,7 +55,7 @@ func (r *registry) danglingReferences(frontends []plan.Frontend) (problems []mod
 	}
 	for _, port := range r.ingress.TCP {
 		if !slices.ContainsFunc(frontends, func(f plan.Frontend) bool { return f.Bind == port.Bind }) && !r.hasServiceFor(port) {
-			note(models.SeverityWarning, "TCP port %s stays closed until its source has the service %s", port.Bind, port.Service)
+			note(models.SeverityWarning, "TCP port %s stays closed until its source has the service %s, with an instance that is not left out", port.Bind, port.Service)
 		}
 	}
 	slices.SortFunc(problems, func(a, b models.Problem) int { return strings.Compare(a.Message, b.Message) })

@@ -39,6 +39,8 @@ type registry struct {
 	// makesSlots means that the Target can make servers at run time.
 	makesSlots bool
 
+	// patterned holds the entries with a route that bears on other hosts of their namespace.
+	patterned map[*entry]bool
 	// uninterpreted holds the services that have news, with when the first of it was heard.
 	uninterpreted map[*service]time.Time
 	// heardAt is when a source in its first sweep last published a service.
@@ -53,6 +55,7 @@ func newRegistry(journal *journal, listener registryListener) *registry {
 	return &registry{
 		journal: journal, listener: listener, ledger: newLedger(SpareBudget{}),
 		sources: map[string]*source{}, services: map[serviceKey]*service{}, uninterpreted: map[*service]time.Time{},
+		patterned: map[*entry]bool{},
 	}
 }
 
@@ -256,6 +259,10 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	}
 	before := e.wanted()
 	e.pool.Want(wanted)
+	delete(r.patterned, e)
+	if slices.ContainsFunc(wanted.Routes, func(route plan.Route) bool { return route.HostPattern != "" }) {
+		r.patterned[e] = true
+	}
 	if restrictions := wanted.Restrictions(); restrictions != e.restrictions {
 		// They may be changing back, while looser ones are on their way to HAProxy.
 		e.restrictions = restrictions
@@ -282,6 +289,7 @@ func (r *registry) prune(s *service) {
 	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool {
 		e.removed = e.pool.Backend() == nil && len(e.wanted().Members) == 0 && !e.pinned
 		if e.removed {
+			delete(r.patterned, e)
 			r.listener.entryRemoved(e)
 		}
 		return e.removed

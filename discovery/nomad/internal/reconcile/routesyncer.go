@@ -125,6 +125,11 @@ func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) []plan.Route 
 	if slices.ContainsFunc(wanted, func(route plan.Route) bool { return routing.Contested(r.routes, route.Host) }) {
 		return nil
 	}
+	for guard := range r.registry.patterned {
+		if guard.service.key.Namespace == e.service.key.Namespace {
+			return nil
+		}
+	}
 	claim := routing.Claim{Backend: backend.Name, Namespace: e.service.key.Namespace, Service: e.service.key.Name, Routes: wanted}
 	return routing.Settle([]routing.Claim{claim}, nil, r.registry.rules(r.frontends())).Routes
 }

@@ -3,6 +3,7 @@ package routing
 import (
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ type pattern struct {
 	plan.Route
 	claim *Claim
 	hosts *regexp.Regexp
+	// ending is what every host that it matches ends with.
+	ending string
 }
 
 // takePatterns moves the routes that have a HostPattern out of their claims, and gives them by namespace.
@@ -32,6 +35,7 @@ func takePatterns(claims []Claim) map[string][]pattern {
 			if len(all) < maxPatterns {
 				// The tags' reader has compiled it before.
 				p.hosts, _ = regexp.Compile(route.HostPattern)
+				p.ending = endingOf(route.HostPattern)
 			} else if at := slices.IndexFunc(all[maxPatterns:], func(wide pattern) bool { return wide.Entrypoint == p.Entrypoint }); at >= 0 {
 				all[maxPatterns+at].Priority = max(all[maxPatterns+at].Priority, p.Priority)
 				return true
@@ -45,10 +49,29 @@ func takePatterns(claims []Claim) map[string][]pattern {
 	return patterns
 }
 
+// endingOf gives the plain text before the "$" that ends a regular expression, or "".
+func endingOf(expression string) string {
+	parsed, err := syntax.Parse(expression, syntax.Perl)
+	if err != nil || parsed.Op != syntax.OpConcat {
+		return ""
+	}
+	text, last := parsed.Sub[len(parsed.Sub)-2], parsed.Sub[len(parsed.Sub)-1]
+	if text.Op != syntax.OpLiteral || last.Op != syntax.OpEndText {
+		return ""
+	}
+	return strings.ToLower(string(text.Rune))
+}
+
+func (p pattern) mayMatch(host string) bool {
+	if parent, isWildcard := strings.CutPrefix(host, "*"); isWildcard {
+		return strings.HasSuffix(parent, p.ending) || strings.HasSuffix(p.ending, parent)
+	}
+	return p.hosts == nil || p.hosts.MatchString(host)
+}
+
 func (p pattern) outranks(route plan.Route) bool {
 	overlaps := strings.HasPrefix(route.Path, p.Path) || strings.HasPrefix(p.Path, route.Path)
-	return route.Entrypoint == p.Entrypoint && route.Refusal == "" && overlaps && p.Priority > priorityOf(route) &&
-		(p.hosts == nil || route.Host[0] == '*' || p.hosts.MatchString(route.Host))
+	return route.Entrypoint == p.Entrypoint && route.Refusal == "" && overlaps && p.Priority > priorityOf(route) && p.mayMatch(route.Host)
 }
 
 // spreadPatterns closes each pattern's path on the hosts where it would take requests from a route.
