@@ -341,6 +341,23 @@ func TestRemovalGoesOnWhileTheFileIsRefused(t *testing.T) {
 	}
 }
 
+func TestApplyWaitsForAnAddressThatIsSetLate(t *testing.T) {
+	r := newRig(t, v2)
+	late := backendNamed("late")
+	worker, err := r.target.Reload(t.Context(), configWith(r.old, late))
+	testbed.Must(t, err)
+	// The first reading of the statistics finds the old port, and the second the new one.
+	ports := []string{"80", "2000"}
+	r.intercept(func(call string) (err error) {
+		if strings.HasPrefix(call, "GET stats") && len(ports) > 0 {
+			err = r.set(late.Name, plan.SlotName(0), "addr", "127.0.0.1", "port", ports[0])
+			ports = ports[1:]
+		}
+		return err
+	})
+	testbed.Must(t, r.target.Apply(t.Context(), worker, []plan.Change{{Backend: late.Name, To: serving(2000)}}))
+}
+
 func TestManyChangesTakeFewWrites(t *testing.T) {
 	for d, writes := range map[dialect]int{v2: 2, v3: 0} {
 		t.Run(fmt.Sprint("v", d), func(t *testing.T) {

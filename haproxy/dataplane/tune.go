@@ -129,13 +129,35 @@ func (t *Target) act(ctx context.Context, actions string) error {
 	})
 }
 
-// verify reads back what the actions set, before any slot is enabled.
-func (a *applier) verify(ctx context.Context, changes []plan.Change) error {
+var errAddressLags = errors.New("an address has not changed yet")
+
+// readBack reads the changes' backends until they show the new addresses, for a bounded
+// time. HAProxy 3 sets an address some time after it answers.
+func (a *applier) readBack(ctx context.Context, changes []plan.Change) (backends map[string][]slotStats, err error) {
 	only := changes[0].Backend
 	if slices.ContainsFunc(changes, func(c plan.Change) bool { return c.Backend != only }) {
 		only = ""
 	}
-	backends, err := a.stats(ctx, a.worker, only)
+	lags := func(c plan.Change) bool {
+		slots := backends[c.Backend]
+		return !a.skipped[slotOf(c)] && c.Index < len(slots) && slots[c.Index].server().Address != c.To.Address
+	}
+	isLag := func(err error) bool { return errors.Is(err, errAddressLags) }
+	err = retry(ctx, isLag, func() (err error) {
+		if backends, err = a.stats(ctx, a.worker, only); err == nil && slices.ContainsFunc(changes, lags) {
+			return errAddressLags
+		}
+		return err
+	})
+	if isLag(err) {
+		return backends, nil
+	}
+	return backends, err
+}
+
+// verify checks what the actions set, before any slot is enabled.
+func (a *applier) verify(ctx context.Context, changes []plan.Change) error {
+	backends, err := a.readBack(ctx, changes)
 	if err != nil {
 		return err
 	}
