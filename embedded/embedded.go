@@ -44,10 +44,11 @@ type Options struct {
 type Discovery struct {
 	Provider *nomad.Provider
 	routes   http.Handler
+	cancel   func()
 	stopped  chan struct{}
 }
 
-// Start runs the sources of the host's block, and those made over REST, until ctx ends.
+// Start runs the sources of the host's block, and those made over REST, until ctx ends or Stop is called.
 func Start(ctx context.Context, options Options) (*Discovery, error) {
 	if options.StateDir == "" {
 		return nil, errors.New("embedded: Options.StateDir is required")
@@ -74,8 +75,9 @@ func Start(ctx context.Context, options Options) (*Discovery, error) {
 	if err := provider.SetFileSources(cmp.Or(options.ConfigFile, "the host's configuration"), sources); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithCancel(ctx)
 	d := &Discovery{
-		Provider: provider, stopped: make(chan struct{}),
+		Provider: provider, cancel: cancel, stopped: make(chan struct{}),
 		routes: api.New(api.Options{Provider: provider, Authenticate: options.Authenticate, Logger: options.Logger}),
 	}
 	go func() {
@@ -99,5 +101,8 @@ func (d *Discovery) Wrap(host http.Handler) http.Handler {
 	})
 }
 
-// Wait returns once the provider has stopped, and stored what was pending.
-func (d *Discovery) Wait() { <-d.stopped }
+// Stop ends the provider, and returns once it has stored what was pending. Call it before the host exits.
+func (d *Discovery) Stop() {
+	d.cancel()
+	<-d.stopped
+}

@@ -49,7 +49,7 @@ func TestOneCallStartsTheSourcesOfTheHostsBlock(t *testing.T) {
 		Authenticate: func(user, _ string) bool { return user == "admin" },
 	})
 	testbed.Must(t, err)
-	defer discovery.Wait()
+	defer discovery.Stop()
 	defer stop()
 
 	testbed.Eventually(t, "the instance serves", func() error {

@@ -33,7 +33,7 @@ func TestInheritedLines(t *testing.T) {
 	const httpMode = "mode http\n"
 	for name, test := range map[string]struct {
 		global, lines string
-		tags          []string
+		tags, flags   []string
 		// tls and proxy say what the instances speak, and sick that they fail any check.
 		tls, proxy, sick bool
 		warning          string
@@ -41,6 +41,7 @@ func TestInheritedLines(t *testing.T) {
 		"state":       {global: "server-state-file STATE", lines: httpMode + "load-server-state-from-file global"},
 		"check":       {lines: httpMode + "option httpchk GET /health\ndefault-server check inter 50ms fall 1", tags: []string{"haproxy.check=off"}, sick: true},
 		"expect":      {lines: httpMode + "option httpchk\nhttp-check expect status 418", tags: []string{"haproxy.check.path=/health"}},
+		"template":    {lines: httpMode + "option httpchk\nhttp-check send meth GET uri /x\nhttp-check expect status 418", flags: []string{"--dynamic-backends"}},
 		"proxy":       {lines: httpMode + "default-server send-proxy", tags: []string{"haproxy.check.path=/health"}, proxy: true},
 		"ssl":         {lines: httpMode + "default-server ssl verify none", tags: []string{"haproxy.check.path=/health"}, tls: true},
 		"sni":         {lines: httpMode + "default-server ssl verify none sni str(a.test)", tls: true},
@@ -57,7 +58,7 @@ func TestInheritedLines(t *testing.T) {
 			s := inheriting(t, nomad, strings.ReplaceAll(test.global, "STATE", state), test.lines)
 			s.haproxy.Start()
 			s.configure("", "allowlist: [default/"+name+"]")
-			s.start("--http-bind", s.ingress)
+			s.start(append(test.flags, "--http-bind", s.ingress)...)
 			var addresses []string
 			for range 3 {
 				o := s.unstartedOrigin("127.0.0.1")
@@ -97,6 +98,56 @@ func TestInheritedLines(t *testing.T) {
 	}
 }
 
+func TestAReplacementLosesNothingWhereOnlyHAProxyChecks(t *testing.T) {
+	t.Parallel()
+	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", "mode http\nsource 127.0.0.1")
+	s.haproxy.Start()
+	s.start("--http-bind", s.ingress)
+	addresses := s.addresses(3)
+	s.register("default", routed("web", "web.test"), addresses[0])
+	s.answersOnly("web.test", addresses[0])
+	s.waitForNoProblem()
+	traffic := s.startLoad(s.ingress, "web.test")
+	for _, address := range addresses[1:] {
+		s.register("default", routed("web", "web.test"), address)
+		s.answersOnly("web.test", address)
+	}
+	traffic.lostNothing()
+}
+
+func TestTheRelayWorksUnderInheritedServerLines(t *testing.T) {
+	t.Parallel()
+	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", "mode http\ndefault-server weight 0\nhttp-send-name-header X-Server")
+	s.configure("haproxy_nomad:\n  policies: {packed: {compress: true}}\n")
+	if !s.haproxyIsAtLeast("3.3") {
+		// Later ones refuse this header.
+		testbed.WriteFile(t, s.haproxy.ConfigFile, strings.Replace(testbed.ReadFile(t, s.haproxy.ConfigFile), "X-Server", "Host", 1))
+	}
+	s.haproxy.Start()
+	s.start("--http-bind", s.ingress)
+	// A compressed route takes the relay with each request.
+	s.register("default", tagged("web", "domain=web.test", "policies=packed"), s.origin().address)
+	s.await(visit{url: "http://web.test", status: 200})
+}
+
+func TestAFolderOfConfigFilesIsReadAnew(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.haproxy.Start(s.haproxy.Dir)
+	s.start()
+	address := s.origin().address
+	s.web(address)
+	testbed.WriteFile(t, filepath.Join(s.haproxy.Dir, "more.cfg"), "frontend early\n  bind "+s.ingress+"\n  default_backend "+backendOf("default", "grafana")+"\n")
+	s.register("default", testbed.Service{Name: "other"}, address)
+	s.serves(backendOf("default", "other"), address)
+
+	testbed.WriteFile(t, filepath.Join(s.haproxy.Dir, "site.cfg"), testbed.ReadFile(t, s.haproxy.ConfigFile))
+	testbed.WriteFile(t, s.haproxy.ConfigFile, "")
+	if output, _ := s.finish(s.command("check")); !strings.Contains(output, "inherit no timeouts") {
+		t.Errorf("check says:\n%s", output)
+	}
+}
+
 // afterProxyHeader is a listener that serves only connections which start with a PROXY line.
 type afterProxyHeader struct{ net.Listener }
 
@@ -120,7 +171,10 @@ func (l afterProxyHeader) Accept() (net.Conn, error) {
 func TestDefaultsWithRules(t *testing.T) {
 	t.Parallel()
 	nomad := testbed.StartNomad(t, testbed.NomadOptions{})
-	for name, user := range map[string]string{"backends": "backend mine\n", "frontends": "frontend mine\n  bind ENTRANCE\n"} {
+	for name, user := range map[string]string{
+		"backends": "backend mine\n", "frontends": "frontend mine\n  bind ENTRANCE\n",
+		"stats": "  stats enable\nfrontend mine\n  bind ENTRANCE\n", "condition": ".if defined(PATH)\n  option dontlognull\n.endif\nbackend mine\n",
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := stackOn(t, nomad)
 			testbed.WriteFile(t, s.haproxy.ConfigFile, strings.Replace(strings.Replace(testbed.BaseConfig, "defaults\n", "defaults base\n", 1),
@@ -169,7 +223,7 @@ func TestValidationSeesWhatHAProxySees(t *testing.T) {
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
 	vip, seen := testbed.Loopback(testbed.Port(t)), filepath.Join(s.haproxy.Dir, "environment")
 	testbed.WriteFile(t, filepath.Join(s.haproxy.Dir, "relative.acl"), "/x\n")
-	s.writeOperatorConfig("global\n  tune.bufsize 4096\nfrontend vip\n  bind \"$VIP\"\n  http-request deny if { path -f relative.acl }\n")
+	s.writeOperatorConfig("global\n  tune.bufsize 4096\nfrontend vip\n  bind \"$VIP\"\n  http-request deny if { path -f relative.acl }\n  http-request set-header Token \"$NOMAD_TOKEN\"\n")
 	script := func(name, lines string) string {
 		path := filepath.Join(s.haproxy.Dir, name)
 		testbed.Must(t, os.WriteFile(path, fmt.Appendf(nil, "#!/bin/sh\n%s\nexec %s \"$@\"\n", lines, s.haproxy.Binary), 0o700))
@@ -177,7 +231,7 @@ func TestValidationSeesWhatHAProxySees(t *testing.T) {
 		return path
 	}
 	validator := script("validator", "env >>"+seen)
-	s.haproxy.Binary = script("service", "export VIP="+vip+"; cd "+s.haproxy.Dir)
+	s.haproxy.Binary = script("service", "export NOMAD_TOKEN=its-own VIP="+vip+"; cd "+s.haproxy.Dir)
 	s.haproxy.Start()
 	s.haproxy.Binary = validator
 	cmd := s.command("run", "--http-bind", s.ingress, "--https-bind", vip, "--cert-dir", s.haproxy.Dir, "--reload-cmd", "env >>"+seen+"; kill -USR2 "+strconv.Itoa(s.haproxy.Pid()))

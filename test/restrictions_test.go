@@ -245,6 +245,19 @@ func TestAnInstanceWaitsUntilItsJobHasBeenRead(t *testing.T) {
 	s.await(visit{url: "http://web.test", from: "127.0.0.6", status: 200})
 }
 
+func TestAnUpdateInPlaceKeepsARestrictionInMeta(t *testing.T) {
+	s := newRoutingStack(t)
+	s.start()
+	defer s.keepVisiting(visit{url: "http://web.test"}, 0, 404, 503, 403)()
+	service := tagged("web", "domain=web.test")
+	service.Meta = map[string]string{"haproxy_allow": "127.0.0.6"}
+	// Each has another port, and so another registration of the same allocation.
+	for _, address := range s.addresses(12) {
+		s.register("default", service, address)
+		s.await(visit{url: "http://web.test", from: "127.0.0.6", status: 200, body: address})
+	}
+}
+
 func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
 	for name, more := range map[string]string{"alone": "", "under a policy that all routes have": "  namespace_policies: {default: [marked]}\n"} {
 		t.Run(name, func(t *testing.T) {

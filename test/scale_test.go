@@ -71,6 +71,40 @@ func TestTheFileAlwaysFitsTheDescriptorLimit(t *testing.T) {
 	s.serves(backendOf("default", "fits-299"), address)
 }
 
+// unanswered gives so many addresses at which nothing listens.
+func unanswered(count int) (addresses []string) {
+	for i := range count {
+		addresses = append(addresses, fmt.Sprintf("127.0.9.9:%d", 1+i))
+	}
+	return addresses
+}
+
+func TestTheFileFitsALimitThatTheOperatorsLinesSet(t *testing.T) {
+	t.Parallel()
+	nomad := testbed.StartNomad(t, testbed.NomadOptions{})
+	nomad.Run(testbed.Job{ID: "web", Services: testbed.At(tagged("web", "check.interval=1h"), unanswered(400)...)})
+	for _, global := range []string{"fd-hard-limit 600", "fd-hard-limit 600\nmaxconn 200", ".if defined(PATH)\nmaxconn 400\n.else\nmaxconn 50\n.endif"} {
+		s := stackOn(t, nomad)
+		s.writeOperatorConfig("global\n" + global + "\n")
+		s.startLimited(1024)
+		s.start()
+		s.waitForProblem("default/web", "file descriptor limit")
+		s.daemon.Stop()
+		s.haproxy.Stop()
+	}
+}
+
+// A worker whose table of descriptors is full can crash, and only a reload enlarges it.
+func TestManyChecksThatAreAddedAtRunTimeGetTheirDescriptors(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	s.start()
+	address := s.origin().address
+	s.web(address)
+	s.register("default", testbed.Service{Name: "web"}, append(unanswered(350), address)...)
+	s.daemon.WaitForLog("more file descriptors")
+	s.serves(webBackend, address)
+}
+
 func TestOneNamespaceCannotUseUpTheSpareSlots(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))

@@ -35,10 +35,8 @@ func (f *ownFile) sectionsToCopy() ([]haproxycfg.Section, error) {
 		return nil, errors.New("HAProxy loads proxies after our file, which would inherit our defaults sections")
 	}
 	for _, s := range before {
-		// `stats auth` holds a password.
-		uncopyable := func(words []string) bool { return words[0] == "stats" || strings.HasPrefix(words[0], ".") }
-		if s.Kind == "defaults" && (s.Conditional || slices.ContainsFunc(s.Lines, uncopyable)) {
-			return nil, errors.New("a defaults section has `stats` lines or an .if block, which are not copied into our file")
+		if s.Kind == "defaults" && !s.StandsAlone() {
+			return nil, errors.New("an .if block reaches beyond a defaults section, which can then not be copied into our file")
 		}
 	}
 	return before, nil
@@ -49,12 +47,7 @@ func (f *ownFile) sectionsToCopy() ([]haproxycfg.Section, error) {
 func copyDefaults(sections []haproxycfg.Section, name string) (lines string, found bool) {
 	if name == plainDefaults {
 		all, _ := copyDefaults(sections, "")
-		for line := range strings.Lines(all) {
-			if words := strings.Fields(line); len(words) > 0 && !scanner.IsRule(words) {
-				lines += line
-			}
-		}
-		return lines, true
+		return without(all, scanner.IsRule), true
 	}
 	for i, s := range slices.Backward(sections) {
 		if s.Kind != "defaults" || name != "" && s.Name != name {
@@ -64,7 +57,20 @@ func copyDefaults(sections []haproxycfg.Section, name string) (lines string, fou
 			lines, _ = copyDefaults(sections[:i], s.From)
 		}
 		_, own, _ := strings.Cut(s.Text, "\n")
-		return lines + strings.TrimRight(own, "\n") + "\n", true
+		// `stats auth` holds a password, and our sections have no use for the statistics page.
+		isStats := func(words []string) bool { return words[0] == "stats" }
+		return lines + without(strings.TrimRight(own, "\n")+"\n", isStats), true
 	}
 	return "", name == ""
+}
+
+// without gives a text less its empty lines, and those whose words pass a test.
+func without(text string, drop func(words []string) bool) string {
+	var kept strings.Builder
+	for line := range strings.Lines(text) {
+		if words := strings.Fields(line); len(words) > 0 && !drop(words) {
+			kept.WriteString(line)
+		}
+	}
+	return kept.String()
 }

@@ -63,7 +63,7 @@ type ownFile struct {
 	written fs.FileInfo
 
 	mu sync.Mutex
-	// loadOrder is HAProxy's own list of files, ours among them, if it is known and readable.
+	// loadOrder is HAProxy's own list of files and folders, ours among them, if it is known and readable.
 	loadOrder []string
 	stored    []plan.Frontend
 	// started is how the last worker that was seen had been started.

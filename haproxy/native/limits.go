@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"os"
@@ -29,6 +30,14 @@ type footprint struct {
 	descriptors
 	// ports are those that the files named when the worker was first seen.
 	ports map[uint16]bool
+	// maxSockets is the size of the worker's table of descriptors, which is fixed at its start.
+	maxSockets int
+}
+
+// isCrowdedBy reports whether checks may take a quarter of the descriptors that are meant for connections.
+// A worker has none for checks that were added at run time, and can crash once its table is full.
+func (f footprint) isCrowdedBy(checks int) bool {
+	return f.maxSockets > 0 && checks+2*f.MaxConn-f.maxSockets > f.MaxConn/2
 }
 
 // descriptors is how a worker uses its limit. It is stored, for the times when HAProxy is down.
@@ -68,8 +77,9 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	// Maxsock leaves out the checks of servers that were made at run time.
 	d.Overhead = max(info["Maxsock"]-2*d.MaxConn-checks, leastOverhead)
 	d.HardLimit, d.Ceiling = descriptorLimits(p.Master, info["Pid"])
+	d.capLimits(others)
 	d.Automatic = d.HardLimit > 0 && info["Maxsock"] >= d.HardLimit-2
-	f = footprint{worker: p.Worker, descriptors: d, ports: map[uint16]bool{}}
+	f = footprint{worker: p.Worker, descriptors: d, ports: map[uint16]bool{}, maxSockets: info["Maxsock"]}
 	for _, bind := range bindsOf(others, t.storage.frontends()) {
 		f.ports[bind.Port()] = true
 	}
@@ -121,12 +131,22 @@ func processLimits(process string) (hard, ceiling int) {
 	return hard, max(hard, ceiling)
 }
 
+// capLimits lowers the limits to the operator's fd-hard-limit.
+func (d *descriptors) capLimits(others []haproxycfg.Section) {
+	for _, limit := range scanner.GlobalNumbers(others, "fd-hard-limit") {
+		if limit > 0 {
+			d.HardLimit, d.Ceiling = min(cmp.Or(d.HardLimit, limit), limit), min(cmp.Or(d.Ceiling, limit), limit)
+		}
+	}
+}
+
 // room works out how many checked slots the next worker has room for, and for how many
 // clients without them. Each reserves a descriptor, and `haproxy -c` passes a config that has too many.
 func (d descriptors) room(others []haproxycfg.Section) (checks, clients *int) {
+	d.capLimits(others)
 	limit, connections := d.Ceiling, d.MaxConn
-	if n, err := strconv.Atoi(scanner.Global(others, "maxconn")); err == nil {
-		connections = n
+	if possible := scanner.GlobalNumbers(others, "maxconn"); len(possible) > 0 {
+		connections = slices.Max(possible)
 	} else if d.Automatic {
 		limit, connections = d.HardLimit, min(leastConnections, d.HardLimit/4)
 		clients = new((limit - d.Overhead) / 2)

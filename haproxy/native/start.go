@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ import (
 type start struct {
 	dir         string
 	environment map[string]string
+	// configPaths are the files and folders that it was given with -f, if those are known.
+	configPaths []string
 }
 
 // startOf finds out how HAProxy was started, so that validating sees what it saw.
@@ -36,6 +39,16 @@ func startOf(ctx context.Context, socket *runtime.Socket, p runtime.Processes) (
 	if dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", p.Master)); err == nil && unix.Access(dir, unix.X_OK) == nil {
 		s.dir = dir
 	}
+	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.Master))
+	arguments := strings.Split(string(commandLine), "\x00")
+	for i, path := range arguments[1:] {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(s.dir, path)
+		}
+		if arguments[i] == "-f" {
+			s.configPaths = append(s.configPaths, path)
+		}
+	}
 	return s, nil
 }
 
@@ -53,5 +66,6 @@ func (s start) variables() []string {
 			variables = append(variables, name+"="+value)
 		}
 	}
-	return convention.WithoutSecrets(variables)
+	// A NOMAD_TOKEN among these is HAProxy's own, which its configuration may use.
+	return variables
 }

@@ -6,6 +6,7 @@ package native
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -110,14 +111,16 @@ func (t *Target) processes(ctx context.Context) (runtime.Processes, error) {
 
 // Observe implements plan.Target.
 func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running, error) {
-	backends, _, err := t.socket.Servers(ctx, worker)
+	backends, checks, err := t.socket.Servers(ctx, worker)
 	if err == nil {
 		err = t.addCheckStatuses(ctx, worker, backends)
 	}
 	if err != nil {
 		return plan.Running{}, err
 	}
-	return plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker)}, nil
+	footprint, _ := t.measure(ctx)
+	crowded := footprint.worker == worker && footprint.isCrowdedBy(checks)
+	return plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker), Crowded: crowded}, nil
 }
 
 // statisticsShare makes reading HAProxy's statistics, which are several times the size of the state, a 400th of the time.
@@ -157,8 +160,17 @@ func (t *Target) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan
 
 // Advise implements plan.Adviser.
 func (t *Target) Advise(context.Context) ([]plan.Advice, error) {
-	all, _, err := t.storage.others()
-	return scanner.Advise(all), err
+	all, before, err := t.storage.others()
+	advice := scanner.Advise(all)
+	isDefaults := func(s haproxycfg.Section) bool { return s.Kind == "defaults" }
+	if !slices.ContainsFunc(before, isDefaults) && slices.ContainsFunc(all, isDefaults) {
+		advice = append(advice, plan.Advice{
+			Subject: "order of files",
+			Detail:  "HAProxy loads the backends file before your defaults section, so our sections inherit no timeouts",
+			Fix:     "give the backends file the last -f, or a name that sorts last in its folder",
+		})
+	}
+	return advice, err
 }
 
 // Surroundings implements plan.Target.

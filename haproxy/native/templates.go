@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -85,7 +86,7 @@ func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) 
 			}
 		}
 		// With the content in its name, a worker that has an older template refuses, and is reloaded.
-		lines := inherited + f.templates.lines[settings]
+		lines := without(inherited, definesCheck) + f.templates.lines[settings]
 		name := fmt.Sprintf("%s%.6x", section.TemplatePrefix, sha256.Sum256([]byte(lines)))
 		if text := "defaults " + name + "\n" + lines; !slices.Contains(texts, text) {
 			texts = append(texts, text)
@@ -96,6 +97,12 @@ func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) 
 	defer f.mu.Unlock()
 	f.templates.names, f.templates.obstacle = names, obstacle
 	return texts, nil
+}
+
+// definesCheck tells the lines that a backend's own check replaces. In one section with ours, they would add up.
+func definesCheck(words []string) bool {
+	line := strings.Join(words[:min(len(words), 2)], " ")
+	return line == "option httpchk" || words[0] == "http-check" && line != "http-check send-state" && line != "http-check disable-on-404"
 }
 
 // templateSettings lists the settings in use, and the first of them with each usual check.

@@ -55,25 +55,44 @@ func (f *ownFile) inspect(ctx context.Context, p runtime.Processes) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.loadOrder = files; unreadable {
+	if f.loadOrder = withFolders(files, append(started.configPaths, f.ConfigFile)); unreadable {
 		f.loadOrder = nil
 	}
 	return nil
 }
 
+// withFolders puts a folder that HAProxy was given in the place of its files, since the next reload will read it anew.
+func withFolders(files, given []string) (paths []string) {
+	for _, path := range files {
+		if folder := filepath.Dir(path); slices.ContainsFunc(given, func(other string) bool { return sameFile(folder, other) }) {
+			path = folder
+		}
+		paths = append(paths, path)
+	}
+	return slices.Compact(paths)
+}
+
 // files lists the operator's files that HAProxy loads before and after ours.
 func (f *ownFile) files() (before, after []string, err error) {
 	f.mu.Lock()
-	files := f.loadOrder
+	paths := f.loadOrder
 	f.mu.Unlock()
-	if files == nil || slices.ContainsFunc(files, missing) {
-		files, err = haproxycfg.Expand(f.ConfigFile)
+	if paths == nil || slices.ContainsFunc(paths, missing) {
+		paths = []string{f.ConfigFile}
+	}
+	var files []string
+	for _, path := range paths {
+		expanded, err := haproxycfg.Expand(path)
+		if err != nil {
+			return nil, nil, err
+		}
+		files = append(files, expanded...)
 	}
 	ours := slices.IndexFunc(files, func(path string) bool { return sameFile(path, f.BackendsFile) })
 	if ours < 0 {
-		return files, nil, err
+		return files, nil, nil
 	}
-	return files[:ours], files[ours+1:], err
+	return files[:ours], files[ours+1:], nil
 }
 
 func (f *ownFile) others() (all, before []haproxycfg.Section, err error) {

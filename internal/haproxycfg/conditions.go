@@ -18,6 +18,15 @@ func nesting(keyword string) int {
 	return 0
 }
 
+// StandsAlone reports whether no .if block holds the section's heading, or goes on past its end.
+func (s Section) StandsAlone() bool {
+	depth := 0
+	for _, words := range s.Lines {
+		depth += nesting(words[0])
+	}
+	return !s.Conditional && depth == 0
+}
+
 // Directives yields each line of settings, and whether HAProxy may skip it for an .if block.
 func (s Section) Directives() iter.Seq2[[]string, bool] {
 	return func(yield func(words []string, inDoubt bool) bool) {

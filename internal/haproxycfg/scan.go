@@ -159,6 +159,9 @@ const variableMark = "\x00"
 // HasVariable reports whether a word depends on HAProxy's environment, which we don't know.
 func HasVariable(word string) bool { return strings.Contains(word, variableMark) }
 
+// AsTyped gives a word as it stands in the file, for a message.
+func AsTyped(word string) string { return strings.ReplaceAll(word, variableMark, "") }
+
 // split applies HAProxy's quoting rules.
 func split(line string) []string {
 	if !strings.ContainsAny(line, `"'\#`) {

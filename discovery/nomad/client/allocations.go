@@ -18,6 +18,7 @@ type Allocation struct {
 	JobID     string
 	// JobVersion is not set in an event.
 	JobVersion         uint64
+	ModifyIndex        uint64
 	TaskGroup          string
 	NodeName           string
 	ClientStatus       string

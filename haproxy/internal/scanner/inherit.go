@@ -149,7 +149,7 @@ func (in *inherited) treat(k keyword, name string) {
 	case named:
 		in.Warnings = append(in.Warnings, fmt.Sprintf("`%s` %s", name, k.harm))
 	case unknown:
-		in.Warnings = append(in.Warnings, fmt.Sprintf("%.40q is not known to this release, and may or may not suit its sections", name))
+		in.Warnings = append(in.Warnings, fmt.Sprintf("%.40q is not known to this release, and may or may not suit its sections", haproxycfg.AsTyped(name)))
 	}
 }
 

@@ -49,7 +49,7 @@ func proxyKeywords() keywords {
 	k.add(keyword{treatment: honoured}, `acl, backlog, balance, bind-process, clitcpka-cnt, clitcpka-idle, clitcpka-intvl, compression,
 		cookie, default-server, description, dynamic-cookie-key, email-alert, enabled, errorfile, errorfiles, errorloc, errorloc302, errorloc303,
 		error-log-format, fullconn, hash-balance-factor, hash-preserve-affinity, hash-type, http-after-response,
-		http-check send-state, http-error, http-request, http-response, http-reuse, http-send-name-header, log, log-format,
+		http-check send-state, http-error, http-request, http-response, http-reuse, log, log-format,
 		log-format-sd, log-steps, log-tag, max-keep-alive-queue, max-session-srv-conns, maxconn, mode, option, persist,
 		quic-initial, rate-limit, retry-on, srvtcpka-cnt, srvtcpka-idle, srvtcpka-intvl, tcp-request, tcp-response, timeout,
 		unique-id-format, unique-id-header`)
@@ -57,6 +57,8 @@ func proxyKeywords() keywords {
 		option ldap-check, option mysql-check, option pgsql-check, option redis-check, option redispatch, option smtpchk,
 		option spop-check, option ssl-hello-chk, option tcp-check, retries, server-state-file-name, timeout check`)
 	k.add(keyword{treatment: undone}, `load-server-state-from-file, option httplog, option httpslog, option persist`)
+	// This one is undone only in the relay.
+	k.add(keyword{treatment: undone}, `http-send-name-header`)
 	k.add(keyword{treatment: unprobed}, `source`)
 	k.add(keyword{treatment: named, harm: "switches our sections off"}, `disabled`)
 	k.add(keyword{treatment: named, harm: "becomes part of every TCP check, so other kinds of service fail it"}, `tcp-check`)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -66,6 +67,24 @@ func Global(sections []haproxycfg.Section, keyword string) (value string) {
 		}
 	}
 	return value
+}
+
+// GlobalNumbers gives each value that a keyword in the global sections may have, whichever .if blocks apply.
+func GlobalNumbers(sections []haproxycfg.Section, keyword string) (possible []int) {
+	for _, s := range sections {
+		for words, inDoubt := range s.Directives() {
+			if s.Kind != "global" || words[0] != keyword || len(words) < 2 {
+				continue
+			}
+			if !inDoubt && !s.Conditional {
+				possible = nil
+			}
+			if number, err := strconv.Atoi(words[1]); err == nil {
+				possible = append(possible, number)
+			}
+		}
+	}
+	return possible
 }
 
 // Advise tells which lines would bound HAProxy's old workers, and keep idle connections open.

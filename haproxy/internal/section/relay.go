@@ -22,6 +22,7 @@ const (
 	relayKeyHeader     = "X-Nomad-Relay-Key"
 	relayBackendHeader = "X-Nomad-Relay-To"
 	relayEntryHeader   = "X-Nomad-Relay-Entry"
+	relayServerHeader  = "X-Nomad-Relay-Server"
 	// HAProxy compresses for a whole section or not at all, so such routes take the relay by this backend.
 	compressBackend = convention.RelayBackend + "-compress"
 	// namedBackend is set by an operator's frontend that picks a backend by itself.
@@ -45,6 +46,9 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	for _, name := range []string{relayKeyHeader, relayBackendHeader, relayEntryHeader} {
 		s.setHeader(name, "", "")
 	}
+	if options.Carried(f.Options).Undoes("http-send-name-header") {
+		s.setHeader(relayServerHeader, "", "")
+	}
 	// This worker may be old too.
 	s.handOver(true)
 	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, not(is("entry", "found"))+not(hasNamedBackend))...)
@@ -63,6 +67,10 @@ func relayBackend(f plan.Frontend, name string) *Section {
 		HTTPReuse: "never", HTTPConnectionMode: "http-server-close",
 	}}
 	undoInherited(s.Backend, carried)
+	if carried.Undoes("http-send-name-header") {
+		// The operator's header may be Host, by which the other end routes.
+		s.Backend.HTTPSendNameHeader = new(relayServerHeader)
+	}
 	s.Requests = []*models.HTTPRequestRule{
 		{Type: "set-header", HdrName: relayKeyHeader, HdrFormat: "%[" + relaySecret(carried.Get(options.RelayKey)) + "]"},
 		{Type: "set-header", HdrName: relayBackendHeader, HdrFormat: "%[" + namedBackend + "]"},
@@ -77,7 +85,8 @@ func relayBackend(f plan.Frontend, name string) *Section {
 	// Whatever the operator's default-server lines say is meant for instances.
 	plain := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0))}
 	h1, h2 := plain, plain
-	h1.Proto, h2.Proto, h2.Weight = "h1", "h2", new(int64(0))
+	h1.Proto, h1.Weight = "h1", new(int64(1))
+	h2.Proto, h2.Weight = "h2", new(int64(0))
 	s.Servers = []*models.Server{{Name: "h1", Address: f.Bind, ServerParams: h1}, {Name: "h2", Address: f.Bind, ServerParams: h2}}
 	// gRPC needs HTTP/2 all the way, and a WebSocket needs HTTP/1.
 	s.ServerSwitches = []*models.ServerSwitchingRule{{TargetServer: "h2", Cond: "if", CondTest: "{ fc_http_major 2 } !{ req.hdr(upgrade) -m found }"}}

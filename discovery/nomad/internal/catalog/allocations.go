@@ -1,10 +1,8 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"reflect"
-	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 )
@@ -34,8 +32,14 @@ type allocation struct {
 	specVersion uint64
 	// blocks keeps what spec has found for each registration id, where finding it is slow.
 	blocks map[string]*Spec
+	// outgoing keeps, by registration id, the blocks that an update in place has taken out of spec. Their registrations go a moment later.
+	outgoing map[string]*Spec
+	// specLags means that a registration has come which spec lacks, and that no look has followed yet.
+	specLags bool
 	// inDoubt means that the last look failed in a way that may pass.
 	inDoubt bool
+	// heardIndex is the version of the allocation that an event has told of.
+	heardIndex uint64
 
 	lookedAt  uint64
 	changedAt uint64
@@ -49,19 +53,23 @@ func (a *allocation) ended() bool { return a.collected || a.info != nil && a.inf
 
 // allocationView is all that the instances of an allocation show of it.
 type allocationView struct {
-	info                            *client.Allocation
-	specVersion                     uint64
-	hasSpec, ended, inDoubt, unseen bool
+	info                                      *client.Allocation
+	specVersion                               uint64
+	hasSpec, ended, inDoubt, unseen, specLags bool
 }
 
 func (a *allocation) view() allocationView {
-	return allocationView{a.info, a.specVersion, a.spec != nil, a.ended(), a.specInDoubt(), a.unseen()}
+	return allocationView{a.info, a.specVersion, a.spec != nil, a.ended(), a.specInDoubt(), a.unseen(), a.specLags}
 }
 
 func (a *allocation) specInDoubt() bool { return (a.inDoubt || a.unseen()) && a.spec == nil }
 
 // blockOf returns the block that made one of its registrations.
 func (a *allocation) blockOf(r *client.Registration) *Spec {
+	return cmp.Or(a.currentBlockOf(r), a.outgoing[r.ID])
+}
+
+func (a *allocation) currentBlockOf(r *client.Registration) *Spec {
 	const few = 8
 	if len(a.spec[r.ServiceName]) <= few {
 		return a.spec.find(r)
@@ -135,7 +143,7 @@ func (c *Catalog) noteAllocation(event client.Event) {
 		a.info.DesiredStatus == news.DesiredStatus && a.info.DeploymentStatus == news.DeploymentStatus && sameRestarts(a.info, news):
 		return
 	}
-	a.changedAt = c.tick()
+	a.changedAt, a.heardIndex = c.tick(), news.ModifyIndex
 	c.refreshes.push(a, hint{})
 }
 
@@ -143,107 +151,6 @@ func sameRestarts(a, b *client.Allocation) bool {
 	countA, lastA := a.Restarts()
 	countB, lastB := b.Restarts()
 	return countA == countB && lastA.Equal(lastB)
-}
-
-// resolve brings a stale allocation and its job specification up to date. After
-// a failure, what was known stays.
-func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
-	select {
-	case a.job.turn <- struct{}{}:
-		defer func() { <-a.job.turn }()
-	case <-ctx.Done():
-		return
-	}
-	c.mu.Lock()
-	if !a.stale() {
-		c.mu.Unlock()
-		return
-	}
-	var info client.Allocation
-	var found bool
-	if listed != nil && listed.at > a.changedAt {
-		info, found = listed.allocations[a.id]
-	}
-	started := c.tick()
-	if found {
-		started = listed.at
-	}
-	c.mu.Unlock()
-
-	var err error
-	if !found {
-		// A list may silently lack it, while a look in its namespace is conclusive.
-		info, found, err = c.config.Nomad.Allocation(ctx, a.job.id.namespace, a.id)
-	}
-	// A task's first start is no news, and keeping it would cost memory for each allocation.
-	if restarts, _ := info.Restarts(); restarts == 0 {
-		info.TaskStates = nil
-	}
-	var spec jobSpec
-	version := info.JobVersion
-	if found && !info.Ended() {
-		if spec = c.knownSpec(a, version); spec == nil {
-			var fetched client.Job
-			if fetched, version, err = c.config.Nomad.AllocationJob(ctx, a.job.id.namespace, a.id); err == nil {
-				spec = newJobSpec(fetched)
-			}
-		}
-	}
-	if ctx.Err() != nil {
-		return
-	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	before := a.view()
-	a.lookedAt = started
-	if found && (a.info == nil || !reflect.DeepEqual(*a.info, info)) {
-		a.info = &info
-	}
-	if found || err == nil {
-		a.collected = !found
-	}
-	if spec != nil {
-		a.spec, a.specVersion, a.blocks = spec, version, nil
-	}
-	a.inDoubt = err != nil && !errors.Is(err, client.ErrDenied) && !errors.Is(err, client.ErrNotFound)
-	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {
-		c.health.resolved(key)
-	} else if a.inDoubt {
-		c.health.warned(key, "a job's checks and meta could not be read, so its new instances wait, and this is retried: "+err.Error())
-	} else {
-		c.health.warned(key, "a job's checks and meta could not be read, which needs capability read-job, so new backends get a TCP check: "+err.Error())
-	}
-	if a.inDoubt {
-		signal(c.failedRead)
-	}
-	// Publishing costs as much as the service has instances, so a sweep must not do it for each.
-	if a.view() != before {
-		for id := range a.services {
-			c.publish(id, time.Time{})
-		}
-	}
-	if a.ended() || a.info != nil {
-		c.forgetIfDone(a)
-	}
-}
-
-// knownSpec finds a version's specification in the allocation itself or in one
-// that runs beside it. A stopped one's won't do: a job that is purged and run
-// again counts its versions anew.
-func (c *Catalog) knownSpec(a *allocation, version uint64) jobSpec {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if a.spec != nil && a.specVersion == version {
-		return a.spec
-	}
-	for _, other := range a.job.allocations {
-		running := !other.stale() && other.info != nil && other.info.DesiredStatus == "run"
-		if other.spec != nil && other.specVersion == version && running {
-			return other.spec
-		}
-	}
-	return nil
 }
 
 // markStale marks and returns the allocations that a filter picks.

@@ -74,6 +74,42 @@ func TestARemovalDoesNotWaitLongForANewcomersJob(t *testing.T) {
 	})
 }
 
+// updatedInPlace changes its job's meta at a time, and shows that only a moment later.
+type updatedInPlace struct {
+	replaced
+	shownAt time.Time
+}
+
+func (n *updatedInPlace) version() uint64 {
+	if time.Now().Before(n.shownAt) {
+		return 1
+	}
+	return 2
+}
+
+func (n *updatedInPlace) Allocation(_ context.Context, _, id string) (client.Allocation, bool, error) {
+	return client.Allocation{ID: id, DesiredStatus: "run", JobVersion: n.version(), ModifyIndex: n.version()}, true, nil
+}
+
+func (n *updatedInPlace) AllocationJob(context.Context, string, string) (client.Job, uint64, error) {
+	block := client.ServiceBlock{Name: "web", Meta: map[string]string{"version": fmt.Sprint(n.version())}}
+	return client.Job{TaskGroups: []client.TaskGroup{{Name: "g", Services: []client.ServiceBlock{block}}}}, n.version(), nil
+}
+
+func TestAnEventThatComesBeforeItsChangeShowsIsNotLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := &updatedInPlace{shownAt: time.Now().Add(time.Second + 20*time.Millisecond)}
+		c, after := nomad.watchThrough(t, nomad, nil)
+		after(time.Second)
+		event := client.Event{Type: "PlanResult"}
+		event.Payload.Allocation = &client.Allocation{ID: "new", JobID: "new", DesiredStatus: "run", ModifyIndex: 2}
+		c.noteAllocation(event)
+		if got := after(100 * time.Millisecond).Spec.Meta["version"]; got != "2" {
+			t.Errorf("the instance has the meta of version %s", got)
+		}
+	})
+}
+
 // crowded is a quiet Nomad with one service of many allocations.
 type crowded struct{ oneService }
 

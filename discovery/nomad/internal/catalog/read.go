@@ -124,6 +124,10 @@ func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registration
 		a := c.allocationOf(r)
 		a.reading++
 		newcomers = append(newcomers, a)
+		if !known && a.spec != nil && a.currentBlockOf(r) == nil {
+			// An update in place may have added its block, with a check or a restriction.
+			a.specLags, a.changedAt = true, c.tick()
+		}
 		if a.stale() {
 			stale = append(stale, a)
 		}
@@ -154,7 +158,7 @@ func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.
 	for i := range registrations {
 		a := c.allocationOf(&registrations[i])
 		a.services[id] = true
-		if a.unseen() {
+		if a.unseen() || a.specLags {
 			c.refreshes.push(a, hint{})
 		}
 		for _, name := range append(c.hostsInTags(&registrations[i]), registrations[i].Address) {
@@ -200,7 +204,10 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 func (c *Catalog) instanceOf(r *client.Registration) Instance {
 	a := c.allocationOf(r)
 	instance := Instance{SpecPending: a.unseen(), Registration: r, Allocation: a.info, Ended: a.ended(), Spec: a.blockOf(r), SpecInDoubt: a.specInDoubt()}
-	instance.Unmatched = instance.Spec == nil && len(a.spec) > 0
+	if instance.Spec == nil && a.specLags {
+		instance.SpecPending, instance.SpecInDoubt = true, true
+	}
+	instance.Unmatched = instance.Spec == nil && len(a.spec) > 0 && !a.specLags
 	var literal bool
 	if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {
 		instance.IP, instance.LookupFailure = c.hosts[r.Address].answer()

@@ -214,12 +214,14 @@ func (c *change) describe() string {
 	return fmt.Sprintf("%s: %d slots, check %s", c.reason, len(c.backend.Slots), c.backend.Settings.Check)
 }
 
-// summarize gives a reload's first reason, and all of them in a line.
-func summarize(changes []*change) (slots.Reason, string) {
+// summarize gives a reload's first reason, and all of them in a line. otherwise is the reason if no change has one.
+func summarize(changes []*change, otherwise slots.Reason) (slots.Reason, string) {
 	const shown = 3
 	reasoned := slices.DeleteFunc(slices.Clone(changes), func(c *change) bool { return c.reason == "" })
 	if len(reasoned) == 0 {
-		return slots.NotLoaded, string(slots.NotLoaded)
+		// The need may have passed while the reload was under way.
+		otherwise = cmp.Or(otherwise, slots.NotLoaded)
+		return otherwise, string(otherwise)
 	}
 	var parts []string
 	for _, c := range reasoned[:min(len(reasoned), shown)] {

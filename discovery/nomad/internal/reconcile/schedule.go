@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
@@ -24,6 +25,8 @@ type schedule struct {
 	frontendsStale bool
 	// outdated means that the worker has not loaded what is stored.
 	outdated bool
+	// crowded means that the worker lacks file descriptors for its checks.
+	crowded bool
 
 	refusals         map[*entry]refusal
 	frontendRefusals map[string]refusal
@@ -67,7 +70,20 @@ func (s *schedule) noteNeed(e *entry, now time.Time) {
 	}
 }
 
-func (s *schedule) noteOutdated(outdated bool) { s.outdated = outdated }
+func (s *schedule) noteWorker(running plan.Running) {
+	s.outdated, s.crowded = running.Outdated, running.Crowded
+}
+
+// workerNeeds says why the worker must be replaced even if nothing changes, or "".
+func (s *schedule) workerNeeds() slots.Reason {
+	switch {
+	case s.outdated:
+		return slots.NotLoaded
+	case s.crowded:
+		return slots.MoreDescriptors
+	}
+	return ""
+}
 
 func (s *schedule) reviewFrontends() { s.frontendsStale = true }
 
@@ -107,7 +123,7 @@ func (s *schedule) dueAt(r *registry, now time.Time) time.Time {
 		return backendsDue
 	}
 	var due time.Time
-	if s.outdated {
+	if s.workerNeeds() != "" {
 		due = now
 	}
 	if s.frontendsStale {

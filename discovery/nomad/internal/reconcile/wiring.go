@@ -95,7 +95,7 @@ func (l *Loop) observed(seen observation, now time.Time) {
 		}
 	}
 	l.applier.confirm()
-	l.reloader.noteOutdated(seen.Outdated)
+	l.reloader.noteWorker(seen.Running)
 	if !seen.inSync {
 		l.routes.doubt(now)
 	}

@@ -291,7 +291,8 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 			keep = 0
 			break
 		}
-		if a.standing() == unknown {
+		// Where only HAProxy checks, a newcomer counts as failing until HAProxy has seen it pass.
+		if a.standing() == unknown || p.wanted.Unprobed && !a.hasServed && a.lastCheck == "" {
 			keep = len(leavers)
 		} else if a.standing() == healthy && !a.drained {
 			keep = max(keep, 1)
@@ -302,7 +303,11 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 	} else if p.handoverSince.IsZero() {
 		p.handoverSince = now
 	}
-	deadline := p.handoverSince.Add(max(handoverLimit, min(p.wanted.Settings.Check.Timeout, maxProbeTimeout)))
+	firstResult := p.wanted.Settings.Check.Timeout
+	if p.wanted.Unprobed {
+		firstResult += p.wanted.Settings.Check.Interval
+	}
+	deadline := p.handoverSince.Add(max(handoverLimit, min(firstResult, maxProbeTimeout)))
 	for _, i := range leavers {
 		if keep > 0 && slots[i].State == plan.Serving && now.Before(deadline) {
 			keep, wake = keep-1, deadline

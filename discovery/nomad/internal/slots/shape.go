@@ -21,6 +21,7 @@ const (
 	ChangedFrontend Reason = "changed frontend"
 	NotLoaded       Reason = "file not loaded"
 	FewerSlots      Reason = "fewer spare slots"
+	MoreDescriptors Reason = "more file descriptors"
 )
 
 // Shape is the part of a backend that only a reload can change.

@@ -1,0 +1,150 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+)
+
+// resolve brings a stale allocation and its job specification up to date. After
+// a failure, what was known stays.
+func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
+	select {
+	case a.job.turn <- struct{}{}:
+		defer func() { <-a.job.turn }()
+	case <-ctx.Done():
+		return
+	}
+	c.mu.Lock()
+	if !a.stale() {
+		c.mu.Unlock()
+		return
+	}
+	var info client.Allocation
+	var found bool
+	if listed != nil && listed.at > a.changedAt {
+		info, found = listed.allocations[a.id]
+	}
+	started, heardIndex := c.tick(), a.heardIndex
+	if found = found && info.ModifyIndex >= heardIndex; found {
+		started = listed.at
+	}
+	c.mu.Unlock()
+
+	var err error
+	if !found {
+		// A list may silently lack it, while a look in its namespace is conclusive.
+		info, found, err = c.readAllocation(ctx, a, heardIndex)
+	}
+	// It moves with every report of the node, which would make each look seem to bring news.
+	info.ModifyIndex = 0
+	// A task's first start is no news, and keeping it would cost memory for each allocation.
+	if restarts, _ := info.Restarts(); restarts == 0 {
+		info.TaskStates = nil
+	}
+	var spec jobSpec
+	version := info.JobVersion
+	if found && !info.Ended() {
+		if spec = c.knownSpec(a, version); spec == nil {
+			var fetched client.Job
+			if fetched, version, err = c.config.Nomad.AllocationJob(ctx, a.job.id.namespace, a.id); err == nil {
+				spec = newJobSpec(fetched)
+			}
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := a.view()
+	a.lookedAt = started
+	if found && (a.info == nil || !reflect.DeepEqual(*a.info, info)) {
+		a.info = &info
+	}
+	if found || err == nil {
+		a.collected = !found
+	}
+	if spec != nil && (a.spec == nil || a.specVersion != version) {
+		c.replaceSpec(a, spec, version)
+	}
+	a.inDoubt = err != nil && !errors.Is(err, client.ErrDenied) && !errors.Is(err, client.ErrNotFound)
+	if !a.stale() {
+		// The index is forgotten, since one counts from less after a snapshot is restored.
+		a.heardIndex, a.specLags = 0, a.specLags && a.inDoubt
+	}
+	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {
+		c.health.resolved(key)
+	} else if a.inDoubt {
+		c.health.warned(key, "a job's checks and meta could not be read, so its new instances wait, and this is retried: "+err.Error())
+	} else {
+		c.health.warned(key, "a job's checks and meta could not be read, which needs capability read-job, so new backends get a TCP check: "+err.Error())
+	}
+	if a.inDoubt {
+		signal(c.failedRead)
+	}
+	// Publishing costs as much as the service has instances, so a sweep must not do it for each.
+	if a.view() != before {
+		for id := range a.services {
+			c.publish(id, time.Time{})
+		}
+	}
+	if a.ended() || a.info != nil {
+		c.forgetIfDone(a)
+	}
+}
+
+// readAllocation waits a little for the version that an event has told of. Nomad may send an event before a read shows the change.
+func (c *Catalog) readAllocation(ctx context.Context, a *allocation, heardIndex uint64) (info client.Allocation, found bool, err error) {
+	for wait := time.Millisecond; ; wait *= 2 {
+		info, found, err = c.config.Nomad.Allocation(ctx, a.job.id.namespace, a.id)
+		switch {
+		case err != nil || !found || info.ModifyIndex >= heardIndex:
+			return info, found, err
+		case wait > longestCatchUp || !pause(ctx, wait):
+			return info, false, errors.New("Nomad's reply is older than its event")
+		}
+	}
+}
+
+// longestCatchUp is the last pause of readAllocation.
+const longestCatchUp = 250 * time.Millisecond
+
+// replaceSpec gives an allocation another version of its job. The caller holds mu.
+func (c *Catalog) replaceSpec(a *allocation, spec jobSpec, version uint64) {
+	var outgoing map[string]*Spec
+	for id := range a.services {
+		s := c.services[id]
+		for i := 0; a.spec != nil && s != nil && i < len(s.registrations); i++ {
+			if r := &s.registrations[i]; r.AllocID == a.id && spec.find(r) == nil {
+				if outgoing == nil {
+					outgoing = map[string]*Spec{}
+				}
+				outgoing[r.ID] = a.blockOf(r)
+			}
+		}
+	}
+	a.spec, a.specVersion, a.blocks, a.outgoing = spec, version, nil, outgoing
+}
+
+// knownSpec finds a version's specification in the allocation itself or in one
+// that runs beside it. A stopped one's won't do: a job that is purged and run
+// again counts its versions anew.
+func (c *Catalog) knownSpec(a *allocation, version uint64) jobSpec {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a.spec != nil && a.specVersion == version {
+		return a.spec
+	}
+	for _, other := range a.job.allocations {
+		running := !other.stale() && other.info != nil && other.info.DesiredStatus == "run"
+		if other.spec != nil && other.specVersion == version && running {
+			return other.spec
+		}
+	}
+	return nil
+}
