@@ -30,14 +30,8 @@ type footprint struct {
 	descriptors
 	// ports are those that the files named when the worker was first seen.
 	ports map[uint16]bool
-	// maxSockets is the size of the worker's table of descriptors, which is fixed at its start.
-	maxSockets int
-}
-
-// isCrowdedBy reports whether checks may take a quarter of the descriptors that are meant for connections.
-// A worker has none for checks that were added at run time, and can crash once its table is full.
-func (f footprint) isCrowdedBy(checks int) bool {
-	return f.maxSockets > 0 && checks+2*f.MaxConn-f.maxSockets > f.MaxConn/2
+	// checkRoom is plan.Running.CheckRoom.
+	checkRoom int
 }
 
 // descriptors is how a worker uses its limit. It is stored, for the times when HAProxy is down.
@@ -79,7 +73,10 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	d.HardLimit, d.Ceiling = descriptorLimits(p.Master, info["Pid"])
 	d.capLimits(others)
 	d.Automatic = d.HardLimit > 0 && info["Maxsock"] >= d.HardLimit-2
-	f = footprint{worker: p.Worker, descriptors: d, ports: map[uint16]bool{}, maxSockets: info["Maxsock"]}
+	f = footprint{worker: p.Worker, descriptors: d, ports: map[uint16]bool{}}
+	// A worker's table of descriptors is fixed at its start, and it can crash once that is full.
+	// Checks that are added later may borrow a quarter of what is meant for connections.
+	f.checkRoom = max(0, info["Maxsock"]-2*d.MaxConn-d.Overhead) + max(d.MaxConn/2, leastOverhead)
 	for _, bind := range bindsOf(others, t.storage.frontends()) {
 		f.ports[bind.Port()] = true
 	}

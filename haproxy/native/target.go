@@ -111,16 +111,18 @@ func (t *Target) processes(ctx context.Context) (runtime.Processes, error) {
 
 // Observe implements plan.Target.
 func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running, error) {
-	backends, checks, err := t.socket.Servers(ctx, worker)
+	backends, _, err := t.socket.Servers(ctx, worker)
 	if err == nil {
 		err = t.addCheckStatuses(ctx, worker, backends)
 	}
 	if err != nil {
 		return plan.Running{}, err
 	}
-	footprint, _ := t.measure(ctx)
-	crowded := footprint.worker == worker && footprint.isCrowdedBy(checks)
-	return plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker), Crowded: crowded}, nil
+	running := plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker)}
+	if footprint, _ := t.measure(ctx); footprint.worker == worker {
+		running.CheckRoom = footprint.checkRoom
+	}
+	return running, nil
 }
 
 // statisticsShare makes reading HAProxy's statistics, which are several times the size of the state, a 400th of the time.

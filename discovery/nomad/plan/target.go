@@ -88,8 +88,8 @@ type Running struct {
 	// Outdated is true when the worker started before the last Reload stored its
 	// config, or before a Save repaired lines that only a reload can change.
 	Outdated bool
-	// Crowded is true when the worker needs a reload to get file descriptors for the checks that were added at run time.
-	Crowded bool
+	// CheckRoom is how many checked slots the worker may have before it needs a reload to get file descriptors for them. 0 means any number.
+	CheckRoom int
 }
 
 // Server is a slot as HAProxy reports it.

@@ -128,7 +128,7 @@ func (r *reloader) validate(now time.Time) {
 	// New surroundings may have changed what the services want.
 	r.registry.run(now)
 	p := r.propose(now)
-	if !hasReason(p.changes) && r.workerNeeds() == "" {
+	if !hasReason(p.changes) && r.workerNeeds(r.registry) == "" {
 		// The pause lets writes through, should some need keep coming to nothing.
 		r.stage, r.notBefore = idle, now.Add(holdOff)
 		// What could not be loaded may no longer be wanted.
@@ -167,7 +167,7 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 	for c, refusal := range v.refused {
 		r.refuse(c, refusal.Error(), now)
 	}
-	if !hasReason(v.accepted) && r.workerNeeds() == "" {
+	if !hasReason(v.accepted) && r.workerNeeds(r.registry) == "" {
 		r.journal.resolve(topicReload)
 		r.end()
 		return
@@ -263,7 +263,7 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 			r.acceptFrontend(c.name)
 		}
 	}
-	if first, summary := summarize(r.accepted, r.workerNeeds()); worker == "" {
+	if first, summary := summarize(r.accepted, r.workerNeeds(r.registry)); worker == "" {
 		r.journal.log.WithField("reason", summary).Info("stored the backends for HAProxy to load when it starts")
 	} else {
 		r.journal.reloaded(worker, first, summary)
@@ -271,13 +271,13 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	r.journal.resolve(topicReload)
 
 	r.stored, r.notBefore, r.busyAt = config.Frontends, now.Add(r.delay), now
-	if r.workerNeeds() != "" || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
+	if r.outdated || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
 		// If HAProxy does not read our file at all, this would repeat for ever.
 		r.notBefore = r.notBefore.Add(r.reloadRetry.NextBackOff())
 	} else {
 		r.reloadRetry.Reset()
 	}
-	r.outdated, r.crowded = false, false
+	r.outdated, r.checkRoom = false, 0
 }
 
 func (r *reloader) end() {

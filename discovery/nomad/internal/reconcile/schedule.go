@@ -25,8 +25,8 @@ type schedule struct {
 	frontendsStale bool
 	// outdated means that the worker has not loaded what is stored.
 	outdated bool
-	// crowded means that the worker lacks file descriptors for its checks.
-	crowded bool
+	// checkRoom is plan.Running.CheckRoom.
+	checkRoom int
 
 	refusals         map[*entry]refusal
 	frontendRefusals map[string]refusal
@@ -71,15 +71,15 @@ func (s *schedule) noteNeed(e *entry, now time.Time) {
 }
 
 func (s *schedule) noteWorker(running plan.Running) {
-	s.outdated, s.crowded = running.Outdated, running.Crowded
+	s.outdated, s.checkRoom = running.Outdated, running.CheckRoom
 }
 
 // workerNeeds says why the worker must be replaced even if nothing changes, or "".
-func (s *schedule) workerNeeds() slots.Reason {
+func (s *schedule) workerNeeds(r *registry) slots.Reason {
 	switch {
 	case s.outdated:
 		return slots.NotLoaded
-	case s.crowded:
+	case s.checkRoom > 0 && r.ledger.total.Checks > s.checkRoom:
 		return slots.MoreDescriptors
 	}
 	return ""
@@ -123,7 +123,7 @@ func (s *schedule) dueAt(r *registry, now time.Time) time.Time {
 		return backendsDue
 	}
 	var due time.Time
-	if s.workerNeeds() != "" {
+	if s.workerNeeds(r) != "" {
 		due = now
 	}
 	if s.frontendsStale {
