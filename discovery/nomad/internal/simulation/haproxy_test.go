@@ -139,6 +139,15 @@ func sameStructure(a, b plan.Config) bool {
 	})
 }
 
+// addsALink reports whether a backend gets a kind of slot that it had none of, which can't be made at run time.
+func addsALink(before, after plan.Config) bool {
+	return !slices.EqualFunc(before.Backends, after.Backends, func(x, y *plan.Backend) bool {
+		return !slices.ContainsFunc(y.Slots, func(added plan.Slot) bool {
+			return !slices.ContainsFunc(x.Slots, func(slot plan.Slot) bool { return slot.Link == added.Link })
+		})
+	})
+}
+
 // connection is one daemon's way to the proxy. Once that daemon is killed, it does nothing.
 type connection struct {
 	*proxy
@@ -337,7 +346,8 @@ func (c *connection) Check(ctx context.Context, config plan.Config) error {
 
 func (c *connection) Save(ctx context.Context, config plan.Config) error {
 	return c.call(ctx, "Save", "", func() error {
-		if !sameStructure(c.file, config) && !c.outdated {
+		// A save that has waited behind a hung call may have the slot counts of an earlier worker. The next one mends that.
+		if !sameStructure(c.file, config) && !c.outdated && time.Since(c.hungAt) > time.Second {
 			c.violated("a save changed the structure")
 		}
 		return c.write(config)
@@ -353,7 +363,7 @@ func (c *connection) Reload(ctx context.Context, config plan.Config) (worker pla
 			c.violated("a reload of a config that was not validated")
 		case slices.ContainsFunc(config.Frontends, func(f plan.Frontend) bool { return f.Bind == operatorsBind }):
 			c.violated("a frontend on the operator's port")
-		case sameStructure(c.file, config) && !c.everOutdated && time.Since(c.changedAt) > 4*time.Second && time.Since(c.hungAt) > time.Second:
+		case sameStructure(c.file, config) && !addsALink(c.file, config) && !c.everOutdated && time.Since(c.changedAt) > 4*time.Second && time.Since(c.hungAt) > time.Second:
 			// Soon after a change, the reason may have passed, or be a slot that stays busy.
 			c.violated("a reload without a reason")
 		case time.Since(c.lastReload) < reloadDelay:
