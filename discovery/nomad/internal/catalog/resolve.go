@@ -106,7 +106,7 @@ func (c *Catalog) readAllocation(ctx context.Context, a *allocation, heardIndex 
 		case err != nil || !found || info.ModifyIndex >= heardIndex:
 			return info, found, err
 		case wait > longestCatchUp || !pause(ctx, wait):
-			return info, false, errors.New("Nomad's reply is older than its event")
+			return info, false, errors.New("the reply is older than the event that told of the change")
 		}
 	}
 }

@@ -3,6 +3,7 @@
 package slots
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -298,19 +299,18 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPo
 			keep = max(keep, 1)
 		}
 	}
-	if keep == 0 || len(leavers) == 0 {
-		p.handoverSince = time.Time{}
-	} else if p.handoverSince.IsZero() {
-		p.handoverSince = now
-	}
+	since := cmp.Or(p.handoverSince, now)
+	p.handoverSince = time.Time{}
 	firstResult := p.wanted.Settings.Check.Timeout
 	if p.wanted.Unprobed {
 		firstResult += p.wanted.Settings.Check.Interval
 	}
-	deadline := p.handoverSince.Add(max(handoverLimit, min(firstResult, maxProbeTimeout)))
+	deadline := since.Add(max(handoverLimit, min(firstResult, maxProbeTimeout)))
 	for _, i := range leavers {
-		if keep > 0 && slots[i].State == plan.Serving && now.Before(deadline) {
-			keep, wake = keep-1, deadline
+		// HAProxy may have let it in since it was last read.
+		mayServe := slots[i].State == plan.Serving || p.wanted.Unprobed && slots[i].State == plan.Checking
+		if keep > 0 && mayServe && now.Before(deadline) {
+			keep, wake, p.handoverSince = keep-1, deadline, since
 			continue
 		}
 		p.releases++
