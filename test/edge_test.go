@@ -43,8 +43,11 @@ func (s *stack) authService() *httptest.Server {
 			case <-r.Context().Done():
 			case <-s.Context().Done():
 			}
-		case "session=ended":
+		case "session=hinted":
+			// This reply has no body, since HAProxy 2.6 may cut one short that follows Early Hints.
 			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusForbidden)
+		case "session=ended":
 			w.WriteHeader(http.StatusForbidden)
 			_, _ = io.WriteString(w, signInPage())
 		default:
@@ -114,6 +117,7 @@ func TestTheProductionExample(t *testing.T) {
 		https(visit{url: "wiki.example.com/a?b", method: "POST", status: 302, body: "log in", wants: headers("Location: https://login.test/?rd=POST+https://wiki.example.com/a?b")}),
 		https(visit{url: "WIKI.example.com.:443/", status: 302, wants: headers("Location: https://login.test/?rd=GET+https://wiki.example.com:443/")}),
 		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=ended"), status: 403, body: signInPage()}),
+		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=hinted"), status: 403}),
 		https(visit{url: "wiki.example.com/", sends: headers("Cookie: session=slow"), status: 503}),
 		https(visit{url: "www.example.com/api/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")}),
 		https(visit{url: "www.example.com/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: ")}),

@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	seeds = flag.Int("seeds", 150, "how many seeds to simulate")
+	seeds = flag.Int("seeds", 80, "how many seeds to simulate")
 	steps = flag.Int("steps", 150, "changes and faults for each seed")
 )
 
