@@ -134,8 +134,12 @@ func TestSpareSlotsGiveTheirDescriptorsToAnInstance(t *testing.T) {
 	s.register("greedy", tagged("fixed", "slots=1000", "balance=static-rr"), addresses[0])
 	s.serves(backendOf("greedy", "fixed"), addresses[0])
 	s.web(addresses[0])
+	_, before := s.stored(backendOf("greedy", "fixed"))
 	s.web(addresses...)
-	s.daemon.WaitForLog("fewer spare slots")
+	s.eventually("the other backend has fewer slots", func() error {
+		_, after := s.stored(backendOf("greedy", "fixed"))
+		return same(after < before, true)
+	})
 }
 
 func TestAServerMadeAtRunTimeHasAnInheritedCookie(t *testing.T) {
