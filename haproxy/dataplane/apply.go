@@ -158,7 +158,7 @@ func (a *applier) enable(ctx context.Context, c plan.Change, steps ...runtimeSer
 		case !server.isAt(c.To.Address):
 			// A reload has slipped in since the address was set.
 			c.From.State = c.To.State
-			return cmp.Or(a.disable(context.WithoutCancel(ctx), c), fmt.Errorf("%w: the slot is not at %s", errNoEffect, c.To.Address))
+			return cmp.Or(a.disable(context.WithoutCancel(ctx), c), fmt.Errorf("%w than %s", errWrongAddress, c.To.Address))
 		case (server.Admin == ready) != (step.Admin == ready):
 			return fmt.Errorf("%w: the slot is not in state %s", errNoEffect, step.Admin)
 		}

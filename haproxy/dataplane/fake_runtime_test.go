@@ -1,6 +1,8 @@
 package dataplane
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -33,6 +35,19 @@ func (f *fake) command(words ...string) (string, error) {
 
 func (f *fake) set(backend, server string, words ...string) error {
 	_, err := f.command(append([]string{"set server", backend + "/" + server}, words...)...)
+	return err
+}
+
+// moveServer sets an address and waits until it shows, as HAProxy 3 sets it after it answers.
+func (f *fake) moveServer(ctx context.Context, backend, name, address string, port int64) error {
+	err := f.set(backend, name, "addr", address, "port", fmt.Sprint(port))
+	for err == nil {
+		var is fakeServer
+		if is, err = f.server(backend, name); err == nil && is.Address == address && *is.Port == port {
+			return nil
+		}
+		err = cmp.Or(err, ctx.Err())
+	}
 	return err
 }
 
@@ -173,13 +188,9 @@ func (f *fake) putServer(w http.ResponseWriter, r *http.Request) error {
 	if is.Weight != nil && want.Weight != nil {
 		setIf(*want.Weight != *is.Weight, "weight", fmt.Sprint(*want.Weight))
 	}
-	if f.dialect == v3 && want.Address != "" {
-		setIf(true, "addr", want.Address, "port", fmt.Sprint(*want.Port))
-		// HAProxy 3 sets an address after it answers. The target would then fall
-		// back on a write of the file, and the tests count those.
-		for err == nil && r.Context().Err() == nil && (is.Address != want.Address || *is.Port != *want.Port) {
-			is, err = f.server(backend, name)
-		}
+	if f.dialect == v3 && want.Address != "" && err == nil {
+		// With a late address the target would fall back on a write of the file, and the tests count those.
+		err = f.moveServer(r.Context(), backend, name, want.Address, *want.Port)
 	}
 	if err == nil {
 		is, err = f.server(backend, name)

@@ -346,16 +346,24 @@ func TestApplyWaitsForAnAddressThatIsSetLate(t *testing.T) {
 	late := backendNamed("late")
 	worker, err := r.target.Reload(t.Context(), configWith(r.old, late))
 	testbed.Must(t, err)
-	// The first reading of the statistics finds the old port, and the second the new one.
-	ports := []string{"80", "2000"}
-	r.intercept(func(call string) (err error) {
-		if strings.HasPrefix(call, "GET stats") && len(ports) > 0 {
-			err = r.set(late.Name, plan.SlotName(0), "addr", "127.0.0.1", "port", ports[0])
-			ports = ports[1:]
+	move := func(port int64) error {
+		return r.moveServer(t.Context(), late.Name, plan.SlotName(0), "127.0.0.1", port)
+	}
+	// The first reading of the statistics finds another port, and the second the new one.
+	first := true
+	r.intercept(func(call string) error {
+		if !strings.HasPrefix(call, "GET stats") {
+			return nil
+		}
+		// The target's own change has to show before it is undone.
+		err := move(2000)
+		if first {
+			first, err = false, errors.Join(err, move(80))
 		}
 		return err
 	})
 	testbed.Must(t, r.target.Apply(t.Context(), worker, []plan.Change{{Backend: late.Name, To: serving(2000)}}))
+	r.expectCalls("GET stats", 2)
 }
 
 func TestManyChangesTakeFewWrites(t *testing.T) {

@@ -129,7 +129,20 @@ func (t *Target) act(ctx context.Context, actions string) error {
 	})
 }
 
-var errAddressLags = errors.New("an address has not changed yet")
+var errWrongAddress = fmt.Errorf("%w: the slot is at another address", errNoEffect)
+
+// shortfall says how a backend's slots fail to show a change, if they do.
+func shortfall(c plan.Change, slots []slotStats) error {
+	switch {
+	case c.Index >= len(slots):
+		return fmt.Errorf("%w: the worker has no such server", errNoEffect)
+	case slots[c.Index].server().Address != c.To.Address:
+		return fmt.Errorf("%w than %s", errWrongAddress, c.To.Address)
+	case slots[c.Index].showsWeight() && slots[c.Index].Weight != c.To.Weight:
+		return fmt.Errorf("%w: the weight is %d, not %d", errNoEffect, slots[c.Index].Weight, c.To.Weight)
+	}
+	return nil
+}
 
 // readBack reads the changes' backends until they show the new addresses, for a bounded
 // time. HAProxy 3 sets an address some time after it answers.
@@ -139,13 +152,12 @@ func (a *applier) readBack(ctx context.Context, changes []plan.Change) (backends
 		only = ""
 	}
 	lags := func(c plan.Change) bool {
-		slots := backends[c.Backend]
-		return !a.skipped[slotOf(c)] && c.Index < len(slots) && slots[c.Index].server().Address != c.To.Address
+		return !a.skipped[slotOf(c)] && errors.Is(shortfall(c, backends[c.Backend]), errWrongAddress)
 	}
-	isLag := func(err error) bool { return errors.Is(err, errAddressLags) }
+	isLag := func(err error) bool { return errors.Is(err, errWrongAddress) }
 	err = retry(ctx, isLag, func() (err error) {
 		if backends, err = a.stats(ctx, a.worker, only); err == nil && slices.ContainsFunc(changes, lags) {
-			return errAddressLags
+			return errWrongAddress
 		}
 		return err
 	})
@@ -162,17 +174,10 @@ func (a *applier) verify(ctx context.Context, changes []plan.Change) error {
 		return err
 	}
 	for _, c := range changes {
-		var fault error
-		switch slots := backends[c.Backend]; {
-		case a.skipped[slotOf(c)]:
-		case c.Index >= len(slots):
-			fault = fmt.Errorf("%w: the worker has no such server", errNoEffect)
-		case slots[c.Index].server().Address != c.To.Address:
-			fault = fmt.Errorf("%w: the slot is not at %s", errNoEffect, c.To.Address)
-		case slots[c.Index].showsWeight() && slots[c.Index].Weight != c.To.Weight:
-			fault = fmt.Errorf("%w: the weight is %d, not %d", errNoEffect, slots[c.Index].Weight, c.To.Weight)
+		if a.skipped[slotOf(c)] {
+			continue
 		}
-		if err := a.judge(c, fault); err != nil {
+		if err := a.judge(c, shortfall(c, backends[c.Backend])); err != nil {
 			return err
 		}
 	}
