@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -279,11 +280,22 @@ func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
 					t.Errorf("%s gives %d, want %d", path, got, want)
 				}
 			}
-			_, port, _ := strings.Cut(s.ingress, ":")
-			site := "http://site.test:" + port
-			s.expect(s.command("explain", site+"/%74op%20secret"), 1, "as /top%20secret", "400")
-			s.expect(s.command("explain", site+"//docs"), 0, "Served")
+			s.expect(s.command("explain", urlOn(s.ingress, "site.test", "/%74op%20secret")), 1, "as /top%20secret", "400")
+			for escape := range 256 {
+				for _, spelling := range []string{"/admin%%%02x", "/admin%%%02Xx", "/%%%02xadmin", "/docs/.%%%02x/admin", "/docs/..%%%02xadmin"} {
+					s.explainsRefusalAsHAProxyDoes("site.test", fmt.Sprintf(spelling, escape))
+				}
+			}
 		})
+	}
+}
+
+func (s *stack) explainsRefusalAsHAProxyDoes(host, path string) {
+	s.Helper()
+	status := rawRequest(s.T, "tcp", s.ingress, "GET "+path+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n")
+	explanation := s.rest(http.MethodGet, "/v3/explain?url="+url.QueryEscape(urlOn(s.ingress, host, path)), "", http.StatusOK)
+	if strings.Contains(explanation, "the reply is 400") != (status == http.StatusBadRequest) {
+		s.Errorf("%s gives %d, and is explained as %s", path, status, explanation)
 	}
 }
 

@@ -141,14 +141,11 @@ func TestExplain(t *testing.T) {
 		return same(slices.ContainsFunc(s.status().Services, func(service models.ServiceStatus) bool { return len(service.Routes) == 0 }), false)
 	})
 
-	on := func(listener, host, path string) string {
-		return "http://" + host + strings.TrimPrefix(listener, "127.0.0.1") + path
-	}
-	s.expect(s.command("explain", on(s.ingress, "WWW.shop.test", "/api/x")), 0, "Served", "http, on", "slow: rate limit", "127.0.0.1/32", "/api is stripped", api+" is up")
-	s.expect(s.command("explain", on(second, "www.shop.test", "/apiary")), 0, "*.shop.test", site+" is up")
-	s.expect(s.command("explain", on(s.ingress, "private.test", "/")), 1, "404", "on entrypoint inner")
-	s.expect(s.command("explain", on(s.ingress, "nowhere.test", "/")), 1, "default/off is left out")
-	s.expect(s.command("explain", on(s.ingress, "www.shop.test", "/api/%2e%2e/x")), 1, "400")
+	s.expect(s.command("explain", urlOn(s.ingress, "WWW.shop.test", "/api/x")), 0, "Served", "http, on", "slow: rate limit", "127.0.0.1/32", "/api is stripped", api+" is up")
+	s.expect(s.command("explain", urlOn(second, "www.shop.test", "/apiary")), 0, "*.shop.test", site+" is up")
+	s.expect(s.command("explain", urlOn(s.ingress, "private.test", "/")), 1, "404", "on entrypoint inner")
+	s.expect(s.command("explain", urlOn(s.ingress, "nowhere.test", "/")), 1, "default/off is left out")
+	s.expect(s.command("explain", urlOn(s.ingress, "www.shop.test", "/api/%2e%2e/x")), 1, "400")
 	s.expect(s.command("explain", "https://www.shop.test"), 1, "none takes this scheme")
 	s.expect(s.command("explain", "ftp://a"), 1, "expected a URL")
 	s.rest(http.MethodGet, "/v3/explain?url=private.test", "", http.StatusOK)

@@ -82,3 +82,8 @@ func (s *stack) check(visits ...visit) {
 }
 
 func headers(lines ...string) []string { return lines }
+
+// urlOn gives the URL of a host and path, with the port of a listener.
+func urlOn(listener, host, path string) string {
+	return "http://" + host + strings.TrimPrefix(listener, "127.0.0.1") + path
+}

@@ -90,6 +90,20 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	return f, true
 }
 
+// checkRoom gives plan.Running.CheckRoom. It asks HAProxy only about a worker that was not measured yet.
+func (t *Target) checkRoom(ctx context.Context, worker plan.Worker) int {
+	t.mu.Lock()
+	f := t.footprint
+	t.mu.Unlock()
+	if f.worker != worker {
+		f, _ = t.measure(ctx)
+	}
+	if f.worker != worker {
+		return 0
+	}
+	return f.checkRoom
+}
+
 // recallDescriptors gives the stored measurement. For an HAProxy that was never seen, it assumes our own limit.
 func (t *Target) recallDescriptors() descriptors {
 	var d descriptors

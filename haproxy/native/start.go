@@ -42,12 +42,13 @@ func startOf(ctx context.Context, socket *runtime.Socket, p runtime.Processes) (
 	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.Master))
 	arguments := strings.Split(string(commandLine), "\x00")
 	for i, path := range arguments[1:] {
+		if arguments[i] != "-f" {
+			continue
+		}
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(s.dir, path)
 		}
-		if arguments[i] == "-f" {
-			s.configPaths = append(s.configPaths, path)
-		}
+		s.configPaths = append(s.configPaths, path)
 	}
 	return s, nil
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -118,11 +117,7 @@ func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running,
 	if err != nil {
 		return plan.Running{}, err
 	}
-	running := plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker)}
-	if footprint, _ := t.measure(ctx); footprint.worker == worker {
-		running.CheckRoom = footprint.checkRoom
-	}
-	return running, nil
+	return plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker), CheckRoom: t.checkRoom(ctx, worker)}, nil
 }
 
 // statisticsShare makes reading HAProxy's statistics, which are several times the size of the state, a 400th of the time.
@@ -199,8 +194,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	relayDefaults := s.Relay.Defaults
 	s.Relay = t.relay
 	s.Relay.Defaults = relayDefaults
-	bufferSize, _ := strconv.Atoi(scanner.Global(all, "tune.bufsize"))
-	t.socket.SetBufferSize(bufferSize)
+	t.socket.SetBufferSize(scanner.BufferSize(all))
 	return s, nil
 }
 

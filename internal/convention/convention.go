@@ -31,6 +31,13 @@ const (
 	SoleRoutePath = "/sole"
 	// LastWorkerVariable is set in a worker that is stopped without a successor.
 	LastWorkerVariable = "proc.nomad_last"
+	// ParentSegment matches a ".." segment of a path in any spelling, if letter case is ignored.
+	ParentSegment = `(` + pathSeparator + `)(\.|%(25)*2e){2}($|[;\x23]|%(25)*(00|3b|3f|23)|` + pathSeparator + `)`
+	// pathSeparator is a slash or a backslash, plain or encoded any number of times.
+	pathSeparator = `/|\\|%(25)*(2f|5c)`
+	// KeptEscapes matches the digits of the escapes that stay when a path is decoded: a route's path can
+	// have those characters, such as a space, only as escapes.
+	KeptEscapes = "[89a-f]|2[0-9a]|3[acde]|5[bde]|60|7[bcd]"
 	// MaxOldWorkers is a line of a global section that bounds the workers which reloads leave behind.
 	MaxOldWorkers = "mworker-max-reloads 16"
 	// MaxOldWorkerAge bounds their life.

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -48,7 +47,6 @@ func (w *way) lookUp(entrypoint, path string) (best *plan.Route) {
 
 func (w *way) route(e models.Entrypoint) {
 	route := w.lookUp(e.Name, w.path)
-	decoded, _ := url.PathUnescape(w.path)
 	switch {
 	case route == nil || route.Backend == "":
 		w.fail("route", "none is for %s%s, so the reply is 404", w.host, w.path)
@@ -57,7 +55,7 @@ func (w *way) route(e models.Entrypoint) {
 	case route.Refusal != "":
 		w.fail("route", "%s%s is closed, so the reply is 404: %s", route.Host, route.Path, route.Refusal)
 		return
-	case !e.TCP && slices.Contains(strings.Split(decoded, "/"), ".."):
+	case !e.TCP && parentSegment.MatchString(w.path):
 		w.fail("route", `the path has "..", so the reply is 400`)
 		return
 	case !e.TCP && w.isDisguised(e.Name, route):

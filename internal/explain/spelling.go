@@ -3,24 +3,27 @@ package explain
 import (
 	"net/url"
 	"regexp"
+	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 var (
-	// plainEscape is the escape of a character that a route's path can have as it is, or of ";".
-	plainEscape = regexp.MustCompile(`(?i)%(2[b-f]|3[0-9b]|4[0-9a-f]|5[0-9af]|6[1-9a-f]|7[0-9ae])`)
-	parameter   = regexp.MustCompile(`;[^/]*`)
-	emptyStep   = regexp.MustCompile(`/[./]*/`)
+	keptEscape    = regexp.MustCompile(`(?i)%(` + convention.KeptEscapes + `)`)
+	parentSegment = regexp.MustCompile(`(?i)` + convention.ParentSegment)
+	parameter     = regexp.MustCompile(`;[^/]*`)
+	emptyStep     = regexp.MustCompile(`/[./]*/`)
 )
 
 // plainPath decodes and tidies a path, as an entrypoint does for its second look at the routes.
 func plainPath(path string) string {
-	path = plainEscape.ReplaceAllStringFunc(path, func(escape string) string {
-		character, _ := url.PathUnescape(escape)
-		return character
-	})
-	return emptyStep.ReplaceAllString(parameter.ReplaceAllString(path, ""), "/")
+	// The path comes from a parsed URL, so each of its escapes is whole.
+	path, _ = url.PathUnescape(keptEscape.ReplaceAllString(path, "%25$1"))
+	path = emptyStep.ReplaceAllString(parameter.ReplaceAllString(path, ""), "/")
+	// In the routes map, "?" marks the end of a path.
+	path, _, _ = strings.Cut(path, "?")
+	return path
 }
 
 // isDisguised reports whether an entrypoint refuses the path as another spelling of one that has another route.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -85,6 +86,17 @@ func GlobalNumbers(sections []haproxycfg.Section, keyword string) (possible []in
 		}
 	}
 	return possible
+}
+
+// BufferSize gives the least that tune.bufsize may be, whichever .if blocks apply.
+func BufferSize(sections []haproxycfg.Section) int {
+	const haproxysDefault = 16384
+	unset := haproxycfg.Section{Kind: "global", Lines: [][]string{{"tune.bufsize", strconv.Itoa(haproxysDefault)}}}
+	possible := GlobalNumbers(append([]haproxycfg.Section{unset}, sections...), "tune.bufsize")
+	if len(possible) == 0 {
+		return haproxysDefault
+	}
+	return slices.Min(possible)
 }
 
 // Advise tells which lines would bound HAProxy's old workers, and keep idle connections open.

@@ -201,9 +201,8 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 func (s *Section) refuseDisguises(routesMap string) {
 	const (
 		// Decoding would fail at a "%" that starts no escape, so the path is cut there.
-		cut = "regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
-		// What a route's path can have only as an escape, such as a space, stays one.
-		decode = `regsub(\"%([89a-f]|2[0-9a]|3[acde]|5[bde]|60|7[bcd])\",%25\\1,gi),url_dec`
+		cut    = "regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
+		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
 		tidy   = "regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
 	)
 	s.set("plain_path", "path,"+cut+","+decode+","+tidy, is("entry", "found")+oddPath)

@@ -24,10 +24,7 @@ const (
 
 // A server may resolve what HAProxy compares as text, and so be led out of the route.
 const (
-	// separator is a slash or a backslash, plain or encoded any number of times.
-	separator = `/|\\|%(25)*(2f|5c)`
-	// climbsOut matches a ".." segment in any spelling.
-	climbsOut = `{ path -m reg -i '(` + separator + `)(\.|%(25)*2e){2}($|[;\x23]|%(25)*(00|3b|3f|23)|` + separator + `)' }`
+	climbsOut = `{ path -m reg -i '` + convention.ParentSegment + `' }`
 	// plainHost is one name, with or without a port.
 	plainHost = `{ req.fhdr(host) -m reg '^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]*)?$' }`
 	plainURL  = `{ url -m beg -i / http:// https:// * }`

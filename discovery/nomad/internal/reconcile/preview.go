@@ -91,7 +91,7 @@ func (l *Loop) previewPass(now time.Time) (wake time.Time, done bool) {
 // dryRun proposes and validates, and returns the changes that a reload would make, with its reason.
 func (r *reloader) dryRun(ctx context.Context, now time.Time) (changes []*change, reason string, err error) {
 	p := r.propose(now)
-	if !hasReason(p.changes) && r.workerNeeds(r.registry) == "" {
+	if !r.worthReloading(p.changes) {
 		return nil, "", nil
 	}
 	v, err := p.validate(ctx, r.target)
@@ -101,7 +101,7 @@ func (r *reloader) dryRun(ctx context.Context, now time.Time) (changes []*change
 	for c, refusal := range v.refused {
 		r.refuse(c, refusal.Error(), now)
 	}
-	if !hasReason(v.accepted) && r.workerNeeds(r.registry) == "" {
+	if !r.worthReloading(v.accepted) {
 		return nil, "", nil
 	}
 	_, reason = summarize(v.accepted, r.workerNeeds(r.registry))

@@ -124,11 +124,16 @@ func (r *reloader) run(now time.Time) (wake time.Time) {
 	return time.Time{}
 }
 
+// worthReloading reports whether one of the changes, or the worker itself, needs a reload.
+func (r *reloader) worthReloading(changes []*change) bool {
+	return hasReason(changes) || r.workerNeeds(r.registry) != ""
+}
+
 func (r *reloader) validate(now time.Time) {
 	// New surroundings may have changed what the services want.
 	r.registry.run(now)
 	p := r.propose(now)
-	if !hasReason(p.changes) && r.workerNeeds(r.registry) == "" {
+	if !r.worthReloading(p.changes) {
 		// The pause lets writes through, should some need keep coming to nothing.
 		r.stage, r.notBefore = idle, now.Add(holdOff)
 		// What could not be loaded may no longer be wanted.
@@ -167,7 +172,7 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 	for c, refusal := range v.refused {
 		r.refuse(c, refusal.Error(), now)
 	}
-	if !hasReason(v.accepted) && r.workerNeeds(r.registry) == "" {
+	if !r.worthReloading(v.accepted) {
 		r.journal.resolve(topicReload)
 		r.end()
 		return
