@@ -61,7 +61,7 @@ func judgementOf(instance *catalog.Instance, t *options.Tags) (j Judgement) {
 	}
 	j.Check = tcpCheck()
 	var blocks []client.CheckBlock
-	if instance.Spec != nil {
+	if instance.Spec != nil && len(instance.Spec.Checks) > 0 {
 		blocks = slices.SortedStableFunc(slices.Values(instance.Spec.Checks), func(a, b client.CheckBlock) int { return cmp.Compare(rank(b), rank(a)) })
 	}
 	if t.CheckPath != "" && len(blocks) > 0 {

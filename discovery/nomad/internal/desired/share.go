@@ -144,7 +144,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 
 // byOrigin groups candidates in their order, and gives each the number of its group.
 func byOrigin(candidates []*candidate) (groups [][]*candidate) {
-	numbers := map[origin]int{}
+	numbers := make(map[origin]int, len(candidates))
 	for _, c := range candidates {
 		number, known := numbers[c.origin]
 		if !known {

@@ -45,7 +45,9 @@ type admission struct {
 	drained   bool
 	hasServed bool
 	// home is the slot that the member had last, or -1.
-	home   int
+	home int
+	// state is that of its slot in the current step, and Free if it has none.
+	state  plan.SlotState
 	detail string
 	// lastCheck is how HAProxy's check failed, if that is newer than detail.
 	lastCheck string
@@ -82,6 +84,7 @@ type Probe struct {
 // admit keeps one admission for each member.
 func (p *Pool) admit() {
 	p.rounds++
+	p.admitted = p.admitted[:0]
 	for i := range p.wanted.Members {
 		m := &p.wanted.Members[i]
 		a := p.admissions[m.Address]
@@ -101,7 +104,7 @@ func (p *Pool) admit() {
 			}
 			a.registered, a.restarts = m.Instance.CreateIndex, restarts
 		}
-		a.round = p.rounds
+		a.round, a.state, p.admitted = p.rounds, plan.Free, append(p.admitted, a)
 		a.nomad.reconsider(m)
 		if m.Check.Kind == plan.CheckOff && !m.Pending {
 			a.judge(healthy, "")
@@ -121,10 +124,9 @@ func (a *admission) keepProbing(check plan.Check, now time.Time) {
 }
 
 // dueProbes starts the probes that are due, and says when the next one is.
-func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time) (probes []Probe, wake time.Time) {
-	for i := range p.wanted.Members {
+func (p *Pool) dueProbes(now time.Time) (probes []Probe, wake time.Time) {
+	for i, a := range p.admitted {
 		m := &p.wanted.Members[i]
-		a := p.admissions[m.Address]
 		if due := a.nomad.dueAt(m, now); due.After(now) {
 			wake = earlier(wake, due)
 		} else if !due.IsZero() {
@@ -132,7 +134,7 @@ func (p *Pool) dueProbes(states map[netip.AddrPort]plan.SlotState, now time.Time
 			a.nomad.question = p.probes
 			probes = append(probes, Probe{Member: m.Address, Check: m.Check, First: a.nomad.verdict == unknown, Instance: m.Instance, number: p.probes})
 		}
-		leftToHAProxy := a.verdict == failing && states[m.Address] == plan.Checking && now.After(a.probeUntil)
+		leftToHAProxy := a.verdict == failing && a.state == plan.Checking && now.After(a.probeUntil)
 		switch {
 		case a.probe != 0 || a.verdict == healthy && !p.checksAlone(m) || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
 		case a.verdict != unknown && now.Before(a.nextProbe):

@@ -74,9 +74,10 @@ func (p *Pool) grow() {
 	}
 	var added []plan.Link
 	free := len(slots) - countUsed(slots)
-	for _, m := range p.wanted.Members {
+	for i, a := range p.admitted {
+		m := &p.wanted.Members[i]
 		switch room, linkIsLoaded := idle[m.Link]; {
-		case hasSlot[m.Address] || !linkIsLoaded || p.admissions[m.Address].standing() == unknown:
+		case hasSlot[m.Address] || !linkIsLoaded || a.standing() == unknown:
 		case room > 0:
 			idle[m.Link], free = room-1, free-1
 		case len(slots)+len(added) < convention.MaxSlots:

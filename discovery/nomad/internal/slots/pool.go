@@ -33,7 +33,9 @@ type Pool struct {
 	freed   []freedSlot
 	wanted  *desired.Wanted
 
-	admissions    map[netip.AddrPort]*admission
+	admissions map[netip.AddrPort]*admission
+	// admitted has them in the order of the members, as of the last admit. That spares a step its look-ups.
+	admitted      []*admission
 	rounds        uint64
 	probes        uint64
 	releases      uint64
@@ -144,7 +146,6 @@ func (p *Pool) Step(now time.Time) Step {
 	p.admit()
 	p.dismissStranded()
 	step := Step{Wake: p.weighSettings(now)}
-	states := make(map[netip.AddrPort]plan.SlotState, len(p.wanted.Members))
 	if p.backend != nil {
 		if p.grows() {
 			before := p.backend
@@ -152,30 +153,28 @@ func (p *Pool) Step(now time.Time) Step {
 			step.Grown = p.backend != before
 		}
 		slots := slices.Clone(p.backend.Slots)
-		leavers, wake := p.place(slots, states, now)
-		step.Wake = earlier(step.Wake, earlier(wake, p.release(slots, leavers, states, now)))
+		leavers, wake := p.place(slots, now)
+		step.Wake = earlier(step.Wake, earlier(wake, p.release(slots, leavers, now)))
 		step.Changes = p.commit(slots)
 	}
 	var wake time.Time
-	step.Probes, wake = p.dueProbes(states, now)
+	step.Probes, wake = p.dueProbes(now)
 	step.Wake = earlier(step.Wake, wake)
 	return step
 }
 
 // place updates the members' slots, finds slots for newcomers, and returns the
 // slots whose occupant is no member.
-func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState, now time.Time) (leavers []int, wake time.Time) {
+func (p *Pool) place(slots []plan.Slot, now time.Time) (leavers []int, wake time.Time) {
 	members := p.wanted.Members
-	index := make(map[netip.AddrPort]int, len(members))
-	othersServe := false
+	placed, othersServe := 0, false
 	for i, slot := range slots {
-		_, seen := index[slot.Address]
 		switch a := p.admissions[slot.Address]; {
 		case slot.State == plan.Free:
-		case a == nil || seen || a.home >= 0 && a.home != i && a.home < len(slots) && slots[a.home].Address == slot.Address:
+		case a == nil || a.state != plan.Free || a.home >= 0 && a.home != i && a.home < len(slots) && slots[a.home].Address == slot.Address:
 			leavers = append(leavers, i)
 		default:
-			index[slot.Address], a.home = i, i
+			a.home, a.state, placed = i, slot.State, placed+1
 			othersServe = othersServe || a.standing() == healthy && !a.drained
 		}
 	}
@@ -184,13 +183,12 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 	needsRoom := p.grows() && p.backend.Settings.Check.Kind != plan.CheckOff
 	// The healthy choose first, in case slots run short.
 	for _, turn := range []verdict{healthy, failing} {
-		for i := range members {
+		for i, a := range p.admitted {
 			m := &members[i]
-			a := p.admissions[m.Address]
-			if _, placed := index[m.Address]; placed || a.standing() != turn || p.barred {
+			if a.state != plan.Free || a.standing() != turn || p.barred {
 				continue
 			}
-			if needsRoom && len(index) >= p.allowance.Checks {
+			if needsRoom && placed >= p.allowance.Checks {
 				p.cramped, wake = true, earlier(wake, now.Add(crampedRetry))
 				continue
 			}
@@ -201,7 +199,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 			patient := now.Before(deadline)
 			if slot := p.pickSlot(slots, m, a, othersServe && patient); slot >= 0 {
 				slots[slot].Address, slots[slot].State, slots[slot].Bare = m.Address, plan.Held, false
-				index[m.Address], a.home = slot, slot
+				a.home, a.state, placed = slot, plan.Held, placed+1
 			} else if turn == healthy && patient {
 				wake = earlier(wake, deadline)
 			} else if turn == healthy {
@@ -210,15 +208,13 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 		}
 	}
 
-	weights := weigh(members, p.wanted.CanaryPercent, func(m *desired.Member) bool {
-		_, placed := index[m.Address]
-		a := p.admissions[m.Address]
-		return placed && a.standing() == healthy && !a.drained
+	weights := weigh(members, p.wanted.CanaryPercent, func(member int) bool {
+		a := p.admitted[member]
+		return a.state != plan.Free && a.standing() == healthy && !a.drained
 	})
-	for i := range members {
-		m := &members[i]
-		if at, placed := index[m.Address]; placed {
-			slot, a := &slots[at], p.admissions[m.Address]
+	for i, a := range p.admitted {
+		if a.state != plan.Free {
+			m, slot := &members[i], &slots[a.home]
 			state := p.stateOf(m, a, *slot)
 			if a.restarted = a.restarted && a.standing() != healthy; a.restarted && othersServe && state == plan.Serving && a.nomad.needed {
 				// Nomad's next check may be a whole interval away.
@@ -232,7 +228,7 @@ func (p *Pool) place(slots []plan.Slot, states map[netip.AddrPort]plan.SlotState
 				a.nomad.verdict = healthy
 			}
 			a.hasServed, a.waitingSince = a.hasServed || state == plan.Serving, time.Time{}
-			slot.State, slot.Weight, slot.CheckPort, states[m.Address] = state, weights[i], m.CheckPort, state
+			slot.State, slot.Weight, slot.CheckPort, a.state = state, weights[i], m.CheckPort, state
 		}
 	}
 	return leavers, wake
@@ -285,10 +281,10 @@ func (p *Pool) pickSlot(slots []plan.Slot, m *desired.Member, a *admission, wait
 
 // release frees the leavers' slots. If that would leave nothing to serve while
 // a successor is being probed or waits for a slot, some stay a moment longer.
-func (p *Pool) release(slots []plan.Slot, leavers []int, states map[netip.AddrPort]plan.SlotState, now time.Time) (wake time.Time) {
+func (p *Pool) release(slots []plan.Slot, leavers []int, now time.Time) (wake time.Time) {
 	keep := 0
-	for address, a := range p.admissions {
-		if states[address] == plan.Serving {
+	for _, a := range p.admitted {
+		if a.state == plan.Serving {
 			keep = 0
 			break
 		}

@@ -161,7 +161,7 @@ func TestCanariesGetTheirShare(t *testing.T) {
 			members[i] = desired.Member{Weight: options.DefaultWeight, Canary: i < canaries}
 		}
 		var theirs, all float64
-		for i, weight := range weigh(members, percent, func(*desired.Member) bool { return true }) {
+		for i, weight := range weigh(members, percent, func(int) bool { return true }) {
 			if weight < 0 || weight > options.MaxWeight {
 				t.Fatalf("weight %d", weight)
 			}

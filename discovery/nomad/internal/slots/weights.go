@@ -10,14 +10,14 @@ import (
 // weigh gives each member its weight in HAProxy. The canaries that serve get
 // their percentage together, as closely as weights from 1 to 256 allow, and
 // within each side the members keep their proportions.
-func weigh(members []desired.Member, percent int, serves func(*desired.Member) bool) []int {
+func weigh(members []desired.Member, percent int, serves func(member int) bool) []int {
 	weights := make([]int, len(members))
 	var canarySum, stableSum float64
 	for i := range members {
 		m := &members[i]
 		weights[i] = m.Weight
 		switch {
-		case !serves(m) || m.Link.Backup:
+		case !serves(i) || m.Link.Backup:
 		case m.Canary:
 			canarySum += float64(m.Weight)
 		default:
@@ -35,7 +35,7 @@ func weigh(members []desired.Member, percent int, serves func(*desired.Member) b
 		}
 		percent = min(percent, 99)
 		sharing := serves
-		serves = func(m *desired.Member) bool { return m.Canary || sharing(m) }
+		serves = func(member int) bool { return members[member].Canary || sharing(member) }
 	}
 
 	share := float64(percent) / 100
@@ -55,7 +55,7 @@ func weigh(members []desired.Member, percent int, serves func(*desired.Member) b
 			if exact[i] > 0 {
 				trial[i] = max(trial[i], 1)
 			}
-			if m := &members[i]; serves(m) && !m.Link.Backup {
+			if m := &members[i]; serves(i) && !m.Link.Backup {
 				all += float64(trial[i])
 				if m.Canary {
 					canaries += float64(trial[i])
