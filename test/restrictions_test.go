@@ -200,6 +200,7 @@ func TestAPlainTCPPortDoesNotLeadToARestrictedInstance(t *testing.T) {
 		tagged("db", "policies=office"),
 		traefikTagged("db", "r.db.rule=Host('db.test')", "r.db.middlewares=office@file"),
 		traefikTagged("db", "r.db.rule=Host('db.test')", "r.db.middlewares=near", "m.near.ipallowlist.sourcerange=127.0.0.6"),
+		traefikTagged("db", "r.open.rule=Host('db.test') && Path('/health')", "r.db.rule=Host('db.test')", "r.db.entrypoints=undefined", "r.db.middlewares=office@file"),
 	} {
 		s.register("default", tagged("db"), app)
 		s.await(visit{url: "http://db", status: 200})
@@ -278,6 +279,15 @@ func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
 			} {
 				if got := rawRequest(t, "tcp", s.ingress, "GET "+path+" HTTP/1.1\r\nHost: site.test\r\n\r\n"); got != want {
 					t.Errorf("%s gives %d, want %d", path, got, want)
+				}
+			}
+			// Where a buffer fills up depends on the length.
+			for count := 1600; count < 2400; count += 133 {
+				long := strings.Repeat("%D0%B0", count)
+				for path, want := range map[string]int{"//admin/" + long: 400, "/;" + long + "/admin": 400, "/%3Bx" + long + "%2Fadmin": 400, "/wiki/" + long: 200} {
+					if got := rawRequest(t, "tcp", s.ingress, "GET "+path+" HTTP/1.1\r\nHost: site.test\r\n\r\n"); got != want {
+						t.Errorf("%.20s with %d bytes gives %d, want %d", path, len(path), got, want)
+					}
 				}
 			}
 			s.expect(s.command("explain", urlOn(s.ingress, "site.test", "/%74op%20secret")), 1, "as /top%20secret", "400")

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"syscall"
@@ -26,10 +27,15 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 		"holds itself":               {guarded, "m.m.chain.middlewares=m"},
 		"from host to host":          {guarded, "m.m.redirectregex.regex=^http://x/(a|b)", "m.m.redirectregex.replacement=/"},
 		`"middleware" is not`:        {"r.admin.middleware=typo"},
-		"regular expressions":        {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathRegexp('^/admin.*')", "r.admin.priority=99"},
+		"regular expressions":        {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathRegexp('^/by-pattern.*')", "r.admin.priority=99"},
 		"its rule: regular":          {"r.admin.rule=Host('HOST') && PathRegexp('^/admin.*')", "r.admin.service=noop@internal"},
-		"needs the operator's grant": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/admin')", "r.admin.priority=99"},
+		"needs the operator's grant": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/by-prefix')", "r.admin.priority=99"},
+		"holds a line break":         {guarded, "m.m.basicauth.users=" + annsBcrypt(t), "m.m.basicauth.realm=a\nb"},
+		"printable ASCII":            {guarded, "m.m.headers.customrequestheaders.A=b\nc"},
+		"Header is not supported":    {"r.admin.rule=Host('HOST') && PathPrefix('/admin') && Header('A', 'b')", "haproxy.allow=10.0.0.0/8"},
 	}
+	// A router without a host closes its path on all, so each has its own.
+	hostless := map[string]string{"regular expressions": "/by-pattern", "needs the operator's grant": "/by-prefix"}
 	names := map[string]string{}
 	for reason, tags := range cases {
 		name := fmt.Sprint("s", len(names))
@@ -42,8 +48,33 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 	s.nomad.Run(job)
 	for reason, name := range names {
 		s.waitForProblem("default/"+name+":", "router admin", reason)
-		s.await(visit{url: "http://" + name + ".test/", status: 200})
-		s.check(visit{url: "http://" + name + ".test/admin/x", status: 404}, visit{url: "http://" + name + ".test/%61dmin", status: 400}, visit{url: "http://" + name + ".test//admin", status: 400})
+		site, path := "http://"+name+".test", cmp.Or(hostless[reason], "/admin")
+		s.await(visit{url: site + "/", status: 200})
+		s.check(visit{url: site + path + "/x", status: 404}, visit{url: fmt.Sprintf("%s/%%%x%s", site, path[1], path[2:]), status: 400}, visit{url: site + "/" + path, status: 400})
+	}
+}
+
+func TestALineBreakInATagOpensNothing(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure(officePolicy)
+	s.start()
+	app := s.origin().address
+	s.register("default", tagged("site", "domain=site.test"), app)
+	s.register("default", tagged("ours", "route=site.test/ours", "policies=office", "note=two\nlines"), app)
+	s.register("default", tagged("open", "domain=open.test", "note=two\nlines"), app)
+	s.waitForProblem("default/ours", "no route", "line break")
+	s.waitForProblem("default/open", "no instance that can be a server", "line break")
+	s.await(visit{url: "http://site.test/", status: 200}, visit{url: "http://site.test/ours", status: 404})
+}
+
+func TestABlockThatRedirectsStillBlocksOverHTTPS(t *testing.T) {
+	d := newDuel(t)
+	d.add("site", "r.site.rule=Host('site.test')", "r.block.rule=Host('site.test') && PathPrefix('/admin')", "r.block.service=noop@internal",
+		"r.block.middlewares=up", "m.up.redirectscheme.scheme=https", "r.other.rule=Host('other.test')", "r.other.tls=true", "r.other.entrypoints=webSecure")
+	d.begin()
+	d.agree(visit{url: "http://site.test/admin", status: 302}, visit{url: "http://site.test/", status: 200})
+	if theirs, ours := d.outcomes(visit{to: "webSecure", url: "https://site.test/admin"}); theirs != "404" || ours != "418" {
+		t.Errorf("Traefik gives %s, and we give %s", theirs, ours)
 	}
 }
 

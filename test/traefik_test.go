@@ -196,6 +196,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	lax.StartTLS()
 	d.services = append(d.services, testbed.At(traefikTagged("lax", "r.lax.rule=Host('lax.test')",
 		"s.lax.loadbalancer.server.scheme=https", "s.lax.loadbalancer.serverstransport=lax@file"), lax.address)...)
+	d.add("lines", "r.lines.rule=Host('lines.test',) &&\n  PathPrefix('/lines')", "r.lines.middlewares=near,\n  add", "description=two\nlines")
 	d.add("packed", "r.packed.rule=Host('packed.test')", "r.packed.middlewares=gzip", "m.gzip.compress=true")
 	d.add("limited", "r.limited.rule=Host('limited.test')", "r.limited.middlewares=slow", "m.slow.ratelimit.average=1", "m.slow.ratelimit.period=1h", "m.slow.ratelimit.burst=3")
 	_, otherPort, _ := net.SplitHostPort(d.origin().address)
@@ -211,7 +212,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	sealed.StartTLS()
 	d.services = append(d.services, testbed.At(traefikTagged("sealed",
 		"traefik.tcp.routers.sealed.rule=HostSNI('sealed.test')", "traefik.tcp.routers.sealed.entrypoints=db", "traefik.tcp.routers.sealed.tls.passthrough=true"), sealed.address)...)
-	if printed := d.begin(); !strings.Contains(printed, "# 21 of 21 services work as they are.") {
+	if printed := d.begin(); !strings.Contains(printed, "# 22 of 22 services work as they are.") {
 		t.Errorf("migrate printed:\n%s", printed)
 	}
 
@@ -232,6 +233,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		{url: "http://upped.test/", status: 301}, {url: "http://upped.test/", method: "POST", status: 308}, {url: "http://lax.test/", status: 200},
 		{url: "http://blocked.test:8080/", status: 200}, {url: "http://port.test:8080/", status: 404}, {url: "http://blocked.test/admin", status: 418},
 		{url: "http://moved.test/a?b", status: 302}, {url: "http://nobody.test/for/every/host", status: 200},
+		{url: "http://lines.test/lines", status: 403}, {url: "http://lines.test/lines", from: "127.0.0.6", status: 200},
 		{url: "http://packed.test/", status: 200}, {url: "http://a.ports.test/", status: 200}, {url: "http://b.ports.test/", status: 200},
 		{url: "http://canary.shop.test/", status: 200}, {to: "db", url: "https://sealed.test/", status: 200},
 		{to: "raw", url: "http://any/", from: "127.0.0.6", status: 200}, {to: "raw", url: "http://any/"},

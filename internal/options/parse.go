@@ -116,6 +116,9 @@ type Parsed struct {
 	HasUnknown bool
 }
 
+// Restricts reports whether the tags limit who may connect, or mean to.
+func (p Parsed) Restricts() bool { return len(p.Policies)+len(p.Allow) > 0 || p.Closed != nil }
+
 // Parse reads the values. caFile is the operator's CA for services tagged ssl=verify.
 func (p *Parser) Parse(raw Raw, caFile string) Parsed {
 	var parsed Parsed

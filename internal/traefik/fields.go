@@ -25,15 +25,26 @@ func (f *fields) fail(format string, args ...any) {
 	f.fault = cmp.Or(f.fault, fmt.Errorf(format, args...))
 }
 
-func (f *fields) text(key string) string {
+// take gives a value that may have several lines.
+func (f *fields) take(key string) string {
 	value := f.values[key]
 	delete(f.values, key)
 	return value
 }
 
+func (f *fields) text(key string) string { return f.oneLine(key, f.take(key)) }
+
+func (f *fields) oneLine(key, value string) string {
+	if strings.ContainsAny(value, "\r\n\x00") {
+		f.fail("%.80q holds a line break", key)
+		return ""
+	}
+	return value
+}
+
 func (f *fields) list(key string) (items []string) {
-	for item := range strings.SplitSeq(f.text(key), ",") {
-		if item = strings.TrimSpace(item); item != "" {
+	for item := range strings.SplitSeq(f.take(key), ",") {
+		if item = f.oneLine(key, strings.TrimSpace(item)); item != "" {
 			items = append(items, item)
 		}
 	}
@@ -76,7 +87,7 @@ func (f *fields) under(prefix string) map[string]string {
 			if found == nil {
 				found = map[string]string{}
 			}
-			found[rest] = f.text(key)
+			found[rest] = f.take(key)
 		}
 	}
 	return found

@@ -43,9 +43,13 @@ func Merge(services []*Service) map[string]Routing {
 			}
 		}
 	}
+	keepsOut := map[string]bool{}
+	for _, s := range services {
+		keepsOut[s.Name] = keepsOut[s.Name] || s.keepsOut
+	}
 	merged := map[string]Routing{}
 	for name, places := range order {
-		var routing Routing
+		routing := Routing{KeepsOut: keepsOut[name]}
 		chains := edge.Chains{}
 		for _, at := range places[:min(len(places), maxRoutes)] {
 			r := chosen[at]

@@ -100,7 +100,7 @@ func (c *Config) Resolve(scope Scope) Resolved {
 
 // readRouter gives several routers for one without a rule, since each entrypoint has its own default host.
 func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
-	text := f.text("rule")
+	text := f.take("rule")
 	one := router{element: at, middlewares: f.list("middlewares"), priority: f.number("priority", math.MinInt, math.MaxInt)}
 	f.text("rulesyntax")
 	f.under("observability.")
@@ -115,7 +115,7 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 		router.rule = parseRule(text, at.tcp)
 		router.priority = plan.BasePriority + min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
 		chainFault := r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts())
-		router.onlyMatches = router.fault == nil && chainFault == nil && !router.blocks && !router.chain.restricts
+		router.onlyMatches = router.fault == nil && chainFault == nil && !router.blocks && !router.chain.restricts && !r.Parse(r.Own).Restricts()
 		if err := router.rule.unsupported; err != nil {
 			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
 		}
@@ -137,6 +137,7 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 		}
 	}
 	if len(routers) == 0 {
+		one.service.keepsOut = one.service.keepsOut || len(one.middlewares) > 0 || !one.namesNone
 		r.refuse(&one, cmp.Or(one.fault, errors.New("it has no rule, and its entrypoints have no default_host")))
 	}
 	return routers
@@ -240,6 +241,8 @@ func (r *resolver) route(router *router, all []*router) {
 	if router.fault != nil {
 		base.Refusal, base.chain, terms = r.refuse(router, router.fault), &chain{}, r.closedTerms(router)
 	}
+	// This holds also for a router that makes no route, such as one without an entrypoint.
+	router.service.keepsOut = router.service.keepsOut || router.fault != nil && !router.onlyMatches
 	base.Policies, base.Compress = edge.List(base.chain.policies), base.chain.compress
 	if router.tcp {
 		for _, step := range base.chain.steps {
@@ -270,8 +273,10 @@ func leavesTLSToAnother(plain *router, t term, all []*router) bool {
 	}
 	redirects := plain.chain.redirectsToHTTPS()
 	if redirects && plain.blocks {
-		// It sends every request to HTTPS, and would have no answer for it there.
-		return true
+		// It would have no answer over HTTPS. A catch-all is there to redirect, but any other may be meant to keep requests from a third router.
+		return t.covers(term{}) || slices.ContainsFunc(all, func(other *router) bool {
+			return other.tls && !other.tcp && slices.ContainsFunc(other.rule.terms, func(o term) bool { return o == t || o.covers(t) })
+		})
 	}
 	return len(plain.chain.guards()) == 0 && slices.ContainsFunc(all, func(other *router) bool {
 		guards := other.fault != nil || len(other.chain.guards()) > 0

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"go/parser"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -49,6 +51,8 @@ var (
 	// namedPart marks a pattern of Traefik 2, which is plain text around parts such as {sub:[a-z]+}.
 	namedPart = regexp.MustCompile(`\{[A-Za-z_]\w*[:}]`)
 	namedHost = regexp.MustCompile("(?i)host(?:header|sni)?\\s*\\(\\s*[`'\"]?([a-z0-9*._-]+)")
+	// unnamedHosts finds a negation, or a host that follows another in one matcher.
+	unnamedHosts = regexp.MustCompile(`(?i)!|host\w*\s*\([^)]*,\s*[^\s)]`)
 )
 
 type ruleParser struct {
@@ -57,7 +61,7 @@ type ruleParser struct {
 	depth int
 	// hasPort means that some host has one.
 	hasPort bool
-	// pastLimit means that Traefik may take the rule, whereas it drops one with any other fault.
+	// pastLimit means that the rule is too large to guess at.
 	pastLimit bool
 	// fault ends the parsing.
 	fault, unsupported error
@@ -85,13 +89,17 @@ func parseRule(text string, tcp bool) rule {
 	return rule{terms: terms, unsupported: p.unsupported}
 }
 
-// guessTerms gives the hosts that an unreadable rule names, or any host if it names none or too many.
+// guessTerms gives the hosts that an unreadable rule names, or any host if it names none or may match others too.
 func guessTerms(text string) (terms []term) {
 	for _, match := range namedHost.FindAllStringSubmatch(text, maxTerms+1) {
 		host, _ := options.ParseDomain(strings.ToLower(match[1]))
 		terms = append(terms, term{host: host})
 	}
-	if len(terms) == 0 || len(terms) > maxTerms {
+	// Traefik reads a rule as a Go expression, which may have comments, say. It drops a rule that is none.
+	_, err := parser.ParseExpr(text)
+	lacksHost := func(alternative string) bool { return !namedHost.MatchString(alternative) }
+	matchesOthers := err == nil && (slices.ContainsFunc(strings.Split(text, "||"), lacksHost) || unnamedHosts.MatchString(text))
+	if len(terms) == 0 || len(terms) > maxTerms || matchesOthers {
 		return []term{{}}
 	}
 	return terms
@@ -127,6 +135,9 @@ func (p *ruleParser) skip(token string) (found bool) {
 	p.rest, found = strings.CutPrefix(strings.TrimLeft(p.rest, " \t"), token)
 	return found
 }
+
+// skipLines is for the places where a rule may go on in the next line: after an operator, an opening bracket or a comma.
+func (p *ruleParser) skipLines() { p.rest = strings.TrimLeft(p.rest, " \t\r\n") }
 
 func (p *ruleParser) expect(token string) {
 	if !p.skip(token) {
@@ -187,6 +198,7 @@ func underWildcard(host, wildcard string) bool {
 func (p *ruleParser) operand() []term {
 	p.depth++
 	defer func() { p.depth-- }()
+	p.skipLines()
 	switch {
 	case p.depth > maxRuleDepth:
 		p.exceed("it is nested more than %d deep", maxRuleDepth)
@@ -202,15 +214,24 @@ func (p *ruleParser) operand() []term {
 	p.rest = p.rest[len(name):]
 	p.expect("(")
 	var terms []term
-	for more := true; more && p.fault == nil; more = p.skip(",") {
+	for more := true; more && p.fault == nil; more = p.hasNextValue() {
 		terms = p.bounded(append(terms, p.matcher(name, p.quoted())...))
 	}
 	p.expect(")")
 	return terms
 }
 
+// hasNextValue skips a comma, which may also follow the last value.
+func (p *ruleParser) hasNextValue() bool {
+	if !p.skip(",") {
+		return false
+	}
+	p.skipLines()
+	return !strings.HasPrefix(p.rest, ")")
+}
+
 func (p *ruleParser) quoted() string {
-	p.skip("")
+	p.skipLines()
 	literal, err := strconv.QuotedPrefix(p.rest)
 	if err != nil || literal[0] == '\'' {
 		p.fail("a value in backticks is missing before %.30q", p.rest)

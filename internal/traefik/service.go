@@ -22,8 +22,10 @@ type Service struct {
 
 	routes []route
 	// dark marks a canary that gets no route which other instances have.
-	dark  bool
-	fault error
+	dark bool
+	// keepsOut means that a refused router is meant to restrict it.
+	keepsOut bool
+	fault    error
 }
 
 func (r *resolver) readService(at element, values map[string]string) *Service {

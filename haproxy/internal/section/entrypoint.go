@@ -200,13 +200,18 @@ func (s *Section) applyRoute(routesMap string, l edge.Listener, compresses bool)
 // closed or has other restrictions. Both may lead to one server.
 func (s *Section) refuseDisguises(routesMap string) {
 	const (
+		// These steps only shorten the path, so none of it is lost to the size of a buffer.
+		tidy = "regsub(%2e,.,gi),regsub(%2f,/,gi),regsub(%3b,;,gi),regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
+		// This is more than any route's path takes, even with every character escaped.
+		start = "bytes(0,1024)"
 		// Decoding would fail at a "%" that starts no escape, so the path is cut there.
 		cut    = "regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
 		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
-		tidy   = "regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
 	)
-	s.set("plain_path", "path,"+cut+","+decode+","+tidy, is("entry", "found")+oddPath)
+	s.set("plain_path", "path,"+tidy+","+start+","+cut+","+decode, is("entry", "found")+oddPath)
 	isOdd := is("plain_path", "found")
+	// A limit on the size of variables, say, must not skip the test.
+	s.deny(http.StatusBadRequest, is("entry", "found")+oddPath+not(isOdd))
 	s.lookUp(routesMap, "plain_route", "plain_path", isOdd)
 
 	// These are the policies, the allow-list and the chain.

@@ -51,8 +51,7 @@ type candidate struct {
 }
 
 // rejection says why an instance cannot be a server, and whether that was asked for.
-func (p *Policy) rejection(instance *catalog.Instance) (reason string, filtered bool) {
-	hasControl := func(tag string) bool { return strings.ContainsAny(tag, "\r\n\x00") }
+func (p *Policy) rejection(instance *catalog.Instance, own options.Raw) (reason string, filtered bool) {
 	switch {
 	case len(p.datacenters) > 0 && !slices.Contains(p.datacenters, instance.Datacenter):
 		return fmt.Sprintf("datacenter %.80q is not among the source's", instance.Datacenter), true
@@ -68,10 +67,36 @@ func (p *Policy) rejection(instance *catalog.Instance) (reason string, filtered 
 		return fmt.Sprintf("address %.80q is neither an IP address nor a host name", instance.Address), false
 	case !p.allows(instance.IP):
 		return fmt.Sprintf("address %s is outside allowed_networks", instance.IP), false
-	case slices.ContainsFunc(instance.Tags, hasControl):
-		return "one of its tags holds a line break", false
+	case hasLineBreak(instance) && !p.followsTraefik(instance, own) && !p.restricts(instance, own):
+		return lineBreak, false
 	}
 	return "", false
+}
+
+// lineBreak is why an instance is left out. One that asks for a restriction gets closed routes instead, or
+// a shorter route to the same server would be open. Traefik's tags have their own rule.
+const lineBreak = "one of its tags holds a line break"
+
+func hasLineBreak(instance *catalog.Instance) bool {
+	return slices.ContainsFunc(instance.Tags, func(tag string) bool { return strings.ContainsAny(tag, "\r\n\x00") })
+}
+
+func (p *Policy) followsTraefik(instance *catalog.Instance, own options.Raw) bool {
+	return p.traefikTags && !own.AsksForRoutes() && traefik.Read(instance.Tags).AsksForRoutes()
+}
+
+// restricts reports whether an instance's own tags or meta limit who may connect, or mean to.
+func (p *Policy) restricts(instance *catalog.Instance, own options.Raw) bool {
+	return p.tags.Parse(p.newCandidate(instance, own).raw, "").Restricts()
+}
+
+// wantsRoutes reports whether an instance would be routed if it could be a server.
+func (p *Policy) wantsRoutes(instance *catalog.Instance, own options.Raw) bool {
+	enable, follows := p.tags.Parse(own, "").Enable, p.followsTraefik(instance, own)
+	if follows {
+		enable = cmp.Or(enable, traefik.Read(instance.Tags).Enable)
+	}
+	return *cmp.Or(enable, &p.exposedByDefault) && (follows || own.AsksForRoutes())
 }
 
 // newCandidate is given the instance's own tags, which it does not change.

@@ -135,16 +135,25 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 	p := in.policy
 	var all, enabled []*candidate
 	var own options.Raw
+	// unserved is why an instance that asks for routes is left out.
+	var unserved string
 	for i := range in.service.Instances {
 		instance := &in.service.Instances[i]
 		if i == 0 || !slices.Equal(instance.Tags, in.service.Instances[i-1].Tags) {
 			own = p.tags.Collect(instance.Tags)
 		}
-		if reason, filtered := p.rejection(instance); reason != "" {
-			in.leaveOut(instance, instance.AllocID, reason, filtered)
-		} else {
+		reason, filtered := p.rejection(instance, own)
+		if reason == "" {
 			all = append(all, p.newCandidate(instance, own))
+			continue
 		}
+		in.leaveOut(instance, instance.AllocID, reason, filtered)
+		if unserved == "" && !filtered && !instance.Ended && p.wantsRoutes(instance, own) {
+			unserved = reason
+		}
+	}
+	if len(all) == 0 && unserved != "" {
+		in.note(models.SeverityError, "it asks for routes, and has no instance that can be a server: %s", unserved)
 	}
 	slices.SortFunc(all, byPrecedence)
 	// The instances of one job version lie together, and mostly have the same tags.
@@ -167,6 +176,9 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		previous, c.tags, c.badValue = c, &parsed.Tags, parsed.Fault
 		if c.closed = parsed.Closed; parsed.HasUnknown && p.strictTags {
 			c.closed = cmp.Or(c.closed, errors.New("the source has strict_tags, and it has an "+parsed.Warnings[0]))
+		}
+		if hasLineBreak(c.instance) && !p.followsTraefik(c.instance, c.raw) {
+			c.closed = cmp.Or(c.closed, errors.New(lineBreak))
 		}
 		if len(c.tags.Paths) > 0 && len(c.tags.Domains) == 0 && !in.site.AllowsHostless {
 			c.badValue = cmp.Or(c.badValue, fmt.Errorf(`%s.path needs a domain, unless the operator grants "*" to the namespace`, p.tags.Prefix()))
