@@ -117,7 +117,13 @@ func TestAReplacementLosesNothingWhereOnlyHAProxyChecks(t *testing.T) {
 
 func TestTheRelayWorksUnderInheritedServerLines(t *testing.T) {
 	t.Parallel()
-	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", "mode http\ndefault-server weight 0\nhttp-send-name-header X-Server")
+	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", `mode http
+  default-server weight 0 minconn 1
+  http-send-name-header X-Server
+  option forwardfor
+  option originalto
+  cookie SID insert indirect dynamic
+  dynamic-cookie-key k`)
 	s.configure("haproxy_nomad:\n  policies: {packed: {compress: true}}\n")
 	if !s.haproxyIsAtLeast("3.3") {
 		// Later ones refuse this header.
@@ -126,14 +132,34 @@ func TestTheRelayWorksUnderInheritedServerLines(t *testing.T) {
 	s.haproxy.Start()
 	s.start("--http-bind", s.ingress)
 	// A compressed route takes the relay with each request.
-	s.register("default", tagged("web", "domain=web.test", "policies=packed"), s.origin().address)
-	s.await(visit{url: "http://web.test", status: 200})
+	addresses, slow := s.addresses(3), s.origin()
+	s.register("default", tagged("web", "domain=web.test", "policies=packed"), addresses...)
+	s.register("default", tagged("slow", "domain=slow.test", "policies=packed"), slow.address)
+	s.answersOnly("web.test", addresses...)
+	s.answersOnly("slow.test", slow.address)
+	go ask(s.ingress, "slow.test", "/hold")
+	<-slow.held
+	defer close(slow.release)
+
+	first := s.try(visit{url: "http://web.test"})
+	cookie, _, _ := strings.Cut(first.header.Get("Set-Cookie"), ";")
+	for range 6 {
+		s.check(visit{url: "http://web.test", sends: headers("Cookie: " + cookie), status: 200, body: first.body,
+			wants: headers("Seen-For: 127.0.0.1", "Got-X-Original-To: 127.0.0.1")})
+	}
+	if seen := first.header.Get("Seen-Headers"); strings.Contains(seen, "Relay") {
+		t.Errorf("the instance sees %s", seen)
+	}
 }
 
 func TestAFolderOfConfigFilesIsReadAnew(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
-	s.haproxy.Start(s.haproxy.Dir)
+	// HAProxy takes only .cfg files from a folder.
+	apart := filepath.Join(s.haproxy.Dir, "backends.conf")
+	testbed.WriteFile(t, apart, "backend mine\n  mode http\n")
+	s.writeOperatorConfig("  default_backend mine\n")
+	s.haproxy.Start(s.haproxy.Dir, apart)
 	s.start()
 	address := s.origin().address
 	s.web(address)

@@ -100,8 +100,22 @@ func TestManyChecksThatAreAddedAtRunTimeGetTheirDescriptors(t *testing.T) {
 	s.start()
 	address := s.origin().address
 	s.web(address)
-	s.register("default", testbed.Service{Name: "web"}, append(unanswered(350), address)...)
+	s.waitForOneWorker()
+	sound := testbed.ReadFile(t, s.haproxy.ConfigFile)
+	testbed.WriteFile(t, s.haproxy.ConfigFile, sound+"\nno-such-keyword\n")
+	const added = 350
+	s.register("default", testbed.Service{Name: "web"}, append(unanswered(added), address)...)
+	s.waitForProblem("default/web", "waits for a reload")
+	inUse := func() int {
+		servers, _ := s.haproxy.Servers(webBackend)
+		return len(slices.DeleteFunc(servers, func(server testbed.Server) bool { return !server.Enabled }))
+	}
+	if count := inUse(); count > added {
+		t.Errorf("the worker was given %d checked servers, with no reload in sight", count)
+	}
+	testbed.WriteFile(t, s.haproxy.ConfigFile, sound)
 	s.daemon.WaitForLog("more file descriptors")
+	s.eventually("all have a slot", func() error { return same(inUse(), added+1) })
 	s.serves(webBackend, address)
 }
 

@@ -32,7 +32,7 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 		"needs the operator's grant": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/by-prefix')", "r.admin.priority=99"},
 		"holds a line break":         {guarded, "m.m.basicauth.users=" + annsBcrypt(t), "m.m.basicauth.realm=a\nb"},
 		"printable ASCII":            {guarded, "m.m.headers.customrequestheaders.A=b\nc"},
-		"Header is not supported":    {"r.admin.rule=Host('HOST') && PathPrefix('/admin') && Header('A', 'b')", "haproxy.allow=10.0.0.0/8"},
+		"Header is not supported":    {"r.admin.rule=Host('HOST') && PathPrefix('/admin') && Header('A', 'b')", "haproxy.allow=127.0.0.1"},
 	}
 	// A router without a host closes its path on all, so each has its own.
 	hostless := map[string]string{"regular expressions": "/by-pattern", "needs the operator's grant": "/by-prefix"}

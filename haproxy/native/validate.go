@@ -64,8 +64,12 @@ func (f *ownFile) inspect(ctx context.Context, p runtime.Processes) error {
 // withFolders puts a folder that HAProxy was given in the place of its files, since the next reload will read it anew.
 func withFolders(files, given []string) (paths []string) {
 	for _, path := range files {
-		if folder := filepath.Dir(path); slices.ContainsFunc(given, func(other string) bool { return sameFile(folder, other) }) {
-			path = folder
+		folder := filepath.Dir(path)
+		if slices.ContainsFunc(given, func(other string) bool { return sameFile(folder, other) }) {
+			// A file that the folder does not give, such as backends.conf, was named by itself.
+			if inFolder, _ := haproxycfg.Expand(folder); slices.Contains(inFolder, filepath.Clean(path)) {
+				path = folder
+			}
 		}
 		paths = append(paths, path)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -178,7 +179,8 @@ func (c *Client) Checks(ctx context.Context, namespace, id string) (map[string]C
 func (c *Client) JobRuns(ctx context.Context, namespace, id string) (bool, error) {
 	// A list of jobs would be smaller, but needs a capability that read-job lacks.
 	job, _, err := get[struct{ Stop bool }](ctx, c, "/v1/job/"+url.PathEscape(id), url.Values{"namespace": {namespace}}, Blocking{})
-	if errors.Is(err, ErrNotFound) {
+	// Nomad may take the end of an id with a slash, such as "team/services", for a route of another job.
+	if errors.Is(err, ErrNotFound) && !strings.Contains(id, "/") {
 		return false, nil
 	}
 	return !job.Stop, err

@@ -102,6 +102,9 @@ var safeOption = regexp.MustCompile(`^[A-Za-z0-9_.:/@,()+=*-]+$`)
 func (in *inherited) readServer(table keywords, words []string, inDoubt bool) {
 	for len(words) > 0 {
 		name, _, _ := strings.Cut(words[0], "(")
+		if _, known := table[strings.Join(words[:min(2, len(words))], " ")]; known && len(words) > 1 {
+			name += " " + words[1]
+		}
 		k := table[name]
 		option := words[:min(1+k.arguments, len(words))]
 		words = words[len(option):]
@@ -146,7 +149,7 @@ func (in *inherited) treat(k keyword, name string) {
 		in.Unprobed = true
 	case undone:
 		in.undo = append(in.undo, strings.TrimPrefix(name, "option "))
-	case named:
+	case named, risky:
 		in.Warnings = append(in.Warnings, fmt.Sprintf("`%s` %s", name, k.harm))
 	case unknown:
 		in.Warnings = append(in.Warnings, fmt.Sprintf("%.40q is not known to this release, and may or may not suit its sections", haproxycfg.AsTyped(name)))

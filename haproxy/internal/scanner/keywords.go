@@ -20,6 +20,8 @@ const (
 	undone
 	// named keywords work against us and can't be overridden, so the operator is told.
 	named
+	// risky keywords apply, at a cost in requests that the operator is told of.
+	risky
 )
 
 // keyword is how to treat one keyword.
@@ -29,7 +31,7 @@ type keyword struct {
 	arguments int
 	// fixed marks a default-server option that `add server` lacks in some supported HAProxy.
 	fixed bool
-	// harm is what a named keyword does.
+	// harm is what a named or risky keyword does.
 	harm string
 }
 
@@ -47,7 +49,7 @@ func (k keywords) add(as keyword, names string) {
 func proxyKeywords() keywords {
 	k := keywords{}
 	k.add(keyword{treatment: honoured}, `acl, backlog, balance, bind-process, clitcpka-cnt, clitcpka-idle, clitcpka-intvl, compression,
-		cookie, default-server, description, dynamic-cookie-key, email-alert, enabled, errorfile, errorfiles, errorloc, errorloc302, errorloc303,
+		default-server, description, dynamic-cookie-key, email-alert, enabled, errorfile, errorfiles, errorloc, errorloc302, errorloc303,
 		error-log-format, fullconn, hash-balance-factor, hash-preserve-affinity, hash-type, http-after-response,
 		http-check send-state, http-error, http-request, http-response, http-reuse, log, log-format,
 		log-format-sd, log-steps, log-tag, max-keep-alive-queue, max-session-srv-conns, maxconn, mode, option, persist,
@@ -57,8 +59,8 @@ func proxyKeywords() keywords {
 		option ldap-check, option mysql-check, option pgsql-check, option redis-check, option redispatch, option smtpchk,
 		option spop-check, option ssl-hello-chk, option tcp-check, retries, server-state-file-name, timeout check`)
 	k.add(keyword{treatment: undone}, `load-server-state-from-file, option httplog, option httpslog, option persist`)
-	// This one is undone only in the relay.
-	k.add(keyword{treatment: undone}, `http-send-name-header`)
+	// These are undone only in the relay.
+	k.add(keyword{treatment: undone}, `cookie, http-send-name-header, option forwardfor, option originalto`)
 	k.add(keyword{treatment: unprobed}, `source`)
 	k.add(keyword{treatment: named, harm: "switches our sections off"}, `disabled`)
 	k.add(keyword{treatment: named, harm: "becomes part of every TCP check, so other kinds of service fail it"}, `tcp-check`)
@@ -73,7 +75,7 @@ func serverKeywords() keywords {
 	k := keywords{}
 	k.add(keyword{treatment: honoured}, `allow-0rtt, no-ssl-reuse, no-sslv3, no-tls-tickets, no-tlsv10, no-tlsv11, no-tlsv12, no-tlsv13, tfo, tls-tickets`)
 	k.add(keyword{treatment: honoured, arguments: 1}, `agent-addr, agent-inter, agent-port, agent-send, ca-file, crl-file, error-limit, maxconn,
-		maxqueue, minconn, observe, on-error, on-marked-down, on-marked-up, pool-low-conn, pool-max-conn, pool-purge-delay, slowstart, ws`)
+		maxqueue, minconn, observe, on-error, on-marked-up, pool-low-conn, pool-max-conn, pool-purge-delay, slowstart, ws`)
 	k.add(keyword{treatment: honoured, fixed: true}, `check-reuse-pool, no-agent-check, no-check-reuse-pool, no-check-sni-auto, no-check-ssl,
 		no-renegotiate, no-sni-auto, no-tfo, no-verifyhost, non-stick, renegotiate, sni-auto, ssl-reuse, stick, strict-maxconn`)
 	k.add(keyword{treatment: honoured, arguments: 1, fixed: true}, `cc, check-pool-conn-name, hash-key, idle-ping, init-state, ktls, max-reuse,
@@ -95,5 +97,8 @@ func serverKeywords() keywords {
 	k.add(keyword{treatment: named, arguments: 1, fixed: true, harm: "replaces the jobs' own checks"}, `healthcheck, track`)
 	k.add(keyword{treatment: named, arguments: 1, fixed: true, harm: "gives all instances one identity"}, `cookie, guid, id`)
 	k.add(keyword{treatment: named, arguments: 1, fixed: true, harm: "redirects requests away from the instances"}, `redir`)
+	k.add(keyword{treatment: risky, arguments: 1, harm: "cuts off the requests that an instance still has when it leaves"}, `on-marked-down`)
+	k.add(keyword{treatment: risky, arguments: 1, fixed: true, harm: "takes every instance out of service for a moment at each reload"},
+		`init-state down, init-state fully-down`)
 	return k
 }

@@ -2,6 +2,7 @@ package section
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/haproxytech/client-native/v5/models"
@@ -22,7 +23,8 @@ const (
 	relayKeyHeader     = "X-Nomad-Relay-Key"
 	relayBackendHeader = "X-Nomad-Relay-To"
 	relayEntryHeader   = "X-Nomad-Relay-Entry"
-	relayServerHeader  = "X-Nomad-Relay-Server"
+	// relaySpareHeader takes what inherited lines add on the way to the relay, since they add it again at its end.
+	relaySpareHeader = "X-Nomad-Relay-Spare"
 	// HAProxy compresses for a whole section or not at all, so such routes take the relay by this backend.
 	compressBackend = convention.RelayBackend + "-compress"
 	// namedBackend is set by an operator's frontend that picks a backend by itself.
@@ -46,8 +48,8 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	for _, name := range []string{relayKeyHeader, relayBackendHeader, relayEntryHeader} {
 		s.setHeader(name, "", "")
 	}
-	if options.Carried(f.Options).Undoes("http-send-name-header") {
-		s.setHeader(relayServerHeader, "", "")
+	if slices.ContainsFunc([]string{"http-send-name-header", "forwardfor", "originalto"}, options.Carried(f.Options).Undoes) {
+		s.setHeader(relaySpareHeader, "", "")
 	}
 	// This worker may be old too.
 	s.handOver(true)
@@ -67,10 +69,7 @@ func relayBackend(f plan.Frontend, name string) *Section {
 		HTTPReuse: "never", HTTPConnectionMode: "http-server-close",
 	}}
 	undoInherited(s.Backend, carried)
-	if carried.Undoes("http-send-name-header") {
-		// The operator's header may be Host, by which the other end routes.
-		s.Backend.HTTPSendNameHeader = new(relayServerHeader)
-	}
+	undoInRelay(s.Backend, carried)
 	s.Requests = []*models.HTTPRequestRule{
 		{Type: "set-header", HdrName: relayKeyHeader, HdrFormat: "%[" + relaySecret(carried.Get(options.RelayKey)) + "]"},
 		{Type: "set-header", HdrName: relayBackendHeader, HdrFormat: "%[" + namedBackend + "]"},
@@ -83,7 +82,7 @@ func relayBackend(f plan.Frontend, name string) *Section {
 		}}
 	}
 	// Whatever the operator's default-server lines say is meant for instances.
-	plain := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0))}
+	plain := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0)), Minconn: new(int64(0))}
 	h1, h2 := plain, plain
 	h1.Proto, h1.Weight = "h1", new(int64(1))
 	h2.Proto, h2.Weight = "h2", new(int64(0))
@@ -91,6 +90,24 @@ func relayBackend(f plan.Frontend, name string) *Section {
 	// gRPC needs HTTP/2 all the way, and a WebSocket needs HTTP/1.
 	s.ServerSwitches = []*models.ServerSwitchingRule{{TargetServer: "h2", Cond: "if", CondTest: "{ fc_http_major 2 } !{ req.hdr(upgrade) -m found }"}}
 	return s.numbered()
+}
+
+// undoInRelay overrides the inherited lines that are meant for the way to an instance.
+func undoInRelay(b *models.Backend, carried options.Carried) {
+	if carried.Undoes("http-send-name-header") {
+		// The operator's header may be Host, by which the other end routes.
+		b.HTTPSendNameHeader = new(relaySpareHeader)
+	}
+	if carried.Undoes("forwardfor") {
+		b.Forwardfor = &models.Forwardfor{Enabled: new(options.Enabled), Header: relaySpareHeader}
+	}
+	if carried.Undoes("originalto") {
+		b.Originalto = &models.Originalto{Enabled: new(options.Enabled), Header: relaySpareHeader}
+	}
+	if carried.Undoes("cookie") {
+		// No server has this one. The operator's would be taken out of the request.
+		b.Cookie = &models.Cookie{Name: new(convention.RelayBackend)}
+	}
 }
 
 func isRelayBackend(name string) bool {

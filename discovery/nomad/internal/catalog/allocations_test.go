@@ -110,6 +110,59 @@ func TestAnEventThatComesBeforeItsChangeShowsIsNotLost(t *testing.T) {
 	})
 }
 
+// losing calls its allocation lost at one time, and drops the registration at another.
+type losing struct {
+	oneService
+	lostAt, droppedAt time.Time
+}
+
+func (n *losing) Service(context.Context, client.ServiceID, client.Blocking) ([]client.Registration, uint64, error) {
+	if !time.Now().Before(n.droppedAt) {
+		return nil, 1, nil
+	}
+	return []client.Registration{{ID: "r", AllocID: "a", NodeID: "n", Address: "127.0.0.1", Port: 80}}, 1, nil
+}
+
+func (n *losing) Allocation(context.Context, string, string) (client.Allocation, bool, error) {
+	if !time.Now().Before(n.lostAt) {
+		return client.Allocation{ID: "a", DesiredStatus: "stop", ClientStatus: "lost"}, true, nil
+	}
+	return client.Allocation{ID: "a", DesiredStatus: "run", ClientStatus: "running"}, true, nil
+}
+
+func TestAnInstanceIsStrandedAlsoWhenItsLossIsHeardOfFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := &losing{lostAt: time.Now().Add(time.Second), droppedAt: time.Now().Add(2 * time.Second)}
+		c, after := nomad.watchThrough(t, nomad, nil)
+		after(time.Second)
+		event := client.Event{}
+		event.Payload.Allocation = &client.Allocation{ID: "a", ClientStatus: "lost"}
+		c.noteAllocation(event)
+		if got := after(time.Second); !got.Stranded || got.Ended || len(nomad.latest.Load().Instances) != 1 {
+			t.Errorf("while it is registered: %+v", got)
+		}
+		c.hints.push(client.ServiceID{Namespace: "default", Name: "web"}, hint{index: 1})
+		if got := after(time.Minute); !got.Stranded || !got.NodeDown {
+			t.Errorf("later: %+v", got)
+		}
+	})
+}
+
+func TestAnAllocationThatWasLostBeforeTheStartIsNeverStranded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := &losing{droppedAt: time.Now().Add(time.Second)}
+		c, after := nomad.watchThrough(t, nomad, nil)
+		if got := after(time.Second); !got.Ended {
+			t.Errorf("while it is registered: %+v", got)
+		}
+		c.hints.push(client.ServiceID{Namespace: "default", Name: "web"}, hint{index: 1})
+		synctest.Wait()
+		if got := nomad.latest.Load().Instances; len(got) > 0 {
+			t.Errorf("later: %+v", got)
+		}
+	})
+}
+
 // crowded is a quiet Nomad with one service of many allocations.
 type crowded struct{ oneService }
 

@@ -189,12 +189,16 @@ func sameRegistration(a, b client.Registration) bool {
 // publish tells the sink of a service if anything about it has changed. The caller holds mu.
 func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	s := c.services[id]
-	next := &Service{ID: id, Instances: make([]Instance, len(s.registrations))}
+	stranded := c.strandedInstances(id, s)
+	next := &Service{ID: id, Instances: make([]Instance, 0, len(s.registrations)+len(stranded))}
 	for i := range s.registrations {
-		next.Instances[i] = c.instanceOf(&s.registrations[i])
-		c.addAnswers(next, &s.registrations[i])
+		r := &s.registrations[i]
+		if _, isStranded := s.stranded[r.ID]; !isStranded {
+			next.Instances = append(next.Instances, c.instanceOf(r))
+		}
+		c.addAnswers(next, r)
 	}
-	next.Instances = append(next.Instances, c.strandedInstances(id, s)...)
+	next.Instances = append(next.Instances, stranded...)
 	if s.published == nil || !slices.Equal(s.published.Instances, next.Instances) || !maps.Equal(s.published.Hosts, next.Hosts) {
 		s.published = next
 		c.sink.Changed(next, noticed)

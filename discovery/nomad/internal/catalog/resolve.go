@@ -64,7 +64,11 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	before := a.view()
 	a.lookedAt = started
 	if found && (a.info == nil || !reflect.DeepEqual(*a.info, info)) {
+		wasRunning := a.info != nil && a.info.DesiredStatus == "run" && !a.ended() && !isLost(a)
 		a.info = &info
+		if wasRunning && isLost(a) {
+			c.strandLost(a)
+		}
 	}
 	if found || err == nil {
 		a.collected = !found

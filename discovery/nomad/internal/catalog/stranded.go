@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,7 +11,7 @@ import (
 )
 
 // When a node misses its heartbeats, Nomad drops its registrations although its
-// tasks run on, and calls their allocations lost a moment later. So a registration
+// tasks run on, and calls their allocations lost at about the same time. So a registration
 // that goes while its allocation should still run is kept aside.
 const (
 	// lossWait is how long Nomad gets to call the allocation lost.
@@ -44,25 +45,50 @@ func (r strandedRegistration) mayServe(a *allocation) bool {
 func (c *Catalog) strand(id client.ServiceID, s *service, before []client.Registration) {
 	// A node that still has a registration is not down.
 	live := map[string]bool{}
-	for _, r := range s.registrations {
-		live[r.NodeID] = true
+	for i := range s.registrations {
+		if r := &s.registrations[i]; !live[r.NodeID] && !isLost(c.allocationOf(r)) {
+			live[r.NodeID] = true
+		}
 	}
 	for key, r := range s.stranded {
 		if live[r.NodeID] {
 			c.unstrand(id, s, key)
 		}
 	}
-	for _, r := range before {
-		gone, a := strandedRegistration{&r, time.Now()}, c.allocationOf(&r)
-		if live[r.NodeID] || r.NodeID == "" || !gone.mayServe(a) {
+	for i := range before {
+		r := &before[i]
+		if live[r.NodeID] {
 			continue
 		}
-		if s.stranded == nil {
-			s.stranded = map[string]strandedRegistration{}
+		// Of a lost allocation's registrations, only those count that strandLost has seen it leave behind.
+		if _, kept := s.stranded[r.ID]; kept || !isLost(c.allocationOf(r)) {
+			c.keepAside(id, s, *r)
 		}
-		s.stranded[r.ID], a.services[id], c.withStranded[id] = gone, true, true
-		c.useHost(id, r.Address)
 	}
+}
+
+// strandLost is for an allocation that has just been lost, since that news can come before its registrations go. The caller holds mu.
+func (c *Catalog) strandLost(a *allocation) {
+	for id := range a.services {
+		s := c.services[id]
+		for _, r := range s.registrations {
+			if r.AllocID == a.id {
+				c.keepAside(id, s, r)
+			}
+		}
+	}
+}
+
+func (c *Catalog) keepAside(id client.ServiceID, s *service, r client.Registration) {
+	gone, a := strandedRegistration{&r, cmp.Or(s.stranded[r.ID].since, time.Now())}, c.allocationOf(&r)
+	if r.NodeID == "" || !gone.mayServe(a) {
+		return
+	}
+	if s.stranded == nil {
+		s.stranded = map[string]strandedRegistration{}
+	}
+	s.stranded[r.ID], a.services[id], c.withStranded[id] = gone, true, true
+	c.useHost(id, r.Address)
 }
 
 func (c *Catalog) unstrand(id client.ServiceID, s *service, key string) {

@@ -39,7 +39,9 @@ func (l *Loop) diagnose(e *entry, described models.ServiceStatus, policies []str
 	add(slices.ContainsFunc(members, func(m desired.Member) bool { return m.Stranded() && m.Instance.NodeDown }),
 		fmt.Sprintf("Nomad calls the node of its instances down. With nothing else to serve, they are kept while they pass their check, for %s at most", catalog.StrandedLimit))
 	add(e.pool.VerdictWithheld(), "HAProxy can't make all of its checks, and the token may not read Nomad's verdict, so an instance that fails one may serve: give it read-job")
-	add(e.pool.Cramped(), "an instance has no slot, as its check would take HAProxy past its file descriptor limit: raise the limit, or lower maxconn")
+	awaitsReload := l.reloader.awaitsDescriptors(e)
+	add(awaitsReload, "an instance waits for a reload, since the running worker has no file descriptor for its check")
+	add(e.pool.Cramped() && !awaitsReload, "an instance has no slot, as its check would take HAProxy past its file descriptor limit: raise the limit, or lower maxconn")
 	for _, name := range policies {
 		add(brokenAuth[name] != "", fmt.Sprintf("policy %s lets nobody in: %s", name, brokenAuth[name]))
 	}

@@ -59,6 +59,11 @@ func (l *ledger) allowance(e *entry, checkLimit *int) slots.Usage {
 	return allowed
 }
 
+// checksWithin is how many checked slots an entry may have if all together may have so many.
+func (l *ledger) checksWithin(e *entry, room int) int {
+	return l.usage[e].Checks + max(0, room-l.total.Checks)
+}
+
 // modestSpare is the most spare slots that a backend gets before those that ask for more get any.
 const modestSpare = 20
 

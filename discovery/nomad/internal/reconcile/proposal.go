@@ -57,7 +57,7 @@ func (r *reloader) propose(now time.Time) proposal {
 		if r.expired(e, now) {
 			wishes = append(wishes, &change{name: e.name(), reason: e.pool.Needs(), entry: e})
 		} else if shape, mayReshape := shapes[e]; mayReshape {
-			if reason := e.pool.Needs(); reason != "" || !shape.Equal(e.pool.Current()) {
+			if reason := e.pool.Needs(); reason != "" || !shape.Equal(e.pool.Current()) || r.awaitsDescriptors(e) {
 				wishes = append(wishes, &change{name: e.name(), reason: reason, entry: e, shape: shape})
 			}
 		}

@@ -129,6 +129,11 @@ func (r *reloader) worthReloading(changes []*change) bool {
 	return hasReason(changes) || r.workerNeeds(r.registry) != ""
 }
 
+// awaitsDescriptors reports whether an entry has instances that only a new worker has room for.
+func (r *reloader) awaitsDescriptors(e *entry) bool {
+	return e.pool.Cramped() && r.workerNeeds(r.registry) == slots.MoreDescriptors
+}
+
 func (r *reloader) validate(now time.Time) {
 	// New surroundings may have changed what the services want.
 	r.registry.run(now)
@@ -282,7 +287,11 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	} else {
 		r.reloadRetry.Reset()
 	}
-	r.outdated, r.checkRoom = false, 0
+	r.outdated = false
+	if r.checkRoom > 0 {
+		// This holds until the new worker has been read.
+		r.checkRoom = max(r.checkRoom, r.registry.ledger.total.Checks+1)
+	}
 }
 
 func (r *reloader) end() {

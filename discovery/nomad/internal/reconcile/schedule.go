@@ -79,7 +79,7 @@ func (s *schedule) workerNeeds(r *registry) slots.Reason {
 	switch {
 	case s.outdated:
 		return slots.NotLoaded
-	case s.checkRoom > 0 && r.ledger.total.Checks > s.checkRoom:
+	case s.checkRoom > 0 && r.ledger.total.Checks >= s.checkRoom:
 		return slots.MoreDescriptors
 	}
 	return ""

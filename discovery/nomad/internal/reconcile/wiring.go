@@ -62,7 +62,14 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	}
 }
 
-func (l *Loop) allowance(e *entry) slots.Usage { return l.registry.allowance(e) }
+func (l *Loop) allowance(e *entry) slots.Usage {
+	allowed := l.registry.allowance(e)
+	if room := l.reloader.checkRoom; room > 0 && l.observer.worker() != "" {
+		// A worker can crash if it gets more checks than it has descriptors for, and the reload may not come.
+		allowed.Checks = min(allowed.Checks, l.registry.ledger.checksWithin(e, room))
+	}
+	return allowed
+}
 
 func (l *Loop) inheritance(backend *plan.Backend) plan.Inheritance {
 	return l.registry.surroundings.Inherited[backend.Settings.Defaults]
@@ -87,7 +94,7 @@ func (l *Loop) observed(seen observation, now time.Time) {
 			continue
 		}
 		l.applier.noteRead(e)
-		if e.pool.Observe(seen.Backends[backend.Name], seen.newWorker) {
+		if e.pool.Observe(seen.Backends[backend.Name], seen.newWorker) || e.pool.Cramped() {
 			l.applier.markDirty(e)
 		}
 		if e.pool.Backend() != backend {
