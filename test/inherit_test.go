@@ -108,10 +108,12 @@ func TestAReplacementLosesNothingWhereOnlyHAProxyChecks(t *testing.T) {
 	s.answersOnly("web.test", addresses[0])
 	s.waitForNoProblem()
 	traffic := s.startLoad(s.ingress, "web.test")
-	for _, address := range addresses[1:] {
-		s.register("default", routed("web", "web.test"), address)
-		s.answersOnly("web.test", address)
-	}
+	s.register("default", routed("web", "web.test"), addresses[1])
+	s.answersOnly("web.test", addresses[1])
+	// This version has other settings. After their reload, its first check would be far away.
+	s.register("default", tagged("web", "domain=web.test", "check.interval=10m", "timeout.server=70s"), addresses[2])
+	s.answersOnly("web.test", addresses[2])
+	s.eventually("it has its settings", func() error { return same(s.storedCount("timeout server 70000"), 1) })
 	traffic.lostNothing()
 }
 

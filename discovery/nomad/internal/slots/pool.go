@@ -145,7 +145,7 @@ type Step struct {
 func (p *Pool) Step(now time.Time) Step {
 	p.admit()
 	p.dismissStranded()
-	step := Step{Wake: p.weighSettings(now)}
+	var step Step
 	if p.backend != nil {
 		if p.grows() {
 			before := p.backend
@@ -154,12 +154,12 @@ func (p *Pool) Step(now time.Time) Step {
 		}
 		slots := slices.Clone(p.backend.Slots)
 		leavers, wake := p.place(slots, now)
-		step.Wake = earlier(step.Wake, earlier(wake, p.release(slots, leavers, now)))
+		step.Wake = earlier(wake, p.release(slots, leavers, now))
 		step.Changes = p.commit(slots)
 	}
 	var wake time.Time
 	step.Probes, wake = p.dueProbes(now)
-	step.Wake = earlier(step.Wake, wake)
+	step.Wake = earlier(step.Wake, earlier(wake, p.weighSettings(now)))
 	return step
 }
 

@@ -35,6 +35,11 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 			someHealthy, allContent = true, allContent && (m.Settings == nil || *m.Settings == p.backend.Settings)
 		}
 	}
+	if !someHealthy && p.wanted.Unprobed && !p.handoverSince.IsZero() {
+		// A reload would put off HAProxy's first check of the successor until the leaver has gone.
+		p.holdsSettings = true
+		return time.Time{}
+	}
 	if !someHealthy || p.wanted.Revision >= p.revision {
 		// A new version has no say until one of its instances has passed its check.
 		p.holdsSettings, p.outlivedAt = someHealthy && allContent, time.Time{}
