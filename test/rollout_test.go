@@ -262,7 +262,7 @@ func TestACheckOnAnotherPort(t *testing.T) {
 	}
 }
 
-func TestRegistrationsOfALostAllocationAreDropped(t *testing.T) {
+func TestARegistrationThatOutlivesItsAllocationServesOnlyIfItsNodeIsDown(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	relay := s.startRelay()
 	s.start("--sweep-interval", "1s")
@@ -270,9 +270,15 @@ func TestRegistrationsOfALostAllocationAreDropped(t *testing.T) {
 	s.web(address)
 	// Nomad leaves registrations behind when it loses a node, which a single agent
 	// can't. So the relay changes what it says of the allocation.
-	relay.rewrite.Store(new(func(body string) string {
-		return strings.ReplaceAll(body, `"ClientStatus":"running"`, `"ClientStatus":"lost"`)
-	}))
+	report := func(status string) {
+		relay.rewrite.Store(new(func(body string) string {
+			return strings.ReplaceAll(body, `"ClientStatus":"running"`, `"ClientStatus":"`+status+`"`)
+		}))
+	}
+	report("lost")
+	s.waitForProblem("calls the node of its instances down")
+	s.serves(webBackend, address)
+	report("failed")
 	s.serves(webBackend)
 	s.waitForProblem("lost or finished")
 	if registered, err := s.nomad.Registered("default", "web"); len(registered) != 1 {

@@ -37,6 +37,8 @@ type stack struct {
 	stateDir   string
 	configFile string
 	flags      []string
+	// checked holds each exchange with the daemon against the specification.
+	checked http.RoundTripper
 }
 
 // newStack starts Nomad and HAProxy. The test starts the daemon.
@@ -51,7 +53,7 @@ func newStack(t *testing.T, options testbed.NomadOptions) *stack {
 func stackOn(t *testing.T, nomad *testbed.Nomad) *stack {
 	s := &stack{
 		T: t, nomad: nomad, haproxy: testbed.NewHAProxy(t), restPort: testbed.Port(t), stateDir: filepath.Join(testbed.Dir(t), "state"),
-		entrance: testbed.Loopback(testbed.Port(t)), ingress: testbed.Loopback(testbed.Port(t)),
+		entrance: testbed.Loopback(testbed.Port(t)), ingress: testbed.Loopback(testbed.Port(t)), checked: spectest.Transport(t, nil),
 	}
 	s.configFile = filepath.Join(s.haproxy.Dir, "haproxy-nomad.yaml")
 	s.writeOperatorConfig("")
@@ -135,7 +137,6 @@ func (s *stack) eventually(what string, check func() error) {
 	testbed.Eventually(s, what, check)
 }
 
-// tryREST calls the daemon, and holds the exchange against the specification.
 func (s *stack) tryREST(method, path, body string) (int, string, error) {
 	request, err := http.NewRequest(method, "http://"+testbed.Loopback(s.restPort)+path, strings.NewReader(body))
 	testbed.Must(s, err)
@@ -143,7 +144,7 @@ func (s *stack) tryREST(method, path, body string) (int, string, error) {
 	if request.Close = true; body != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}
-	reply, err := spectest.Transport(s, nil).RoundTrip(request)
+	reply, err := s.checked.RoundTrip(request)
 	if err != nil {
 		return 0, "", err
 	}
