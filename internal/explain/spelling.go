@@ -21,6 +21,7 @@ func plainPath(path string) string {
 	// The path comes from a parsed URL, so each of its escapes is whole.
 	path, _ = url.PathUnescape(keptEscape.ReplaceAllString(path, "%25$1"))
 	path = emptyStep.ReplaceAllString(parameter.ReplaceAllString(path, ""), "/")
+	path, _, _ = strings.Cut(path, "\x00")
 	// In the routes map, "?" marks the end of a path.
 	path, _, _ = strings.Cut(path, "?")
 	return path

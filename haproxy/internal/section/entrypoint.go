@@ -204,8 +204,8 @@ func (s *Section) refuseDisguises(routesMap string) {
 		tidy = "regsub(%2e,.,gi),regsub(%2f,/,gi),regsub(%3b,;,gi),regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
 		// This is more than any route's path takes, even with every character escaped.
 		start = "bytes(0,1024)"
-		// Decoding would fail at a "%" that starts no escape, so the path is cut there.
-		cut    = "regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
+		// Decoding would fail at a "%" that starts no escape, and some servers stop reading at a null byte. So the path is cut there.
+		cut    = "regsub(%00.*,),regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
 		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
 	)
 	s.set("plain_path", "path,"+tidy+","+start+","+cut+","+decode, is("entry", "found")+oddPath)
