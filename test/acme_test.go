@@ -108,6 +108,20 @@ func TestOneTagGetsACertificate(t *testing.T) {
 	}
 }
 
+func TestAPrivateHostIsProvedByDNS(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	ca := s.newPebble(testbed.PebbleOptions{})
+	trust, inner, calls := ca.Start(), s.listener(), filepath.Join(testbed.Dir(t), "calls")
+	s.useACME(ca)
+	s.configure("haproxy_nomad:\n  entrypoints: {inner: {bind: '" + inner + "', tls: true, default: false}}\n")
+	s.start("--acme-dns-hook", s.dnsHook(ca, `echo "$1 $2" >> `+calls))
+	s.register("default", tagged("wiki", "domain=private.test", "entrypoints=inner"), s.origin().address)
+	s.await(visit{to: inner, tls: trust, url: "https://private.test", status: 200})
+	if text := testbed.ReadFile(t, calls); !strings.HasPrefix(text, "present _acme-challenge.private.test") {
+		t.Errorf("the hook was called with %q", text)
+	}
+}
+
 func TestACAThatIsDownAndRenewalUnderLoad(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	ca := s.newPebble(testbed.PebbleOptions{Validity: 36 * time.Second})

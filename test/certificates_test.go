@@ -116,6 +116,29 @@ func TestTheCertificateFolderIsWatched(t *testing.T) {
 	unreloaded()
 }
 
+// The first release gave the folder to HAProxy as it was.
+func TestAFolderServesWhatHAProxyItselfWouldChoose(t *testing.T) {
+	t.Parallel()
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	ours, plain, folder, ca := s.listener(), s.listener(), testbed.Dir(t), testbed.NewCA(t)
+	for file, name := range map[string]string{
+		"Z-first.pem": "z.test", "a.pem": "a.test", "c-1.pem": "twice.test", "c.pem": "twice.test",
+		"no-extension": "bare.test", "w.pem": "*.wild.test", "x.pem": "x.wild.test",
+	} {
+		s.writeCertificate(ca, filepath.Join(folder, file), name)
+	}
+	s.writeOperatorConfig("frontend plain\n  bind " + plain + " ssl crt " + folder + "\n")
+	s.haproxy.Start()
+	s.start("--https-bind", ours, "--cert-dir", folder)
+	for _, name := range []string{"", "unknown.test", "z.test", "a.test", "twice.test", "bare.test", "any.wild.test", "x.wild.test"} {
+		s.eventually("both serve one certificate for "+name, func() error {
+			got, ourErr := servedSerial(ours, name)
+			want, plainErr := servedSerial(plain, name)
+			return errors.Join(ourErr, plainErr, same(got, want))
+		})
+	}
+}
+
 func TestAValidCertificateIsNeverHeldBackByAnother(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	secure, folder, ca := s.listener(), testbed.Dir(t), testbed.NewCA(t)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -126,13 +127,25 @@ func TestStatusAndMetricsSayWhyAServiceGetsNoTraffic(t *testing.T) {
 func TestStartHAProxyNeedsNoFile(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
-	cmd := exec.Command(program("haproxy-nomad"), "run", "--start-haproxy", "--http-bind", s.ingress)
+	scrape := s.listener()
+	cmd := exec.Command(program("haproxy-nomad"), "run", "--start-haproxy", "--http-bind", s.ingress, "--metrics-bind", scrape)
 	cmd.Env = testbed.Environment("NOMAD_ADDR="+s.nomad.Address, "HAPROXY_NOMAD_STATE_DIR="+s.stateDir,
 		"HAPROXY_NOMAD_PORT="+strconv.Itoa(s.restPort), "HAPROXY_NOMAD_HAPROXY_BIN="+s.haproxy.Binary)
 	o := s.origin()
 	s.register("default", tagged("web", "domain=shop.test"), o.address)
 	s.startCommand(cmd)
 	s.waitForAnswer("shop.test", "/", http.StatusOK, o.address)
+
+	s.waitForAnswer("shop.test", "/logged", http.StatusOK, o.address)
+	accessLine := regexp.MustCompile(`-default-web/SRV_00001 ` + o.address + ` .* shop.test "\w+ /logged`)
+	s.eventually("the access log leads to the instance", func() error { return same(accessLine.MatchString(s.daemon.Log()), true) })
+	if got := s.try(visit{to: scrape, url: "http://any/metrics/haproxy"}); !strings.Contains(got.body, `haproxy_backend_status{proxy="nomad-backend-nomad-default-web"`) {
+		t.Errorf("HAProxy's metrics are %.500v", got)
+	}
+	builtIn := testbed.ReadFile(t, filepath.Join(s.stateDir, "haproxy.cfg"))
+	if !strings.Contains(builtIn, "mworker-max-reloads 16") || !strings.Contains(builtIn, "hard-stop-after 1h") {
+		t.Errorf("old workers are unbounded in\n%s", builtIn)
+	}
 
 	s.haproxy.MasterSocket = filepath.Join(s.stateDir, "master.sock")
 	worker, err := strconv.Atoi(s.haproxy.Worker())

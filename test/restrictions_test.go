@@ -163,6 +163,20 @@ func TestACanaryCanNeitherCloseNorOpenItsServicesRoute(t *testing.T) {
 	}
 }
 
+func TestACanarysOwnDomainHasTheRestrictionsOfItsJob(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure(officePolicy)
+	s.start()
+	job := canaryJob(1, "domain=next.test")
+	job.Services[0].Tags = append(job.Services[0].Tags, "haproxy.policies=office")
+	s.nomad.Run(job)
+	s.await(visit{url: "http://shop.test", from: "127.0.0.6", status: 200})
+	defer s.keepVisiting(visit{url: "http://next.test"}, 404, 403, 503)()
+	job.Env = map[string]string{"VERSION": "v2"}
+	s.nomad.Run(job)
+	s.await(visit{url: "http://next.test", from: "127.0.0.6", status: 200}, visit{url: "http://next.test", status: 403})
+}
+
 func TestAPolicyThatTradesItsAllowListForALoginIsNeverOpen(t *testing.T) {
 	s := newRoutingStack(t)
 	s.configure(officePolicy)

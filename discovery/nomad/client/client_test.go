@@ -134,3 +134,13 @@ func FuzzStreamLine(f *testing.F) {
 		}
 	})
 }
+
+func TestAJobIsTakenForGoneOnlyIfNomadCannotHaveMisreadItsID(t *testing.T) {
+	c := serve(t, Config{}, http.NotFound)
+	if runs, err := c.JobRuns(t.Context(), "default", "web"); runs || err != nil {
+		t.Errorf("web: %t, %v", runs, err)
+	}
+	if _, err := c.JobRuns(t.Context(), "default", "team/services"); err == nil {
+		t.Error("team/services was taken for gone")
+	}
+}
