@@ -48,7 +48,7 @@ func writeBaseConfig(path string, accessLog bool) error {
 .if feature(PROMEX)
 frontend metrics
   bind unix@` + metricsSocket(path) + ` mode 600
-  no log
+  option dontlog-normal
   http-request use-service prometheus-exporter
 .endif
 `

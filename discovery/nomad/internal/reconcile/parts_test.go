@@ -156,6 +156,20 @@ func TestTheRouteSyncerRoutesOnlyToBackendsThatExist(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatIsGoneAtShutdownIsNoFailureOnceTheRoutesAreStored(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.loaded("web", []string{"haproxy.domain=web.test"}, 1)
+		syncer := newRouteSyncer(r.tools, r.registry, func() plan.Worker { return "1" }, func() []plan.Frontend { return nil })
+		for _, stored := range []error{nil, errors.New("the disk is full")} {
+			replies := []error{plan.ErrUnavailable, stored}
+			r.stub.setRoutes = func([]plan.Route) (err error) { err, replies = replies[0], replies[1:]; return err }
+			if err := syncer.flush(r.Context()); !errors.Is(err, stored) {
+				r.Errorf("got %v, want %v", err, stored)
+			}
+		}
+	})
+}
+
 func TestTheReloaderWaitsForRuntimeChangesAndSparesTheOthersARefusal(t *testing.T) {
 	withRig(t, func(r *rig) {
 		reloader := newReloader(r.tools, r.registry, r.news, time.Second)

@@ -259,7 +259,14 @@ func (r *routeSyncer) flush(ctx context.Context) error {
 	if !r.stale {
 		return nil
 	}
-	return r.target.SetRoutes(ctx, r.worker(), r.prepare(existingBackend, r.frontends())().Routes)
+	routes := r.prepare(existingBackend, r.frontends())().Routes
+	err := r.target.SetRoutes(ctx, r.worker(), routes)
+	if errors.Is(err, plan.ErrUnavailable) && r.worker() != "" {
+		// The worker may have ended since the last look. As with slots, what counts at shutdown is what is stored.
+		r.journal.log.WithError(err).Warn("the last routes may not have reached HAProxy, which then gets them at its next reload or start")
+		return r.target.SetRoutes(ctx, "", routes)
+	}
+	return err
 }
 
 // describeRoutes says, by backend, which routes came and went.
