@@ -19,6 +19,7 @@ func parse(tags ...string) Parsed {
 
 func TestBadValuesNameTheirKey(t *testing.T) {
 	for tags, want := range map[string]string{
+		"domain=bücher.test":                  "xn-- form",
 		"domain=http://a.test":                "without scheme or port",
 		"domain=a.*.test":                     "haproxy.domain",
 		"domain=a.test path=api":              "haproxy.path",

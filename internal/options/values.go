@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
@@ -89,6 +90,9 @@ func addToList[T comparable](list *[]T, value string, parse func(string) (T, err
 
 // ParseDomain takes a host in lower case, which may start with "*.".
 func ParseDomain(word string) (string, error) {
+	if strings.ContainsFunc(word, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return "", errors.New("expected a host name in ASCII: write an international one in its xn-- form")
+	}
 	return matching(strings.TrimSuffix(word, "."), domainPattern, "a host name such as shop.example.com or *.example.com, without scheme or port")
 }
 
