@@ -87,6 +87,8 @@ func TestCheckGivesTheFixForEachFailure(t *testing.T) {
 	s.haproxy.Stop()
 	s.haproxy.Start()
 	s.grant("*")
+	// check repeats the running daemon's errors, so the daemon must have noticed the cure.
+	s.waitForNoProblem()
 	s.expect(s.command("check"), 0, "in namespaces: default, shop", "event stream: allowed", "loaded by HAProxy", "there is room for")
 	s.configure("", "address: http://"+testbed.Loopback(testbed.Port(t)))
 	s.expect(s.command("check"), 1, "reaching Nomad", "fix: check address")

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -243,16 +244,29 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	}
 	d.agree(append(visits, slices.Repeat([]visit{{url: "http://shop.test/", status: 200}}, 6)...)...)
 
-	for _, addresses := range []map[string]string{d.theirs, d.ours} {
-		limited := visit{to: addresses[""], url: "http://limited.test/", status: 200}
-		d.await(limited)
-		d.check(limited, limited, visit{to: limited.to, url: limited.url, status: 429}, visit{to: limited.to, url: "http://filed.test/", status: 403},
-			visit{to: limited.to, url: "http://packed.test/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")})
-		d.check(visit{to: d.ours[""], url: "http://filed.test/cut../x", from: "127.0.0.6", sends: headers("Cookie: session=good"), status: 400})
-		if cookie := d.try(visit{to: limited.to, url: "http://b.ports.test/"}).header.Get("Set-Cookie"); !strings.HasPrefix(cookie, "stay=") || !strings.Contains(cookie, "Secure") {
-			t.Errorf("the cookie is %q", cookie)
-		}
+	for _, web := range []string{d.theirs[""], d.ours[""]} {
+		d.await(visit{to: web, url: "http://filed.test/", status: 403},
+			visit{to: web, url: "http://packed.test/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")})
+		d.eventually("the sticky cookie is set", func() error {
+			cookie := d.try(visit{to: web, url: "http://b.ports.test/"}).header.Get("Set-Cookie")
+			return same(strings.HasPrefix(cookie, "stay=") && strings.Contains(cookie, "Secure"), true)
+		})
 	}
+	d.check(visit{to: d.ours[""], url: "http://filed.test/cut../x", from: "127.0.0.6", sends: headers("Cookie: session=good"), status: 400})
+
+	const burstOfThree = "200 200 200 429"
+	testbed.Must(t, same(d.fourStatuses(visit{to: d.ours[""], url: "http://limited.test/"}), burstOfThree))
+	// Traefik forgets its counts whenever it rebuilds its routers, which any refresh may cause. So each try is a new client.
+	client := netip.MustParseAddr("127.0.8.0")
+	d.eventually("Traefik allows the same burst", func() error {
+		client = client.Next()
+		return same(d.fourStatuses(visit{to: d.theirs[""], url: "http://limited.test/", from: client.String()}), burstOfThree)
+	})
+}
+
+// fourStatuses makes a visit four times in a row.
+func (d *duel) fourStatuses(v visit) string {
+	return fmt.Sprint(d.try(v).status, d.try(v).status, d.try(v).status, d.try(v).status)
 }
 
 func TestGeneratedRoutersMeanTheSame(t *testing.T) {
