@@ -79,7 +79,7 @@ func TestOneTagGetsACertificate(t *testing.T) {
 	if all := firstLog + s.daemon.Log() + string(status) + metrics; strings.Contains(all, "PRIVATE KEY") || strings.Contains(all, hmac) {
 		t.Error("a key is in the log, the status or the metrics")
 	}
-	s.expect(s.command("status"), 0, "Certificates", "web.test", "Pebble Intermediate")
+	s.expectSoon(s.command("status"), 0, "Certificates", "web.test", "Pebble Intermediate")
 	if !strings.Contains(metrics, `certificate_expiry_timestamp_seconds{host="web.test"`) {
 		t.Errorf("no expiry in the metrics:\n%s", metrics)
 	}
@@ -236,8 +236,8 @@ func TestCertificatesOutlastADamagedRecordAndAMoveToNomad(t *testing.T) {
 	web := visit{to: secure, tls: trust, url: "https://web.test", status: 200}
 	s.await(web)
 	s.waitForProblem("refused.test has no certificate")
-	s.expect(s.command("explain", "web.test"), 0, "Served", "Pebble")
-	s.expect(s.command("explain", "nowhere.test"), 1, "404")
+	s.expectSoon(s.command("explain", "web.test"), 0, "Served", "Pebble")
+	s.expectSoon(s.command("explain", "nowhere.test"), 1, "404")
 
 	s.daemon.Stop()
 	records, _ := filepath.Glob(filepath.Join(s.stateDir, "acme", "*", "host-*.json"))

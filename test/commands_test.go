@@ -2,11 +2,13 @@ package test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,15 +22,29 @@ import (
 func (s *stack) expect(cmd *exec.Cmd, status int, texts ...string) string {
 	s.Helper()
 	output, got := s.finish(cmd)
-	for _, text := range texts {
-		if !strings.Contains(output, text) {
-			s.Errorf("the output of %s lacks %q:\n%s", cmd.Args[1], text, output)
-		}
-	}
-	if got != status {
-		s.Errorf("%s exited with %d, want %d:\n%s", cmd.Args[1], got, status, output)
+	if err := judgeOutput(output, got, status, texts); err != nil {
+		s.Errorf("%s: %v", cmd.Args[1], err)
 	}
 	return output
+}
+
+// expectSoon is expect for a command that asks the running daemon, whose view follows HAProxy's and Nomad's a moment later.
+func (s *stack) expectSoon(cmd *exec.Cmd, status int, texts ...string) {
+	s.Helper()
+	s.eventually(cmd.Args[1]+" says what it should", func() error {
+		again := exec.Command(cmd.Path, cmd.Args[1:]...)
+		again.Env = cmd.Env
+		output, got := s.finish(again)
+		return judgeOutput(output, got, status, texts)
+	})
+}
+
+func judgeOutput(output string, got, status int, texts []string) error {
+	lacking := slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return strings.Contains(output, text) })
+	if got != status || len(lacking) > 0 {
+		return fmt.Errorf("it exits with %d, want %d, and lacks %q:\n%s", got, status, lacking, output)
+	}
+	return nil
 }
 
 func TestPlanShowsWhatRunDoesAndChangesNothing(t *testing.T) {
@@ -87,9 +103,7 @@ func TestCheckGivesTheFixForEachFailure(t *testing.T) {
 	s.haproxy.Stop()
 	s.haproxy.Start()
 	s.grant("*")
-	// check repeats the running daemon's errors, so the daemon must have noticed the cure.
-	s.waitForNoProblem()
-	s.expect(s.command("check"), 0, "in namespaces: default, shop", "event stream: allowed", "loaded by HAProxy", "there is room for")
+	s.expectSoon(s.command("check"), 0, "in namespaces: default, shop", "event stream: allowed", "loaded by HAProxy", "there is room for")
 	s.configure("", "address: http://"+testbed.Loopback(testbed.Port(t)))
 	s.expect(s.command("check"), 1, "reaching Nomad", "fix: check address")
 }
@@ -104,9 +118,10 @@ func TestStatusAndMetricsSayWhyAServiceGetsNoTraffic(t *testing.T) {
 	s.register("default", tagged("cart", "check.path=/health"), sick.address)
 	s.waitForHealth(sick.address, models.HealthStarting)
 
-	s.expect(s.command("status"), 0, "none of its instances takes traffic", "web.test")
+	s.expectSoon(s.command("status"), 0, "none of its instances takes traffic", "web.test")
 	allocation := s.nomad.Allocations("default", "cart")[0].ID
-	s.expect(s.command("status", "cart"), 0, "GET /health answered 503", allocation[:8], "node-")
+	// The cause is in the words of the daemon's probe, or later of HAProxy's check.
+	s.expectSoon(s.command("status", "cart"), 0, " 503", allocation[:8], "node-")
 	s.expect(s.command("status", "carts"), 1, "default/cart")
 	var statuses []models.NomadStatus
 	testbed.Must(t, json.Unmarshal([]byte(s.expect(s.command("status", "--json", "default/web"), 0)), &statuses))

@@ -328,7 +328,7 @@ func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	})
 	s.web(addresses[3])
 	s.waitForNoProblem()
-	s.expect(s.command("check"), 0, "one of its agents can't be used")
+	s.expectSoon(s.command("check"), 0, "one of its agents can't be used")
 }
 
 func TestAStreamForEachNamespaceWhereTheOneForAllIsRefused(t *testing.T) {

@@ -37,8 +37,8 @@ func TestRenamingASourceLosesNoRequestAndReportsTheOldNameInUse(t *testing.T) {
 		return same(regexp.MustCompile(`shop.test/ (\S+)`).FindStringSubmatch(testbed.ReadFile(t, s.haproxy.RoutesMap))[1], after)
 	})
 	load.lostNothing()
-	s.expect(s.command("status"), 0, "uses backend "+before)
-	s.expect(s.command("check"), 1, "uses backend "+before)
+	s.expectSoon(s.command("status"), 0, "uses backend "+before)
+	s.expectSoon(s.command("check"), 1, "uses backend "+before)
 }
 
 func TestCheckAndReadinessKnowWhatRunCannotServe(t *testing.T) {

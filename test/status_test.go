@@ -32,7 +32,7 @@ func TestAServerThatIsDownSaysWhy(t *testing.T) {
 	app.sick.Store(true)
 	app.Start()
 	s.waitForProblem("default/web", "HTTP 503")
-	s.expect(s.command("check"), 1, "FAIL  service default/web", "HTTP 503")
+	s.expectSoon(s.command("check"), 1, "FAIL  service default/web", "HTTP 503")
 	app.sick.Store(false)
 	s.waitForNoProblem()
 	app.sick.Store(true)
@@ -92,7 +92,7 @@ func TestAHostThatFailsIsNeverGreen(t *testing.T) {
 			t.Errorf("the metrics lack %s", want)
 		}
 	}
-	s.expect(s.command("explain", "sick.test"), 1, "Not served", "answer 5xx")
+	s.expectSoon(s.command("explain", "sick.test"), 1, "Not served", "answer 5xx")
 	sick.sick.Store(false)
 	s.eventually("it is served again", func() error {
 		return same(slices.ContainsFunc(s.status().Problems, func(p models.Problem) bool { return p.Service == "sick" }), false)
@@ -111,7 +111,7 @@ func TestMisspeltTagsAndLostConflicts(t *testing.T) {
 	s.waitForProblem("other/loser", "claimed it first")
 	s.nomad.StopJob(loser)
 	s.waitForNoProblem()
-	s.expect(s.command("check"), 0)
+	s.expectSoon(s.command("check"), 0)
 
 	job := testbed.Job{ID: "typos"}
 	for i := range 5 {
@@ -121,7 +121,7 @@ func TestMisspeltTagsAndLostConflicts(t *testing.T) {
 	for _, service := range job.Services {
 		s.waitForProblem("default/"+service.Name, "did you mean haproxy.domain")
 	}
-	s.expect(s.command("status"), 0, "and 4 like it")
+	s.expectSoon(s.command("status"), 0, "and 4 like it")
 }
 
 func TestExplain(t *testing.T) {
@@ -136,16 +136,12 @@ func TestExplain(t *testing.T) {
 	s.register("default", tagged("api", "route=www.shop.test/api", "strip-path", "policy=slow", "allow=127.0.0.1"), api)
 	s.await(visit{url: "http://www.shop.test/api", status: 200, body: api}, visit{to: second, url: "http://www.shop.test/apiary", status: 200, body: site},
 		visit{to: inner, url: "http://private.test", status: 200}, visit{to: scrape, url: "http://any/metrics", status: 200})
-	// A new worker has its routes a moment before the daemon counts them as set.
-	s.eventually("the status has the routes", func() error {
-		return same(slices.ContainsFunc(s.status().Services, func(service models.ServiceStatus) bool { return len(service.Routes) == 0 }), false)
-	})
 
-	s.expect(s.command("explain", urlOn(s.ingress, "WWW.shop.test", "/api/x")), 0, "Served", "http, on", "slow: rate limit", "127.0.0.1/32", "/api is stripped", api+" is up")
-	s.expect(s.command("explain", urlOn(second, "www.shop.test", "/apiary")), 0, "*.shop.test", site+" is up")
-	s.expect(s.command("explain", urlOn(s.ingress, "private.test", "/")), 1, "404", "on entrypoint inner")
-	s.expect(s.command("explain", urlOn(s.ingress, "nowhere.test", "/")), 1, "default/off is left out")
-	s.expect(s.command("explain", urlOn(s.ingress, "www.shop.test", "/api/%2e%2e/x")), 1, "400")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "WWW.shop.test", "/api/x")), 0, "Served", "http, on", "slow: rate limit", "127.0.0.1/32", "/api is stripped", api+" is up")
+	s.expectSoon(s.command("explain", urlOn(second, "www.shop.test", "/apiary")), 0, "*.shop.test", site+" is up")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "private.test", "/")), 1, "404", "on entrypoint inner")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "nowhere.test", "/")), 1, "default/off is left out")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "www.shop.test", "/api/%2e%2e/x")), 1, "400")
 	s.expect(s.command("explain", "https://www.shop.test"), 1, "none takes this scheme")
 	s.expect(s.command("explain", "ftp://a"), 1, "expected a URL")
 	s.rest(http.MethodGet, "/v3/explain?url=private.test", "", http.StatusOK)
