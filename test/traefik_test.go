@@ -205,7 +205,6 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		"s.pa.loadbalancer.server.port="+otherPort, "s.pb.loadbalancer.healthcheck.path=/health", "s.pb.loadbalancer.sticky.cookie.name=stay", "s.pb.loadbalancer.sticky.cookie.secure=true")
 	d.add("shop", "r.shop.rule=Host('shop.test')")
 	d.add("shop", "traefik.nomad.canary=true", "r.shop-canary.rule=Host('canary.shop.test')")
-	d.add("shop", "traefik.enable=false")
 	d.services = append(d.services, testbed.At(testbed.Service{Name: "shop", Tags: []string{"canary"}}, d.origin().address)...)
 	d.add("raw", "traefik.tcp.routers.raw.rule=HostSNI('*')", "traefik.tcp.routers.raw.entrypoints=raw", "traefik.tcp.routers.raw.middlewares=near",
 		"traefik.tcp.middlewares.near.ipallowlist.sourcerange=127.0.0.6")
@@ -256,7 +255,7 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 
 	const burstOfThree = "200 200 200 429"
 	testbed.Must(t, same(d.fourStatuses(visit{to: d.ours[""], url: "http://limited.test/"}), burstOfThree))
-	// Traefik forgets its counts whenever it rebuilds its routers, which any refresh may cause. So each try is a new client.
+	// Traefik forgets its counts whenever it rebuilds its routers, which a refresh may cause. So each try is a new client.
 	client := netip.MustParseAddr("127.0.8.0")
 	d.eventually("Traefik allows the same burst", func() error {
 		client = client.Next()
@@ -267,6 +266,20 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 // fourStatuses makes a visit four times in a row.
 func (d *duel) fourStatuses(v visit) string {
 	return fmt.Sprint(d.try(v).status, d.try(v).status, d.try(v).status, d.try(v).status)
+}
+
+// Traefik is no measure here: it drops such a service, or not, at random on each refresh.
+func TestADisabledInstanceLeavesItsServiceRouted(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("", "traefik_tags: true")
+	s.start()
+	enabled, disabled := s.origin().address, s.origin().address
+	s.nomad.Run(testbed.Job{ID: "shop", Services: slices.Concat(
+		testbed.At(traefikTagged("shop", "r.shop.rule=Host('shop.test')"), enabled),
+		testbed.At(testbed.Service{Name: "shop", Tags: []string{"traefik.enable=false"}}, disabled))})
+	s.waitForProblem("default/shop", "not tagged traefik.enable=true")
+	s.waitForAnswer("shop.test", "/", http.StatusOK, enabled)
+	s.serves(backendOf("default", "shop"), enabled)
 }
 
 func TestGeneratedRoutersMeanTheSame(t *testing.T) {

@@ -88,13 +88,20 @@ func Port(t T) int {
 			continue
 		}
 		t.Cleanup(func() { reservation.Close() })
-		if listener, err := net.Listen("tcp", Loopback(port)); err == nil {
-			listener.Close()
+		if isFree(port) {
 			return port
 		}
 	}
 	t.Fatalf("no free port")
 	return 0
+}
+
+// isFree tries a port. No process may be forked meanwhile, or its copy of the socket would hold the port a moment longer.
+func isFree(port int) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.Listen("tcp", Loopback(port))
+	return err == nil && listener.Close() == nil
 }
 
 // Loopback gives 127.0.0.1 with a port.
