@@ -28,7 +28,8 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	believe := !newWorker && !wasAbsent || p.unobserved
 	pastUnknown := p.unobserved || p.drainsGuessed
 	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, p.agrees) {
-		return redirected
+		// A failed check changes no slot, but may end the wait of new settings.
+		return redirected || p.holdsSettings && p.wanted.Unprobed
 	}
 
 	before := p.backend.Slots

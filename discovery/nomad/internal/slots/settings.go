@@ -1,6 +1,7 @@
 package slots
 
 import (
+	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -35,8 +36,8 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 			someHealthy, allContent = true, allContent && (m.Settings == nil || *m.Settings == p.backend.Settings)
 		}
 	}
-	if !someHealthy && p.wanted.Unprobed && !p.handoverSince.IsZero() {
-		// A reload would put off HAProxy's first check of the successor until the leaver has gone.
+	if !someHealthy && p.wanted.Unprobed && (!p.handoverSince.IsZero() || p.awaitsHAProxysVerdict()) {
+		// A reload would put off HAProxy's first check of the successor, or disable one that has passed since HAProxy was last read.
 		p.holdsSettings = true
 		return time.Time{}
 	}
@@ -53,4 +54,12 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 		return wake
 	}
 	return time.Time{}
+}
+
+// awaitsHAProxysVerdict reports whether HAProxy checks a member that it has not been seen to pass or fail.
+func (p *Pool) awaitsHAProxysVerdict() bool {
+	return slices.ContainsFunc(p.backend.Slots, func(slot plan.Slot) bool {
+		a := p.admissions[slot.Address]
+		return slot.State == plan.Checking && a != nil && a.lastCheck == ""
+	})
 }
