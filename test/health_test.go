@@ -12,7 +12,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -301,18 +300,20 @@ func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	s.configure("", "address: "+second.Address, "fallback_addresses: ['"+third.Address+"', '"+first.Address+"']")
 	s.start()
 	addresses := s.addresses(4)
-	s.web(addresses[0])
+	s.web(addresses[:2]...)
+	var registrations []struct {
+		ID   string
+		Port int
+	}
+	first.Call(http.MethodGet, "/v1/service/web", nil, &registrations)
 
+	// Nomad's client may be talking to the frozen server too, so the change must not need it, and the freeze must be short.
 	second.Signal(syscall.SIGSTOP)
-	s.web(addresses[1])
+	first.Call(http.MethodDelete, "/v1/service/web/"+registrations[0].ID, nil, nil)
+	s.serves(webBackend, testbed.Loopback(registrations[1].Port))
 	s.daemon.WaitForLog("now using")
 	second.Signal(syscall.SIGCONT)
 
-	// A client that is stopped while a task ends may never report that end.
-	s.eventually("the first allocation has ended", func() error {
-		running := slices.DeleteFunc(first.Allocations("*", ""), func(a testbed.Allocation) bool { return a.ClientStatus != "running" })
-		return same(len(running), 1)
-	})
 	// The first has led so far.
 	first.Stop()
 	s.eventually("another server leads", func() error { return third.Try(http.MethodGet, "/v1/jobs", nil, nil) })

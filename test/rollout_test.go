@@ -225,14 +225,15 @@ func TestAFailedConnectIsRetriedElsewhere(t *testing.T) {
 	}
 }
 
-func TestTheSameJobVersionIsReadOnce(t *testing.T) {
+func TestAKnownJobVersionIsNotReadAgain(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	relay := s.startRelay()
 	s.start()
 	job := appJob("web", 3, testbed.Service{Name: "web", Checks: testbed.HTTPCheck("/health", time.Second)})
 	s.nomad.Run(job)
 	before := s.converges(webBackend, "default", "web", 3)
-	unreloaded := s.noReload()
+	// A slow first read is given up and made again, so the count may be above one by now.
+	unreloaded, readsBefore := s.noReload(), relay.jobReads.Load()
 
 	s.nomad.Call(http.MethodPost, "/v1/allocation/"+s.nomad.Allocations("default", "web")[0].ID+"/stop", nil, nil)
 	s.eventually("the allocation is replaced", func() error {
@@ -240,8 +241,8 @@ func TestTheSameJobVersionIsReadOnce(t *testing.T) {
 		return same(slices.ContainsFunc(registered, func(address string) bool { return before[address] == "" }), true)
 	})
 	s.converges(webBackend, "default", "web", 3)
-	if reads := relay.jobReads.Load(); reads != 1 {
-		t.Errorf("the job was read %d times, want 1", reads)
+	if reads := relay.jobReads.Load(); readsBefore == 0 || reads != readsBefore {
+		t.Errorf("the job was read %d times for its first allocations, and %d more for a replacement", readsBefore, reads-readsBefore)
 	}
 	unreloaded()
 }

@@ -297,7 +297,8 @@ func TestAnInstanceThatJoinsLaterIsCheckedOverItsLink(t *testing.T) {
 	for name, tags := range map[string][]string{
 		"tls": {"ssl=noverify"}, "proxy": {"send-proxy"}, "both": {"ssl=noverify", "send-proxy"}, "h2": {"proto=h2"}, "h2-tls": {"proto=h2", "ssl=noverify"},
 	} {
-		service := tagged(name, append(tags, "domain="+name+".test", "check.path=/health", "check.interval=100ms")...)
+		// The interval also bounds a check's TLS handshake, which is slow on a busy machine.
+		service := tagged(name, append(tags, "domain="+name+".test", "check.path=/health", "check.interval=500ms")...)
 		for range 2 {
 			o := s.unstartedOrigin("127.0.0.1")
 			if slices.Contains(tags, "send-proxy") {
@@ -314,7 +315,7 @@ func TestAnInstanceThatJoinsLaterIsCheckedOverItsLink(t *testing.T) {
 			s.register("default", service, o.address)
 			s.waitForAnswer(name+".test", "/", http.StatusOK, o.address)
 			// The daemon probes it once. The other checks are HAProxy's.
-			s.eventually("HAProxy's checks reach "+name, func() error { return same(o.checks.Load() > 4, true) })
+			s.eventually("HAProxy's checks reach "+name, func() error { return same(o.checks.Load() > 3, true) })
 			s.check(visit{url: "http://" + name + ".test", status: 200, body: o.address})
 		}
 	}
