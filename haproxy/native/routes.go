@@ -59,8 +59,8 @@ func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []pla
 	return errors.Join(swapErr, writeIfDifferent(t.routesMap, routemap.Text(routes)))
 }
 
-// oldWorkersLimit bounds the wait for workers that are on their way out.
-const oldWorkersLimit = time.Second
+// oldWorkersLimit bounds the wait for workers that are on their way out, which are tried again after oldWorkersPause.
+const oldWorkersLimit, oldWorkersPause = time.Second, 50 * time.Millisecond
 
 // closeInOldWorkers closes the newly restricted routes of the operator's own frontends. Without the
 // relay's line, such a frontend answers a kept connection's next request from the old worker's map.
@@ -75,14 +75,23 @@ func (t *Target) closeInOldWorkers(ctx context.Context, routes []plan.Route) {
 	if len(fresh) > 0 {
 		ctx, cancel := context.WithTimeout(ctx, oldWorkersLimit)
 		defer cancel()
-		old, err := t.socket.OldWorkers(ctx)
-		for _, worker := range old {
-			err = errors.Join(err, t.socket.PutInMap(ctx, worker, t.routesMap, fresh))
-		}
-		if err != nil {
-			// Most likely a worker has just ended. The next call tries again.
-			return
+		// Most likely a failure means that a worker has just ended, or that the master is reloading.
+		for t.putInOldWorkers(ctx, fresh) != nil {
+			select {
+			case <-time.After(oldWorkersPause):
+			case <-ctx.Done():
+				// The next call tries again.
+				return
+			}
 		}
 	}
 	t.closedInOldWorkers = closed
+}
+
+func (t *Target) putInOldWorkers(ctx context.Context, lines []string) error {
+	old, err := t.socket.OldWorkers(ctx)
+	for _, worker := range old {
+		err = errors.Join(err, t.socket.PutInMap(ctx, worker, t.routesMap, lines))
+	}
+	return err
 }
