@@ -291,11 +291,12 @@ func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	follower := testbed.NomadOptions{Join: first, Config: "server { num_schedulers = 0 }"}
 	second, third := testbed.StartNomad(t, follower), testbed.StartNomad(t, follower)
 	s := stackOn(t, first)
-	s.eventually("all three vote", func() error {
+	allVote := func() error {
 		var raft struct{ Servers []struct{ Voter bool } }
 		err := first.Try(http.MethodGet, "/v1/operator/raft/configuration", nil, &raft)
 		return errors.Join(err, same(fmt.Sprint(raft.Servers), "[{true} {true} {true}]"))
-	})
+	}
+	s.eventually("all three vote", allVote)
 	s.haproxy.Start()
 	s.configure("", "address: "+second.Address, "fallback_addresses: ['"+third.Address+"', '"+first.Address+"']")
 	s.start()
@@ -313,6 +314,7 @@ func TestFallbackAddressesOnThreeServers(t *testing.T) {
 	s.serves(webBackend, testbed.Loopback(registrations[1].Port))
 	s.daemon.WaitForLog("now using")
 	second.Signal(syscall.SIGCONT)
+	s.eventually("all three vote again", allVote)
 
 	// The first has led so far.
 	first.Stop()

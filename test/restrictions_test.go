@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -338,8 +339,13 @@ func TestAnOldWorkerClosesARouteThatIsRestrictedLater(t *testing.T) {
 	kept := keptConnection(nil)
 	defer kept.CloseIdleConnections()
 	testbed.Must(t, same(send(kept, "http://"+s.ingress, "web.test", nil).status, http.StatusOK))
+	old := s.haproxy.Worker()
 	s.haproxy.Reload()
 	s.register("default", tagged("web", "domain=web.test", "policies=office"), app)
-	s.daemon.WaitForLog("removed route web.test")
+	// The kept connection has only one more request in it, so it can't be used to wait.
+	s.eventually("the old worker's map is changed", func() error {
+		entries, err := s.haproxy.Master("@!" + old + " show map " + s.haproxy.RoutesMap)
+		return errors.Join(err, same(strings.Contains(entries, "web.test/ -"), true))
+	})
 	testbed.Must(t, same(send(kept, "http://"+s.ingress, "web.test", nil).status, http.StatusServiceUnavailable))
 }
