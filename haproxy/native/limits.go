@@ -71,6 +71,10 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	// Maxsock leaves out the checks of servers that were made at run time.
 	d.Overhead = max(info["Maxsock"]-2*d.MaxConn-checks, leastOverhead)
 	d.HardLimit, d.Ceiling = descriptorLimits(p.Master, info["Pid"])
+	if still, err := t.processes(ctx); err != nil || still.Worker != p.Worker {
+		// An HAProxy that has ended meanwhile seems to have no limit, which must not replace the known one.
+		return f, false
+	}
 	d.capLimits(others)
 	d.Automatic = d.HardLimit > 0 && info["Maxsock"] >= d.HardLimit-2
 	f = footprint{worker: p.Worker, descriptors: d, ports: map[uint16]bool{}}
