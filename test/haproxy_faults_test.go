@@ -136,7 +136,15 @@ func TestTheOperatorsConfigBroken(t *testing.T) {
 func TestAPortClashIsCaughtBeforeTheReload(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	taken := s.origin()
-	s.whileStuck(func() { s.writeOperatorConfig("  bind " + taken.address + "\n") }, taken.Close, "another program listens on "+taken.address)
+	addBind := func() {
+		// The ports in the files count as HAProxy's own when a worker is first read. A repair shows that this one has been.
+		s.haproxy.Command("set weight " + webBackend + "/SRV_00001 1")
+		s.eventually("the weight is repaired", func() error {
+			return same(strings.HasPrefix(s.haproxy.Command("get weight "+webBackend+"/SRV_00001"), "128 "), true)
+		})
+		s.writeOperatorConfig("  bind " + taken.address + "\n")
+	}
+	s.whileStuck(addBind, taken.Close, "another program listens on "+taken.address)
 }
 
 func TestAValidationInProgressHoldsUpNoInstance(t *testing.T) {
