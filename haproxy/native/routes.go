@@ -8,6 +8,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
@@ -76,13 +78,10 @@ func (t *Target) closeInOldWorkers(ctx context.Context, routes []plan.Route) {
 		ctx, cancel := context.WithTimeout(ctx, oldWorkersLimit)
 		defer cancel()
 		// Most likely a failure means that a worker has just ended, or that the master is reloading.
-		for t.putInOldWorkers(ctx, fresh) != nil {
-			select {
-			case <-time.After(oldWorkersPause):
-			case <-ctx.Done():
-				// The next call tries again.
-				return
-			}
+		put := func() (struct{}, error) { return struct{}{}, t.putInOldWorkers(ctx, fresh) }
+		if _, err := backoff.Retry(ctx, put, backoff.WithBackOff(backoff.NewConstantBackOff(oldWorkersPause))); err != nil {
+			// The next call tries again.
+			return
 		}
 	}
 	t.closedInOldWorkers = closed
