@@ -121,7 +121,10 @@ func TestStatusAndMetricsSayWhyAServiceGetsNoTraffic(t *testing.T) {
 	s.expectSoon(s.command("status"), 0, "none of its instances takes traffic", "web.test")
 	allocation := s.nomad.Allocations("default", "cart")[0].ID
 	// The cause is in the words of the daemon's probe, or later of HAProxy's check.
-	s.expectSoon(s.command("status", "cart"), 0, " 503", allocation[:8], "node-")
+	cause := regexp.MustCompile(`GET /health answered 503|its check got HTTP 503`)
+	if output := s.expect(s.command("status", "cart"), 0, allocation[:8], "node-"); !cause.MatchString(output) {
+		t.Errorf("status gives no cause:\n%s", output)
+	}
 	s.expect(s.command("status", "carts"), 1, "default/cart")
 	var statuses []models.NomadStatus
 	testbed.Must(t, json.Unmarshal([]byte(s.expect(s.command("status", "--json", "default/web"), 0)), &statuses))

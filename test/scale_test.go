@@ -315,7 +315,7 @@ func TestAnInstanceThatJoinsLaterIsCheckedOverItsLink(t *testing.T) {
 			s.register("default", service, o.address)
 			s.waitForAnswer(name+".test", "/", http.StatusOK, o.address)
 			// The daemon probes it once. The other checks are HAProxy's.
-			s.eventually("HAProxy's checks reach "+name, func() error { return same(o.checks.Load() > 3, true) })
+			s.eventually("HAProxy's checks reach "+name, func() error { return same(o.checks.Load() > 4, true) })
 			s.check(visit{url: "http://" + name + ".test", status: 200, body: o.address})
 		}
 	}

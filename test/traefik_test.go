@@ -244,12 +244,11 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	d.agree(append(visits, slices.Repeat([]visit{{url: "http://shop.test/", status: 200}}, 6)...)...)
 
 	for _, web := range []string{d.theirs[""], d.ours[""]} {
-		d.await(visit{to: web, url: "http://filed.test/", status: 403},
+		d.check(visit{to: web, url: "http://filed.test/", status: 403},
 			visit{to: web, url: "http://packed.test/large", sends: headers("Accept-Encoding: gzip"), status: 200, wants: headers("Content-Encoding: gzip")})
-		d.eventually("the sticky cookie is set", func() error {
-			cookie := d.try(visit{to: web, url: "http://b.ports.test/"}).header.Get("Set-Cookie")
-			return same(strings.HasPrefix(cookie, "stay=") && strings.Contains(cookie, "Secure"), true)
-		})
+		if cookie := d.try(visit{to: web, url: "http://b.ports.test/"}).header.Get("Set-Cookie"); !strings.HasPrefix(cookie, "stay=") || !strings.Contains(cookie, "Secure") {
+			t.Errorf("the cookie is %q", cookie)
+		}
 	}
 	d.check(visit{to: d.ours[""], url: "http://filed.test/cut../x", from: "127.0.0.6", sends: headers("Cookie: session=good"), status: 400})
 
