@@ -1,20 +1,16 @@
 package api
 
 import (
-	"regexp"
+	"cmp"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// particular matches what differs among like problems: a quoted text, or a word with a digit, a slash or an inner dot or dash.
-var particular = regexp.MustCompile(`"[^"]*"|\S*([0-9/]|\w[.-]\w)\S*`)
-
-// keepsKind are particulars that are the cause itself: an HTTP status.
-var keepsKind = regexp.MustCompile(`HTTP [0-9]{3}`)
-
+// setKinds gives each problem that has no kind of its own that of its code.
 func setKinds(problems []models.Problem) {
 	for i, p := range problems {
-		problems[i].Kind = edge.Digest(string(p.Severity) + keepsKind.FindString(p.Message) + particular.ReplaceAllString(p.Message, ""))
+		// A host's own Provider may give problems without a code. Each of those is then a kind by itself.
+		problems[i].Kind = convention.Digest(string(p.Severity) + cmp.Or(p.Kind, p.Code, p.Message))
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -77,7 +77,7 @@ func (d *decoder) addPolicy(name string, block entry) error {
 	if reflect.ValueOf(p).IsZero() {
 		return block.fail("does nothing, so a service that picks it would be open")
 	}
-	if _, err := edge.CheckPolicy(p); err != nil {
+	if _, err := policy.FromConfig(name, p); err != nil {
 		return block.fail("%v", err)
 	}
 	if d.file.Edge.Policies == nil {
@@ -125,7 +125,7 @@ func (d *decoder) lines(list entry) (lines []string, err error) {
 func (d *decoder) forwardAuth(block entry) (*models.ForwardAuth, error) {
 	var auth models.ForwardAuth
 	_, err := d.fill(block, setters{
-		"service": into(&auth.Service, entry.text), "url": into(&auth.URL, entry.text),
+		"service": into(&auth.Service, entry.text), "source": into(&auth.Source, entry.text), "url": into(&auth.URL, entry.text),
 		"path": into(&auth.Path, entry.text), "copy_headers": into(&auth.CopyHeaders, d.texts),
 	})
 	return &auth, err

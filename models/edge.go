@@ -29,7 +29,7 @@ type Entrypoint struct {
 	Defaults       string
 }
 
-// Policy is what happens to a route's requests. Its JSON form is part of a section's record.
+// Policy is what happens to a route's requests. Each JSON key is a kind of policy, and its value is stored in that form.
 type Policy struct {
 	Allow           []string          `json:"allow,omitempty"`
 	BasicAuth       *BasicAuth        `json:"basic_auth,omitempty"`
@@ -57,6 +57,8 @@ type ForwardAuth struct {
 	URL         string   `json:"url,omitempty"`
 	Path        string   `json:"path,omitempty"`
 	CopyHeaders []string `json:"copy_headers,omitempty"`
+	// Source names the source of Service. It is needed where several have that service.
+	Source string `json:"source,omitempty"`
 }
 
 // RateLimit bounds the requests of each client to each service.

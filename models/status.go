@@ -124,6 +124,17 @@ type Problem struct {
 	Message   string   `json:"message"`
 	// Kind is the same for problems that differ only in names and numbers. The REST API sets it.
 	Kind string `json:"kind,omitempty"`
+	// Code says what is wrong, such as "no-instance". Unlike Message, it stays the same from release to release.
+	Code    string  `json:"code,omitempty"`
+	Subject Subject `json:"subject,omitzero"`
+}
+
+// Subject is what a problem is about.
+type Subject struct {
+	// Kind is source, haproxy, entrypoint, policy, backend, route or certificate.
+	Kind string `json:"kind"`
+	// Name is empty if the problem is about all of that kind in its service or source.
+	Name string `json:"name,omitempty"`
 }
 
 // ServiceStatus describes one backend.

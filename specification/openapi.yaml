@@ -672,6 +672,22 @@ components:
         kind:
           description: The same for problems that differ only in names and numbers.
           type: string
+        code:
+          description: What is wrong. Unlike the message, it stays the same from release to release. New codes may be added.
+          type: string
+          example: no-instance
+        subject: {$ref: '#/components/schemas/Subject'}
+    Subject:
+      description: What a problem is about.
+      type: object
+      required: [kind]
+      properties:
+        kind:
+          type: string
+          enum: [source, haproxy, entrypoint, policy, backend, route, certificate]
+        name:
+          description: Absent if the problem is about all of that kind in its service or source.
+          type: string
     ServiceStatus:
       description: One backend.
       type: object

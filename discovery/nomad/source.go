@@ -17,6 +17,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -75,7 +76,7 @@ func (s *source) status() catalog.Status {
 	default:
 		status := watching.Status()
 		if s.model.SkipVerify {
-			status.Problems = append(status.Problems, models.Problem{Severity: models.SeverityWarning, Message: unverified})
+			status.Problems = append(status.Problems, problem.Warning(problem.NomadUnverified, problem.About(problem.Source, ""), unverified))
 		}
 		return status
 	}

@@ -77,7 +77,7 @@ func (d *document) edited(edits []section.Edit) string {
 		heading, body, _ := strings.Cut(edit.Text, "\n")
 		_, named, _ := strings.Cut(heading, " from ")
 		text.WriteString("\n" + edit.String())
-		if from := defaultsOf(edit, named, last); from != "" {
+		if from := defaultsOf(edit, named, last); from != "" && edit.IsProxy() {
 			text.WriteString(" from " + from)
 		}
 		text.WriteString("\n" + body)

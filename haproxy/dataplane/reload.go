@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -94,6 +95,11 @@ func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edi
 		return request{}, nil, err
 	}
 	_, lastDefaults := doc.lastDefaults()
+	asText := push(doc.version, doc.edited(edits), forceReload)
+	if slices.ContainsFunc(edits, func(e section.Edit) bool { return !e.IsProxy() }) {
+		// Only frontends and backends have calls of their own.
+		return asText, func() {}, nil
+	}
 	if calls := d.calls(edits, lastDefaults); len(calls) <= maxCalls && doc.inStep() {
 		id, err := t.stage(ctx, doc.version, calls)
 		// The API's models cannot express everything that HAProxy takes.
@@ -101,7 +107,7 @@ func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edi
 			return commitOf(id), func() { t.abandon(ctx, id) }, err
 		}
 	}
-	return push(doc.version, doc.edited(edits), forceReload), func() {}, nil
+	return asText, func() {}, nil
 }
 
 // awaitWorker does not take the API's word for a reload, as its reload command may only send a signal.

@@ -11,7 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // Load returns our stored sections and routes.
@@ -36,7 +36,8 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 		return plan.Surroundings{}, err
 	}
 	surroundings := scanner.Surroundings(doc.sections, doc.sections)
-	surroundings.Lacks = edge.Lacking("through a Data Plane API", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit, edge.Compress)
+	surroundings.Lacks = policy.Lacking("through a Data Plane API", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
+	surroundings.Enforces = policy.ReleasedKeys()
 	surroundings.RoutesMap, err = t.ensureRoutesMap(ctx)
 	return surroundings, err
 }

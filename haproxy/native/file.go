@@ -57,7 +57,6 @@ type ownFile struct {
 	// scratch is a folder for transactions and for candidates to validate.
 	scratch                            string
 	printer                            *section.Printer
-	relay                              plan.Frontend
 	hasLua, hasTemplates, makesH2Slots ability
 	// written is the backends file as we last left it, or nil.
 	written fs.FileInfo
@@ -90,7 +89,6 @@ func New(options Options) (target *Target, err error) {
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
-	f.relay = relay
 	dir := filepath.Join(options.StateDir, "native")
 	return &Target{
 		socket: f.socket, storage: f, routesMap: options.RoutesMap, readOnly: options.ReadOnly, relay: relay,
@@ -195,11 +193,11 @@ func (f *ownFile) setFrontends(frontends []plan.Frontend) {
 func (f *ownFile) text(config plan.Config) (string, error) {
 	texts, err := f.printer.Print(config)
 	placeholders, placeholdersErr := f.placeholders(config)
-	support, supportErr := f.supportTexts(config)
+	script, scriptErr := f.scriptSection()
 	parts := append(make([]string, 0, 1+len(texts)), fileHeader)
 	// Our defaults sections come last, so that only the sections that name one inherit it.
 	var plain []string
-	for _, text := range slices.Concat(support, section.Strings(texts), placeholders) {
+	for _, text := range slices.Concat(script, section.Strings(texts), placeholders) {
 		if heading, _, _ := strings.Cut(text, "\n"); strings.HasSuffix(heading, " from "+plainDefaults) {
 			plain = append(plain, text)
 		} else {
@@ -210,7 +208,7 @@ func (f *ownFile) text(config plan.Config) (string, error) {
 		plain = slices.Insert(plain, 0, f.plainDefaultsText())
 	}
 	templates, templatesErr := f.templateTexts(config)
-	return strings.Join(slices.Concat(parts, plain, templates), "\n"), errors.Join(err, placeholdersErr, supportErr, templatesErr)
+	return strings.Join(slices.Concat(parts, plain, templates), "\n"), errors.Join(err, placeholdersErr, scriptErr, templatesErr)
 }
 
 // placeholders gives an empty backend for each name that the operator's lines use and no service has yet.
@@ -249,8 +247,8 @@ func (f *ownFile) drifted(config plan.Config) (bool, error) {
 
 func (f *ownFile) save(config plan.Config) error {
 	text, err := f.text(config)
-	if err == nil {
-		err = hideUsers(f.BackendsFile, text)
+	if err == nil && f.printer.HoldsSecrets() {
+		err = hideFromOthers(f.BackendsFile)
 	}
 	if err == nil {
 		err = writeIfDifferent(f.BackendsFile, text)

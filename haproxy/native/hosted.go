@@ -16,8 +16,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // maxConflicts bounds the tries when the host's other writers keep committing first.
@@ -120,7 +120,7 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 func (hosted) canCopyDefaults() bool { return false }
 
 func (hosted) lacks(context.Context) map[string]string {
-	return edge.Lacking("in a host's own configuration", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit)
+	return policy.Lacking("in a host's own configuration", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
 }
 
 // frontends has none to add, since others includes them.

@@ -53,12 +53,14 @@ func (t *Target) loadRoutes() ([]plan.Route, error) {
 
 // SetRoutes implements plan.Target.
 func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []plan.Route) error {
+	// The file comes first: a reload in between must not bring back a route that the worker has closed.
+	storeErr := storeRoutes(t.routesMap, routemap.Text(routes))
 	var swapErr error
 	if worker != "" {
 		swapErr = t.socket.SetMap(ctx, worker, t.routesMap, routemap.Lines(routes))
 		t.closeInOldWorkers(ctx, routes)
 	}
-	return errors.Join(swapErr, writeIfDifferent(t.routesMap, routemap.Text(routes)))
+	return errors.Join(swapErr, storeErr)
 }
 
 // oldWorkersLimit bounds the wait for workers that are on their way out, which are tried again after oldWorkersPause.

@@ -3,19 +3,19 @@ package native
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 func (f *ownFile) scriptPath() string {
@@ -28,7 +28,7 @@ func (f *ownFile) scriptPath() string {
 
 func (f *ownFile) lacks(ctx context.Context) map[string]string {
 	if !f.hasLua.get(ctx, f.HAProxyBin, "feature(LUA)") {
-		return edge.Lacking("with this HAProxy, which was built without Lua", edge.ForwardAuth)
+		return policy.Lacking("with this HAProxy, which was built without Lua", policy.ForwardAuth{})
 	}
 	return map[string]string{}
 }
@@ -50,23 +50,30 @@ func (a *ability) get(ctx context.Context, program, condition string) bool {
 	return a.has
 }
 
-// supportTexts gives the sections that the policies need, and writes the script that they load.
-func (f *ownFile) supportTexts(config plan.Config) ([]string, error) {
-	at := slices.IndexFunc(config.Frontends, func(frontend plan.Frontend) bool { return frontend.Name == convention.RelayFrontend })
-	relay := f.relay
-	if at >= 0 {
-		relay = config.Frontends[at]
+// scriptSection gives the global section that loads the forward-auth script, and writes the
+// script. It is for the config that was last printed, and gives nothing if that needs no script.
+func (f *ownFile) scriptSection() ([]string, error) {
+	var operators []haproxycfg.Section
+	asked, direct := f.printer.AuthBackends(func() map[string]plan.Inheritance {
+		// If the operator's files can't be read, validation says so.
+		all, before, _ := f.others()
+		operators = all
+		inherited := scanner.Surroundings(all, before).Inherited
+		inherited[plainDefaults] = inherited[""]
+		return inherited
+	})
+	if len(asked) == 0 {
+		return nil, nil
 	}
-	support := section.SupportOf(config, relay)
-	if !support.NeedsScript {
-		return support.Texts, nil
-	}
-	global := "global\n"
-	if all, _, _ := f.others(); scanner.Global(all, "lua-load")+scanner.Global(all, "lua-load-per-thread")+scanner.Global(all, "tune.lua.bool-sample-conversion") == "" {
+	global, path := "global\n", f.scriptPath()
+	if scanner.Global(operators, "lua-load")+scanner.Global(operators, "lua-load-per-thread")+scanner.Global(operators, "tune.lua.bool-sample-conversion") == "" {
 		// From 3.1 on, the first script gives a warning without this.
 		global += "  .if version_atleast(3.1)\n  tune.lua.bool-sample-conversion normal\n  .endif\n"
 	}
-	texts, path := append(support.Texts, global+"  lua-load-per-thread "+f.scriptPath()+"\n"), f.scriptPath()
+	if len(direct) > 0 {
+		global += "  set-var " + section.DirectBackendsVariable + " str(" + strings.Join(direct, "/") + ")\n"
+	}
+	texts := []string{global + "  lua-load-per-thread " + path + "\n"}
 	if f.ReadOnly && !missing(path) {
 		return texts, nil
 	}
@@ -78,14 +85,17 @@ func isSupport(s haproxycfg.Section) bool {
 	if s.Kind == "global" {
 		return strings.HasSuffix(s.Value("lua-load-per-thread"), ".lua")
 	}
-	return !s.IsProxy() && strings.HasPrefix(s.Name, section.SupportPrefix)
+	return section.IsSupport(s) || s.Kind == "defaults" && strings.HasPrefix(s.Name, section.TemplatePrefix)
 }
 
-// hideUsers keeps a file with password hashes from other users, as the relay's secret is.
-func hideUsers(path, text string) error {
+// hideFromOthers takes away the rights that users outside a file's group have to it.
+func hideFromOthers(path string) error {
 	info, err := os.Stat(path)
-	if err != nil || !strings.Contains(text, "\nuserlist ") || info.Mode().Perm()&0o007 == 0 {
-		return nil //nolint:nilerr // Writing reports a file that is out of reach.
+	if errors.Is(err, fs.ErrNotExist) {
+		return atomicfile.Write(path, nil, 0o640)
+	}
+	if err != nil || info.Mode().Perm()&0o007 == 0 {
+		return err
 	}
 	return os.Chmod(path, info.Mode().Perm()&^0o007)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // storage is where the configuration lives.
@@ -137,7 +137,11 @@ func (t *Target) addCheckStatuses(ctx context.Context, worker plan.Worker, backe
 
 // Counters implements plan.Meter.
 func (t *Target) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
-	return t.socket.Counters(ctx, worker)
+	counters, err := t.socket.Counters(ctx, worker)
+	if err != nil {
+		return nil, err
+	}
+	return counters, t.socket.AddAuthResults(ctx, worker, counters)
 }
 
 // Busy implements plan.Target.
@@ -187,9 +191,9 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	if f, isOwnFile := t.storage.(*ownFile); isOwnFile {
 		s.MakesH2Slots = f.makesH2Slots.get(ctx, f.HAProxyBin, "version_atleast(3.0)")
 	}
-	s.Lacks = t.storage.lacks(ctx)
+	s.Lacks, s.Enforces = t.storage.lacks(ctx), policy.ReleasedKeys()
 	if t.relay.Name == "" {
-		s.Lacks = edge.Lacking("with a routes map at this path", edge.BasicAuth, edge.ForwardAuth, edge.RateLimit, edge.Compress)
+		s.Lacks = policy.Lacking("with a routes map at this path", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
 	}
 	relayDefaults := s.Relay.Defaults
 	s.Relay = t.relay

@@ -40,6 +40,9 @@ func (t *Target) MakeBackend(ctx context.Context, worker plan.Worker, backend *p
 	if !t.MakesBackends() {
 		return errors.ErrUnsupported
 	}
+	if len(backend.Lists) > 0 {
+		return errors.New("its routes have policies")
+	}
 	template, err := t.storage.(*ownFile).templateFor(backend.Settings)
 	if err == nil {
 		err = t.socket.MakeBackend(ctx, worker, backend, template)
@@ -115,7 +118,7 @@ func templateSettings(config plan.Config) (all []plan.Settings) {
 	}
 	for _, backend := range config.Backends {
 		// A cookie's key is the name of its backend.
-		if s := backend.Settings; s.Cookie == "" && s.Check.Requests == "" && !options.Carried(s.Options).Has(options.Chains) && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
+		if s := backend.Settings; s.Cookie == "" && s.Check.Requests == "" && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
 			add(s)
 		}
 	}

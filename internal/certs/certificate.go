@@ -83,11 +83,6 @@ func (c *certificate) lastPart(n time.Duration) time.Time {
 	return c.leaf.NotAfter.Add(-c.leaf.NotAfter.Sub(c.leaf.NotBefore) / n)
 }
 
-func wildcardOf(host string) string {
-	_, parent, _ := strings.Cut(host, ".")
-	return "*." + parent
-}
-
 func newKey() (*ecdsa.PrivateKey, string, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

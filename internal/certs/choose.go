@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Which of the operator's files and of the ordered certificates are served.
@@ -23,7 +24,7 @@ const rankFile, rankIssued = "1", "2"
 // servedName keeps the order of the operator's files.
 func servedName(rank, name string) string {
 	plain := unsafeInName.ReplaceAllString(filepath.Base(name), "_")
-	return rank + "-" + plain[:min(len(plain), 100)] + "-" + edge.Digest(name)[:8] + ".pem"
+	return rank + "-" + plain[:min(len(plain), 100)] + "-" + convention.Digest(name)[:8] + ".pem"
 }
 
 // scan reads the operator's folder, and returns the served names in HAProxy's order.
@@ -84,7 +85,7 @@ func (m *Manager) refresh(ctx context.Context) error {
 		}
 	}
 	hasValid := func(name string) bool { return fromFiles[name] || issued[name] != nil && !issued[name].expired(now) }
-	replaced := func(host string) bool { return hasValid(host) || hasValid(wildcardOf(host)) }
+	replaced := func(host string) bool { return hasValid(host) || hasValid(route.WildcardOf(host)) }
 	for _, name := range names {
 		// HAProxy takes the first certificate with a name, whatever its dates.
 		c := m.files[name].good
@@ -96,7 +97,7 @@ func (m *Manager) refresh(ctx context.Context) error {
 		}
 	}
 	for host, c := range issued {
-		if !fromFiles[host] && !fromFiles[wildcardOf(host)] && !c.expired(now) {
+		if !fromFiles[host] && !fromFiles[route.WildcardOf(host)] && !c.expired(now) {
 			wanted[servedName(rankIssued, host)] = c
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 const (
@@ -56,7 +56,7 @@ type Manager struct {
 
 // Open fills the served folder from what is on disk. It sends nothing to Nomad or the CA, and leaves the store as it is.
 func Open(ctx context.Context, options Options) (*Manager, error) {
-	authority := edge.Digest(options.ACME.Directory)
+	authority := convention.Digest(options.ACME.Directory)
 	m := &Manager{
 		options: options, local: &diskStore{folder: filepath.Join(options.StateDir, "acme", authority)}, wake: make(chan struct{}, 1),
 		files: map[string]*watched{}, records: map[string]record{}, issued: map[string]*certificate{}, ordering: map[string]Host{}, faults: map[string]string{},

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // Let's Encrypt allows an account 300 orders in 3 hours, a registered domain 50 new certificates in a week, and a host
@@ -33,7 +33,7 @@ func backOff(failures int) time.Duration {
 
 const accountKey = "account"
 
-func hostKey(host string) string { return "host-" + edge.Digest(host) }
+func hostKey(host string) string { return "host-" + convention.Digest(host) }
 
 // isDue reports whether a certificate is missing or in the last third of its life.
 func isDue(c *certificate, now time.Time) bool { return c == nil || now.After(c.lastPart(3)) }
@@ -139,7 +139,7 @@ func namespaceQuota(namespace string) quota {
 	return quota{namespace, fmt.Sprintf("namespace %s has made %d orders in 3 hours", namespace, ordersPerNamespace), ordersPerNamespace, orderWindow}
 }
 
-func (q quota) key() string { return "orders-" + edge.Digest(q.subject) }
+func (q quota) key() string { return "orders-" + convention.Digest(q.subject) }
 
 func (q quota) giveBack(ctx context.Context, store store) error {
 	_, err := store.update(ctx, q.key(), func(r *record) bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/certmagic"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Host is a name that a namespace owns and routes on a TLS entrypoint.
@@ -58,7 +59,7 @@ func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
 		}
 	}
 	for _, host := range hosts {
-		wildcard := wildcardOf(host.Name)
+		wildcard := route.WildcardOf(host.Name)
 		covered := m.fromFiles[host.Name] || m.fromFiles[wildcard] || host.Name != wildcard && (covers[wildcard] || !isDue(m.issued[wildcard], now))
 		if !covered && isDue(m.issued[host.Name], now) && m.obstacle(host) == "" {
 			due = append(due, host)

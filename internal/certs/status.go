@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -22,12 +24,12 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, subject := range slices.Sorted(maps.Keys(m.faults)) {
-		problems = append(problems, models.Problem{Severity: models.SeverityWarning, Message: fmt.Sprintf("certificates: %s: %s", subject, m.faults[subject])})
+		problems = append(problems, problem.Warning(problem.CertificateFault, problem.About(problem.Certificate, subject), fmt.Sprintf("certificates: %s: %s", subject, m.faults[subject])))
 	}
 	now, byHost, statuses := time.Now(), map[string]*certificate{}, map[string]models.CertificateStatus{}
 	routed := map[string]bool{}
 	for _, host := range m.hosts {
-		routed[host.Name], routed[wildcardOf(host.Name)] = true, true
+		routed[host.Name], routed[route.WildcardOf(host.Name)] = true, true
 	}
 	for _, c := range m.serving {
 		for _, host := range c.hosts() {
@@ -50,24 +52,29 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 		statuses[host.Name] = status
 	}
 	for _, host := range m.hosts {
-		status := statuses[host.Name]
-		problem := models.Problem{Severity: models.SeverityError, Namespace: host.Namespace, Service: host.Service}
-		switch c := cmp.Or(byHost[host.Name], byHost[wildcardOf(host.Name)]); {
-		case c == nil:
-			problem.Message = fmt.Sprintf("%s has no certificate: %s", host.Name, cmp.Or(m.obstacle(host), status.LastError, "it is being ordered"))
-			// Without ACME the host may be meant for plain HTTP alone.
-			if status.LastError == "" && (status.Ordering || m.options.ACME.Email == "") {
-				problem.Severity = models.SeverityWarning
-			}
-		case c.invalidity(now) != "":
-			problem.Message = fmt.Sprintf("the certificate of %s %s", host.Name, c.invalidity(now))
-		case status.LastError != "" || now.After(c.lastPart(10)):
-			problem.Severity = models.SeverityWarning
-			problem.Message = fmt.Sprintf("the certificate of %s expires on %s: %s", host.Name, c.leaf.NotAfter.Format(time.DateOnly), cmp.Or(status.LastError, "renew it"))
-		default:
-			continue
+		if p, has := m.problemOf(host, cmp.Or(byHost[host.Name], byHost[route.WildcardOf(host.Name)]), statuses[host.Name], now); has {
+			problems = append(problems, problem.OfService(p, host.Namespace, host.Service))
 		}
-		problems = append(problems, problem)
 	}
 	return slices.SortedFunc(maps.Values(statuses), func(a, b models.CertificateStatus) int { return cmp.Compare(a.Host, b.Host) }), problems
+}
+
+// problemOf is for a routed host. c is the certificate that it is served with, or nil.
+func (m *Manager) problemOf(host Host, c *certificate, status models.CertificateStatus, now time.Time) (p models.Problem, has bool) {
+	subject := problem.About(problem.Certificate, host.Name)
+	switch {
+	case c == nil:
+		message := fmt.Sprintf("%s has no certificate: %s", host.Name, cmp.Or(m.obstacle(host), status.LastError, "it is being ordered"))
+		// Without ACME the host may be meant for plain HTTP alone.
+		if status.LastError == "" && (status.Ordering || m.options.ACME.Email == "") {
+			return problem.Warning(problem.CertificateMissing, subject, message), true
+		}
+		return problem.Error(problem.CertificateMissing, subject, message), true
+	case c.invalidity(now) != "":
+		return problem.Error(problem.CertificateInvalid, subject, fmt.Sprintf("the certificate of %s %s", host.Name, c.invalidity(now))), true
+	case status.LastError != "" || now.After(c.lastPart(10)):
+		message := fmt.Sprintf("the certificate of %s expires on %s: %s", host.Name, c.leaf.NotAfter.Format(time.DateOnly), cmp.Or(status.LastError, "renew it"))
+		return problem.Warning(problem.CertificateExpiring, subject, message), true
+	}
+	return p, false
 }

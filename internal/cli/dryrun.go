@@ -13,8 +13,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -44,7 +44,7 @@ func (c *complaints) Fire(entry *logrus.Entry) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Whether HAProxy can be reached has a finding of its own.
-	if !strings.HasPrefix(f.Detail, plan.ErrUnavailable.Error()) && !slices.Contains(c.findings, f) {
+	if entry.Data["code"] != string(problem.HAProxyUnreachable) && !slices.Contains(c.findings, f) {
 		c.findings = append(c.findings, f)
 	}
 	return nil

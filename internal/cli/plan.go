@@ -97,7 +97,7 @@ func routeLines(routes []plan.Route) string {
 		}
 		fmt.Fprintf(&lines, "%s%s/ %s", route.Host, route.Path, backend)
 		for _, detail := range [][2]string{
-			{"on", route.Entrypoint}, {"as", string(route.Match)}, {"with", route.Policies}, {"from", route.Allow}, {"through", route.Chain}, {"to", route.Redirect},
+			{"on", route.Entrypoint}, {"as", string(route.Match)}, {"with", route.Policies}, {"from", route.Allow}, {"through", strings.Trim(route.Chain, ".")}, {"to", route.Redirect},
 		} {
 			if detail[1] != "" {
 				fmt.Fprintf(&lines, " %s %s", detail[0], detail[1])

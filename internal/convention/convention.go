@@ -3,6 +3,7 @@
 package convention
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -38,6 +39,9 @@ const (
 	// KeptEscapes matches the digits of the escapes that stay when a path is decoded: a route's path can
 	// have those characters, such as a space, only as escapes.
 	KeptEscapes = "[89a-f]|2[0-9a]|3[acde]|5[bde]|60|7[bcd]"
+	// LoginsMap holds a worker's remembered logins, and AuthResultsMap how its auth services have answered.
+	// Before 3.0 HAProxy needs a file for each map, and takes each spelling of a path for a map of its own.
+	LoginsMap, AuthResultsMap = "/dev/./null", "/dev/././null"
 	// MaxOldWorkers is a line of a global section that bounds the workers which reloads leave behind.
 	MaxOldWorkers = "mworker-max-reloads 16"
 	// MaxOldWorkerAge bounds their life.
@@ -91,3 +95,6 @@ func WithoutSecrets(environment []string) []string {
 
 // ErrNeedsReload means that a certificate does not fit in a command to HAProxy.
 var ErrNeedsReload = errors.New("it is larger than HAProxy's tune.bufsize, so it is served only after the next reload")
+
+// Digest is a short name for a text: 20 hex digits.
+func Digest(text string) string { return fmt.Sprintf("%.10x", sha256.Sum256([]byte(text))) }

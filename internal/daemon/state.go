@@ -11,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
 	"github.com/haproxynomad/haproxy-nomad/internal/explain"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -134,9 +135,9 @@ func (st *state) explain(ctx context.Context, url string) ([]models.Explanation,
 	setup, certificates := st.current()
 	ingress := setup.Ingress()
 	facts := explain.Facts{Entrypoints: ingress.Entrypoints(), Policies: ingress.Edge.Policies, AnswersChallenges: setup.thumbprint != "", KnowsCertificates: certificates != nil}
-	var routesErr, backendsErr error
-	facts.Routes, routesErr = st.Routes(ctx)
-	facts.Backends, backendsErr = st.Backends(ctx)
+	routes, routesErr := st.Routes(ctx)
+	backends, backendsErr := st.Backends(ctx)
+	facts.Routes, facts.Backends = route.TableOf(routes), backends
 	if err := cmp.Or(routesErr, backendsErr); err != nil {
 		return nil, err
 	}

@@ -1,30 +1,60 @@
 package edge
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"path"
-	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// maxRateLimits is how many counters HAProxy tracks for one request.
-const maxRateLimits = 3
-
-// Site is checked definitions on one Target. The zero value has none, on a Target without entrypoints.
+// Site is the operator's checked definitions on one Target. The zero value has none, on a Target without entrypoints.
+// Its copies share a cache, so only one goroutine may call Expand and EntrypointList.
 type Site struct {
-	models.Edge
-	// Lacks is plan.Surroundings.Lacks.
-	Lacks map[string]string
+	Entrypoints []models.Entrypoint
+	// NamespacePolicies names the policies of every route in a namespace.
+	NamespacePolicies map[string][]string
+
+	policies map[string]policy.Policy
+	// lacks and enforces are those of plan.Surroundings.
+	lacks    map[string]string
+	enforces []string
+	// combined caches combine.
+	combined map[string]*combination
 }
+
+// NewSite takes definitions that have passed Check. authBackend gives the backend of a forward_auth's service, and may be nil.
+func NewSite(defined models.Edge, around plan.Surroundings, authBackend func(models.ForwardAuth) string) Site {
+	s := Site{
+		Entrypoints: defined.Entrypoints, NamespacePolicies: defined.NamespacePolicies,
+		policies: make(map[string]policy.Policy, len(defined.Policies)), lacks: around.Lacks, enforces: around.Enforces, combined: map[string]*combination{},
+	}
+	for name, config := range defined.Policies {
+		p, err := policy.FromConfig(name, config)
+		if err != nil {
+			// As an unknown policy it closes its routes.
+			continue
+		}
+		if auth, has := policy.Find[policy.ForwardAuth](p); has && auth.Service != "" && authBackend != nil {
+			auth.Backend = authBackend(auth.ForwardAuth)
+			p = p.With(auth)
+		}
+		s.policies[name] = p
+	}
+	return s
+}
+
+// HasEntrypoints is false on a Target that has no entrypoints or policies at all.
+func (s Site) HasEntrypoints() bool { return s.lacks != nil }
+
+// RunsLists is false on a Target that enforces the operator's policies by their names.
+func (s Site) RunsLists() bool { return s.enforces != nil }
 
 func isDefault(e models.Entrypoint) bool { return e.Default == nil || *e.Default }
 
@@ -61,14 +91,15 @@ func (s Site) CheckEntrypoint(name, namespace string) error {
 		for _, other := range s.Entrypoints {
 			names = append(names, other.Name)
 		}
-		return fmt.Errorf("there is no entrypoint %q%s", name, offer(names))
+		return fmt.Errorf("there is no entrypoint %q%s", name, listDefined(names))
 	case !admits(*e, namespace):
 		return fmt.Errorf("entrypoint %s is not open to namespace %s", name, namespace)
 	}
 	return nil
 }
 
-func offer(names []string) string {
+// listDefined ends the message about an unknown name.
+func listDefined(names []string) string {
 	if len(names) == 0 {
 		return ": the operator has defined none"
 	}
@@ -76,21 +107,27 @@ func offer(names []string) string {
 }
 
 // Enforceable says why the Target can't enforce a policy.
-func (s Site) Enforceable(p models.Policy) error {
-	used := map[string]bool{BasicAuth: p.BasicAuth != nil, ForwardAuth: p.ForwardAuth != nil, RateLimit: p.RateLimit != nil, Compress: p.Compress}
-	for _, kind := range []string{BasicAuth, ForwardAuth, RateLimit, Compress} {
-		if used[kind] && s.Lacks[kind] != "" {
-			return errors.New(s.Lacks[kind])
+func (s Site) Enforceable(p policy.Policy) error {
+	known := s.enforces
+	if known == nil {
+		known = policy.ReleasedKeys()
+	}
+	for _, kind := range p.Kinds {
+		switch key := kind.Traits().Key; {
+		case s.lacks[key] != "":
+			return errors.New(s.lacks[key])
+		case s.HasEntrypoints() && !slices.Contains(known, key):
+			return fmt.Errorf("%s does not work with this Target", key)
 		}
 	}
 	return nil
 }
 
-// Policy returns a policy that can be used.
-func (s Site) Policy(name string) (models.Policy, error) {
-	p, defined := s.Policies[name]
+// Policy returns one of the operator's policies, and says why it can't be used.
+func (s Site) Policy(name string) (policy.Policy, error) {
+	p, defined := s.policies[name]
 	if !defined {
-		return p, fmt.Errorf("there is no policy %q%s", name, offer(slices.Sorted(maps.Keys(s.Policies))))
+		return policy.Policy{Name: name, Operator: true}, fmt.Errorf("there is no policy %q%s", name, listDefined(slices.Sorted(maps.Keys(s.policies))))
 	}
 	if err := s.Enforceable(p); err != nil {
 		return p, fmt.Errorf("policy %s: %w", name, err)
@@ -98,121 +135,13 @@ func (s Site) Policy(name string) (models.Policy, error) {
 	return p, nil
 }
 
-// KeepsOut reports whether a policy may turn a client away for who it is.
-func KeepsOut(p models.Policy) bool {
-	return len(p.Allow)+len(p.HAProxy) > 0 || p.BasicAuth != nil || p.ForwardAuth != nil
-}
+// Policies gives all of the operator's, in no order.
+func (s Site) Policies() iter.Seq[policy.Policy] { return maps.Values(s.policies) }
 
-// AnyKeepsOut is KeepsOut for policies by name. An unknown one may be meant to.
+// AnyKeepsOut reports whether one of the named policies may turn a client away for who it is. An unknown one may be meant to.
 func (s Site) AnyKeepsOut(names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool {
-		p, defined := s.Policies[name]
-		return !defined || KeepsOut(p)
+		p, defined := s.policies[name]
+		return !defined || p.Effect() == policy.KeepsOut
 	})
-}
-
-// Steps lists the policies that frontends enforce. Allow-lists are in the routes map instead.
-func (s Site) Steps() (steps []Step) {
-	for _, name := range slices.Sorted(maps.Keys(s.Policies)) {
-		if p, err := s.Policy(name); err == nil {
-			p.Allow = nil
-			steps = append(steps, Step{Name: name, Policy: p})
-		}
-	}
-	return steps
-}
-
-// notByHand is the refusal of a restricted route to the operator's own frontends, which would not enforce it.
-const notByHand = "it is restricted, and only an entrypoint enforces that"
-
-// StoredRefusal stands for a reason that the routes map has not kept.
-const StoredRefusal = "it had no route when the map was stored"
-
-// IsNews reports whether the refusal of one of a route's entries is worth telling.
-func IsNews(entry plan.Route, all []plan.Route) bool {
-	return entry.Refusal != "" && entry.Refusal != StoredRefusal && (entry.Entrypoint != "" || len(all) == 1)
-}
-
-// Expand gives the entries of a route that a namespace asks for: one for the operator's
-// own frontends, and one for each entrypoint, with all restrictions that apply there.
-func (s Site) Expand(route plan.Route, namespace string) (entries []plan.Route) {
-	// A space has only the one spelling. Other escapes have several, which would reach a shorter route.
-	if strings.Contains(strings.ReplaceAll(route.Path, "%20", ""), "%") && (route.Allow != "" || s.AnyKeepsOut(Words(route.Policies))) {
-		route.Refusal = cmp.Or(route.Refusal, "a path with a %-escape other than %20 can't be restricted: restrict a shorter path, or the host")
-	}
-	route.Policies = List(Words(route.Policies), s.NamespacePolicies[namespace])
-	restricted := route.Policies != "" || route.Allow != ""
-	if route.Entrypoint == "" && route.Host != plan.AnyHost && !route.TCP && route.Redirect == "" {
-		byHand := plan.Route{Host: route.Host, Path: route.Path, Strip: route.Strip, Refusal: route.Refusal}
-		if restricted {
-			byHand.Refusal = cmp.Or(route.Refusal, notByHand)
-		}
-		if s.Lacks != nil {
-			byHand.Namespace, byHand.Service = route.Namespace, route.Service
-		}
-		if entries = append(entries, byHand); route.Refusal == StoredRefusal {
-			// This is the stored entry for own frontends alone. Each entrypoint has its own beside it.
-			return entries
-		}
-	}
-	route.Namespace, route.Service = "", ""
-	for _, e := range s.Pick(Words(route.Entrypoint), namespace, route.TCP) {
-		if s.Lacks != nil {
-			entry := route
-			entry.Entrypoint, entry.Policies = e.Name, List(Words(route.Policies), e.Policies)
-			entries = append(entries, s.restrict(entry))
-		}
-	}
-	return entries
-}
-
-// restrict takes the allow-lists out of a route's policies, and refuses the route if a policy can't be had.
-func (s Site) restrict(route plan.Route) plan.Route {
-	limits := 0
-	for _, name := range Words(route.Policies) {
-		p, err := s.Policy(name)
-		route.Allow, route.Compress = Intersect(route.Allow, List(p.Allow)), route.Compress || p.Compress
-		if p.RateLimit != nil {
-			limits++
-		}
-		switch p.Allow = nil; {
-		case err != nil:
-			route.Refusal = cmp.Or(route.Refusal, err.Error())
-		case route.TCP && !reflect.ValueOf(p).IsZero():
-			route.Refusal = cmp.Or(route.Refusal, fmt.Sprintf("policy %s needs HTTP: a TCP route can have only allow", name))
-		case limits > maxRateLimits:
-			route.Refusal = cmp.Or(route.Refusal, fmt.Sprintf("it has more than %d rate limits", maxRateLimits))
-		}
-	}
-	return route
-}
-
-func defaultHost(template, namespace, service string) string {
-	return strings.ToLower(strings.NewReplacer("{service}", service, "{namespace}", namespace).Replace(template))
-}
-
-// DefaultHost is a service's host on an entrypoint when it names none, or "".
-func DefaultHost(e models.Entrypoint, namespace, service string) string {
-	host, _ := options.ParseDomain(defaultHost(e.DefaultHost, namespace, service))
-	return host
-}
-
-// DefaultOwners returns how to tell, in lower case, the namespace that a default host is kept for.
-func (s Site) DefaultOwners() func(host string) string {
-	var patterns []*regexp.Regexp
-	for _, e := range s.Entrypoints {
-		// Where the namespace shares a label, the host can't be taken apart again.
-		if template := strings.ToLower(e.DefaultHost); slices.Contains(strings.Split(template, "."), "{namespace}") {
-			pattern := strings.NewReplacer(`\{service\}`, `.+`, `\{namespace\}`, `([^.*]+)`).Replace(regexp.QuoteMeta(template))
-			patterns = append(patterns, regexp.MustCompile("^"+pattern+"$"))
-		}
-	}
-	return func(host string) string {
-		for _, pattern := range patterns {
-			if parts := pattern.FindStringSubmatch(host); parts != nil {
-				return parts[1]
-			}
-		}
-		return ""
-	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -22,7 +23,7 @@ type Facts struct {
 	AnswersChallenges bool
 	// KnowsCertificates is false through a Data Plane API.
 	KnowsCertificates bool
-	Routes            []plan.Route
+	Routes            route.Table
 	Backends          []*plan.Backend
 	Statuses          []models.NomadStatus
 }
@@ -82,7 +83,7 @@ func (f Facts) Explain(text string) (all []models.Explanation, err error) {
 	w := way{Facts: f, request: r}
 	if len(f.Entrypoints) == 0 {
 		w.tell("entrypoint", "there is none, so this is for a frontend of your own with the routing lines")
-		w.route(models.Entrypoint{})
+		w.follow(models.Entrypoint{})
 	} else {
 		w.fail("entrypoint", "none takes this scheme%s", strings.TrimSuffix(" on port "+r.port, " on port "))
 	}
@@ -125,7 +126,7 @@ func (w *way) enter(e models.Entrypoint) {
 			return
 		}
 	default:
-		w.route(e)
+		w.follow(e)
 	}
 	for _, status := range w.Statuses {
 		if status.Stale != "" && !status.HAProxy.Reachable {
@@ -137,17 +138,12 @@ func (w *way) enter(e models.Entrypoint) {
 	}
 }
 
-func wildcardOf(host string) string {
-	_, parent, _ := strings.Cut(host, ".")
-	return "*." + parent
-}
-
 func (w *way) certificate() {
 	if len(w.Statuses) == 0 {
 		return
 	}
 	all, reason := w.Statuses[0].Certificates, ""
-	for _, host := range []string{w.host, wildcardOf(w.host)} {
+	for _, host := range []string{w.host, route.WildcardOf(w.host)} {
 		at := slices.IndexFunc(all, func(c models.CertificateStatus) bool { return c.Host == host })
 		switch {
 		case at < 0:

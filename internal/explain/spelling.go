@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 var (
@@ -27,14 +27,13 @@ func plainPath(path string) string {
 	return path
 }
 
-// isDisguised reports whether an entrypoint refuses the path as another spelling of one that has another route.
-func (w *way) isDisguised(entrypoint string, route *plan.Route) bool {
+// isOtherSpelling reports whether an entrypoint refuses the path as another spelling of one that has another route.
+func (w *way) isOtherSpelling(entrypoint string, found *route.Entry) bool {
 	other := w.lookUp(entrypoint, plainPath(w.path))
-	if other == nil || other == route {
+	if other == nil || other == found {
 		return false
 	}
-	restrictions := func(r *plan.Route) [3]string { return [3]string{r.Policies, r.Allow, r.Chain} }
-	restrictsOtherwise := restrictions(other) != [3]string{} && restrictions(other) != restrictions(route)
-	fromTraefik := route.Priority > 0
-	return other.Refusal != "" || restrictsOtherwise || fromTraefik
+	isRestricted := other.Lists != route.Lists{} || other.Allow != nil
+	restrictsOtherwise := isRestricted && (other.Lists != found.Lists || other.Allow.String() != found.Allow.String())
+	return other.Closed != nil || restrictsOtherwise || found.Ranked
 }

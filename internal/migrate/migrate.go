@@ -73,14 +73,12 @@ func Report(source models.Nomad, services []Service, files []string) (string, er
 		return len(m.namespaces()) > 0 && !slices.Contains(m.namespaces(), s.Namespace)
 	})
 	var uses []traefik.Use
-	defined := map[string]traefik.Middlewares{}
+	defined := map[string][]traefik.Definitions{}
 	for _, s := range services {
 		for _, tags := range s.Tags {
 			if config := traefik.Read(tags); m.isExposed(config) && config != nil {
-				if uses = append(uses, config.Uses()...); defined[s.Namespace] == nil {
-					defined[s.Namespace] = traefik.Middlewares{}
-				}
-				defined[s.Namespace].Add(config.Middlewares(anywhere))
+				uses = append(uses, config.Uses()...)
+				defined[s.Namespace] = append(defined[s.Namespace], traefik.Definitions{Middlewares: config.Middlewares(anywhere)})
 			}
 		}
 	}
@@ -116,7 +114,7 @@ func (m *migration) isExposed(config *traefik.Config) bool {
 }
 
 // judge says what a service is missing.
-func (m *migration) judge(s Service, defined traefik.Middlewares) (missing []string, routed bool) {
+func (m *migration) judge(s Service, defined []traefik.Definitions) (missing []string, routed bool) {
 	parser := options.NewParser("haproxy")
 	var all []*traefik.Service
 	for _, tags := range s.Tags {
@@ -131,27 +129,27 @@ func (m *migration) judge(s Service, defined traefik.Middlewares) (missing []str
 			missing = append(missing, "its haproxy.* routes win, and lack the middlewares "+strings.Join(middlewares, ", "))
 		} else if !own.AsksForRoutes() {
 			resolved := config.Resolve(traefik.Scope{
-				Namespace: s.Namespace, Service: s.Name, Site: edge.Site{Edge: m.edge}, AllowsHostless: m.hostless == "" || m.hostless == s.Namespace,
+				Namespace: s.Namespace, Service: s.Name, Site: edge.NewSite(m.edge, plan.Surroundings{}, nil), AllowsHostless: m.hostless == "" || m.hostless == s.Namespace,
 				UnverifiedTransports: m.unverifiedTransports(),
-				Own:                  own, Parse: func(raw options.Raw) options.Parsed { return parser.Parse(raw, "") }, Locate: anywhere, Borrow: func() traefik.Middlewares { return defined },
+				Own:                  own, Parse: func(raw options.Raw) options.Parsed { return parser.Parse(raw, "") }, Locate: anywhere, Borrow: func() traefik.Middlewares { return traefik.Share(defined) },
 			})
 			missing, all = slices.Concat(missing, resolved.Refusals, resolved.Warnings), append(all, resolved.Services...)
 		}
 	}
 	for _, routing := range traefik.Merge(all) {
-		for _, route := range routing.Routes {
-			switch owner := m.owners[route.Host]; {
-			case route.HostPattern != "":
+		for _, rule := range slices.Concat(routing.Routes, routing.Compressed) {
+			switch owner := m.owners[rule.Host]; {
+			case rule.HostPattern != "":
 				m.block("A router of %s names no host, and gets no route. Until that is mended, it closes what it may be meant to guard on the other services of its namespace.", s)
-				missing = append(missing, route.Refusal)
-			case route.Refusal != "":
-				missing = append(missing, route.Refusal)
-			case route.Host == plan.AnyHost:
+				missing = append(missing, rule.Closed.Text)
+			case rule.Closed != nil:
+				missing = append(missing, rule.Closed.Text)
+			case rule.Host == plan.AnyHost:
 				m.hostless = s.Namespace
 			case owner != "" && owner != s.Namespace:
-				missing = append(missing, fmt.Sprintf("namespace %s uses %s too: assign the host and its paths under domains", owner, route.Host))
+				missing = append(missing, fmt.Sprintf("namespace %s uses %s too: assign the host and its paths under domains", owner, rule.Host))
 			default:
-				m.owners[route.Host] = s.Namespace
+				m.owners[rule.Host] = s.Namespace
 			}
 		}
 	}

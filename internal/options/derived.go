@@ -23,7 +23,7 @@ const (
 	// OwnHost and Requests are where it keeps those fields of plan.Check.
 	OwnHost  = "_host"
 	Requests = "_requests"
-	// Listener holds an edge.Listener, and Chains a backend's edge.Chains.
+	// Listener holds a frontend's edge.Listener, and Chains its lists of policies.
 	Listener = "_listener"
 	Chains   = "_chains"
 	// RelayKey is the path of the map that holds the relay's secret.

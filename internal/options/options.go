@@ -3,6 +3,7 @@
 package options
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 // Limits on what one service may ask for.
 const (
 	MaxRoutes = 256
+	// MaxListed bounds any other list, such as the networks of an allow-list.
+	MaxListed = 2048
 	MaxWeight = 256
 	// DefaultWeight leaves room to scale weights both ways.
 	DefaultWeight    = 128
@@ -91,12 +94,11 @@ type source struct {
 
 // Tags are one instance's settings, parsed. Zero values were not given.
 type Tags struct {
-	Enable  *bool
-	Domains []string
-	Paths   []string
-	Strip   bool
-	// Pairs are routes with a Host and a Path.
-	Pairs        []plan.Route
+	Enable       *bool
+	Domains      []string
+	Paths        []string
+	Strip        bool
+	Pairs        []HostPath
 	RedirectFrom []string
 	SNI          []string
 	Access
@@ -123,8 +125,12 @@ type Tags struct {
 
 // Access is who may reach a service, and where.
 type Access struct {
-	Entrypoints, Policies, Allow []string
+	Entrypoints, Policies []string
+	Allow                 []netip.Prefix
 }
+
+// HostPath is one route of the tag route.
+type HostPath struct{ Host, Path string }
 
 // NeedsHTTP reports whether some tag works only in HTTP mode.
 func (t *Tags) NeedsHTTP() bool {

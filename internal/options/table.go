@@ -40,12 +40,12 @@ func NewTable() Table {
 		Values: "the [entrypoints](edge.md#entrypoints) that its routes are on", Default: "the default ones",
 		set: func(t *Tags, in input) error { return addToList(&t.Entrypoints, in.word, ParseName) },
 	}, {
-		Key: "policies", Alias: "policy", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: never,
+		Key: "policies", Alias: "policy", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: "unless they are only allow-lists",
 		Values: "the operator's [policies](edge.md#policies) for its routes", Default: "none",
 		set: func(t *Tags, in input) error { return addToList(&t.Policies, in.word, ParseName) },
 	}, {
 		Key: "allow", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: never,
-		Values: "the only client addresses or CIDRs, on top of any policy", Default: "all",
+		Values: "the only client addresses or CIDRs, at most 2048, on top of any policy", Default: "all",
 		set: func(t *Tags, in input) error { return addToList(&t.Allow, in.word, ParseNetwork) },
 	}, {
 		Key: "strip-path", Scope: Route, Reloads: never,

@@ -74,16 +74,20 @@ func matching(value string, pattern *regexp.Regexp, expected string) (string, er
 	return value, nil
 }
 
-// addToList parses comma-separated items. It stops adding once the list is too long to be accepted.
+// addToList parses comma-separated items.
 func addToList[T comparable](list *[]T, value string, parse func(string) (T, error)) error {
 	for item := range strings.SplitSeq(strings.TrimSuffix(value, ","), ",") {
 		parsed, err := parse(strings.TrimSpace(item))
 		if err != nil {
 			return err
 		}
-		if len(*list) <= MaxRoutes && !slices.Contains(*list, parsed) {
-			*list = append(*list, parsed)
+		if slices.Contains(*list, parsed) {
+			continue
 		}
+		if len(*list) == MaxListed {
+			return fmt.Errorf("the list has more than %d entries", MaxListed)
+		}
+		*list = append(*list, parsed)
 	}
 	return nil
 }
@@ -185,19 +189,19 @@ func ParseName(word string) (string, error) {
 }
 
 // ParseNetwork takes a CIDR, or one address.
-func ParseNetwork(word string) (string, error) {
+func ParseNetwork(word string) (netip.Prefix, error) {
 	network, err := netip.ParsePrefix(word)
 	if ip, ipErr := netip.ParseAddr(word); ipErr == nil && ip.Zone() == "" {
 		network, err = ip.Unmap().Prefix(ip.Unmap().BitLen())
 	}
 	if err != nil {
-		return "", errors.New("expected an address, or a network such as 203.0.113.0/24")
+		return network, errors.New("expected an address, or a network such as 203.0.113.0/24")
 	}
-	return network.Masked().String(), nil
+	return network.Masked(), nil
 }
 
 // parsePair takes "host/path". With no host, or "*", it is for any.
-func parsePair(value string) (route plan.Route, err error) {
+func parsePair(value string) (route HostPath, err error) {
 	host, path, _ := strings.Cut(value, "/")
 	if route.Host = plan.AnyHost; value == "" || host != "" && host != plan.AnyHost {
 		route.Host, err = ParseDomain(strings.ToLower(host))

@@ -3,11 +3,12 @@ package traefik
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
-	"github.com/haproxynomad/haproxy-nomad/models"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // maxChain bounds the middlewares of one router, with its chains unfolded.
@@ -15,38 +16,54 @@ const maxChain = 32
 
 // chain is what a router's middlewares come to.
 type chain struct {
-	// policies are the operator's that the frontend runs, ahead of the steps.
-	policies []string
-	steps    []edge.Step
-	compress bool
-	count    int
-	// keepsOut means that some part may turn a client away for who it is, and
-	// restricts that some part does more than change the reply.
-	keepsOut, restricts bool
+	// policies are the operator's that run together with those of the entrypoint and the namespace.
+	policies []policy.Policy
+	// middlewares run after them, in their order.
+	middlewares []policy.Policy
+	// references counts the names that have been unfolded.
+	references int
 }
 
-// weigh notes what a part does to requests.
-func (c *chain) weigh(step edge.Step) {
-	c.keepsOut = c.keepsOut || edge.KeepsOut(step.Policy)
-	step.ResponseHeaders, step.HSTS, step.CORS, step.Compress = nil, "", nil, false
-	c.restricts = c.restricts || !isEmpty(step)
-}
+func (c *chain) all() []policy.Policy { return slices.Concat(c.policies, c.middlewares) }
 
-func isEmpty(step edge.Step) bool {
-	return edge.Encode([]edge.Step{step}) == edge.Encode([]edge.Step{{Name: step.Name}})
+// effect is the strongest that one of its parts has.
+func (c *chain) effect() policy.Effect {
+	strongest := policy.ChangesReply
+	for _, p := range c.all() {
+		strongest = min(strongest, p.Effect())
+	}
+	return strongest
 }
 
 // redirectsToHTTPS reports whether every plain request is redirected.
 func (c *chain) redirectsToHTTPS() bool {
-	return slices.ContainsFunc(c.steps, func(step edge.Step) bool {
-		return step.Redirect != nil && step.Redirect.Scheme == "https" && step.Redirect.FromHost == ""
+	return slices.ContainsFunc(c.middlewares, func(m policy.Policy) bool {
+		redirect, _ := policy.Find[policy.Redirect](m)
+		return redirect.Scheme == "https" && redirect.FromHost == ""
 	})
+}
+
+// access gives the chain as a route has it. A TCP router has only allow-lists, which the routes map enforces.
+func (c *chain) access(tcp bool) (a route.Access) {
+	for _, p := range c.policies {
+		a = a.Tighten(route.Access{Policies: []string{p.Name}})
+	}
+	if !tcp {
+		a.Middlewares = c.middlewares
+		return a
+	}
+	for _, m := range c.middlewares {
+		allow, _ := policy.Find[policy.Allow](m)
+		a = a.Tighten(route.Access{Allow: route.NewAllowList(allow)})
+	}
+	return a
 }
 
 // unfold adds middlewares to a chain, in their order.
 func (r *resolver) unfold(c *chain, names []string, tcp bool, hosts []string) error {
 	for _, reference := range names {
-		if c.count++; c.count > maxChain {
+		c.references++
+		if c.references > maxChain {
 			return fmt.Errorf("it has more than %d middlewares, or a chain that holds itself", maxChain)
 		}
 		var err error
@@ -58,24 +75,25 @@ func (r *resolver) unfold(c *chain, names []string, tcp bool, hosts []string) er
 		default:
 			err = errors.New("only those in this namespace's tags, and the operator's policies as name@file, can be used")
 		}
-		if err != nil && c.count <= maxChain {
-			return fmt.Errorf("middleware %.64s: %w", reference, err)
-		} else if err != nil {
+		if err != nil && c.references > maxChain {
+			// Naming each level of a chain that holds itself would bury the cause.
 			return err
+		}
+		if err != nil {
+			return fmt.Errorf("middleware %.64s: %w", reference, err)
 		}
 	}
 	return nil
 }
 
+// addPolicy treats a policy that comes first as if haproxy.policies named it. Its allow-list then changes without a reload.
 func (r *resolver) addPolicy(c *chain, name string, tcp bool) error {
-	policy, err := r.Site.Policy(name)
-	first := len(c.policies)+len(c.steps) == 0
-	// In the frontend a policy needs no reload, and only there is the backend of an auth service known.
-	if first || tcp || policy.ForwardAuth != nil && policy.ForwardAuth.Service != "" {
-		c.policies = append(c.policies, name)
-		c.weigh(edge.Step{Policy: policy})
+	p, err := r.Site.Policy(name)
+	dependsOnOrder := func(m policy.Policy) bool { return len(policy.Without[policy.Compress](m).Kinds) > 0 }
+	if comesFirst := len(c.policies) == 0 && !slices.ContainsFunc(c.middlewares, dependsOnOrder); comesFirst || tcp {
+		c.policies = append(c.policies, p)
 	} else {
-		c.add(edge.Step{Name: name + "@file", Policy: policy})
+		c.middlewares = append(c.middlewares, p)
 	}
 	return err
 }
@@ -93,32 +111,65 @@ func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 	case m.Chain != nil:
 		return r.unfold(c, m.Chain, at.tcp, hosts)
 	case m.regex != "":
-		steps, err := m.redirects(hosts)
-		c.steps, c.restricts = append(c.steps, steps...), true
+		redirects, err := m.redirects(hosts)
+		c.middlewares = append(c.middlewares, redirects...)
 		return err
+	case len(m.Kinds) > 0:
+		c.middlewares = append(c.middlewares, m.Policy)
 	}
-	c.add(m.Step)
 	return r.Site.Enforceable(m.Policy)
 }
 
-func (c *chain) add(step edge.Step) {
-	c.compress, step.Compress = c.compress || step.Compress, false
-	if c.weigh(step); !isEmpty(step) {
-		c.steps = append(c.steps, step)
-	}
+func isGuard(m policy.Policy) bool { return m.Effect() == policy.KeepsOut }
+
+// hasGuards counts each policy that comes first as one, whatever it does.
+func (c *chain) hasGuards() bool {
+	return len(c.policies) > 0 || slices.ContainsFunc(c.middlewares, isGuard)
 }
 
-// guards names each of a chain's parts that may keep a client out.
-func (c *chain) guards() []string {
-	guards := slices.Clone(c.policies)
-	for _, step := range c.steps {
-		if step.Ends {
-			guards = append(guards, step.Name)
-		}
-		if edge.KeepsOut(step.Policy) {
-			guard := models.Policy{Allow: step.Allow, BasicAuth: step.BasicAuth, ForwardAuth: step.ForwardAuth, HAProxy: step.HAProxy}
-			guards = append(guards, edge.Encode([]edge.Step{{Policy: guard}}))
+// asGuard leaves of a middleware what decides who gets in.
+func asGuard(m policy.Policy) policy.Policy {
+	if login, has := policy.Find[policy.BasicAuth](m); has && !m.Operator {
+		login.UserHeader, login.HidesPassword = "", false
+		return m.With(login)
+	}
+	return m
+}
+
+// lacking gives the guards of another chain that this one does not have.
+func (c *chain) lacking(other *chain) (missing chain) {
+	has := func(guard policy.Policy) bool {
+		return slices.ContainsFunc(c.all(), func(own policy.Policy) bool {
+			if guard.Operator || own.Operator {
+				return guard.Operator == own.Operator && guard.Name == own.Name
+			}
+			return reflect.DeepEqual(asGuard(own).Kinds, asGuard(guard).Kinds)
+		})
+	}
+	missing.policies = slices.DeleteFunc(slices.Clone(other.policies), has)
+	for _, m := range other.middlewares {
+		if isGuard(m) && !has(m) {
+			missing.middlewares = append(missing.middlewares, asGuard(m))
 		}
 	}
-	return guards
+	return missing
+}
+
+// withGuards gives a chain that has some more guards. Each goes before the middleware of its
+// name, or else before the last guard, so that a preflight or a redirect still comes first.
+func (c *chain) withGuards(more chain) *chain {
+	both := &chain{policies: slices.Concat(c.policies, more.policies), middlewares: slices.Clone(c.middlewares)}
+	for _, guard := range more.middlewares {
+		at := slices.IndexFunc(both.middlewares, func(m policy.Policy) bool { return m.Name == guard.Name })
+		for i := len(both.middlewares) - 1; at < 0 && i >= 0; i-- {
+			if isGuard(both.middlewares[i]) {
+				at = i
+			}
+		}
+		if at < 0 {
+			at = len(both.middlewares)
+		}
+		both.middlewares = slices.Insert(both.middlewares, at, guard)
+	}
+	return both
 }

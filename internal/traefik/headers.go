@@ -6,13 +6,14 @@ import (
 	"math"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
-	"github.com/haproxynomad/haproxy-nomad/models"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // readHeaders takes the options of the headers middleware.
-func readHeaders(f *fields, step *edge.Step) {
-	step.RequestHeaders = f.under("customrequestheaders.")
+func readHeaders(f *fields, m *Middleware) {
+	if request := f.under("customrequestheaders."); len(request) > 0 {
+		m.add(policy.RequestHeaders(request))
+	}
 	reply := map[string]string{}
 	maps.Copy(reply, f.under("customresponseheaders."))
 	for key, header := range map[string][2]string{
@@ -33,12 +34,17 @@ func readHeaders(f *fields, step *edge.Step) {
 	}
 	if hsts, always := readHSTS(f), f.flag("forcestsheader"); always && hsts != "" {
 		reply["strict-transport-security"] = hsts
-	} else {
-		step.HSTS = hsts
+	} else if hsts != "" {
+		m.add(policy.HSTS(hsts))
 	}
-	step.ResponseHeaders, step.CORS = reply, readCORS(f)
+	if len(reply) > 0 {
+		m.add(policy.ResponseHeaders(reply))
+	}
+	if cors := readCORS(f); len(cors.Origins) > 0 {
+		m.add(cors)
+	}
 	if temporary := f.flag("ssltemporaryredirect"); f.flag("sslredirect") || temporary {
-		step.Redirect = &edge.Redirect{FromScheme: "http", Scheme: "https", Permanent: !temporary}
+		m.add(policy.Redirect{FromScheme: "http", Scheme: "https", Permanent: !temporary})
 	}
 	// Traefik 3 passes over these.
 	f.text("sslhost")
@@ -64,7 +70,7 @@ func readHSTS(f *fields) string {
 	return value
 }
 
-func readCORS(f *fields) *models.CORS {
+func readCORS(f *fields) policy.CORS {
 	// Traefik allows no more than a browser does by itself where these lists are empty. A policy would allow all.
 	listOr := func(key, harmless string) []string {
 		if items := f.list(key); len(items) > 0 {
@@ -73,13 +79,9 @@ func readCORS(f *fields) *models.CORS {
 		return []string{harmless}
 	}
 	f.flag("addvaryheader")
-	cors := &models.CORS{
+	return policy.CORS{
 		Origins: f.list("accesscontrolalloworiginlist"), Methods: listOr("accesscontrolallowmethods", "GET"), Headers: listOr("accesscontrolallowheaders", "Accept"),
 		Expose: f.list("accesscontrolexposeheaders"), Credentials: f.flag("accesscontrolallowcredentials"),
 		MaxAge: time.Duration(f.number("accesscontrolmaxage", 0, math.MaxInt32)) * time.Second,
 	}
-	if len(cors.Origins) == 0 {
-		return nil
-	}
-	return cors
 }

@@ -1,96 +1,146 @@
 package traefik
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
-
-// Routing is the routes that lead to one of Traefik's services, and the chains that they name.
-type Routing struct {
-	Routes []plan.Route
-	// Chains is encoded, or empty.
-	Chains string
-	// KeepsOut means that some route is not for every client, or is refused.
-	KeepsOut bool
-}
-
-type place struct {
-	entrypoint, host, hostPattern, path string
-	match                               plan.Match
-	priority                            int
-}
 
 // maxRoutes bounds the routes to one service, on all entrypoints together.
 const maxRoutes = 2 * options.MaxRoutes
 
+// maxChainsSize bounds, in bytes, the different lists of middlewares that one service's routers have.
+const maxChainsSize = 64 << 10
+
+// Routing is the routes that lead to one of Traefik's services.
+type Routing struct {
+	Routes []route.Rule
+	// Compressed holds the routes that compress, if others don't. They need a backend of their own.
+	Compressed []route.Rule
+	// KeepsOut means that some route is not for every client, or is refused.
+	KeepsOut bool
+}
+
+// match is the requests that one term of a router takes.
+type match struct {
+	route.Key
+	hostPattern string
+}
+
+// routerTerm is one alternative of a router's rule, on one entrypoint.
+type routerTerm struct {
+	match
+	tcp, tls bool
+	chain    *chain
+	closed   *route.Reason
+}
+
 // Merge joins the routers of a Nomad service's instances, given in order of precedence. The result is by Service.Name.
 func Merge(services []*Service) map[string]Routing {
-	holder, chosen, order := map[place]string{}, map[place]route{}, map[string][]place{}
-	for _, dark := range []bool{false, true} {
+	type choice struct {
+		routerTerm
+		from *Service
+	}
+	chosen, order := map[match]*choice{}, map[string][]*choice{}
+	// A canary takes only what no other instance has asked for.
+	for _, canaries := range []bool{false, true} {
 		for _, s := range services {
-			for _, r := range s.routes {
-				switch at := (place{r.Entrypoint, r.Host, r.HostPattern, r.Path, r.Match, r.Priority}); {
-				case s.dark != dark:
-				case holder[at] == "":
-					holder[at], chosen[at], order[s.Name] = s.Name, r, append(order[s.Name], at)
-				case holder[at] == s.Name:
-					chosen[at] = stricter(chosen[at], r)
+			for _, term := range s.terms {
+				switch known := chosen[term.match]; {
+				case s.isCanary != canaries:
+				case known == nil:
+					chosen[term.match] = &choice{term, s}
+					order[s.Name] = append(order[s.Name], chosen[term.match])
+				case known.from.Name == s.Name:
+					known.routerTerm = stricter(known.routerTerm, term, known.from != s)
 				}
 			}
 		}
 	}
-	keepsOut := map[string]bool{}
-	for _, s := range services {
-		keepsOut[s.Name] = keepsOut[s.Name] || s.keepsOut
-	}
 	merged := map[string]Routing{}
-	for name, places := range order {
-		routing := Routing{KeepsOut: keepsOut[name]}
-		chains := edge.Chains{}
-		for _, at := range places[:min(len(places), maxRoutes)] {
-			r := chosen[at]
-			routing.KeepsOut = routing.KeepsOut || r.Refusal != "" || r.chain.keepsOut
-			if routing.Routes = append(routing.Routes, r.Route); r.Chain != "" {
-				chains[r.Chain] = r.chain.steps
-			}
+	for name, choices := range order {
+		terms := make([]routerTerm, len(choices))
+		for i, c := range choices {
+			terms[i] = c.routerTerm
 		}
-		if len(chains) > 0 {
-			routing.Chains = edge.Encode(chains)
-		}
-		if len(places) > maxRoutes || len(routing.Chains) > edge.MaxEncoded/2 {
-			routing.Chains = ""
-			for i := range routing.Routes {
-				routing.Routes[i].Chain, routing.Routes[i].Refusal = "", fmt.Sprintf("its routers make more than %d routes, or their middlewares are too large", maxRoutes)
-			}
-		}
+		routing := routingOf(terms)
+		routing.KeepsOut = routing.KeepsOut || slices.ContainsFunc(services, func(s *Service) bool { return s.Name == name && s.keepsOut })
 		merged[name] = routing
 	}
 	return merged
 }
 
-// stricter picks between two routes for the same requests: the one that has all guards of the other.
-func stricter(first, second route) route {
-	includes := func(a, b route) bool {
-		own := a.chain.guards()
-		return !slices.ContainsFunc(b.chain.guards(), func(guard string) bool { return !slices.Contains(own, guard) })
+func routingOf(terms []routerTerm) (r Routing) {
+	var tooLarge *route.Reason
+	if len(terms) > maxRoutes || chainsSize(terms) > maxChainsSize {
+		tooLarge = &route.Reason{Code: problem.TooLarge, Text: fmt.Sprintf("its routers make more than %d routes, or their middlewares are too large", maxRoutes)}
 	}
+	servesUncompressed := false
+	for _, term := range terms[:min(len(terms), maxRoutes)] {
+		rule := route.Rule{Key: term.Key, Action: route.Action{TCP: term.tcp}, HostPattern: term.hostPattern}
+		rule.Closed = cmp.Or(tooLarge, term.closed)
+		if rule.Closed == nil {
+			rule.Access = term.chain.access(term.tcp)
+		}
+		r.KeepsOut = r.KeepsOut || rule.Closed != nil || term.chain.effect() == policy.KeepsOut
+		if rule.Closed == nil && policy.Compresses(term.chain.all()) {
+			r.Compressed = append(r.Compressed, rule)
+		} else {
+			r.Routes = append(r.Routes, rule)
+			servesUncompressed = servesUncompressed || rule.Closed == nil
+		}
+	}
+	if !servesUncompressed {
+		r.Routes, r.Compressed = append(r.Routes, r.Compressed...), nil
+	}
+	return r
+}
+
+// chainsSize leaves out the operator's policies, which have limits of their own.
+func chainsSize(terms []routerTerm) (size int) {
+	seen, versions := map[*chain]bool{}, map[string]bool{}
+	for _, term := range terms {
+		if seen[term.chain] {
+			continue
+		}
+		seen[term.chain] = true
+		own := slices.DeleteFunc(slices.Clone(term.chain.middlewares), func(m policy.Policy) bool { return m.Operator })
+		if list := policy.NewList(nil, own); list != nil && !versions[list.Version()] {
+			versions[list.Version()] = true
+			size += len(list.Stored().Definition)
+		}
+	}
+	return size
+}
+
+// stricter gives one term for two that take the same requests. It has the guards of both.
+// ofTwoInstances means that they are not two routers in one set of tags.
+func stricter(first, second routerTerm, ofTwoInstances bool) routerTerm {
 	if second.tls && !first.tls {
 		first, second = second, first
 	}
+	missing := first.chain.lacking(second.chain)
 	switch {
-	case first.Refusal != "" || first.Route == second.Route:
+	case first.closed != nil:
 		return first
-	case second.Refusal != "":
+	case second.closed != nil:
 		return second
-	case includes(first, second):
+	case len(missing.all()) == 0:
 		return first
-	case includes(second, first):
-		return second
 	}
-	first.Chain, first.Refusal = "", fmt.Sprintf("its routers or instances ask for different logins or allow-lists on %s%s", first.Host, first.Path)
+	switch lackedBySecond := second.chain.lacking(first.chain); {
+	case len(lackedBySecond.all()) == 0:
+		return second
+	case ofTwoInstances && len(first.chain.middlewares)+len(missing.middlewares) <= 2*maxChain:
+		// A rollout is changing a guard, and a request may reach an instance of either version.
+		first.chain = first.chain.withGuards(missing)
+	default:
+		first.closed = &route.Reason{Code: problem.RouterRefused, Text: fmt.Sprintf("its routers or instances ask for different logins or allow-lists on %s", first.Key)}
+	}
 	return first
 }

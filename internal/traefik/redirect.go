@@ -7,12 +7,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
-func readRedirectScheme(f *fields) *edge.Redirect {
-	r := &edge.Redirect{Scheme: strings.ToLower(f.text("scheme")), Permanent: f.flag("permanent")}
+func readRedirectScheme(f *fields) policy.Redirect {
+	r := policy.Redirect{Scheme: strings.ToLower(f.text("scheme")), Permanent: f.flag("permanent")}
 	usualPort := 443
 	switch r.Scheme {
 	case "https":
@@ -36,7 +36,7 @@ var hostToHost = regexp.MustCompile(`^\^?(https?|https\?|\(https\?\)|\(\?:https\
 const onlyHostToHost = "redirectregex is supported only from host to host, as in ^https?://www\\.example\\.com/(.*) to https://example.com/${1}"
 
 // redirects works out what a redirectregex does to each of a router's hosts.
-func (m Middleware) redirects(hosts []string) (steps []edge.Step, err error) {
+func (m Middleware) redirects(hosts []string) (redirects []policy.Policy, err error) {
 	pattern, err := regexp.Compile(m.regex)
 	if err != nil {
 		return nil, err
@@ -58,8 +58,10 @@ func (m Middleware) redirects(hosts []string) (steps []edge.Step, err error) {
 			if _, err := options.ParseCheckHost(toHost); err != nil || !keepsPath || toScheme != "http" && toScheme != "https" {
 				return nil, errors.New(onlyHostToHost)
 			}
-			steps = append(steps, edge.Step{Name: m.Name, Redirect: &edge.Redirect{FromScheme: scheme, FromHost: host, Scheme: toScheme, Host: toHost, Permanent: m.Redirect.Permanent}})
+			redirect, _ := policy.Find[policy.Redirect](m.Policy)
+			redirect.FromScheme, redirect.FromHost, redirect.Scheme, redirect.Host = scheme, host, toScheme, toHost
+			redirects = append(redirects, m.With(redirect))
 		}
 	}
-	return steps, nil
+	return redirects, nil
 }

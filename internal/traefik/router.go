@@ -12,6 +12,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -35,13 +38,6 @@ type Resolved struct {
 	Services []*Service
 	// Refusals say which routers get no route, and why.
 	Refusals, Warnings []string
-}
-
-// route is a route with the router's chain.
-type route struct {
-	plan.Route
-	chain *chain
-	tls   bool
 }
 
 type resolver struct {
@@ -93,7 +89,7 @@ func (c *Config) Resolve(scope Scope) Resolved {
 		routers = append(routers, r.readRouter(at, newFields(definitions[at]))...)
 	}
 	for _, router := range routers {
-		r.route(router, routers)
+		r.addTerms(router, routers)
 	}
 	return r.Resolved
 }
@@ -113,15 +109,16 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 	one.fault = cmp.Or(r.config.fault, f.err(), one.service.fault)
 	add := func(router router, text string) {
 		router.rule = parseRule(text, at.tcp)
-		router.priority = plan.BasePriority + min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
+		// plan.Route has room for no more than this range.
+		router.priority = min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
 		chainFault := r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts())
-		router.onlyMatches = router.fault == nil && chainFault == nil && !router.blocks && !router.chain.restricts && !r.Parse(r.Own).Restricts()
+		router.onlyMatches = router.fault == nil && chainFault == nil && !router.blocks && router.chain.effect() == policy.ChangesReply && !r.Parse(r.Own).Restricts()
 		if err := router.rule.unsupported; err != nil {
 			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
 		}
 		router.fault = cmp.Or(router.fault, chainFault)
 		if router.blocks {
-			router.chain.steps = append(router.chain.steps, edge.Step{Name: "noop@internal", Ends: true})
+			router.chain.middlewares = append(router.chain.middlewares, policy.Policy{Name: "noop@internal", Kinds: policy.Kinds{policy.Block{}}})
 		}
 		routers = append(routers, &router)
 	}
@@ -203,7 +200,8 @@ func (r *resolver) serviceOf(router *router, f *fields) *Service {
 	if len(own) == 0 {
 		if own = []element{implied}; r.services[implied] == nil {
 			s := r.readService(implied, nil)
-			if s.dark = r.config.canary; s.dark {
+			s.isCanary = r.config.canary
+			if s.isCanary {
 				s.Name += " (canary)"
 			}
 			r.services[implied], r.Services = s, append(r.Services, s)
@@ -231,35 +229,29 @@ func (r *resolver) refuse(router *router, reason error) string {
 	return refusal
 }
 
-// route gives a router's service the routes. Those of a refused router answer 404, so that its requests reach no other.
-func (r *resolver) route(router *router, all []*router) {
+// addTerms gives a router's service the routes. Those of a refused router answer 404, so that its requests reach no other.
+func (r *resolver) addTerms(router *router, all []*router) {
 	terms := router.rule.terms
 	if !r.AllowsHostless && slices.Contains(router.hosts(), "") {
 		router.fault = cmp.Or(router.fault, fmt.Errorf(`a route without a host needs the operator's grant: "*": %s under domains`, r.Namespace))
 	}
-	base := route{Route: plan.Route{Priority: router.priority, TCP: router.tcp}, chain: &router.chain, tls: router.tls}
+	base := routerTerm{tcp: router.tcp, tls: router.tls, chain: &router.chain}
+	base.Ranked, base.Priority = true, router.priority
 	if router.fault != nil {
-		base.Refusal, base.chain, terms = r.refuse(router, router.fault), &chain{}, r.closedTerms(router)
+		base.closed = &route.Reason{Code: problem.RouterRefused, Text: r.refuse(router, router.fault)}
+		base.chain, terms = &chain{}, r.closedTerms(router)
 	}
 	// This holds also for a router that makes no route, such as one without an entrypoint.
 	router.service.keepsOut = router.service.keepsOut || router.fault != nil && !router.onlyMatches
-	base.Policies, base.Compress = edge.List(base.chain.policies), base.chain.compress
-	if router.tcp {
-		for _, step := range base.chain.steps {
-			base.Allow = edge.Intersect(base.Allow, edge.List(step.Allow))
-		}
-	} else if len(base.chain.steps) > 0 {
-		base.Chain = edge.Digest(edge.Encode(base.chain.steps))
-	}
 	for _, e := range router.entrypoints {
 		for _, t := range terms {
 			base.Entrypoint, base.Host, base.Path, base.Match = e.Name, cmp.Or(t.host, plan.AnyHost), t.path, plan.MatchPrefix
-			base.HostPattern = t.hostPattern
+			base.hostPattern = t.hostPattern
 			if t.exact {
 				base.Match = plan.MatchExact
 			}
 			if !e.TLS || !leavesTLSToAnother(router, t, all) {
-				router.service.routes = append(router.service.routes, base)
+				router.service.terms = append(router.service.terms, base)
 			}
 		}
 	}
@@ -278,8 +270,8 @@ func leavesTLSToAnother(plain *router, t term, all []*router) bool {
 			return other.tls && !other.tcp && slices.ContainsFunc(other.rule.terms, func(o term) bool { return o == t || o.covers(t) })
 		})
 	}
-	return len(plain.chain.guards()) == 0 && slices.ContainsFunc(all, func(other *router) bool {
-		guards := other.fault != nil || len(other.chain.guards()) > 0
+	return !plain.chain.hasGuards() && slices.ContainsFunc(all, func(other *router) bool {
+		guards := other.fault != nil || other.chain.hasGuards()
 		matches := slices.ContainsFunc(other.rule.terms, func(o term) bool { return o == t || redirects && o.covers(t) })
 		return other.tls && !other.tcp && (matches || guards && slices.Contains(other.hosts(), t.host))
 	})

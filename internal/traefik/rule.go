@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Limits on one rule.
@@ -191,8 +192,7 @@ func intersect(a, b term) (common term, exists bool) {
 }
 
 func underWildcard(host, wildcard string) bool {
-	_, parent, _ := strings.Cut(host, ".")
-	return wildcard == "*."+parent
+	return wildcard == route.WildcardOf(host)
 }
 
 func (p *ruleParser) operand() []term {

@@ -20,9 +20,9 @@ type Service struct {
 	// Tags are ours that mean the same.
 	Tags options.Raw
 
-	routes []route
-	// dark marks a canary that gets no route which other instances have.
-	dark bool
+	terms []routerTerm
+	// isCanary keeps it from any route that other instances have.
+	isCanary bool
 	// keepsOut means that a refused router is meant to restrict it.
 	keepsOut bool
 	fault    error

@@ -1,7 +1,7 @@
 // Package plan describes what the provider wants of HAProxy, and the Target
 // that carries it out. Only the author of a Target needs it.
 //
-// Every string in these types has been parsed into a character set that is
+// Unless its comment says otherwise, every string in these types has been parsed into a character set that is
 // safe in a config line, a runtime command and a map.
 package plan
 
@@ -41,11 +41,22 @@ type Backend struct {
 	Owner    Owner
 	Settings Settings
 	Slots    []Slot
+	// Lists are the lists of policies that the backend can run. A Target of your own may ignore them.
+	Lists []List
+}
+
+// List is the policies and middlewares of some routes, which name it by its version.
+type List struct {
+	Version string
+	// Definition is in an encoding of our own. It may hold secrets, and any character.
+	Definition string
+	// Retired marks a list that is kept only until its routes have moved to a newer one.
+	Retired bool
 }
 
 // SameStructure reports whether HAProxy can get from b to other without a reload.
 func (b *Backend) SameStructure(other *Backend) bool {
-	return b == other || b.Name == other.Name && b.Settings == other.Settings &&
+	return b == other || b.Name == other.Name && b.Settings == other.Settings && slices.Equal(b.Lists, other.Lists) &&
 		slices.EqualFunc(b.Slots, other.Slots, func(x, y Slot) bool { return x.Link == y.Link })
 }
 
@@ -221,7 +232,8 @@ type Route struct {
 	Priority int
 	// Policies are the operator's, and Allow the networks of the only clients, each with commas.
 	Policies, Allow string
-	// Chain names the middlewares that the backend runs.
+	// Chain names the middlewares that the backend runs. For a Target that sets
+	// Surroundings.Enforces, it names the lists that hold the policies too.
 	Chain string
 	// Redirect is a host to send the client to.
 	Redirect string

@@ -143,6 +143,9 @@ type Surroundings struct {
 	// Lacks says, by kind of policy, why the Target can't enforce it. If it is nil, the
 	// Target has no entrypoints or policies at all, and a restricted service gets no route.
 	Lacks map[string]string
+	// Enforces lists the kinds of policy that the Target knows, so that a kind from a later release is refused
+	// until it is listed. Only a Target that runs Backend.Lists sets it. Any other enforces Route.Policies by name.
+	Enforces []string
 }
 
 // Inheritance is what our sections get from one defaults section.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
@@ -24,6 +25,8 @@ const (
 	plainVersion = "1"
 	// optionsVersion adds options, which a release that knows only version 1 must not drop.
 	optionsVersion = "2"
+	// listsVersion names lists of policies that are defined elsewhere. Version 2 held the policies themselves.
+	listsVersion = "3"
 	// optionKey starts the key of each option.
 	optionKey = "o."
 )
@@ -37,39 +40,50 @@ const Placeholder = prefix + optionsVersion + "?placeholder=1"
 // OfBackend gives the record of a backend.
 func OfBackend(b *plan.Backend) string {
 	owner, settings := b.Owner, b.Settings
-	carried := options.Carried(settings.Options)
+	carried := withListIDs(options.Carried(settings.Options), b.Lists)
 	for _, f := range laterBackendFields(&owner, &settings) {
 		carried = carried.With(f.key, f.format())
 	}
 	return encode(backendFields(&owner, &settings), string(carried))
 }
 
-// ReadBackend parses the record of a backend.
-func ReadBackend(record string) (owner plan.Owner, settings plan.Settings, err error) {
-	settings.Options, err = decode(record, backendFields(&owner, &settings), options.NewTable().CheckCarried)
-	carried := options.Carried(settings.Options)
-	for _, f := range laterBackendFields(&owner, &settings) {
-		err, carried = cmp.Or(err, f.parse(carried.Get(f.key))), carried.With(f.key, "")
+// ReadBackend fills in a backend's owner, settings and lists from its record. defined holds lists by ListID.
+func ReadBackend(b *plan.Backend, record string, defined map[string]plan.List) error {
+	found, err := decode(record, backendFields(&b.Owner, &b.Settings), options.NewTable().CheckCarried)
+	carried, lists := takeLists(options.Carried(found), defined)
+	for _, f := range laterBackendFields(&b.Owner, &b.Settings) {
+		err = cmp.Or(err, f.parse(carried.Get(f.key)))
+		carried = carried.With(f.key, "")
 	}
-	settings.Options = string(carried)
-	if err == nil && (owner.Namespace == "" || owner.Service == "" || settings.Check.Kind == "") {
-		err = errors.New("its description is incomplete")
+	legacy, legacyErr := legacyChains(carried.Get(options.Chains))
+	b.Settings.Options, b.Lists = string(carried.With(options.Chains, "")), append(lists, legacy...)
+	if err = cmp.Or(err, legacyErr); err != nil {
+		return err
 	}
-	return owner, settings, err
+	if b.Owner.Namespace == "" || b.Owner.Service == "" || b.Settings.Check.Kind == "" {
+		return errors.New("its description is incomplete")
+	}
+	return nil
 }
 
 // OfFrontend gives the record of a frontend.
 func OfFrontend(f plan.Frontend) string {
-	return encode(frontendFields(&f), string(options.Carried(f.Options).With(options.Defaults, f.Defaults)))
+	carried := options.Carried(edge.WithLists(f, nil).Options).With(options.Defaults, f.Defaults)
+	return encode(frontendFields(&f), string(withListIDs(carried, edge.ListsOf(f))))
 }
 
-// ReadFrontend parses the record of a frontend.
-func ReadFrontend(name, record string) (plan.Frontend, error) {
-	frontend := plan.Frontend{Name: name}
-	found, err := decode(record, frontendFields(&frontend), options.Table{}.CheckCarried)
-	carried := options.Carried(found)
-	frontend.Defaults, frontend.Options = carried.Get(options.Defaults), string(carried.With(options.Defaults, ""))
-	return frontend, err
+// ReadFrontend parses the record of a frontend. defined holds lists by ListID.
+func ReadFrontend(name, record string, defined map[string]plan.List) (plan.Frontend, error) {
+	f := plan.Frontend{Name: name}
+	found, err := decode(record, frontendFields(&f), options.Table{}.CheckCarried)
+	carried, lists := takeLists(options.Carried(found), defined)
+	f.Defaults, f.Options = carried.Get(options.Defaults), string(carried.With(options.Defaults, ""))
+	legacy, legacyErr := legacyPolicies(carried.Get(options.Listener))
+	if l, has := edge.ListenerOf(f); has {
+		// This drops the policies that a listener of format 2 holds.
+		f = edge.WithListener(f, l)
+	}
+	return edge.WithLists(f, append(lists, legacy...)), cmp.Or(err, legacyErr)
 }
 
 // field binds a key of the record to a variable. Zero values are not written.
@@ -144,14 +158,18 @@ func encode(fields []field, carried string) string {
 	for pair := range strings.SplitSeq(carried, "&") {
 		pairs = append(pairs, optionKey+pair)
 	}
-	return prefix + optionsVersion + "?" + strings.Join(pairs, "&")
+	version := optionsVersion
+	if options.Carried(carried).Has(listsKey) || options.Carried(carried).Has(retiredKey) {
+		version = listsVersion
+	}
+	return prefix + version + "?" + strings.Join(pairs, "&")
 }
 
 // decode fills the fields, and returns the options, each of which must pass checkOption.
 func decode(record string, fields []field, checkOption func(key, value string) error) (carried string, err error) {
 	version, query, _ := strings.Cut(strings.TrimPrefix(record, prefix), "?")
-	if version != plainVersion && version != optionsVersion {
-		return "", fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", version, optionsVersion)
+	if version != plainVersion && version != optionsVersion && version != listsVersion {
+		return "", fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", version, listsVersion)
 	}
 	values, err := url.ParseQuery(query)
 	if err != nil {
@@ -167,7 +185,7 @@ func decode(record string, fields []field, checkOption func(key, value string) e
 	var found options.Carried
 	for key := range values {
 		if name, isOption := strings.CutPrefix(key, optionKey); isOption {
-			if err := checkOption(name, values.Get(key)); err != nil {
+			if err := checkOption(name, values.Get(key)); err != nil && name != listsKey && name != retiredKey {
 				return "", err
 			}
 			found = found.With(name, values.Get(key))

@@ -2,14 +2,13 @@ package routemap
 
 import (
 	"cmp"
-	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // An entrypoint looks up "@name:host:" and the path, ended by "?", by longest prefix. The value
@@ -18,132 +17,123 @@ import (
 const (
 	FieldBackend = iota + 1
 	FieldStrip
-	FieldPolicies
+	// FieldFrontendList is VersionPrefix and a version, which may be empty. A frontend of format 2 takes that
+	// for an unknown policy, and so refuses. In an entry of format 2 it is names of policies, between commas.
+	FieldFrontendList
 	FieldAllow
-	FieldChain
+	FieldBackendList
 	FieldRedirect
 	FieldFlags
 	fieldPriority
+	// fieldPolicies is new in format 3. HAProxy does not read it.
+	fieldPolicies
 )
 
 // The letters of FieldFlags.
 const (
-	FlagCompress = "c"
-	// FlagForeign marks a route from Traefik's tags.
-	FlagForeign = "f"
-	flagTCP     = "t"
-	flagPrefix  = "p"
-	// flagTwin marks the second entry of a path that matches by segments.
-	flagTwin = "2"
+	// FlagRanked marks a route that has a priority.
+	FlagRanked   = "f"
+	flagCompress = "c"
+	flagTCP      = "t"
+	flagPrefix   = "p"
+	// flagSecondEntry marks the entry for just the path itself, beside the one for all that is under it.
+	flagSecondEntry = "2"
 )
 
 const (
 	// EntrypointPrefix starts the key of a route on an entrypoint.
 	EntrypointPrefix = "@"
-	// AllowPrefix starts the keys of an allow-list: its id, the length of an address in hex digits, and the digits of a network.
-	AllowPrefix = "allow:"
+	// VersionPrefix starts FieldFrontendList.
+	VersionPrefix = "v"
 )
 
-func entrypointLines(route plan.Route) []string {
-	key := EntrypointPrefix + route.Entrypoint + ":" + route.Host + ":" + route.Path
-	switch {
-	case route.Match == plan.MatchExact:
-		return []string{key + "? " + entrypointValue(route, "")}
-	case route.Match == plan.MatchPrefix:
-		return []string{key + " " + entrypointValue(route, flagPrefix)}
-	case route.Path == "":
-		return []string{key + " " + entrypointValue(route, "")}
-	}
-	return []string{key + "/ " + entrypointValue(route, ""), key + "? " + entrypointValue(route, flagTwin)}
+// namesVersions reports whether a route needs format 3.
+func namesVersions(r plan.Route) bool {
+	return r.Chain != "" && route.ParseLists(r).Frontend != policy.ByName
 }
 
-func entrypointValue(route plan.Route, flags string) string {
-	when := func(condition bool, text string) string {
-		if condition {
-			return text
-		}
-		return ""
+func entrypointLines(r plan.Route) []string {
+	key := EntrypointPrefix + r.Entrypoint + ":" + r.Host + ":" + r.Path
+	switch {
+	case r.Match == plan.MatchExact:
+		return []string{key + "? " + entrypointValue(r, "")}
+	case r.Match == plan.MatchPrefix:
+		return []string{key + " " + entrypointValue(r, flagPrefix)}
+	case r.Path == "":
+		return []string{key + " " + entrypointValue(r, "")}
 	}
-	fields := []string{
-		when(route.Strip, strings.TrimSuffix(route.Path, "/")), when(route.Policies != "", ","+route.Policies+","), "", route.Chain, route.Redirect,
-		flags + when(route.Compress, FlagCompress) + when(route.Priority > 0, FlagForeign) + when(route.TCP, flagTCP),
-		when(route.Priority > 0, strconv.Itoa(route.Priority)),
+	return []string{key + "/ " + entrypointValue(r, ""), key + "? " + entrypointValue(r, flagSecondEntry)}
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
 	}
-	if route.Allow != "" {
-		fields[FieldAllow-2] = edge.Digest(route.Allow)
+	return ""
+}
+
+func entrypointValue(r plan.Route, flags string) string {
+	lists, last := route.ParseLists(r), fieldPriority
+	fields := [fieldPolicies + 1]string{
+		FieldStrip:        when(r.Strip, strings.TrimSuffix(r.Path, "/")),
+		FieldFrontendList: when(r.Policies != "", ","+r.Policies+","),
+		FieldAllow:        allowID(r.Allow),
+		FieldBackendList:  lists.Backend,
+		FieldRedirect:     r.Redirect,
+		FieldFlags:        flags + when(r.Compress, flagCompress) + when(r.Priority > 0, FlagRanked) + when(r.TCP, flagTCP),
+		fieldPriority:     when(r.Priority > 0, strconv.Itoa(r.Priority)),
 	}
-	value := when(route.Backend == "" || route.Refusal != "", none) + route.Backend
-	if !slices.ContainsFunc(fields, func(field string) bool { return field != "" }) {
+	if namesVersions(r) {
+		fields[FieldFrontendList] = when(lists != route.Lists{}, VersionPrefix+lists.Frontend)
+		fields[fieldPolicies], last = r.Policies, fieldPolicies
+	}
+	value := when(r.Backend == "" || r.Refusal != "", None) + r.Backend
+	if fields == [len(fields)]string{} {
 		return value
 	}
-	for _, field := range fields {
-		value += ":" + cmp.Or(field, none)
+	for _, field := range fields[FieldStrip : last+1] {
+		value += ":" + cmp.Or(field, None)
 	}
 	return value
 }
 
-func (r *reader) readEntrypoint(key, value string) bool {
+// readEntrypoint leaves the id of the allow-list in Allow, since its networks may come later.
+func (r *reader) readEntrypoint(key, value string) (ok bool) {
 	parts, fields := strings.SplitN(key[len(EntrypointPrefix):], ":", 3), strings.Split(value, ":")
-	if len(parts) != 3 || parts[0] == "" || parts[1] == "" || len(fields) != 1 && len(fields) != fieldPriority {
+	if len(parts) != 3 || parts[0] == "" || parts[1] == "" || !slices.Contains([]int{FieldBackend, fieldPriority, fieldPolicies}, len(fields)) {
 		return false
 	}
 	field := func(number int) string {
-		if number > len(fields) || fields[number-1] == none {
+		if number > len(fields) || fields[number-1] == None {
 			return ""
 		}
 		return fields[number-1]
 	}
 	flagged := func(flag string) bool { return strings.Contains(field(FieldFlags), flag) }
-	route := plan.Route{
-		Entrypoint: parts[0], Host: parts[1], Path: parts[2], Backend: strings.TrimPrefix(field(FieldBackend), none), Strip: field(FieldStrip) != "",
-		Policies: strings.Trim(field(FieldPolicies), ","), Allow: field(FieldAllow), Chain: field(FieldChain), Redirect: field(FieldRedirect),
-		Compress: flagged(FlagCompress), TCP: flagged(flagTCP),
+	found := plan.Route{
+		Entrypoint: parts[0], Host: parts[1], Path: parts[2], Backend: strings.TrimPrefix(field(FieldBackend), None), Strip: field(FieldStrip) != "",
+		Policies: strings.Trim(field(FieldFrontendList), ","), Allow: field(FieldAllow), Chain: field(FieldBackendList), Redirect: field(FieldRedirect),
+		Compress: flagged(flagCompress), TCP: flagged(flagTCP),
 	}
-	if route.Backend != field(FieldBackend) {
-		route.Refusal = edge.StoredRefusal
+	if len(fields) == fieldPolicies {
+		found.Policies = field(fieldPolicies)
+		found.Chain = route.Lists{Frontend: strings.TrimPrefix(field(FieldFrontendList), VersionPrefix), Backend: field(FieldBackendList)}.Chain()
 	}
-	switch path, exact := strings.CutSuffix(route.Path, "?"); {
-	case flagged(flagTwin):
+	if found.Backend != field(FieldBackend) {
+		found.Refusal = storedRefusal
+	}
+	switch path, exact := strings.CutSuffix(found.Path, "?"); {
+	case flagged(flagSecondEntry):
 		return true
 	case exact:
-		route.Path, route.Match = path, plan.MatchExact
+		found.Path, found.Match = path, plan.MatchExact
 	case flagged(flagPrefix):
-		route.Match = plan.MatchPrefix
+		found.Match = plan.MatchPrefix
 	default:
-		route.Path = strings.TrimSuffix(path, "/")
+		found.Path = strings.TrimSuffix(path, "/")
 	}
 	var err error
-	route.Priority, err = strconv.Atoi(cmp.Or(field(fieldPriority), "0"))
-	r.routes = append(r.routes, route)
+	found.Priority, err = strconv.Atoi(cmp.Or(field(fieldPriority), "0"))
+	r.routes = append(r.routes, found)
 	return err == nil
-}
-
-// allowLines gives an allow-list as prefixes of an address in hex. In the routes map,
-// it changes in the same step as its route.
-func allowLines(list string) (lines []string) {
-	key, seen := AllowPrefix+edge.Digest(list)+":", map[string]bool{}
-	for _, network := range edge.Networks(list) {
-		forms := []netip.Prefix{network}
-		if network.Addr().Is4() {
-			// A listener on [::] sees IPv4 clients so.
-			forms = append(forms, netip.PrefixFrom(netip.AddrFrom16(network.Addr().As16()), 96+network.Bits()))
-		}
-		for _, form := range forms {
-			digits, whole := fmt.Sprintf("%X", form.Addr().AsSlice()), form.Bits()/4
-			prefixes := []string{digits[:whole]}
-			if loose := (4 - form.Bits()%4) % 4; loose > 0 {
-				first, _ := strconv.ParseUint(digits[whole:whole+1], 16, 8)
-				prefixes = nil
-				for digit := range uint64(1) << loose {
-					prefixes = append(prefixes, fmt.Sprintf("%s%X", digits[:whole], first|digit))
-				}
-			}
-			for _, prefix := range prefixes {
-				if entry := fmt.Sprintf("%s%d:%s", key, len(digits), prefix); !seen[entry] {
-					seen[entry], lines = true, append(lines, entry+" "+network.String())
-				}
-			}
-		}
-	}
-	return lines
 }

@@ -2,59 +2,72 @@
 package routemap
 
 import (
-	"cmp"
 	"fmt"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // The map's bookkeeping is made of entries, since a map saved from the runtime
 // loses its comments. No request can match them: a looked-up host has no colon.
 const (
 	formatKey = "haproxy-nomad:format"
-	// plainVersion is written while it can hold everything. The other has entrypoints and
-	// restrictions, which a release that knows only the first must not drop.
-	plainVersion, edgeVersion = "1", "2"
-	heldPrefix                = "held:"
-	ownerPrefix               = "owner:"
-	none                      = "-"
+	// The lowest version that can hold everything is written, so that no release drops what it does not know.
+	// edgeVersion adds entrypoints and restrictions, and listsVersion the versions of lists of policies.
+	plainVersion, edgeVersion, listsVersion = "1", "2", "3"
+	heldPrefix                              = "held:"
+	ownerPrefix                             = "owner:"
 )
+
+// None stands for an empty field. Before a backend, it marks a route that is closed.
+const None = "-"
+
+// storedRefusal stands for the reason of a closed route, which the map does not keep.
+const storedRefusal = "it had no route when the map was stored"
+
+func versionFor(routes []plan.Route) string {
+	switch {
+	case slices.ContainsFunc(routes, namesVersions):
+		return listsVersion
+	case slices.ContainsFunc(routes, func(r plan.Route) bool { return r.Entrypoint != "" || r.Refusal != "" || r.Service != "" }):
+		return edgeVersion
+	}
+	return plainVersion
+}
 
 // Lines gives the entries of the routes map, each as "key value".
 func Lines(routes []plan.Route) []string {
-	lines := append(make([]string, 0, len(routes)+1), formatKey+" "+plainVersion)
+	lines := append(make([]string, 0, len(routes)+1), formatKey+" "+versionFor(routes))
 	written := map[string]bool{}
 	once := func(key string) bool {
 		first := !written[key]
 		written[key] = true
 		return first
 	}
-	for _, route := range routes {
-		if route.Entrypoint != "" || route.Refusal != "" || route.Service != "" {
-			lines[0] = formatKey + " " + edgeVersion
-		}
+	for _, entry := range routes {
 		switch {
-		case route.Held:
-			lines = append(lines, heldPrefix+route.Host+" "+route.Backend)
-		case route.Entrypoint != "":
-			if route.Allow != "" && once(route.Allow) {
-				lines = append(lines, allowLines(route.Allow)...)
+		case entry.Held:
+			lines = append(lines, heldPrefix+entry.Host+" "+entry.Backend)
+		case entry.Entrypoint != "":
+			if entry.Allow != "" && once(entry.Allow) {
+				lines = append(lines, allowLines(entry.Allow)...)
 			}
-			lines = append(lines, entrypointLines(route)...)
-		case route.Backend == "" || route.Refusal != "":
-			lines = append(lines, closedLine(route))
+			lines = append(lines, entrypointLines(entry)...)
+		case entry.Backend == "" || entry.Refusal != "":
+			lines = append(lines, closedLine(entry))
 		default:
 			// The closing slash keeps /api from matching /apiary.
-			line := route.Host + route.Path + "/ " + route.Backend
-			if route.Strip {
-				line += ":" + route.Path
+			line := entry.Host + entry.Path + "/ " + entry.Backend
+			if entry.Strip {
+				line += ":" + entry.Path
 			}
 			lines = append(lines, line)
-			if route.Service != "" && once(route.Backend) {
-				lines = append(lines, ownerPrefix+route.Backend+"/ "+route.Namespace+"/"+route.Service)
+			if entry.Service != "" && once(entry.Backend) {
+				lines = append(lines, ownerPrefix+entry.Backend+"/ "+entry.Namespace+"/"+entry.Service)
 			}
 		}
 	}
@@ -63,16 +76,16 @@ func Lines(routes []plan.Route) []string {
 
 // ClosedByHand gives the entries that keep the operator's own frontends from a route.
 func ClosedByHand(routes []plan.Route) (lines []string) {
-	for _, route := range routes {
-		if route.Entrypoint == "" && route.Refusal != "" {
-			lines = append(lines, closedLine(route))
+	for _, entry := range routes {
+		if entry.Entrypoint == "" && entry.Refusal != "" {
+			lines = append(lines, closedLine(entry))
 		}
 	}
 	return lines
 }
 
-func closedLine(route plan.Route) string {
-	return route.Host + route.Path + "/ " + none + route.Backend
+func closedLine(entry plan.Route) string {
+	return entry.Host + entry.Path + "/ " + None + entry.Backend
 }
 
 // Text gives the content of the routes map.
@@ -82,20 +95,21 @@ func Text(routes []plan.Route) string { return strings.Join(Lines(routes), "\n")
 type reader struct {
 	routes    []plan.Route
 	owners    map[string]string
-	networks  map[string][]string
+	networks  map[string][]netip.Prefix
 	versioned bool
 }
 
 // Read parses the content of the routes map. Empty content has no routes.
 func Read(text string) ([]plan.Route, error) {
-	r := reader{owners: map[string]string{}, networks: map[string][]string{}}
+	r := reader{owners: map[string]string{}, networks: map[string][]netip.Prefix{}}
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
 		words := strings.Fields(line)
 		switch {
 		case len(words) == 0 || words[0][0] == '#':
 		case len(words) == 2 && words[0] == formatKey:
-			if r.versioned = true; words[1] != plainVersion && words[1] != edgeVersion {
-				return nil, fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", words[1], edgeVersion)
+			r.versioned = true
+			if !slices.Contains([]string{plainVersion, edgeVersion, listsVersion}, words[1]) {
+				return nil, fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", words[1], listsVersion)
 			}
 		case len(words) != 2 || !convention.IsSafeWord(words[0]+words[1]) || !r.read(words[0], words[1]):
 			return nil, fmt.Errorf("line %d is not a route", i+1)
@@ -105,12 +119,12 @@ func Read(text string) ([]plan.Route, error) {
 		return nil, fmt.Errorf("it lacks the entry %s, so it is not a map of ours", formatKey)
 	}
 	for i := range r.routes {
-		route := &r.routes[i]
-		if route.Allow != "" {
-			route.Allow = cmp.Or(edge.List(r.networks[route.Allow]), edge.Nobody)
+		found := &r.routes[i]
+		if found.Allow != "" {
+			found.Allow = route.NewAllowList(r.networks[found.Allow]).String()
 		}
-		if route.Entrypoint == "" && !route.Held {
-			route.Namespace, route.Service, _ = strings.Cut(r.owners[route.Backend], "/")
+		if found.Entrypoint == "" && !found.Held {
+			found.Namespace, found.Service, _ = strings.Cut(r.owners[found.Backend], "/")
 		}
 	}
 	return r.routes, nil
@@ -127,8 +141,9 @@ func (r *reader) read(key, value string) (ok bool) {
 	}
 	if rest, isNetwork := strings.CutPrefix(key, AllowPrefix); isNetwork {
 		id, _, _ := strings.Cut(rest, ":")
-		r.networks[id] = append(r.networks[id], value)
-		return len(edge.Networks(value)) == 1
+		network, err := netip.ParsePrefix(value)
+		r.networks[id] = append(r.networks[id], network)
+		return err == nil
 	}
 	if strings.HasPrefix(key, EntrypointPrefix) {
 		return r.readEntrypoint(key, value)
@@ -137,13 +152,13 @@ func (r *reader) read(key, value string) (ok bool) {
 	if slash < 1 || !strings.HasSuffix(key, "/") {
 		return false
 	}
-	route := plan.Route{Host: key[:slash], Path: key[slash : len(key)-1]}
-	if backend, refused := strings.CutPrefix(value, none); !refused {
-		route.Backend, _, route.Strip = strings.Cut(value, ":")
-		ok = route.Backend != ""
-	} else if ok = backend != "" || route.Path == ""; backend != "" {
-		route.Backend, route.Refusal = backend, edge.StoredRefusal
+	entry := plan.Route{Host: key[:slash], Path: key[slash : len(key)-1]}
+	if backend, refused := strings.CutPrefix(value, None); !refused {
+		entry.Backend, _, entry.Strip = strings.Cut(value, ":")
+		ok = entry.Backend != ""
+	} else if ok = backend != "" || entry.Path == ""; backend != "" {
+		entry.Backend, entry.Refusal = backend, storedRefusal
 	}
-	r.routes = append(r.routes, route)
+	r.routes = append(r.routes, entry)
 	return ok
 }

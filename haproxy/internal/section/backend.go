@@ -13,7 +13,6 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
@@ -40,10 +39,7 @@ func Backend(b *plan.Backend) *Section {
 	table.RenderBackend(s.Backend, b.Settings)
 	s.addCheck(b)
 	if b.Settings.Mode == plan.ModeHTTP {
-		s.Requests = routedRequestRules(options.Carried(b.Settings.Options).Has(options.GuardsPaths))
-	}
-	if chains := options.Carried(b.Settings.Options).Get(options.Chains); chains != "" {
-		s.applyChains(edge.Decode[edge.Chains](chains))
+		s.applyRoute(b)
 	}
 	undoInherited(s.Backend, options.Carried(b.Settings.Options))
 	for i := range b.Slots {
@@ -72,16 +68,16 @@ func (s *Section) addCheck(b *plan.Backend) {
 	defaults.Rise, defaults.Fall = new(int64(rise)), new(int64(fall))
 }
 
-func httpCheckRules(b *plan.Backend) (rules []*models.HTTPCheck) {
+func httpCheckRules(b *plan.Backend) (checks []*models.HTTPCheck) {
 	check := b.Settings.Check
 	verifies := slices.ContainsFunc(b.Slots, func(slot plan.Slot) bool { return slot.Link.CAFile != "" })
 	requests := options.RequestsOf(check)
 	for _, request := range requests {
 		if check.Direct {
-			rules = append(rules, &models.HTTPCheck{Type: "connect", Ssl: check.TLS})
+			checks = append(checks, &models.HTTPCheck{Type: "connect", Ssl: check.TLS})
 		} else if verifies || len(requests) > 1 {
 			// Without a connect rule, HAProxy 3.3 sends the check's Host as SNI, and then verifies that name.
-			rules = append(rules, &models.HTTPCheck{Type: "connect", Default: true})
+			checks = append(checks, &models.HTTPCheck{Type: "connect", Default: true})
 		}
 		send := &models.HTTPCheck{
 			Type: "send", Method: request.Method, URI: request.Path, Version: "HTTP/1.1",
@@ -98,9 +94,9 @@ func httpCheckRules(b *plan.Backend) (rules []*models.HTTPCheck) {
 			send.BodyLogFormat = options.LogFormat(request.Body)
 		}
 		// HAProxy takes Early Hints for the reply. As after a redirect, Nomad is then asked for the rest.
-		rules = append(rules, send, &models.HTTPCheck{Type: "expect", Match: "status", Pattern: "103,200-399"})
+		checks = append(checks, send, &models.HTTPCheck{Type: "expect", Match: "status", Pattern: "103,200-399"})
 	}
-	return rules
+	return checks
 }
 
 func checkHost(own plan.AddressFamily) string {
@@ -166,7 +162,7 @@ func undoInherited(b *models.Backend, carried options.Carried) {
 // a reload would. That command ignores default-server lines, so their options come first.
 func ServerArguments(slot plan.NewSlot) string {
 	single := *slot.Backend
-	single.Slots = single.Slots[slot.Index : slot.Index+1]
+	single.Slots, single.Lists = single.Slots[slot.Index:slot.Index+1], nil
 	built := Backend(&single)
 	line := configuration.SerializeServer(*built.Servers[0])
 	// Consistent hashing goes by the id, which a reload gives by position.

@@ -25,7 +25,9 @@ type Edit struct {
 	// SamePlan means that the stored record and servers are as wanted, so the edit only repairs drift.
 	SamePlan bool
 
-	build func() *Section
+	build     func() *Section
+	defined   definitions
+	isSupport bool
 }
 
 // Models builds the section as it should be. It is nil in a removal.
@@ -41,7 +43,7 @@ func (e Edit) Models() *Section {
 func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit, error) {
 	ours, theirs := map[ID]*haproxycfg.Section{}, map[string]bool{}
 	for i := range stored {
-		if s := &stored[i]; IsOurs(*s) && !IsPlaceholder(*s) {
+		if s := &stored[i]; IsSupport(*s) || IsOurs(*s) && !IsPlaceholder(*s) {
 			ours[ID{Kind(s.Kind), s.Name}] = s
 		} else if s.IsProxy() && !IsOurs(*s) {
 			theirs[s.Name] = true
@@ -51,15 +53,22 @@ func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit
 	if err != nil {
 		return nil, err
 	}
+	defined, err := readDefinitions(stored)
+	if err != nil {
+		return nil, err
+	}
 	var edits []Edit
 	for _, text := range texts {
-		edit := Edit{ID: text.ID, Stored: ours[text.ID], Text: text.Text, build: text.build}
+		edit := Edit{ID: text.ID, Stored: ours[text.ID], Text: text.Text, build: text.build, defined: defined, isSupport: text.support != nil}
 		delete(ours, text.ID)
 		switch {
 		case edit.Stored == nil && theirs[edit.Name]:
 			return nil, fmt.Errorf("%w: %s is the name of a section that is not ours", plan.ErrInvalid, edit.Name)
 		case edit.Stored != nil && sameLines(*edit.Stored, edit.Text):
 			continue
+		case edit.isSupport:
+			// A userlist's name follows from its lines, so other lines are not ours.
+			edit.Drifted = edit.Stored != nil && edit.Kind == Userlists
 		case text.frontend != nil:
 			edit.forFrontend(*text.frontend)
 		default:
@@ -89,14 +98,14 @@ func (e *Edit) forBackend(backend *plan.Backend) {
 
 // storedPlan is empty if the section is missing or damaged.
 func (e *Edit) storedPlan() plan.Config {
-	if e.Stored == nil {
+	if e.Stored == nil || e.isSupport {
 		return plan.Config{}
 	}
 	stored := *e.Stored
 	if isRelayBackend(stored.Name) {
 		stored.Kind, stored.Name = string(Frontends), convention.RelayFrontend
 	}
-	config, _ := Read([]haproxycfg.Section{stored})
+	config, _ := e.defined.read([]haproxycfg.Section{stored})
 	return config
 }
 
@@ -118,8 +127,9 @@ func markDrifted(edits []Edit) error {
 		rendered[text.ID] = text.Text
 	}
 	for i := range edits {
-		e := &edits[i]
-		e.Drifted = e.Stored != nil && (rendered[e.ID] == "" || !sameLines(*e.Stored, rendered[e.ID]))
+		if e := &edits[i]; !e.isSupport {
+			e.Drifted = e.Stored != nil && (rendered[e.ID] == "" || !sameLines(*e.Stored, rendered[e.ID]))
+		}
 	}
 	return nil
 }

@@ -1,10 +1,16 @@
 -- Written by haproxy-nomad. It asks an auth service whether a request may pass.
--- The question goes through the relay, so that HAProxy picks a healthy instance.
 -- Unless txn.nomad_auth_passed is set, the next rule refuses the request.
+--
+-- The script connects straight to a server of the auth service's backend, and keeps the connection.
+-- Where the server needs more than plain HTTP/1, such as TLS, it asks through the relay instead.
+-- A connection to the relay counts against maxconn, so the script makes none when HAProxy is full.
 
 local patience = 5 -- seconds, for the whole exchange
 local most_headers = 100
 local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
+local most_kept = 64 -- idle connections to one server, in each thread
+local most_tries = 3
+local refresh_interval = 0.05 -- seconds for which the list of healthy servers is believed
 
 local relay = {}
 local key_map = io.open("KEY_MAP")
@@ -18,7 +24,7 @@ end
 
 local function set_of(words)
   local set = {}
-  for word in words:gmatch("%S+") do
+  for word in words:gmatch("[^%s/]+") do
     set[word] = true
   end
   return set
@@ -27,25 +33,115 @@ end
 local about_the_connection = set_of("connection keep-alive proxy-connection te trailer transfer-encoding upgrade content-length expect")
 local ours_to_set = set_of("host x-forwarded-method x-forwarded-proto x-forwarded-host x-forwarded-uri x-forwarded-for x-original-url")
 
-local function question(txn)
+local function now()
+  local time = core.now()
+  return time.sec + time.usec / 1e6
+end
+
+-- Settings ------------------------------------------------------------------
+
+local backends, parsed_settings = {}, {}
+
+local function backend_named(txn, name)
+  if not backends[name] then
+    local is_direct = set_of(txn:get_var("DIRECT_VARIABLE") or "")[name]
+    backends[name] = { name = name, is_direct = is_direct, healthy = {}, refresh_at = 0, kept = {}, served = 0, failed = 0 }
+  end
+  return backends[name]
+end
+
+-- settings_of reads "backend path header header ...".
+local function settings_of(txn)
+  local text = txn:get_var("txn.nomad_auth_settings")
+  if not parsed_settings[text] then
+    local name, path, headers = text:match("^(%S+) (%S+)(.*)$")
+    parsed_settings[text] = { backend = backend_named(txn, name), path = path, copied = set_of(headers:lower()) }
+  end
+  return parsed_settings[text]
+end
+
+-- Servers -------------------------------------------------------------------
+
+local function refresh(txn, backend)
+  local healthy, total, addresses = {}, 0, {}
+  local proxy = core.backends[backend.name]
+  for name, server in pairs(proxy and proxy.servers or {}) do
+    -- Older versions give a number here, and newer ones a boolean.
+    local is_up, weight, address = txn.f:srv_is_up(backend.name .. "/" .. name), server:get_weight(), server:get_addr()
+    if (is_up == true or is_up == 1) and weight > 0 and not server:is_draining() and address:find(":%d+$") then
+      total = total + weight
+      healthy[#healthy + 1] = { address = address, weights_so_far = total }
+      addresses[address] = true
+    end
+  end
+  for address, sockets in pairs(backend.kept) do
+    if not addresses[address] then
+      backend.kept[address] = nil
+      for _, socket in ipairs(sockets) do
+        socket:close()
+      end
+    end
+  end
+  backend.healthy, backend.refresh_at = healthy, now() + refresh_interval
+end
+
+-- pick chooses a healthy server by weight, and avoids those that have failed this request while there is another.
+local function pick(backend, failed)
+  local healthy = backend.healthy
+  if #healthy == 0 then
+    return
+  end
+  local point, first = math.random(healthy[#healthy].weights_so_far), 1
+  while healthy[first].weights_so_far < point do
+    first = first + 1
+  end
+  for offset = 0, #healthy - 1 do
+    local address = healthy[(first + offset - 1) % #healthy + 1].address
+    if not failed[address] then
+      return address
+    end
+  end
+  return healthy[first].address
+end
+
+local function connect(address, port)
+  local socket = core.tcp()
+  socket:settimeout(patience)
+  -- HAProxy tells a call with a port from one without by the number of arguments.
+  local connected
+  if port then
+    connected = socket:connect(address, port)
+  else
+    connected = socket:connect(address)
+  end
+  if connected then
+    return socket
+  end
+  socket:close()
+end
+
+local function connect_to_server(address)
+  local host, port = address:match("^%[?(.-)%]?:(%d+)$")
+  return connect(host:find(":") and "ipv6@" .. host .. ":" or host, tonumber(port))
+end
+
+-- The exchange --------------------------------------------------------------
+
+local function question(txn, settings, headers, more)
   local host = txn.sf:req_fhdr("host"):lower():gsub("%.+(:?%d*)$", function(port)
     -- Only the dot that ends a name goes, as in the look-up of its route.
     return (port == "" or port:sub(1, 1) == ":") and port
   end)
-  local scheme = txn.sf:req_fhdr("x-forwarded-proto")
   local lines = {
-    "PROXY UNKNOWN",
-    "GET " .. txn:get_var("txn.nomad_auth_path") .. " HTTP/1.0",
+    "GET " .. settings.path .. " HTTP/1.1",
     "Host: " .. txn:get_var("txn.nomad_auth_host"),
-    "X-Nomad-Relay-Key: " .. relay.key,
-    "X-Nomad-Relay-To: " .. txn:get_var("txn.nomad_auth_backend"),
     "X-Forwarded-Method: " .. txn.sf:method(),
-    "X-Forwarded-Proto: " .. scheme,
+    "X-Forwarded-Proto: " .. txn.sf:req_fhdr("x-forwarded-proto"),
     "X-Forwarded-Host: " .. host,
     "X-Forwarded-Uri: " .. txn.sf:pathq(),
     "X-Forwarded-For: " .. txn.sf:src(),
   }
-  for name, values in pairs(txn.http:req_get_headers()) do
+  for name, values in pairs(headers) do
     local plain = name:gsub("_", "-")
     if not (about_the_connection[plain] or ours_to_set[plain] or plain:find("^x%-nomad%-relay")) then
       for i = 0, #values do
@@ -53,79 +149,213 @@ local function question(txn)
       end
     end
   end
-  return table.concat(lines, "\r\n") .. "\r\n\r\n"
+  return table.concat(lines, "\r\n") .. "\r\n" .. more .. "\r\n"
 end
 
--- read_head returns a reply's status, and its headers as pairs; or nothing.
+-- read_head returns a reply with its status and its headers as pairs; or nothing.
 local function read_head(socket, deadline)
-  local status = tonumber((socket:receive("*l") or ""):match("^HTTP/1%.%d (%d%d%d)"))
-  local headers = {}
-  while status and #headers <= most_headers and core.now().sec <= deadline do
+  local minor, status = (socket:receive("*l") or ""):match("^HTTP/1%.(%d) (%d%d%d)")
+  local reply = { status = tonumber(status), headers = {}, closes = minor == "0" }
+  while reply.status and #reply.headers <= most_headers and now() <= deadline do
     local line = socket:receive("*l")
     if line == "" then
-      return status, headers
+      return reply
     end
     local name, value = (line or ""):match("^([^:]+):%s*(.*)$")
     if not name then
       return
     end
-    headers[#headers + 1] = { name:lower(), value }
-  end
-end
-
-local function exchange(socket, text)
-  local deadline = core.now().sec + patience
-  socket:settimeout(patience)
-  if not socket:connect("abns@nomad-" .. relay.socket) or not socket:send(text) then
-    return
-  end
-  local status, headers = read_head(socket, deadline)
-  while status and status < 200 do
-    status, headers = read_head(socket, deadline)
-  end
-  return status, headers
-end
-
-local function refuse(txn, socket, status, headers)
-  local room = longest_reply
-  for _, header in ipairs(headers) do
-    room = room - #header[1] - #header[2] - 8
-  end
-  -- The question was in HTTP/1.0, so the body ends with the connection.
-  local body = room > 0 and socket:receive(room + 1) or ""
-  socket:close()
-  local fits = #body <= room
-  local reply = txn:reply({ status = status, body = fits and body or "" })
-  for _, header in ipairs(headers) do
-    if not about_the_connection[header[1]] and (fits or header[1] ~= "content-encoding") then
-      reply:add_header(header[1], header[2])
+    name = name:lower()
+    reply.headers[#reply.headers + 1] = { name, value }
+    if name == "content-length" then
+      reply.length = tonumber(value:match("^(%d+)%s*$"))
+    elseif name == "transfer-encoding" then
+      reply.is_chunked = true
+    elseif name == "connection" and value:lower():find("close") then
+      reply.closes = true
     end
   end
-  txn:done(reply)
+end
+
+-- receive_exactly returns nothing if the connection ends or stalls first.
+local function receive_exactly(socket, size)
+  local data = size == 0 and "" or socket:receive(size)
+  return data and #data == size and data or nil
+end
+
+local function read_chunks(socket, room, deadline)
+  local body = ""
+  while now() <= deadline do
+    local size = tonumber((socket:receive("*l") or ""):match("^%x+") or "", 16)
+    if size == 0 then
+      -- With trailers, the connection is not used again.
+      return body, socket:receive("*l") == ""
+    end
+    local chunk = size and size > 0 and size <= room - #body and receive_exactly(socket, size)
+    if not chunk or socket:receive("*l") ~= "" then
+      return
+    end
+    body = body .. chunk
+  end
+end
+
+-- read_body returns the body, or nothing if it is larger than room or cut short; and whether the reply has been read to its end.
+local function read_body(socket, reply, room, deadline)
+  if reply.status == 204 or reply.status == 304 then
+    return "", true
+  elseif reply.is_chunked then
+    return read_chunks(socket, room, deadline)
+  elseif reply.length then
+    local body = reply.length <= room and receive_exactly(socket, reply.length) or nil
+    return body, body ~= nil
+  elseif reply.status < 300 or room <= 0 then
+    -- This body ends with the connection, and nobody needs it.
+    return
+  end
+  local body = socket:receive(room + 1) or ""
+  return #body <= room and body or nil, false
+end
+
+-- exchange returns the final reply, or nothing. It closes the socket unless reply.is_reusable is set.
+local function exchange(socket, text, deadline)
+  local reply = socket:send(text) and read_head(socket, deadline)
+  while reply and reply.status < 200 do
+    reply = read_head(socket, deadline)
+  end
+  if reply then
+    local room = longest_reply
+    for _, header in ipairs(reply.headers) do
+      room = room - #header[1] - #header[2] - 8
+    end
+    local body, is_whole = read_body(socket, reply, room, deadline)
+    reply.body, reply.is_reusable = body, is_whole and not reply.closes
+  end
+  if not (reply and reply.is_reusable) then
+    socket:close()
+  end
+  return reply
+end
+
+local function keep(backend, address, socket)
+  local sockets = backend.kept[address] or {}
+  backend.kept[address] = sockets
+  if #sockets < most_kept then
+    sockets[#sockets + 1] = socket
+  else
+    socket:close()
+  end
+end
+
+-- The question is a GET, so it may be repeated.
+local function ask_directly(txn, backend, text)
+  local deadline, failed, tries = now() + patience, {}, 0
+  while tries < most_tries and now() < deadline - 1 do
+    if now() >= backend.refresh_at or tries > 0 then
+      refresh(txn, backend)
+    end
+    local address = pick(backend, failed)
+    if not address then
+      return
+    end
+    local kept = backend.kept[address] and table.remove(backend.kept[address])
+    local socket = kept or connect_to_server(address)
+    local reply = socket and exchange(socket, text, deadline)
+    if reply then
+      if reply.is_reusable then
+        keep(backend, address, socket)
+      end
+      return reply
+    end
+    -- A kept connection may just have been closed while it was idle.
+    if not kept then
+      failed[address], tries = true, tries + 1
+    end
+  end
+end
+
+local relayed = 0
+
+-- has_room leaves a margin for the questions that HAProxy has yet to accept.
+local function has_room()
+  local info = core.get_info()
+  return tonumber(info.CurrConns) + relayed + 1 < tonumber(info.Maxconn)
+end
+
+local function ask_through_relay(text)
+  if not has_room() then
+    return
+  end
+  relayed = relayed + 1
+  local socket = connect("abns@nomad-" .. relay.socket)
+  relayed = relayed - 1
+  local reply = socket and exchange(socket, "PROXY UNKNOWN\r\n" .. text, now() + patience)
+  if reply and reply.is_reusable then
+    socket:close()
+  end
+  return reply
+end
+
+-- report tells the daemon of a backend that does not answer, which HAProxy's own counters can't know of.
+-- It writes each failure, and the first answer after one.
+local function report(backend, reply)
+  local has_failed = not reply or reply.status >= 500
+  if has_failed then
+    backend.failed = backend.failed + 1
+  elseif backend.has_failed or backend.served == 0 then
+    backend.served = backend.served + 1
+  else
+    return
+  end
+  backend.has_failed = has_failed
+  core.set_map("RESULTS_MAP", backend.name .. "/" .. core.thread, backend.served .. "/" .. backend.failed)
+end
+
+local function ask(txn, settings, headers)
+  local backend = settings.backend
+  if not backend.is_direct then
+    local more = "Connection: close\r\nX-Nomad-Relay-Key: " .. relay.key .. "\r\nX-Nomad-Relay-To: " .. backend.name .. "\r\n"
+    return ask_through_relay(question(txn, settings, headers, more))
+  end
+  local reply = ask_directly(txn, backend, question(txn, settings, headers, ""))
+  report(backend, reply)
+  return reply
+end
+
+-- The verdict ---------------------------------------------------------------
+
+local function refuse(txn, reply)
+  local answer = txn:reply({ status = reply.status, body = reply.body or "" })
+  for _, header in ipairs(reply.headers) do
+    if not about_the_connection[header[1]] and (reply.body or header[1] ~= "content-encoding") then
+      answer:add_header(header[1], header[2])
+    end
+  end
+  txn:done(answer)
 end
 
 core.register_action("nomad_forward_auth", { "http-req" }, function(txn)
-  local copied = set_of(txn:get_var("txn.nomad_auth_copy"):lower())
+  local settings, headers = settings_of(txn), txn.http:req_get_headers()
+  local copied = settings.copied
   -- Some servers take "_" for "-", so a client may send neither spelling.
-  for name in pairs(txn.http:req_get_headers()) do
+  for name in pairs(headers) do
     if name ~= "authorization" and name ~= "cookie" and (copied[name] or copied[(name:gsub("_", "-"))]) then
       txn.http:req_del_header(name)
+      headers[name] = nil
     end
   end
 
-  local socket = core.tcp()
-  local status, headers = exchange(socket, question(txn))
-  if status and (status < 200 or status > 299) then
-    return refuse(txn, socket, status, headers)
-  end
-  socket:close()
-  if not status then
+  local reply = ask(txn, settings, headers)
+  if not reply then
     return
+  elseif reply.status > 299 then
+    return refuse(txn, reply)
   end
   for name in pairs(copied) do
-    txn.http:req_del_header(name)
+    if headers[name] then
+      txn.http:req_del_header(name)
+    end
   end
-  for _, header in ipairs(headers) do
+  for _, header in ipairs(reply.headers) do
     if copied[header[1]] then
       txn.http:req_add_header(header[1], header[2])
     end

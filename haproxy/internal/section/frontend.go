@@ -13,12 +13,13 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
 // Frontend builds a listener.
 func Frontend(f plan.Frontend) *Section {
 	carried := options.Carried(f.Options)
-	l := edge.Decode[edge.Listener](carried.Get(options.Listener))
+	l, hasListener := edge.ListenerOf(f)
 	model := &models.Frontend{Name: f.Name, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP)}
 	s := &Section{ID: ID{Frontends, f.Name}, Frontend: model}
 	s.listen(f, l)
@@ -36,7 +37,7 @@ func Frontend(f plan.Frontend) *Section {
 		s.routeByName(f, l)
 	case f.Name == convention.RelayFrontend:
 		s.receiveRelayed(f, l)
-	case carried.Has(options.Listener):
+	case hasListener:
 		s.serveEntrypoint(f, l)
 	default:
 		s.serveAsByHand(f)
@@ -62,23 +63,23 @@ func (s *Section) listen(f plan.Frontend, l edge.Listener) {
 	if !l.AcceptProxy {
 		return
 	}
-	for some := range slices.Chunk(l.Trusted, maxPerTest) {
+	for _, isTrusted := range rules.SourceIn(l.Trusted) {
 		s.TCPRequests = append(s.TCPRequests,
-			&models.TCPRequestRule{Type: "connection", Action: "expect-proxy", Cond: "if", CondTest: "{ src " + strings.Join(some, " ") + " }"})
+			&models.TCPRequestRule{Type: "connection", Action: "expect-proxy", Cond: "if", CondTest: strings.TrimSpace(isTrusted)})
 	}
 }
 
 // serveAsByHand is for a frontend that is no entrypoint. It routes as an operator's own does.
 func (s *Section) serveAsByHand(f plan.Frontend) {
 	s.Frontend.Forwardfor = &models.Forwardfor{Enabled: new(options.Enabled)}
-	s.setHeader("X-Forwarded-Proto", ownScheme(f), "")
+	s.SetHeader("X-Forwarded-Proto", ownScheme(f), "")
 	s.Requests = slices.Concat(s.Requests, lookupRules(f.RoutesMap, ""), guardRules())
-	s.notFound(not(hasBackend))
+	s.notFound(rules.Not(hasBackend))
 	s.use(routedBackend, hasBackend)
 }
 
-func (s *Section) notFound(test string) {
-	s.request(test, models.HTTPRequestRule{Type: "return", ReturnStatusCode: new(int64(http.StatusNotFound)), ReturnContentFormat: "default-errorfiles"})
+func (s *Section) notFound(when string) {
+	s.Request(when, models.HTTPRequestRule{Type: "return", ReturnStatusCode: new(int64(http.StatusNotFound)), ReturnContentFormat: "default-errorfiles"})
 }
 
 func ownScheme(f plan.Frontend) string {
@@ -86,4 +87,10 @@ func ownScheme(f plan.Frontend) string {
 		return "https"
 	}
 	return "http"
+}
+
+func (s *Section) use(backend, when string) {
+	rule := &models.BackendSwitchingRule{Name: backend}
+	rule.Cond, rule.CondTest = rules.If(when)
+	s.Switches = append(s.Switches, rule)
 }

@@ -3,6 +3,7 @@ package section
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // sectionsPerTransaction bounds memory: client-native needs about 40 KB for a section.
@@ -22,6 +24,10 @@ type Text struct {
 	// The section is built from one of these.
 	frontend *plan.Frontend
 	backend  *plan.Backend
+	support  *Section
+	// lists and needs are those of the Section.
+	lists []plan.List
+	needs policy.Needs
 }
 
 // Strings gives the texts alone.
@@ -35,10 +41,12 @@ func Strings(texts []Text) []string {
 
 func (t Text) build() *Section {
 	switch {
+	case t.support != nil:
+		return t.support
 	case t.backend != nil:
 		return Backend(t.backend)
 	case t.Kind == Backends:
-		return relayBackend(*t.frontend, t.Name)
+		return relayBackend(*t.frontend)
 	}
 	return Frontend(*t.frontend)
 }
@@ -50,17 +58,15 @@ func (t Text) build() *Section {
 type Printer struct {
 	// write lets fill add sections to an empty configuration, and returns its text.
 	write     func(fill func(Parser) error) (string, error)
-	backends  map[string]printedBackend
+	backends  map[string]Text
 	frontends map[plan.Frontend][]Text
-}
-
-type printedBackend struct {
-	backend *plan.Backend
-	text    string
+	// support is what the last config needed, and supportTexts its sections.
+	support      *support
+	supportTexts []Text
 }
 
 func newPrinter(write func(fill func(Parser) error) (string, error)) *Printer {
-	return &Printer{write: write, backends: map[string]printedBackend{}, frontends: map[plan.Frontend][]Text{}}
+	return &Printer{write: write, backends: map[string]Text{}, frontends: map[plan.Frontend][]Text{}, support: newSupport()}
 }
 
 // NewPrinter returns a printer that touches no file, for a Target whose host runs the transactions.
@@ -77,7 +83,7 @@ func NewPrinter() *Printer {
 	})
 }
 
-// Print gives the text of each section of a config, frontends first.
+// Print gives the text of each section of a config: the support sections, the frontends, and then the backends.
 func (p *Printer) Print(config plan.Config) ([]Text, error) {
 	changed := slices.DeleteFunc(slices.Clone(config.Backends), func(b *plan.Backend) bool {
 		return SameStored(p.backends[b.Name].backend, b)
@@ -97,12 +103,48 @@ func (p *Printer) Print(config plan.Config) ([]Text, error) {
 		texts = append(texts, p.frontends[frontend]...)
 	}
 	for _, backend := range config.Backends {
-		text := p.backends[backend.Name].text
+		text := p.backends[backend.Name]
 		// The next comparison is then one of pointers, and the old backend can be collected.
-		p.backends[backend.Name] = printedBackend{backend, text}
-		texts = append(texts, Text{ID: ID{Backends, backend.Name}, Text: text, backend: backend})
+		text.backend = backend
+		p.backends[backend.Name] = text
+		texts = append(texts, text)
 	}
-	return texts, nil
+	if err := p.printSupport(texts); err != nil {
+		return nil, err
+	}
+	if len(p.supportTexts) == 0 {
+		return texts, nil
+	}
+	return slices.Concat(p.supportTexts, texts), nil
+}
+
+// printSupport prints the sections that some frontends and backends need, unless they are the last ones again.
+func (p *Printer) printSupport(users []Text) error {
+	needed := newSupport()
+	var relay plan.Frontend
+	for i := range users {
+		needed.add(users[i].lists, users[i].needs)
+		if users[i].Name == convention.RelayFrontend {
+			relay = *users[i].frontend
+		}
+	}
+	sections := needed.sections(relay)
+	p.support = needed
+	if slices.EqualFunc(p.supportTexts, sections, func(last Text, s *Section) bool { return reflect.DeepEqual(last.support, s) }) {
+		return nil
+	}
+	var texts []Text
+	for chunk := range slices.Chunk(sections, sectionsPerTransaction) {
+		printed, err := p.print(chunk)
+		if err != nil {
+			return err
+		}
+		for _, s := range chunk {
+			texts = append(texts, Text{ID: s.ID, Text: printed[s.ID], support: s})
+		}
+	}
+	p.supportTexts = texts
+	return nil
 }
 
 // Retain forgets the backends that a config lacks, once they are many.
@@ -110,7 +152,7 @@ func (p *Printer) Retain(config plan.Config) {
 	if len(p.backends) <= 2*len(config.Backends) {
 		return
 	}
-	kept := make(map[string]printedBackend, len(config.Backends))
+	kept := make(map[string]Text, len(config.Backends))
 	for _, backend := range config.Backends {
 		kept[backend.Name] = p.backends[backend.Name]
 	}
@@ -120,14 +162,15 @@ func (p *Printer) Retain(config plan.Config) {
 func (p *Printer) printFrontend(frontend plan.Frontend) error {
 	texts := []Text{{ID: ID{Frontends, frontend.Name}, frontend: &frontend}}
 	if frontend.Name == convention.RelayFrontend {
-		texts = append(texts, Text{ID: ID{Backends, convention.RelayBackend}, frontend: &frontend}, Text{ID: ID{Backends, compressBackend}, frontend: &frontend})
+		texts = append(texts, Text{ID: ID{Backends, convention.RelayBackend}, frontend: &frontend})
 	}
 	for i, text := range texts {
-		printed, err := p.print([]*Section{text.build()})
+		s := text.build()
+		printed, err := p.print([]*Section{s})
 		if err != nil {
 			return err
 		}
-		texts[i].Text = printed[text.ID]
+		texts[i].Text, texts[i].lists, texts[i].needs = printed[s.ID], s.lists, s.needs
 	}
 	maps.DeleteFunc(p.frontends, func(old plan.Frontend, _ []Text) bool { return old.Name == frontend.Name })
 	p.frontends[frontend] = texts
@@ -143,8 +186,8 @@ func (p *Printer) printBackends(backends []*plan.Backend) error {
 	if err != nil {
 		return err
 	}
-	for _, backend := range backends {
-		p.backends[backend.Name] = printedBackend{backend, texts[ID{Backends, backend.Name}]}
+	for i, s := range sections {
+		p.backends[s.Name] = Text{ID: s.ID, Text: texts[s.ID], backend: backends[i], lists: s.lists, needs: s.needs}
 	}
 	return nil
 }
@@ -188,5 +231,5 @@ func SameStored(a, b *plan.Backend) bool {
 		return sameState && x == y
 	}
 	return a != nil && b != nil &&
-		(a == b || a.Name == b.Name && a.Owner == b.Owner && a.Settings == b.Settings && slices.EqualFunc(a.Slots, b.Slots, sameLine))
+		(a == b || a.Name == b.Name && a.Owner == b.Owner && a.Settings == b.Settings && slices.Equal(a.Lists, b.Lists) && slices.EqualFunc(a.Slots, b.Slots, sameLine))
 }

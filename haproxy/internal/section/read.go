@@ -27,6 +27,14 @@ var sectionName = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
 // Read gives the plan that our sections among these were written from. A slot
 // that was stored with an instance but not enabled comes back as Held.
 func Read(all []haproxycfg.Section) (plan.Config, error) {
+	defined, err := readDefinitions(all)
+	if err != nil {
+		return plan.Config{}, err
+	}
+	return defined.read(all)
+}
+
+func (defined definitions) read(all []haproxycfg.Section) (plan.Config, error) {
 	var config plan.Config
 	for _, section := range all {
 		if !IsOurs(section) || IsPlaceholder(section) || isRelayBackend(section.Name) {
@@ -38,11 +46,11 @@ func Read(all []haproxycfg.Section) (plan.Config, error) {
 			err = errors.New("its name is not one that we write")
 		case section.Kind == "frontend":
 			var frontend plan.Frontend
-			frontend, err = record.ReadFrontend(name, section.Value("description"))
+			frontend, err = record.ReadFrontend(name, section.Value("description"), defined)
 			config.Frontends = append(config.Frontends, frontend)
 		default:
 			backend := &plan.Backend{Name: name}
-			err = readBackend(section, backend)
+			err = defined.readBackend(section, backend)
 			config.Backends = append(config.Backends, backend)
 		}
 		if err != nil {
@@ -56,8 +64,8 @@ func Read(all []haproxycfg.Section) (plan.Config, error) {
 
 // readBackend reads slots by name, as a host may write them in any order. A slot
 // whose line is missing comes back free, and the line is then put back.
-func readBackend(section haproxycfg.Section, backend *plan.Backend) (err error) {
-	if backend.Owner, backend.Settings, err = record.ReadBackend(section.Value("description")); err != nil {
+func (defined definitions) readBackend(section haproxycfg.Section, backend *plan.Backend) (err error) {
+	if err = record.ReadBackend(backend, section.Value("description"), defined); err != nil {
 		return err
 	}
 	slots, count := map[int]plan.Slot{}, 1

@@ -13,20 +13,24 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
 // After a reload, a keep-alive client's next request still goes to the old worker,
 // whose servers can no longer be changed. That worker hands it to the newest one
 // over an abstract socket, with the client's address in a PROXY header. Any local
 // process can reach such a socket, so the request also carries a secret.
+//
+// The relay can't make HAProxy hang. A request only ever goes to a newer worker, which has a maxconn of its
+// own, and there it holds nothing until it is accepted. No worker waits for a listener of its own.
 const (
 	relayKeyHeader     = "X-Nomad-Relay-Key"
 	relayBackendHeader = "X-Nomad-Relay-To"
 	relayEntryHeader   = "X-Nomad-Relay-Entry"
 	// relaySpareHeader takes what inherited lines add on the way to the relay, since they add it again at its end.
 	relaySpareHeader = "X-Nomad-Relay-Spare"
-	// HAProxy compresses for a whole section or not at all, so such routes take the relay by this backend.
-	compressBackend = convention.RelayBackend + "-compress"
+	// legacyCompressBackend is a second way to the relay, which files of record format 2 have.
+	legacyCompressBackend = convention.RelayBackend + "-compress"
 	// namedBackend is set by an operator's frontend that picks a backend by itself.
 	namedBackend    = "var(txn.nomad_relay_to)"
 	hasNamedBackend = "{ " + namedBackend + " -m beg " + convention.BackendPrefix + " }"
@@ -41,26 +45,39 @@ func relaySecret(keyMap string) string { return "str(key),map(" + keyMap + ")" }
 // receiveRelayed routes a request anew, as the frontend that it came from would in this worker.
 func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	s.Binds[0].AcceptProxy, s.Frontend.ClientTimeout = true, options.Millis(relayTimeout)
-	s.set("key", relaySecret(options.Carried(f.Options).Get(options.RelayKey)), "")
-	s.deny(http.StatusForbidden, "!{ req.fhdr("+relayKeyHeader+"),strcmp(txn.nomad_key) -m int 0 }")
-	s.set("relay_to", "req.fhdr("+relayBackendHeader+")", "")
-	s.set("entry", "req.fhdr("+relayEntryHeader+")", "{ req.fhdr("+relayEntryHeader+") -m beg "+routemap.EntrypointPrefix+" }")
+	s.Set("key", relaySecret(options.Carried(f.Options).Get(options.RelayKey)), "")
+	s.Deny(http.StatusForbidden, "!{ req.fhdr("+relayKeyHeader+"),strcmp(txn.nomad_key) -m int 0 }")
+	s.Set("relay_to", "req.fhdr("+relayBackendHeader+")", "")
+	s.Set("entry", "req.fhdr("+relayEntryHeader+")", "{ req.fhdr("+relayEntryHeader+") -m beg "+routemap.EntrypointPrefix+" }")
 	for _, name := range []string{relayKeyHeader, relayBackendHeader, relayEntryHeader} {
-		s.setHeader(name, "", "")
+		s.SetHeader(name, "", "")
 	}
 	if slices.ContainsFunc([]string{"http-send-name-header", "forwardfor", "originalto"}, options.Carried(f.Options).Undoes) {
-		s.setHeader(relaySpareHeader, "", "")
+		s.SetHeader(relaySpareHeader, "", "")
 	}
 	// This worker may be old too.
-	s.handOver(true)
-	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, not(is("entry", "found"))+not(hasNamedBackend))...)
-	s.lookUp(f.RoutesMap, "route", "path", is("entry", "found"))
-	s.applyRoute(f.RoutesMap, l, false)
+	s.handOver()
+	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, rules.Not(rules.Has("entry"))+rules.Not(hasNamedBackend))...)
+	s.findRoute(f.RoutesMap, rules.Has("entry"))
+	s.notFound(rules.Not(hasBackend) + rules.Not(hasNamedBackend))
+	s.Requests = append(s.Requests, guardRules()...)
+	s.applyEntry(f, l)
+	s.use(rules.Format(namedBackend), hasNamedBackend)
+	s.use(routedBackend, hasBackend)
 }
 
-// relayBackend builds a way to the relay's frontend, whose record it shares.
-func relayBackend(f plan.Frontend, name string) *Section {
-	const off = "disabled"
+// handOver has an old worker pass every request on, before any route or policy of its own applies.
+func (s *Section) handOver() {
+	isOld := "{ stopping }" + rules.Not(isLastWorker)
+	// The other end logs the request, with its server.
+	s.Request(isOld, models.HTTPRequestRule{Type: "set-log-level", LogLevel: "silent"})
+	s.Request(isOld, models.HTTPRequestRule{Type: "allow"})
+	s.use(convention.RelayBackend, isOld)
+}
+
+// relayBackend builds the way to the relay's frontend, whose record it shares.
+func relayBackend(f plan.Frontend) *Section {
+	const off, name = "disabled", convention.RelayBackend
 	carried := options.Carried(f.Options)
 	s := &Section{ID: ID{Backends, name}, Backend: &models.Backend{
 		Name: name, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP),
@@ -73,13 +90,7 @@ func relayBackend(f plan.Frontend, name string) *Section {
 	s.Requests = []*models.HTTPRequestRule{
 		{Type: "set-header", HdrName: relayKeyHeader, HdrFormat: "%[" + relaySecret(carried.Get(options.RelayKey)) + "]"},
 		{Type: "set-header", HdrName: relayBackendHeader, HdrFormat: "%[" + namedBackend + "]"},
-		{Type: "set-header", HdrName: relayEntryHeader, HdrFormat: "%[" + value("entry") + "]"},
-	}
-	if name == compressBackend {
-		s.Backend.Compression = &models.Compression{Algorithms: []string{"gzip"}, Types: []string{
-			"text/html", "text/plain", "text/css", "text/csv", "text/xml", "text/javascript", "image/svg+xml",
-			"application/json", "application/javascript", "application/xml", "application/wasm",
-		}}
+		{Type: "set-header", HdrName: relayEntryHeader, HdrFormat: "%[" + rules.Value("entry") + "]"},
 	}
 	// Whatever the operator's default-server lines say is meant for instances.
 	plain := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0)), Minconn: new(int64(0))}
@@ -111,5 +122,5 @@ func undoInRelay(b *models.Backend, carried options.Carried) {
 }
 
 func isRelayBackend(name string) bool {
-	return name == convention.RelayBackend || name == compressBackend
+	return name == convention.RelayBackend || name == legacyCompressBackend
 }

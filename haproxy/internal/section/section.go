@@ -14,6 +14,8 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
 // Parser is a configuration as client-native holds it.
@@ -26,6 +28,8 @@ type Kind = configparser.Section
 const (
 	Frontends = configparser.Frontends
 	Backends  = configparser.Backends
+	Userlists = configparser.UserList
+	Peers     = configparser.Peers
 )
 
 // ID names a section.
@@ -36,38 +40,48 @@ type ID struct {
 
 func (id ID) String() string { return string(id.Kind) + " " + id.Name }
 
-// Compare puts frontends before backends, each by name.
+// IsProxy reports whether the section is a frontend or a backend.
+func (id ID) IsProxy() bool { return id.Kind == Frontends || id.Kind == Backends }
+
+// Compare puts userlists and peers first, then frontends, then backends, each by name.
 func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(other.Kind, id.Kind), cmp.Compare(id.Name, other.Name))
 }
 
-// Section is one section with its lists of lines. It has the model of its kind.
+// Section is one section with its lists of lines. A frontend or a backend has the model of its kind.
 type Section struct {
 	ID
 	Frontend *models.Frontend
 	Backend  *models.Backend
 
+	rules.Rules
 	Binds       []*models.Bind
-	Requests    []*models.HTTPRequestRule
 	Checks      []*models.HTTPCheck
 	Switches    []*models.BackendSwitchingRule
 	Servers     []*models.Server
-	Responses   []*models.HTTPResponseRule
-	Afters      []*models.HTTPAfterResponseRule
 	TCPRequests []*models.TCPRequestRule
 	// ServerSwitches are for the relay, which only a native Target has.
 	ServerSwitches []*models.ServerSwitchingRule
+	Users          []*models.User
+	Tables         []*models.Table
+
+	// lists are those that the section runs, and needs what they need of other sections.
+	lists []plan.List
+	needs policy.Needs
 }
 
 // From is the defaults section that the section names, or "".
 func (s *Section) From() string {
-	if s.Frontend != nil {
+	switch {
+	case s.Frontend != nil:
 		return s.Frontend.From
+	case s.Backend != nil:
+		return s.Backend.From
 	}
-	return s.Backend.From
+	return ""
 }
 
-// SetFrom names the defaults section to inherit.
+// SetFrom names the defaults section that a frontend or backend inherits.
 func (s *Section) SetFrom(defaults string) {
 	if s.Frontend != nil {
 		s.Frontend.From = defaults
@@ -109,17 +123,12 @@ type model interface{ Validate(strfmt.Registry) error }
 // what client-native's Create calls do, but sets each list in one step: those
 // calls take time that grows with the size of the file.
 func (s *Section) Put(parser Parser) error {
-	var own model = s.Backend
-	if s.Frontend != nil {
-		own = s.Frontend
-	}
-	err := own.Validate(strfmt.Default)
-	if err == nil {
-		err = parser.SectionsCreate(s.Kind, s.Name)
-	}
+	err := parser.SectionsCreate(s.Kind, s.Name)
 	if err == nil {
 		err = errors.Join(
-			configuration.CreateEditSection(own, s.Kind, s.Name, parser),
+			s.putSettings(parser),
+			s.putUsers(parser),
+			putList(parser, s.ID, "table", s.Tables, infallible(configuration.SerializeTable)),
 			putList(parser, s.ID, "bind", s.Binds, infallible(configuration.SerializeBind)),
 			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),
 			putList(parser, s.ID, "http-response", s.Responses, configuration.SerializeHTTPResponseRule),
@@ -135,6 +144,35 @@ func (s *Section) Put(parser Parser) error {
 		return fmt.Errorf("%w: %s: %w", plan.ErrInvalid, s.ID, err)
 	}
 	return nil
+}
+
+// putSettings adds the lines of a frontend's or backend's own model.
+func (s *Section) putSettings(parser Parser) error {
+	var own model
+	switch {
+	case s.Frontend != nil:
+		own = s.Frontend
+	case s.Backend != nil:
+		own = s.Backend
+	default:
+		return nil
+	}
+	if err := own.Validate(strfmt.Default); err != nil {
+		return err
+	}
+	return configuration.CreateEditSection(own, s.Kind, s.Name, parser)
+}
+
+// putUsers does not validate. The model refuses a name with "@", which HAProxy takes and the policy has checked.
+func (s *Section) putUsers(parser Parser) error {
+	if len(s.Users) == 0 {
+		return nil
+	}
+	lines := make([]types.User, len(s.Users))
+	for i, user := range s.Users {
+		lines[i] = configuration.SerializeUser(*user)
+	}
+	return parser.Set(s.Kind, s.Name, "user", lines)
 }
 
 func putList[Model, Line any, Pointer interface {

@@ -1,103 +1,132 @@
 package section
 
 import (
-	"cmp"
-	_ "embed" // For the script.
 	"fmt"
 	"maps"
-	"net"
-	"net/url"
+	"regexp"
 	"slices"
-	"strings"
-	"time"
+	"strconv"
+
+	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
-// Some policies need sections beside their rules. Those have no record, and follow from the sections that use them.
-const (
-	// SupportPrefix starts their names.
-	SupportPrefix = "nomad-"
-	peersName     = SupportPrefix + "peers"
-	// rateTableSize is how many pairs of client and service one table counts at once.
-	rateTableSize = "200k"
-)
+// Some policies need sections beside their rules. Those support sections have
+// no record: they follow from the sections that use them, and are known by their names.
 
-func rateTable(per time.Duration) string { return fmt.Sprintf("rate-%d", per.Milliseconds()) }
+// rateTableSize is how many pairs of client and backend one rate limit counts at once.
+const rateTableSize = "200k"
 
-func userlistName(p edge.Step) string {
-	return SupportPrefix + "users-" + edge.Digest(strings.Join(p.BasicAuth.Users, "\n"))
+var supportName = regexp.MustCompile(`^((` + policy.UserlistPrefix + `|` + definitionPrefix + `|` + regexp.QuoteMeta(policy.AuthServerPrefix) + `)[0-9a-f]{20}|` + policy.PeersName + `)$`)
+
+// IsSupport reports whether a stored section is one of our support sections.
+func IsSupport(stored haproxycfg.Section) bool {
+	return stored.Kind != string(Frontends) && supportName.MatchString(stored.Name)
 }
 
-// Support is what a config's policies need.
-type Support struct {
-	// Texts are whole sections.
-	Texts []string
-	// NeedsScript means that the forward-auth script must be loaded.
-	NeedsScript bool
+// support gathers what the lists of many sections need.
+type support struct {
+	lists       map[plan.List]bool
+	userlists   map[string]policy.Userlist
+	tables      map[string]policy.Table
+	authServers map[policy.AuthServer]bool
+	// authBackends are those that the forward-auth script asks.
+	authBackends map[string]bool
+	holdsSecrets bool
 }
 
-// SupportOf gathers what a config's policies need. relay is the relay's frontend.
-func SupportOf(config plan.Config, relay plan.Frontend) (s Support) {
-	var steps []edge.Step
-	for _, f := range config.Frontends {
-		steps = append(steps, edge.Decode[edge.Listener](options.Carried(f.Options).Get(options.Listener)).Policies...)
+func newSupport() *support {
+	return &support{
+		lists: map[plan.List]bool{}, userlists: map[string]policy.Userlist{}, tables: map[string]policy.Table{},
+		authServers: map[policy.AuthServer]bool{}, authBackends: map[string]bool{},
 	}
-	for _, b := range config.Backends {
-		if encoded := options.Carried(b.Settings.Options).Get(options.Chains); encoded != "" {
-			steps = append(steps, slices.Concat(slices.Collect(maps.Values(edge.Decode[edge.Chains](encoded)))...)...)
+}
+
+func (s *support) add(lists []plan.List, needs policy.Needs) {
+	s.holdsSecrets = s.holdsSecrets || needs.Privacy
+	for _, list := range lists {
+		list.Retired = false
+		s.lists[list] = true
+	}
+	for _, users := range needs.Userlists {
+		s.userlists[users.Name] = users
+	}
+	for _, table := range needs.Tables {
+		// Two versions of a rate limit share their table, whose period is that of the newer one.
+		if known, has := s.tables[table.Name]; !has || known.Retired && !table.Retired {
+			s.tables[table.Name] = table
 		}
 	}
-	texts, tables := map[string]bool{}, map[string]bool{}
-	for _, p := range steps {
-		if p.BasicAuth != nil {
-			texts[userlist(p)] = true
-		}
-		if p.ForwardAuth != nil && p.ForwardAuth.URL != "" {
-			texts[authBackend(p, relay.Defaults)] = true
-		}
-		if limit := p.RateLimit; limit != nil {
-			period := limit.Per.Milliseconds()
-			tables[fmt.Sprintf("  table %s type string len 40 size %s expire %d store http_req_rate(%d)\n", rateTable(limit.Per), rateTableSize, 2*period, period)] = true
-		}
-		s.NeedsScript = s.NeedsScript || p.ForwardAuth != nil
+	for _, server := range needs.AuthServers {
+		s.authServers[server] = true
 	}
-	if len(tables) > 0 {
-		// An old worker hands its counts to the new one, as to a peer.
-		texts["peers "+peersName+"\n  peer \"$HAPROXY_LOCALPEER\" "+relay.Bind+"-peers\n"+strings.Join(slices.Sorted(maps.Keys(tables)), "")] = true
+	for _, backend := range needs.AuthBackends {
+		s.authBackends[backend] = true
 	}
-	s.Texts = slices.Sorted(maps.Keys(texts))
+}
+
+// sections builds them, sorted. They take their defaults and their socket from the relay's frontend.
+func (s *support) sections(relay plan.Frontend) (all []*Section) {
+	for list := range s.lists {
+		all = append(all, definitionOf(list))
+	}
+	for _, users := range s.userlists {
+		all = append(all, userlist(users))
+	}
+	for server := range s.authServers {
+		all = append(all, authBackend(server, relay.Defaults))
+	}
+	if len(s.tables) > 0 {
+		all = append(all, peers(s.tables, relay.Bind+"-peers"))
+	}
+	slices.SortFunc(all, func(a, b *Section) int { return a.Compare(b.ID) })
+	return all
+}
+
+func userlist(users policy.Userlist) *Section {
+	s := &Section{ID: ID{Userlists, users.Name}}
+	for _, user := range users.Users {
+		s.Users = append(s.Users, &models.User{Username: user.Name, Password: user.Hash, SecurePassword: new(true)})
+	}
 	return s
 }
 
-func userlist(p edge.Step) string {
-	text := "userlist " + userlistName(p) + "\n"
-	for _, user := range p.BasicAuth.Users {
-		text += "  user " + strings.Replace(user, ":", " password ", 1) + "\n"
+// peers has HAProxy itself as its only peer, which is how an old worker hands its counts to the new one.
+func peers(tables map[string]policy.Table, socket string) *Section {
+	s := &Section{
+		ID:      ID{Peers, policy.PeersName},
+		Binds:   []*models.Bind{{Address: socket}},
+		Servers: []*models.Server{{Name: `"$HAPROXY_LOCALPEER"`}},
 	}
-	return text
+	for _, name := range slices.Sorted(maps.Keys(tables)) {
+		period := tables[name].Period.Milliseconds()
+		s.Tables = append(s.Tables, &models.Table{
+			Name: name, Type: "string", TypeLen: new(int64(40)), Size: rateTableSize,
+			Expire: new(strconv.FormatInt(2*period, 10)), Store: fmt.Sprintf("http_req_rate(%d)", period),
+		})
+	}
+	return s
 }
 
-func authBackend(p edge.Step, defaults string) string {
-	address, _ := url.Parse(p.ForwardAuth.URL)
-	port, link := "80", "no-ssl"
-	if address.Scheme == "https" {
-		port, link = "443", "ssl verify required ca-file @system-ca sni str("+address.Hostname()+")"
-	}
-	heading := "backend " + p.URLBackend()
-	if defaults != "" {
-		heading += " from " + defaults
-	}
+func authBackend(server policy.AuthServer, defaults string) *Section {
+	const off = "disabled"
+	// Whatever the operator's default-server lines say is meant for instances.
 	// A name that does not resolve must not keep HAProxy from starting.
-	return fmt.Sprintf("%s\n  description %s\n  mode http\n  server auth %s %s no-check no-send-proxy no-send-proxy-v2 enabled init-addr libc,none\n",
-		heading, record.Placeholder, net.JoinHostPort(cmp.Or(p.AuthIP, address.Hostname()), cmp.Or(address.Port(), port)), link)
+	link := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: off, Maintenance: off, InitAddr: new("libc,none")}
+	if server.TLSName != "" {
+		link.Ssl, link.Verify, link.SslCafile, link.Sni = options.Enabled, "required", "@system-ca", "str("+server.TLSName+")"
+	}
+	return &Section{
+		ID:      ID{Backends, server.Backend},
+		Backend: &models.Backend{Name: server.Backend, From: defaults, Description: record.Placeholder, Mode: string(plan.ModeHTTP)},
+		Servers: []*models.Server{{Name: "auth", Address: server.Address, ServerParams: link}},
+	}
 }
 
-//go:embed forward_auth.lua
-var forwardAuthScript string
-
-// Script gives the forward-auth script for the relay whose secret is in a file.
-func Script(keyMap string) string { return strings.Replace(forwardAuthScript, "KEY_MAP", keyMap, 1) }
+// HoldsSecrets reports whether the config that was last printed may hold a password's hash, a key or the like.
+func (p *Printer) HoldsSecrets() bool { return p.support.holdsSecrets }

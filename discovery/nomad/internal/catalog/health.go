@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -55,30 +56,32 @@ func (c *Catalog) Status() Status {
 	return status
 }
 
-func (h *health) failed(key problemKey, message string) { h.raise(key, models.SeverityError, message) }
-
-func (h *health) warned(key problemKey, message string) {
-	h.raise(key, models.SeverityWarning, message)
+func (h *health) failed(key problemKey, code problem.Code, message string) {
+	h.raise(key, problem.Error(code, problem.About(problem.Source, ""), message))
 }
 
-func (h *health) raise(key problemKey, severity models.Severity, message string) {
+func (h *health) warned(key problemKey, code problem.Code, message string) {
+	h.raise(key, problem.Warning(code, problem.About(problem.Source, ""), message))
+}
+
+func (h *health) raise(key problemKey, p models.Problem) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.status.Errors++
-	h.status.LastError, h.status.LastErrorAt = message, time.Now()
-	problem := models.Problem{Severity: severity, Namespace: key.namespace, Message: message}
+	h.status.LastError, h.status.LastErrorAt = p.Message, time.Now()
+	p.Namespace = key.namespace
 	if key.service != jobsProblem && key.service != listProblem {
-		problem.Service = key.service
+		p.Service = key.service
 	}
 	_, known := h.problems[key]
-	h.problems[key] = problem
-	switch log := h.about(problem); {
+	h.problems[key] = p
+	switch log := h.about(p).WithField("code", p.Code); {
 	case known:
-		log.Debug(message)
-	case severity == models.SeverityError:
-		log.Error(message)
+		log.Debug(p.Message)
+	case p.Severity == models.SeverityError:
+		log.Error(p.Message)
 	default:
-		log.Warn(message)
+		log.Warn(p.Message)
 	}
 }
 
@@ -86,20 +89,20 @@ func (h *health) resolved(keys ...problemKey) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, key := range keys {
-		if problem, known := h.problems[key]; known {
+		if p, known := h.problems[key]; known {
 			delete(h.problems, key)
-			h.about(problem).Info("Nomad can be read again")
+			h.about(p).Info("Nomad can be read again")
 		}
 	}
 }
 
-func (h *health) about(problem models.Problem) logrus.FieldLogger {
+func (h *health) about(p models.Problem) logrus.FieldLogger {
 	fields := logrus.Fields{}
-	if problem.Namespace != "" {
-		fields["namespace"] = problem.Namespace
+	if p.Namespace != "" {
+		fields["namespace"] = p.Namespace
 	}
-	if problem.Service != "" {
-		fields["service"] = problem.Service
+	if p.Service != "" {
+		fields["service"] = p.Service
 	}
 	return h.log.WithFields(fields)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 const (
@@ -84,11 +85,11 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 		c.health.resolved(problemKey{namespace: id.Namespace}, problemKey{id.Namespace, id.Name})
 	case !errors.Is(err, client.ErrDenied):
 		c.unread[id] = true
-		c.health.failed(problemKey{id.Namespace, id.Name}, "reading the service: "+err.Error())
+		c.health.failed(problemKey{id.Namespace, id.Name}, problem.ServiceUnreadable, "reading the service: "+err.Error())
 	case s.hasBackend():
 		// A stream may tell of namespaces that the token was never meant to read.
 		c.unread[id] = true
-		c.health.failed(problemKey{namespace: id.Namespace}, deniedMessage(id.Namespace, err))
+		c.health.failed(problemKey{namespace: id.Namespace}, problem.NamespaceDenied, deniedMessage(id.Namespace, err))
 	default:
 		delete(c.unread, id)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 // resolve brings a stale allocation and its job specification up to date. After
@@ -84,9 +85,9 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {
 		c.health.resolved(key)
 	} else if a.inDoubt {
-		c.health.warned(key, "a job's checks and meta could not be read, so its new instances wait, and this is retried: "+err.Error())
+		c.health.warned(key, problem.JobsUnreadable, "a job's checks and meta could not be read, so its new instances wait, and this is retried: "+err.Error())
 	} else {
-		c.health.warned(key, "a job's checks and meta could not be read, which needs capability read-job, so new backends get a TCP check: "+err.Error())
+		c.health.warned(key, problem.JobsDenied, "a job's checks and meta could not be read, which needs capability read-job, so new backends get a TCP check: "+err.Error())
 	}
 	if a.inDoubt {
 		signal(c.failedRead)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 // maxFailuresInARow tells an outage, which ends a sweep, from one bad service, which does not.
@@ -31,11 +32,11 @@ func (c *Catalog) list(ctx context.Context, blocking client.Blocking) (list, err
 	case ctx.Err() != nil:
 		return list{}, context.Cause(ctx)
 	case errors.Is(err, client.ErrDenied):
-		c.health.failed(rights, deniedMessage(c.config.Namespace, err)+c.affected())
+		c.health.failed(rights, problem.NamespaceDenied, deniedMessage(c.config.Namespace, err)+c.affected())
 		c.health.resolved(problemKey{})
 	case err != nil:
 	case index == 0:
-		c.health.failed(rights, deniedMessage(c.config.Namespace, errors.New("Nomad lists no namespace for it"))) //nolint:staticcheck // Nomad is a name.
+		c.health.failed(rights, problem.NamespaceDenied, deniedMessage(c.config.Namespace, errors.New("Nomad lists no namespace for it"))) //nolint:staticcheck // Nomad is a name.
 		c.health.resolved(problemKey{})
 	default:
 		c.health.resolved(problemKey{}, rights)

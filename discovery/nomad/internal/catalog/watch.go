@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -69,7 +70,7 @@ func (c *Catalog) watch(ctx context.Context, namespaces []string) {
 			c.health.setMode(models.WatchConnecting)
 		default:
 			c.health.setMode(models.WatchConnecting)
-			c.health.failed(problemKey{}, err.Error()+"; the backends stay as they are")
+			c.health.failed(problemKey{}, problem.NomadUnreadable, err.Error()+"; the backends stay as they are")
 		}
 		if !pause(ctx, w.retry.NextBackOff()) {
 			return

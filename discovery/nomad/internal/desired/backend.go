@@ -8,7 +8,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
-	"github.com/haproxynomad/haproxy-nomad/models"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 // backend gives the backend of some candidates, the first of which leads.
@@ -22,8 +22,9 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		// The slots tag is unknown, so don't take away what it may have asked for.
 		w.Growth.Base = 0
 	}
-	if leader.foreign != nil {
-		leader.foreign.route(w)
+	if leader.routed != nil {
+		// These come from the registrations alone, so no doubt about a job holds them up.
+		w.Routes = leader.routed.Routes
 	}
 	w.InheritedLink, w.Unprobed, w.Revision, w.origins = in.site.Link, in.site.Unprobed, 0, nil
 	w.Members = make([]Member, 0, len(candidates))
@@ -64,15 +65,16 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		w.Members = append(w.Members, m)
 	}
 	allowed := in.accessOf(candidates)
-	if w.Routes = allowed.restrict(append(slices.Clip(w.Routes), in.shields(candidates, w)...)); allowed.closed != nil {
-		in.note(models.SeverityError, "no route: %v", allowed.closed)
+	w.Routes = allowed.restrict(slices.Concat(w.Routes, in.closedForBadValues(candidates, w)))
+	if allowed.Closed != nil {
+		in.noRoute(allowed.Closed.Code, allowed.Closed.Text)
 	}
 	in.warnOfDeadEnds(allowed)
 	in.agreeOnCheck(w)
 	in.levelWeights(w)
 	w.sortMembers()
 	if len(w.Members) > convention.MaxSlots {
-		in.note(models.SeverityError, "only %d of its %d instances fit in a backend", convention.MaxSlots, len(w.Members))
+		in.fail(problem.TooLarge, "only %d of its %d instances fit in a backend", convention.MaxSlots, len(w.Members))
 		w.Members = w.Members[:convention.MaxSlots]
 	}
 	return w
@@ -94,12 +96,12 @@ func (in *interpretation) settings(candidates []*candidate) *Wanted {
 		routes := c.routes()
 		if c != leader && !c.instance.Stranded {
 			if keys := in.disagreements(leader.raw, c.raw); len(keys) > 0 {
-				in.note(models.SeverityWarning, "its instances disagree on %s: the newest job version decides, and all routes stay", strings.Join(keys, ", "))
+				in.warn(problem.TagsDisagree, "its instances disagree on %s: the newest job version decides, and all routes stay", strings.Join(keys, ", "))
 			}
 		}
-		for _, route := range routes {
-			if route.TCP == isTCP && !w.asksFor(placeOf(route)) && len(w.Routes) < 2*options.MaxRoutes {
-				w.Routes, w.Since = append(w.Routes, route), min(w.Since, c.since())
+		for _, rule := range routes {
+			if rule.TCP == isTCP && !w.asksFor(keyOf(rule)) && len(w.Routes) < 2*options.MaxRoutes {
+				w.Routes, w.Since = append(w.Routes, rule), min(w.Since, c.since())
 			}
 		}
 	}
@@ -126,9 +128,6 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	}
 	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance && (in.site.MakesH2Slots || !t.Link.H2)
 	s.Options = string(t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths))
-	if c.foreign != nil {
-		s.Options = string(options.Carried(s.Options).With(options.Chains, c.foreign.Chains))
-	}
 	switch {
 	case t.NeedsHTTP():
 		s.Mode = plan.ModeHTTP
@@ -154,7 +153,7 @@ func (in *interpretation) levelWeights(w *Wanted) {
 	}
 	for i := range w.Members {
 		if m := &w.Members[i]; m.Weight != options.DefaultWeight || m.Canary {
-			in.note(models.SeverityWarning, "balance static-rr ignores weight and canary, except that 0 leaves an instance out: use roundrobin")
+			in.warn(problem.IgnoredTag, "balance static-rr ignores weight and canary, except that 0 leaves an instance out: use roundrobin")
 		}
 	}
 	w.Members = slices.DeleteFunc(w.Members, func(m Member) bool { return m.Weight == 0 || m.Canary && w.CanaryPercent == 0 })
@@ -178,7 +177,7 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 	}
 	if slices.ContainsFunc(w.Members, func(m Member) bool { return !SameTest(m.Check, first) && !m.Stranded() }) {
 		w.Settings.Check = tcpCheck()
-		in.note(models.SeverityWarning, "its instances have different checks: until they agree, HAProxy checks TCP, and the daemon makes the rest")
+		in.warn(problem.ChecksDisagree, "its instances have different checks: until they agree, HAProxy checks TCP, and the daemon makes the rest")
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 )
 
@@ -44,10 +45,12 @@ type candidate struct {
 	// jobDomains are those of a canary's job, as opposed to its canary tags.
 	jobDomains []string
 	Judgement
-	// traefik is nil if it has no such tag, and foreign unless those route it. late puts such a canary last.
+	// traefik is nil if the instance has none of Traefik's tags.
 	traefik *traefik.Config
-	foreign *foreign
-	late    bool
+	// routed is nil unless those tags route it.
+	routed *traefikRouting
+	// isTraefikCanary puts it after the others, although its routers give it the role stable.
+	isTraefikCanary bool
 }
 
 // rejection says why an instance cannot be a server, and whether that was asked for.
@@ -136,7 +139,7 @@ func (p *Policy) newCandidate(instance *catalog.Instance, own options.Raw) *cand
 
 // asksAs reports whether two candidates ask for the same settings, routes and restrictions. other may be nil.
 func (c *candidate) asksAs(other *candidate) bool {
-	return other != nil && c.tags == other.tags && c.role == other.role && c.jobAccess == other.jobAccess && c.foreign == other.foreign
+	return other != nil && c.tags == other.tags && c.role == other.role && c.jobAccess == other.jobAccess && c.routed == other.routed
 }
 
 func literals(templates []string) []string {
@@ -168,7 +171,7 @@ func byPrecedence(a, b *candidate) int {
 	order := cmp.Or(
 		cmp.Compare(sortLast(a.instance.Stranded), sortLast(b.instance.Stranded)),
 		cmp.Compare(a.role, b.role),
-		cmp.Compare(sortLast(a.late), sortLast(b.late)),
+		cmp.Compare(sortLast(a.isTraefikCanary), sortLast(b.isTraefikCanary)),
 		cmp.Compare(b.revision(), a.revision()),
 		cmp.Compare(b.instance.ModifyIndex, a.instance.ModifyIndex))
 	if order != 0 {
@@ -193,8 +196,8 @@ func (c *candidate) revision() uint64 {
 }
 
 func (c *candidate) address() netip.AddrPort {
-	if c.foreign != nil && c.foreign.Port != 0 {
-		return netip.AddrPortFrom(c.instance.IP, c.foreign.Port)
+	if c.routed != nil && c.routed.Port != 0 {
+		return netip.AddrPortFrom(c.instance.IP, c.routed.Port)
 	}
 	return netip.AddrPortFrom(c.instance.IP, uint16(c.instance.Port))
 }
@@ -209,8 +212,12 @@ func (c *candidate) since() uint64 {
 }
 
 // routes are those that its tags ask for, before any restriction.
-func (c *candidate) routes() (routes []plan.Route) {
+func (c *candidate) routes() (all []route.Rule) {
 	t := c.tags
+	add := func(host, path string, action route.Action) {
+		action.Strip = t.Strip && path != ""
+		all = append(all, route.Rule{Key: route.Key{Host: host, Path: path}, Action: action})
+	}
 	domains, paths := t.Domains, t.Paths
 	if len(paths) == 0 {
 		paths = []string{""}
@@ -219,20 +226,19 @@ func (c *candidate) routes() (routes []plan.Route) {
 	}
 	for _, domain := range domains {
 		for _, path := range paths {
-			routes = append(routes, plan.Route{Host: domain, Path: path})
+			add(domain, path, route.Action{})
 		}
 	}
-	routes = append(routes, t.Pairs...)
-	for i := range routes {
-		routes[i].Strip = t.Strip && routes[i].Path != ""
+	for _, pair := range t.Pairs {
+		add(pair.Host, pair.Path, route.Action{})
 	}
 	for _, host := range t.RedirectFrom {
 		if len(t.Domains) > 0 {
-			routes = append(routes, plan.Route{Host: host, Redirect: t.Domains[0]})
+			add(host, "", route.Action{Redirect: t.Domains[0]})
 		}
 	}
 	for _, host := range t.SNI {
-		routes = append(routes, plan.Route{Host: host, TCP: true})
+		add(host, "", route.Action{TCP: true})
 	}
-	return routes
+	return all
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -110,13 +112,23 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 	return in.Outcome
 }
 
-func (in *interpretation) note(severity models.Severity, format string, args ...any) {
-	problem := models.Problem{
-		Severity: severity, Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Message: fmt.Sprintf(format, args...),
+func (in *interpretation) note(p models.Problem) {
+	p = problem.OfService(p, in.service.ID.Namespace, in.service.ID.Name)
+	if len(in.Problems) < maxProblems && !slices.Contains(in.Problems, p) {
+		in.Problems = append(in.Problems, p)
 	}
-	if len(in.Problems) < maxProblems && !slices.Contains(in.Problems, problem) {
-		in.Problems = append(in.Problems, problem)
-	}
+}
+
+func (in *interpretation) fail(code problem.Code, format string, args ...any) {
+	in.note(problem.Error(code, problem.About(problem.Backend, ""), fmt.Sprintf(format, args...)))
+}
+
+func (in *interpretation) warn(code problem.Code, format string, args ...any) {
+	in.note(problem.Warning(code, problem.About(problem.Backend, ""), fmt.Sprintf(format, args...)))
+}
+
+func (in *interpretation) noRoute(code problem.Code, reason string) {
+	in.note(problem.NoRoute(code, "", reason))
 }
 
 // leaveOut tells of one instance, or without its allocation of the whole service.
@@ -153,7 +165,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		}
 	}
 	if len(all) == 0 && unserved != "" {
-		in.note(models.SeverityError, "it asks for routes, and has no instance that can be a server: %s", unserved)
+		in.fail(problem.NoUsableAddress, "it asks for routes, and has no instance that can be a server: %s", unserved)
 	}
 	slices.SortFunc(all, byPrecedence)
 	// The instances of one job version lie together, and mostly have the same tags.
@@ -206,11 +218,11 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			continue
 		}
 		for _, warning := range parsed.Warnings {
-			in.note(models.SeverityWarning, "%s", warning)
+			in.warn(problem.UnknownTag, "%s", warning)
 		}
 		in.warnOfOwnAddress(c)
 		if c.badValue != nil && c.closed == nil {
-			in.note(models.SeverityError, "%v; the last good settings and routes, if any, stay", c.badValue)
+			in.fail(problem.BadTag, "%v; the last good settings and routes, if any, stay", c.badValue)
 		}
 		enabled = append(enabled, c)
 	}
@@ -226,7 +238,7 @@ func (in *interpretation) warnOfOwnAddress(c *candidate) {
 		own = in.site.Own(c.address())
 	}
 	if own != "" {
-		in.note(models.SeverityWarning, "its instance %s is %s, which a route would publish; allowed_networks can forbid that", c.address(), own)
+		in.warn(problem.OwnAddress, "its instance %s is %s, which a route would publish; allowed_networks can forbid that", c.address(), own)
 	}
 }
 
@@ -237,7 +249,7 @@ func ownDomains(c *candidate, all []*candidate, main *Wanted) []string {
 	}
 	return slices.DeleteFunc(slices.Clone(c.tags.Domains), func(domain string) bool {
 		return slices.Contains(c.jobDomains, domain) ||
-			main != nil && slices.ContainsFunc(main.Routes, func(r plan.Route) bool { return r.Host == domain }) ||
+			main != nil && slices.ContainsFunc(main.Routes, func(r route.Rule) bool { return r.Host == domain }) ||
 			slices.ContainsFunc(all, func(other *candidate) bool {
 				return other.role == stable && slices.Contains(other.tags.Domains, domain)
 			})

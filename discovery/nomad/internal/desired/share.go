@@ -10,7 +10,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
-	"github.com/haproxynomad/haproxy-nomad/models"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Several jobs, groups and ports may register one name. A route leads to just those
@@ -32,26 +33,20 @@ func originOf(instance *catalog.Instance) origin {
 	return o
 }
 
-// place is what a route matches.
-type place struct {
-	host, path, entrypoint string
-	// The rest is set for routes from Traefik's tags, which may differ only so.
-	match    plan.Match
-	priority int
-}
-
-func placeOf(r plan.Route) place {
-	if r.Priority == 0 {
-		return place{host: r.Host, path: r.Path, entrypoint: r.Entrypoint}
+// keyOf gives the requests that a rule asks for. The routes map may have split a rule
+// without a priority into a prefix and an exact path, which are the same rule here.
+func keyOf(rule route.Rule) route.Key {
+	if !rule.Ranked {
+		rule.Match = plan.MatchSegments
 	}
-	return place{r.Host, r.Path, r.Entrypoint, r.Match, r.Priority}
+	return rule.Key
 }
 
 // share is the instances of one backend.
 type share struct {
 	candidates []*candidate
-	// places are the routes that just these instances ask for. Nil stands for all that they do.
-	places []place
+	// keys are the routes that just these instances ask for. Nil stands for all that they do.
+	keys []route.Key
 	// name is the backend's Variant.Name, once it has one.
 	name  string
 	named bool
@@ -65,8 +60,8 @@ func (in *interpretation) backends(candidates []*candidate, last []*Wanted, cana
 		before := variantNamed(last, s.name)
 		w := in.backend(s.candidates, before)
 		w.Variant = Variant{Canary: canary, Name: s.name}
-		if s.places != nil {
-			w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r plan.Route) bool { return !slices.Contains(s.places, placeOf(r)) })
+		if s.keys != nil {
+			w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r route.Rule) bool { return !slices.Contains(s.keys, keyOf(r)) })
 		}
 		in.keepUnresolved(w, before)
 		all = append(all, w)
@@ -79,8 +74,8 @@ func (in *interpretation) backends(candidates []*candidate, last []*Wanted, cana
 		w := before.Emptied()
 		// A route that has moved, or whose instances have, is no longer this backend's to answer 503 for.
 		moved := slices.ContainsFunc(candidates, func(c *candidate) bool { return before.Member(c.address()) != nil })
-		w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r plan.Route) bool {
-			return moved || slices.ContainsFunc(live, func(other *Wanted) bool { return other.asksFor(placeOf(r)) })
+		w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r route.Rule) bool {
+			return moved || slices.ContainsFunc(live, func(other *Wanted) bool { return other.asksFor(keyOf(r)) })
 		})
 		in.keepUnresolved(w, before)
 		all = append(all, w)
@@ -88,8 +83,8 @@ func (in *interpretation) backends(candidates []*candidate, last []*Wanted, cana
 	return all
 }
 
-func (w *Wanted) asksFor(at place) bool {
-	return slices.ContainsFunc(w.Routes, func(r plan.Route) bool { return placeOf(r) == at })
+func (w *Wanted) asksFor(at route.Key) bool {
+	return slices.ContainsFunc(w.Routes, func(r route.Rule) bool { return keyOf(r) == at })
 }
 
 func variantNamed(all []*Wanted, name string) *Wanted {
@@ -105,19 +100,19 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 	if len(groups) == 1 && len(last) <= 1 && !in.jobRoutesElsewhere(candidates[0]) {
 		return []*share{{candidates: candidates}}, nil
 	}
-	// askers holds the numbers of the origins that ask for each place.
-	askers, routingJobs, asks := map[place][]int{}, map[string]bool{}, make([]bool, len(groups))
-	var places []place
+	// askers holds the numbers of the origins that ask for each key.
+	askers, routingJobs, asks := map[route.Key][]int{}, map[string]bool{}, make([]bool, len(groups))
+	var keys []route.Key
 	for i, group := range groups {
 		if i == 0 || !askAlike(group, groups[i-1]) {
-			places = in.placesAskedFor(withTwins(group, candidates), last)
+			keys = in.keysAskedFor(withTwins(group, candidates), last)
 		}
-		for _, at := range places {
+		for _, at := range keys {
 			askers[at], routingJobs[group[0].origin.job], asks[i] = append(askers[at], i), true, true
 		}
 	}
 	byAskers := map[string]*share{}
-	for _, at := range slices.SortedFunc(maps.Keys(askers), func(a, b place) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+	for _, at := range slices.SortedFunc(maps.Keys(askers), route.Key.Compare) {
 		key := fmt.Sprint(askers[at])
 		if byAskers[key] == nil {
 			byAskers[key] = &share{candidates: slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
@@ -126,7 +121,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 			})}
 			shares = append(shares, byAskers[key])
 		}
-		byAskers[key].places = append(byAskers[key].places, at)
+		byAskers[key].keys = append(byAskers[key].keys, at)
 	}
 	for _, c := range candidates {
 		switch o := c.origin; {
@@ -171,7 +166,7 @@ func (in *interpretation) bounded(shares []*share) []*share {
 	}
 	slices.SortStableFunc(shares, func(a, b *share) int { return cmp.Compare(since(a), since(b)) })
 	if len(shares) > maxShares {
-		in.note(models.SeverityError, "its jobs, groups and ports ask for more than %d different sets of routes, and the newest get none", maxShares)
+		in.fail(problem.TooLarge, "its jobs, groups and ports ask for more than %d different sets of routes, and the newest get none", maxShares)
 	}
 	return shares[:min(len(shares), maxShares)]
 }
@@ -180,7 +175,7 @@ func (in *interpretation) bounded(shares []*share) []*share {
 // of its job does. It holds also while that block has no instance.
 func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
 	spec := c.instance.Spec
-	return spec != nil && c.foreign == nil && !c.raw.AsksForRoutes() && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
+	return spec != nil && c.routed == nil && !c.raw.AsksForRoutes() && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
 		return other != spec && options.Overlay(in.policy.tags.CollectMeta(other.Meta), in.policy.tags.Collect(other.Tags)).AsksForRoutes()
 	})
 }
@@ -196,18 +191,18 @@ func withTwins(own, all []*candidate) []*candidate {
 	})...)
 }
 
-// placesAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.
-func (in *interpretation) placesAskedFor(candidates []*candidate, last []*Wanted) (places []place) {
-	seen, allowed := map[place]bool{}, in.accessOf(candidates)
+// keysAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.
+func (in *interpretation) keysAskedFor(candidates []*candidate, last []*Wanted) (keys []route.Key) {
+	seen, allowed := map[route.Key]bool{}, in.accessOf(candidates)
 	var trusted *candidate
 	for _, c := range candidates {
-		var routes []plan.Route
+		var routes []route.Rule
 		switch {
 		case c.asksAs(trusted) && !c.instance.SpecInDoubt:
-		case c.foreign != nil && c == candidates[0]:
-			routes = c.foreign.Routes
+		case c.routed != nil && c == candidates[0]:
+			routes = c.routed.Routes
 		case c.role != candidates[0].role:
-		case c.foreign != nil:
+		case c.routed != nil:
 		case c.badValue == nil && !c.instance.SpecInDoubt:
 			routes, trusted = c.routes(), c
 		default:
@@ -216,21 +211,21 @@ func (in *interpretation) placesAskedFor(candidates []*candidate, last []*Wanted
 					routes = append(routes, before.Routes...)
 				}
 			}
-			if routes == nil && (c.badValue == nil || allowed.restricts()) {
+			if routes == nil && (c.badValue == nil || !allowed.IsOpen()) {
 				routes = c.routes()
 			}
 		}
 		if len(routes) == 0 && allowed.entrypoints != nil && c == candidates[0] {
 			// It must not join a backend that is on other entrypoints, even if it gets no host on its own.
-			routes = append(in.defaultRoutes(allowed.entrypoints), plan.Route{})
+			routes = append(in.defaultRoutes(allowed.entrypoints), route.Rule{})
 		}
-		for _, route := range allowed.restrict(routes) {
-			if at := placeOf(route); !seen[at] {
-				seen[at], places = true, append(places, at)
+		for _, rule := range allowed.restrict(routes) {
+			if at := keyOf(rule); !seen[at] {
+				seen[at], keys = true, append(keys, at)
 			}
 		}
 	}
-	return places
+	return keys
 }
 
 // nameShares keeps each share in the backend that had its routes, or else its instances.
@@ -238,7 +233,7 @@ func (in *interpretation) placesAskedFor(candidates []*candidate, last []*Wanted
 func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share {
 	taken := map[string]bool{}
 	last = slices.SortedFunc(slices.Values(last), func(a, b *Wanted) int { return cmp.Compare(a.Variant.Name, b.Variant.Name) })
-	keepsRoute := func(s *share, w *Wanted) bool { return slices.ContainsFunc(s.places, w.asksFor) }
+	keepsRoute := func(s *share, w *Wanted) bool { return slices.ContainsFunc(s.keys, w.asksFor) }
 	for _, fits := range []func(*share, *Wanted) bool{
 		// With no stranger among its instances, a backend can answer for its other routes until they have moved.
 		func(s *share, w *Wanted) bool {
@@ -260,7 +255,7 @@ func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share
 	for _, s := range shares {
 		for n := 1; !s.named; n++ {
 			if taken[""] {
-				s.name = strings.TrimSuffix(fmt.Sprintf("%s.%d", strings.ReplaceAll(cmp.Or(s.places[0].host, s.places[0].entrypoint, "other"), "*", "_"), n), ".1")
+				s.name = strings.TrimSuffix(fmt.Sprintf("%s.%d", strings.ReplaceAll(cmp.Or(s.keys[0].Host, s.keys[0].Entrypoint, "other"), "*", "_"), n), ".1")
 			}
 			s.named = !taken[s.name] && (s.name == "" || variantNamed(last, s.name) == nil)
 		}

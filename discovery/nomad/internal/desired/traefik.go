@@ -11,17 +11,52 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
-	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // With traefik_tags, an instance that names no route in our own tags is one candidate for each of Traefik's services that it defines.
 
-// foreign is a candidate's part in one of those.
-type foreign struct {
+// traefikRouting is a candidate's part in one of those services.
+type traefikRouting struct {
 	*traefik.Service
 	// Routing is that of all the service's instances.
 	traefik.Routing
+}
+
+// Middlewares gives those that a service defines for its namespace.
+func (p *Policy) Middlewares(service *catalog.Service) (all []traefik.Definitions) {
+	if !p.traefikTags || service == nil {
+		return nil
+	}
+	var previous *catalog.Instance
+	for i := range service.Instances {
+		instance := &service.Instances[i]
+		if instance.Ended || previous != nil && slices.Equal(instance.Tags, previous.Tags) && instance.Spec == previous.Spec {
+			continue
+		}
+		previous = instance
+		config := traefik.Read(instance.Tags)
+		if config == nil || config.Disabled() || config.Enable == nil && !p.exposedByDefault {
+			continue
+		}
+		if defined := config.Middlewares(p.locator(service)); len(defined) > 0 {
+			all = append(all, traefik.Definitions{Job: instance.JobID, Revision: revisionOfTags(instance), Middlewares: defined})
+		}
+	}
+	return all
+}
+
+// revisionOfTags dates an instance's tags by a Raft index. Those of a canary count as the oldest until it is promoted.
+func revisionOfTags(instance *catalog.Instance) uint64 {
+	switch {
+	case instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary:
+		return 0
+	case instance.Spec != nil && len(instance.Spec.CanaryTags) == 0:
+		return instance.Spec.JobModified
+	}
+	// The job is not known, or one version of it has both tags and canary tags.
+	return instance.ModifyIndex
 }
 
 // HostsIn lists the hosts in some tags that the source must look up.
@@ -48,28 +83,6 @@ func (p *Policy) locator(service *catalog.Service) traefik.Locate {
 	}
 }
 
-// Middlewares gives those that a service defines for its namespace, or nil.
-func (p *Policy) Middlewares(service *catalog.Service) (all traefik.Middlewares) {
-	if !p.traefikTags || service == nil {
-		return nil
-	}
-	var previous []string
-	for _, instance := range service.Instances {
-		if instance.Ended || slices.Equal(instance.Tags, previous) {
-			continue
-		}
-		previous = instance.Tags
-		if config := traefik.Read(instance.Tags); config != nil && !config.Disabled() && (config.Enable != nil || p.exposedByDefault) {
-			if defined := config.Middlewares(p.locator(service)); all != nil {
-				all.Add(defined)
-			} else if len(defined) > 0 {
-				all = defined
-			}
-		}
-	}
-	return all
-}
-
 // traefikEnables gives what Traefik's tag says of exposing a candidate, or nil. Ours wins.
 func (in *interpretation) traefikEnables(c *candidate) *bool {
 	if !in.policy.traefikTags || c.traefik == nil || c.traefik.Disabled() && c.raw.AsksForRoutes() {
@@ -85,19 +98,19 @@ func (in *interpretation) hintAtTraefik(c *candidate) {
 	}
 	if !c.raw.AsksForRoutes() {
 		if !in.policy.traefikTags {
-			in.note(models.SeverityWarning, "it has only Traefik's tags to route it, and those are ignored: set traefik_tags: true on the source, or pass --traefik-tags")
+			in.warn(problem.IgnoredTag, "it has only Traefik's tags to route it, and those are ignored: set traefik_tags: true on the source, or pass --traefik-tags")
 		}
 		return
 	}
 	middlewares, entrypoints := c.traefik.Restrictions()
 	entrypoints = slices.DeleteFunc(entrypoints, func(name string) bool { return slices.Contains(c.tags.Entrypoints, name) })
 	if len(middlewares) > 0 && len(c.tags.Policies)+len(c.tags.Allow) == 0 {
-		in.note(models.SeverityWarning, "its routes lack Traefik's middlewares %.200s: name a policy in %s.policies", strings.Join(middlewares, ", "), in.policy.tags.Prefix())
+		in.warn(problem.IgnoredTag, "its routes lack Traefik's middlewares %.200s: name a policy in %s.policies", strings.Join(middlewares, ", "), in.policy.tags.Prefix())
 	} else if len(middlewares) > 0 {
-		in.note(models.SeverityWarning, "Traefik's middlewares %.200s are not applied: remove those tags once its policies do the same", strings.Join(middlewares, ", "))
+		in.warn(problem.IgnoredTag, "Traefik's middlewares %.200s are not applied: remove those tags once its policies do the same", strings.Join(middlewares, ", "))
 	}
 	if len(entrypoints) > 0 {
-		in.note(models.SeverityWarning, "its routes are not limited to Traefik's entrypoints %.200s: name them in %s.entrypoints", strings.Join(entrypoints, ", "), in.policy.tags.Prefix())
+		in.warn(problem.IgnoredTag, "its routes are not limited to Traefik's entrypoints %.200s: name them in %s.entrypoints", strings.Join(entrypoints, ", "), in.policy.tags.Prefix())
 	}
 }
 
@@ -124,20 +137,24 @@ func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate
 			previous, resolved = c, in.resolve(c)
 		}
 		for _, service := range resolved.Services {
-			routed = append(routed, in.asForeign(*c, service))
+			routed = append(routed, in.asTraefikService(*c, service))
 		}
 	}
 	slices.SortStableFunc(routed, byPrecedence)
 	var services []*traefik.Service
 	for _, c := range routed {
-		services = append(services, c.foreign.Service)
+		services = append(services, c.routed.Service)
 	}
 	merged := traefik.Merge(slices.Compact(services))
 	for _, c := range routed {
-		if c.foreign.Routing = merged[c.foreign.Name]; len(c.foreign.Routes) > 0 {
-			all = append(all, c)
-		} else {
-			in.leaveOut(c.instance, c.instance.AllocID, fmt.Sprintf("no router leads to Traefik's service %s", c.foreign.Name), true)
+		c.routed.Routing = merged[c.routed.Name]
+		if len(c.routed.Routes) == 0 {
+			in.leaveOut(c.instance, c.instance.AllocID, fmt.Sprintf("no router leads to Traefik's service %s", c.routed.Name), true)
+			continue
+		}
+		all = append(all, c)
+		if len(c.routed.Compressed) > 0 {
+			all = append(all, c.forCompressedRoutes())
 		}
 	}
 	slices.SortStableFunc(all, byPrecedence)
@@ -151,7 +168,8 @@ func (in *interpretation) resolve(c *candidate) traefik.Resolved {
 		UnverifiedTransports: in.site.UnverifiedTransports,
 		Own:                  c.raw, Parse: func(raw options.Raw) options.Parsed { return in.policy.tags.Parse(raw, in.site.CAFile) }, Locate: in.policy.locator(in.service),
 		Borrow: func() traefik.Middlewares {
-			if in.Borrows = true; in.site.Middlewares == nil {
+			in.Borrows = true
+			if in.site.Middlewares == nil {
 				return nil
 			}
 			return in.site.Middlewares()
@@ -162,20 +180,21 @@ func (in *interpretation) resolve(c *candidate) traefik.Resolved {
 		return resolved
 	}
 	for _, refusal := range resolved.Refusals {
-		in.note(models.SeverityError, "no route: %s", refusal)
+		in.noRoute(problem.RouterRefused, refusal)
 	}
 	for _, warning := range resolved.Warnings {
-		in.note(models.SeverityWarning, "%s", warning)
+		in.warn(problem.RouterPartial, "%s", warning)
 	}
 	return resolved
 }
 
-func (in *interpretation) asForeign(c candidate, service *traefik.Service) *candidate {
+func (in *interpretation) asTraefikService(c candidate, service *traefik.Service) *candidate {
 	// Its routers say what a canary gets, unless our own tag gives it a share.
-	if c.late = c.role != stable; c.raw["canary"] == nil {
+	c.isTraefikCanary = c.role != stable
+	if c.raw["canary"] == nil {
 		c.role = stable
 	}
-	c.foreign, c.raw = &foreign{Service: service}, service.Tags
+	c.routed, c.raw = &traefikRouting{Service: service}, service.Tags
 	c.origin, c.tags = origin{block: service.Name}, new(in.policy.tags.Parse(c.raw, in.site.CAFile).Tags)
 	c.Judgement = judgementOf(c.instance, c.tags)
 	switch own := uint16(c.instance.Port); {
@@ -191,8 +210,10 @@ func (in *interpretation) asForeign(c candidate, service *traefik.Service) *cand
 	return &c
 }
 
-// route gives a backend the routes and chains of Traefik's service. They come from the registrations alone, so no doubt about a job holds them up.
-func (f *foreign) route(w *Wanted) {
-	w.Routes = f.Routes
-	w.Settings.Options = string(options.Carried(w.Settings.Options).With(options.Chains, f.Chains))
+// forCompressedRoutes gives the same instance under another origin, so that those routes get a backend of their own.
+func (c *candidate) forCompressedRoutes() *candidate {
+	twin := *c
+	twin.origin.block += " (compressed)"
+	twin.routed = &traefikRouting{Service: c.routed.Service, Routing: traefik.Routing{Routes: c.routed.Compressed, KeepsOut: c.routed.KeepsOut}}
+	return &twin
 }

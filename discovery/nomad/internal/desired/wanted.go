@@ -8,6 +8,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Variant tells apart the backends of one service. The zero value is the main one.
@@ -29,8 +30,7 @@ type Wanted struct {
 	Link plan.Link
 	// Growth is the zero value while only the stored backend is known.
 	Growth Growth
-	// Routes have no Backend yet.
-	Routes []plan.Route
+	Routes []route.Rule
 	// Since orders rival claims to a host.
 	Since uint64
 	// Revision is the Raft index of the newest job version among the members.
@@ -102,7 +102,7 @@ func (w *Wanted) Emptied() *Wanted {
 }
 
 // Inherit is the wish to keep a backend as it is, until its service has been read.
-func Inherit(backend *plan.Backend, routes []plan.Route) *Wanted {
+func Inherit(backend *plan.Backend, routes []route.Rule) *Wanted {
 	w := &Wanted{Variant: VariantOf(backend.Owner), Settings: backend.Settings, Link: backend.Slots[0].Link, Routes: routes}
 	for _, slot := range backend.Slots {
 		if slot.State != plan.Free {

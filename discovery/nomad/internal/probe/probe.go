@@ -94,7 +94,7 @@ func speak(ctx context.Context, conn net.Conn, link plan.Link, kind plan.CheckKi
 		return slots.ErrRedirected
 	}
 	if err == nil && status/100 != 2 {
-		return fmt.Errorf("%s %s answered %d", check.Method, check.Path, status)
+		return slots.StatusError{Method: check.Method, Path: check.Path, Status: status}
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 // applyGrace is how long a runtime change may go on at shutdown.
@@ -255,7 +256,7 @@ func (a *applier) failed(worker plan.Worker, err error) {
 		a.journal.countError()
 		a.journal.log.WithError(err).Debug("a runtime change failed")
 	} else {
-		a.journal.raise(topicApply, "instances can't be added or removed, and this is retried: "+err.Error())
+		a.journal.raise(topicApply, problem.ApplyFailed, "instances can't be added or removed, and this is retried: "+err.Error())
 	}
 	a.listener.applyFailed(worker, time.Now().Add(a.retry.NextBackOff()))
 }

@@ -7,26 +7,37 @@ import (
 	"slices"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // maxToCreate is how many backends may wait to be made one by one. More are quicker by a reload.
 const maxToCreate = 100
 
+// creatorWishes is what the creator needs to know of what is wanted.
+type creatorWishes interface {
+	backends() []*plan.Backend
+	heardFrom(*service) bool
+	allowance(*entry) slots.Usage
+	freeName(e *entry, taken func(name string) bool) string
+}
+
 // creatorListener is what the creator needs of the other parts.
 type creatorListener interface {
 	// uncontestedRoutes gives those of an entry's routes that it gets whatever others claim.
-	uncontestedRoutes(*entry, *plan.Backend) []plan.Route
-	backendMade(e *entry, wish *desired.Wanted, routes []plan.Route, now time.Time)
+	uncontestedRoutes(*entry, *plan.Backend) route.Table
+	// backendMade is told the generation of the entry's rules that the routes are of.
+	backendMade(e *entry, generation uint64, routes route.Table, now time.Time)
+	// unpinned is told of an entry that may no longer be needed.
+	unpinned(*entry)
 }
 
 // creator makes new backends at run time, one at a time, where the Target can.
 type creator struct {
 	tools
-	registry *registry
+	wishes   creatorWishes
 	listener creatorListener
 
 	making bool
@@ -34,8 +45,8 @@ type creator struct {
 	failed map[*entry]bool
 }
 
-func newCreator(t tools, r *registry, listener creatorListener) *creator {
-	return &creator{tools: t, registry: r, listener: listener, failed: map[*entry]bool{}}
+func newCreator(t tools, wishes creatorWishes, listener creatorListener) *creator {
+	return &creator{tools: t, wishes: wishes, listener: listener, failed: map[*entry]bool{}}
 }
 
 func (c *creator) idle() bool { return !c.making }
@@ -48,7 +59,7 @@ func (c *creator) next(awaiting map[*entry]time.Time) *entry {
 		return nil
 	}
 	for e := range awaiting {
-		if e.pool.Needs() == slots.NewBackend && !c.failed[e] && c.registry.heardFrom(e.service) && !e.wanted().Pending() {
+		if e.pool.Needs() == slots.NewBackend && !c.failed[e] && c.wishes.heardFrom(e.service) && !e.wanted().Pending() {
 			return e
 		}
 	}
@@ -56,30 +67,34 @@ func (c *creator) next(awaiting map[*entry]time.Time) *entry {
 }
 
 func (c *creator) make(e *entry, worker plan.Worker) {
-	allowed := c.registry.allowance(e)
+	allowed := c.wishes.allowance(e)
 	shape := e.pool.Ideal(allowed.Spare)
 	if !options.GrowsAtRunTime(shape.Settings) || shape.Usage().Checks > allowed.Checks {
 		c.fail(e, errors.New("its servers can't be made at run time"))
 		return
 	}
-	name := c.registry.freeName(e, func(name string) bool {
-		return slices.ContainsFunc(c.registry.backends(), func(b *plan.Backend) bool { return b.Name == name })
+	if len(e.routes.neededLists()) > 0 {
+		c.fail(e, errors.New("its routes have policies that run in the backend"))
+		return
+	}
+	name := c.wishes.freeName(e, func(name string) bool {
+		return slices.ContainsFunc(c.wishes.backends(), func(b *plan.Backend) bool { return b.Name == name })
 	})
 	backend := slots.Blank(name, e.owner(), shape)
-	wish, routes := e.wanted(), c.listener.uncontestedRoutes(e, backend)
+	generation, routes := e.routes.generation, c.listener.uncontestedRoutes(e, backend)
 	c.making, e.pinned = true, true
 	c.mailbox.spawnWrite(applyGrace, func(ctx context.Context) func() {
-		err := c.target.MakeBackend(ctx, worker, backend, routes)
+		err := c.target.MakeBackend(ctx, worker, backend, routes.Plan())
 		return func() {
 			c.making, e.pinned = false, false
 			if err != nil {
 				c.fail(e, err)
-				c.registry.prune(e.service)
+				c.listener.unpinned(e)
 				return
 			}
 			e.pool.Made(backend)
 			c.journal.changed(e, name, fmt.Sprintf("new backend, without a reload: %d slots, check %s", len(backend.Slots), backend.Settings.Check))
-			c.listener.backendMade(e, wish, routes, time.Now())
+			c.listener.backendMade(e, generation, routes, time.Now())
 		}
 	})
 }

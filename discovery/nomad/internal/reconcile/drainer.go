@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 const (
@@ -129,6 +130,6 @@ func (d *drainer) polled(polls []drainPoll) {
 		d.failures = 0
 		d.journal.resolve(topicDrains)
 	case d.failures >= drainFailuresToReport || errors.Is(failure, errTooSlow):
-		d.journal.raise(topicDrains, "freed slots can't be reused, and this is retried: "+failure.Error())
+		d.journal.raise(topicDrains, problem.DrainFailed, "freed slots can't be reused, and this is retried: "+failure.Error())
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 const (
@@ -86,7 +87,7 @@ func (f *fileSyncer) saved(err error, cost time.Duration) {
 	f.saving, f.auditAt = false, now.Add(auditInterval(cost))
 	if err != nil {
 		f.stale, f.saveAt = true, now.Add(f.retry.NextBackOff())
-		f.journal.raise(topicSave, "the backends could not be stored, so a reload would undo recent changes until they are repaired: "+err.Error())
+		f.journal.raise(topicSave, problem.SaveFailed, "the backends could not be stored, so a reload would undo recent changes until they are repaired: "+err.Error())
 		return
 	}
 	f.saveAt = now.Add(min(max(minSaveRest, saveRestFactor*cost), maxSaveRest))

@@ -1,16 +1,12 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
-	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // The methods here may be called from any goroutine, before or during Run.
@@ -29,12 +25,6 @@ func (l *Loop) SetIngress(ingress Ingress) {
 	})
 }
 
-// Release ends the claims to a host, or to one path of it, of the backends that have no instance.
-func (l *Loop) Release(ctx context.Context, host, path string, wholeHost bool) error {
-	refusal, err := ask(ctx, l.mailbox, func() error { return l.routes.release(host, path, wholeHost, time.Now()) })
-	return cmp.Or(err, refusal)
-}
-
 // Routes returns the settled routes, which the caller must not change.
 func (l *Loop) Routes(ctx context.Context) ([]plan.Route, error) {
 	return ask(ctx, l.mailbox, func() []plan.Route { return l.routes.routes })
@@ -48,10 +38,8 @@ func (l *Loop) Backends(ctx context.Context) ([]*plan.Backend, error) {
 // AnswersChallenges reports whether HAProxy's frontends have the ACME thumbprint of the ingress.
 func (l *Loop) AnswersChallenges(ctx context.Context) (bool, error) {
 	return ask(ctx, l.mailbox, func() bool {
-		return l.observer.worker() != "" && !l.reloader.outdated && slices.ContainsFunc(l.reloader.frontends(), func(f plan.Frontend) bool {
-			listener := edge.Decode[edge.Listener](options.Carried(f.Options).Get(options.Listener))
-			return listener.Entrypoint != "" && (listener.TCP || listener.Thumbprint == l.registry.ingress.Thumbprint)
-		})
+		isLoaded := l.observer.worker() != "" && !l.reloader.outdated
+		return isLoaded && l.registry.site.AnswersChallenges(l.reloader.frontends(), l.registry.ingress.Thumbprint)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -41,7 +42,7 @@ type journal struct {
 	log logrus.FieldLogger
 
 	mu       sync.Mutex
-	problems map[topic]string
+	problems map[topic]models.Problem
 	events   []event
 	errors   int64
 	reloads  map[string]int64
@@ -53,7 +54,7 @@ type journal struct {
 }
 
 func newJournal(log logrus.FieldLogger) *journal {
-	return &journal{log: log, problems: map[topic]string{}, reloads: map[string]int64{}}
+	return &journal{log: log, problems: map[topic]models.Problem{}, reloads: map[string]int64{}}
 }
 
 func (j *journal) logFor(s *service) logrus.FieldLogger {
@@ -89,19 +90,44 @@ func (j *journal) reloaded(worker plan.Worker, first slots.Reason, summary strin
 }
 
 // raise logs a problem when it begins, and not on each retry.
-func (j *journal) raise(about topic, message string) {
+func (j *journal) raise(about topic, code problem.Code, message string) {
+	j.raiseProblem(about, problem.Error(code, problem.About(problem.HAProxy, ""), message))
+}
+
+func (j *journal) raiseProblem(about topic, p models.Problem) {
 	var known bool
 	j.update(func() {
 		_, known = j.problems[about]
-		j.problems[about] = message
+		j.problems[about] = p
 		if !known || about != topicReach {
 			j.errors++
 		}
 	})
 	if known {
-		j.log.Debug(message)
+		j.log.Debug(p.Message)
 	} else {
-		j.log.Error(message)
+		j.logProblem(p)
+	}
+}
+
+// raiseUnreachable is raise for an error from asking after HAProxy's worker or its files.
+func (j *journal) raiseUnreachable(err error) {
+	switch {
+	case errors.Is(err, plan.ErrUnavailable):
+		j.raise(topicReach, problem.HAProxyUnreachable, err.Error())
+	case errors.Is(err, plan.ErrNotLoaded):
+		j.raise(topicReach, problem.HAProxyNotLoaded, err.Error())
+	default:
+		j.raise(topicReach, problem.HAProxyUnreadable, err.Error())
+	}
+}
+
+func (j *journal) logProblem(p models.Problem) {
+	log := j.log.WithField("code", p.Code)
+	if p.Severity == models.SeverityError {
+		log.Error(p.Message)
+	} else {
+		log.Warn(p.Message)
 	}
 }
 
@@ -123,7 +149,19 @@ func (j *journal) noteProgress(worker plan.Worker, caughtUp, stored func() bool)
 	})
 }
 
-func (j *journal) reachable() bool { return j.worker != "" && j.problems[topicReach] == "" }
+func (j *journal) reachable() bool {
+	_, fails := j.problems[topicReach]
+	return j.worker != "" && !fails
+}
+
+func (j *journal) firstSyncStored() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.stored {
+		return errors.New("the first sync is not complete")
+	}
+	return nil
+}
 
 func (j *journal) ready() error {
 	j.mu.Lock()
@@ -147,7 +185,7 @@ func (j *journal) describe(status *models.NomadStatus) (running bool) {
 		status.HAProxy.Reachable, status.HAProxy.Worker = true, string(j.worker)
 	}
 	for _, about := range slices.Sorted(maps.Keys(j.problems)) {
-		status.Problems = append(status.Problems, models.Problem{Severity: models.SeverityError, Message: j.problems[about]})
+		status.Problems = append(status.Problems, j.problems[about])
 	}
 	for _, e := range slices.Backward(j.events) {
 		if e.sourceID == "" || e.sourceID == status.ID {

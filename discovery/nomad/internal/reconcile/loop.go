@@ -3,14 +3,16 @@
 // One goroutine, the loop, runs all parts in turn. Each part owns its state, and
 // its run method starts what is due and returns when to run it next. Every call
 // to the Target runs beside the loop and posts its result back, so the loop
-// never waits.
+// never waits. A part knows the others only through the small interface that it
+// declares, and wiring.go connects them.
 //
 //	registry     what the sources want: services and their backends
 //	applier      runtime changes to slots
 //	drainer      whether freed slots have lost their connections
 //	prober       the daemon's own health checks; a second one asks for Nomad's verdicts
 //	observer     the running worker, and the operator's configuration
-//	routeSyncer  the routes map
+//	routeSyncer  the routes map; the gate says which entries may be in it
+//	meter        HAProxy's counters
 //	fileSyncer   the stored sections, between reloads
 //	creator      new backends without a reload
 //	reloader     changes of structure
@@ -28,6 +30,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // flushLimit bounds the last writes at shutdown.
@@ -63,6 +66,7 @@ type tools struct {
 type Loop struct {
 	tools
 	registry      *registry
+	ledger        *ledger
 	applier       *applier
 	drainer       *drainer
 	prober, asker *prober
@@ -77,11 +81,11 @@ type Loop struct {
 // New returns a loop that does nothing until Run or Preview.
 func New(options Options) *Loop {
 	l := &Loop{tools: tools{target: newGuardedTarget(options.Target), mailbox: newMailbox(), journal: newJournal(options.Log)}}
-	l.registry = newRegistry(l.journal, l)
-	l.registry.ledger = newLedger(options.Spare)
+	l.ledger = newLedger(options.Spare)
+	l.registry = newRegistry(l.journal, l.ledger, l)
 	_, l.registry.makesSlots = options.Target.(plan.SlotMaker)
 	l.creator = newCreator(l.tools, l.registry, l)
-	l.observer, l.meter = newObserver(l.tools, l), newMeter(l.tools)
+	l.observer, l.meter = newObserver(l.tools, l), &meter{tools: l.tools}
 	if options.StartsHAProxy {
 		l.observer.expectStart(time.Now())
 	}
@@ -91,8 +95,8 @@ func New(options Options) *Loop {
 	l.prober = newProber(l.mailbox, check, options.MaxProbes, 0, l.entryChanged)
 	l.asker = newProber(l.mailbox, options.AskNomad, maxVerdicts, verdictPace, l.entryChanged)
 	l.file = newFileSyncer(l.tools, l.config)
-	l.reloader = newReloader(l.tools, l.registry, l, options.ReloadDelay)
-	l.routes = newRouteSyncer(l.tools, l.registry, l.observer.worker, l.reloader.frontends)
+	l.reloader = newReloader(l.tools, l.registry, l.ledger, l, options.ReloadDelay)
+	l.routes = newRouteSyncer(l.tools, l)
 	return l
 }
 
@@ -113,10 +117,10 @@ func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
 		config, routes, err := l.target.Load(ctx)
 		switch {
 		case err == nil:
-			now := time.Now()
+			table := route.TableOf(routes)
 			l.reloader.adopt(config.Frontends)
-			l.routes.adopt(routes)
-			l.registry.adopt(config.Backends, routes, now)
+			l.routes.adopt(table)
+			l.registry.adopt(config, table, time.Now())
 			l.observer.lookNow(ctx)
 			return nil
 		case ctx.Err() != nil:
@@ -124,7 +128,7 @@ func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
 		case !waitForTarget || !errors.Is(err, plan.ErrUnavailable) && !errors.Is(err, errTooSlow):
 			return fmt.Errorf("reading the stored backends: %w", err)
 		}
-		l.journal.raise(topicReach, err.Error())
+		l.journal.raiseUnreachable(err)
 		select {
 		case <-time.After(retry.NextBackOff()):
 		case <-ctx.Done():
@@ -152,7 +156,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 	if l.reloader.idle() {
 		wake = earliest(wake, l.file.run(now))
 	}
-	l.registry.logDanglingReferences(l.reloader.frontends())
+	l.logSetupProblems()
 	l.journal.noteProgress(l.observer.lastWorker(), func() bool { return l.caughtUp(now) }, func() bool { return l.stored(now) })
 	return wake
 }

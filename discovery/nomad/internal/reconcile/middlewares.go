@@ -10,45 +10,57 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 )
 
-// lending holds the middlewares that one namespace's services define in Traefik's tags, and who uses them.
-type lending struct {
-	defined   map[*service]traefik.Middlewares
+// sharedMiddlewares holds the middlewares that one namespace's services define in Traefik's tags, and who borrows them.
+type sharedMiddlewares struct {
+	defined   map[*service][]traefik.Definitions
 	borrowers map[*service]bool
 	// merged is nil until it is asked for.
 	merged traefik.Middlewares
 }
 
-func (s *source) lendingOf(namespace string) *lending {
-	if s.lendings == nil {
-		s.lendings = map[string]*lending{}
+func (s *source) middlewaresOf(namespace string) *sharedMiddlewares {
+	if s.middlewares == nil {
+		s.middlewares = map[string]*sharedMiddlewares{}
 	}
-	if s.lendings[namespace] == nil {
-		s.lendings[namespace] = &lending{defined: map[*service]traefik.Middlewares{}, borrowers: map[*service]bool{}}
+	if s.middlewares[namespace] == nil {
+		s.middlewares[namespace] = &sharedMiddlewares{defined: map[*service][]traefik.Definitions{}, borrowers: map[*service]bool{}}
 	}
-	return s.lendings[namespace]
+	return s.middlewares[namespace]
 }
 
 // define takes a service's middlewares, and returns the services that must be interpreted again.
-func (l *lending) define(s *service, middlewares traefik.Middlewares) (affected map[*service]bool) {
-	if reflect.DeepEqual(l.defined[s], middlewares) {
+func (m *sharedMiddlewares) define(s *service, definitions []traefik.Definitions) (affected map[*service]bool) {
+	if reflect.DeepEqual(m.defined[s], definitions) {
 		return nil
 	}
-	if l.defined[s] = middlewares; middlewares == nil {
-		delete(l.defined, s)
+	if definitions == nil {
+		delete(m.defined, s)
+	} else {
+		m.defined[s] = definitions
 	}
-	affected = l.borrowers
-	l.borrowers, l.merged = map[*service]bool{}, nil
+	// Each new instance of a service may date its definitions anew, and mostly changes none of them.
+	before := m.merged
+	m.merged = nil
+	if before != nil && reflect.DeepEqual(before, m.all()) {
+		return nil
+	}
+	affected, m.borrowers = m.borrowers, map[*service]bool{}
 	return affected
 }
 
-func (l *lending) all() traefik.Middlewares {
-	if l.merged == nil {
-		l.merged = traefik.Middlewares{}
-		for _, middlewares := range l.defined {
-			l.merged.Add(middlewares)
-		}
+func (m *sharedMiddlewares) all() traefik.Middlewares {
+	if m.merged == nil {
+		m.merged = traefik.Share(slices.Concat(slices.Collect(maps.Values(m.defined))...))
 	}
-	return l.merged
+	return m.merged
+}
+
+func (m *sharedMiddlewares) setBorrower(s *service, borrows bool) {
+	if borrows {
+		m.borrowers[s] = true
+	} else {
+		delete(m.borrowers, s)
+	}
 }
 
 // sourceSwept takes up the services that waited for the middlewares of others.
@@ -57,8 +69,8 @@ func (r *registry) sourceSwept(from *source) {
 		return
 	}
 	from.swept = true
-	for _, l := range from.lendings {
-		for s := range l.borrowers {
+	for _, m := range from.middlewares {
+		for s := range m.borrowers {
 			r.reinterpret(s, time.Time{})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
 const (
@@ -182,7 +183,7 @@ func (o *observer) unreachable(err error, now time.Time) {
 	o.invalidateWorker(now.Add(lostInterval))
 	if now.Sub(o.lostAt) > lostPatience || o.timedOut {
 		o.nextLook = now.Add(workerInterval)
-		o.journal.raise(topicReach, err.Error())
+		o.journal.raiseUnreachable(err)
 	}
 }
 
@@ -201,7 +202,7 @@ func (o *observer) survey(ctx context.Context) (then func()) {
 	surroundings, err := o.target.Surroundings(ctx)
 	return func() {
 		if err != nil {
-			o.journal.raise(topicSurroundings, "reading HAProxy's configuration: "+err.Error())
+			o.journal.raise(topicSurroundings, problem.ConfigUnreadable, "reading HAProxy's configuration: "+err.Error())
 			return
 		}
 		o.journal.resolve(topicSurroundings)

@@ -38,33 +38,15 @@ func (l *Loop) Preview(ctx context.Context) (Preview, error) {
 		return Preview{}, err
 	}
 	config, backends := l.reloader.fill(changes, now)
-	result := l.routes.prepare(func(e *entry) *plan.Backend { return backends[e] }, config.Frontends)()
-	l.routes.accept(result, nil)
-	return Preview{sorted(config), result.Routes, reason, l.previewProblems(config.Frontends)}, nil
-}
-
-// previewProblems judges instances by their probes, since no slot has changed.
-func (l *Loop) previewProblems(frontends []plan.Frontend) []models.Problem {
-	problems := l.registry.danglingReferences(frontends)
+	g := l.gate()
+	g.upcoming = plannedSections(backends, config.Frontends)
+	g.loaded = g.upcoming
+	l.routes.accept(l.routes.prepare(g, nil)(), nil)
+	problems := l.registry.setup(config.Frontends).Problems()
 	for _, s := range l.registry.services {
-		problems = append(problems, s.problems...)
-		for _, e := range s.entries {
-			messages := []string{}
-			for _, reason := range l.routes.refusals[e.name()] {
-				messages = append(messages, "no route: "+reason)
-			}
-			if refusal := l.reloader.refusals[e].reason; refusal != "" {
-				messages = append(messages, "the backend is not changed: "+refusal)
-			}
-			if e.pool.AllFail() {
-				messages = append(messages, noneServes(e.pool.Servers(s.key.Namespace)))
-			}
-			for _, message := range messages {
-				problems = append(problems, models.Problem{Severity: models.SeverityError, Namespace: s.key.Namespace, Service: s.key.Name, Message: message})
-			}
-		}
+		problems = append(problems, l.snapshot(s).Foresee()...)
 	}
-	return problems
+	return Preview{sorted(config), l.routes.routes, reason, problems}, nil
 }
 
 // previewPass steps and probes as a pass does, but sends and stores nothing.
@@ -76,7 +58,7 @@ func (l *Loop) previewPass(now time.Time) (wake time.Time, done bool) {
 	}
 	l.applier.step(now)
 	wake = earliest(l.applier.nextWake(), l.drainer.run(now, l.observer.worker()), l.prober.run(now), l.asker.run(now))
-	l.registry.logDanglingReferences(l.reloader.frontends())
+	l.logSetupProblems()
 	if !swept || !l.applier.settled() {
 		return wake, false
 	}
@@ -104,6 +86,6 @@ func (r *reloader) dryRun(ctx context.Context, now time.Time) (changes []*change
 	if !r.worthReloading(v.accepted) {
 		return nil, "", nil
 	}
-	_, reason = summarize(v.accepted, r.workerNeeds(r.registry))
+	_, reason = summarize(v.accepted, r.workerNeeds())
 	return v.accepted, reason, nil
 }

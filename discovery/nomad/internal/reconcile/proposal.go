@@ -10,6 +10,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // retention is how long an empty backend stays before a reload may take it.
@@ -25,10 +27,21 @@ type change struct {
 
 	entry *entry
 	shape slots.Shape
+	lists []plan.List
 	// backend is nil, and so is frontend, in a removal.
 	backend  *plan.Backend
 	frontend *plan.Frontend
 }
+
+// reshaped gives the backend that a change loads, with the members as they are now.
+func (c *change) reshaped(now time.Time) *plan.Backend {
+	backend := *c.entry.pool.Reshaped(c.name, c.entry.owner(), c.shape, now)
+	backend.Lists = c.lists
+	return &backend
+}
+
+// cost is how many more file descriptors a change of a backend reserves.
+func (c *change) cost() int { return c.shape.Usage().Checks - c.entry.pool.Usage().Checks }
 
 // proposal is the structure as it is, and the changes to make.
 type proposal struct {
@@ -40,61 +53,103 @@ func hasReason(changes []*change) bool {
 	return slices.ContainsFunc(changes, func(c *change) bool { return c.reason != "" })
 }
 
+// listsInUse holds the lists that the routes map names.
+type listsInUse struct {
+	// inFrontends is by version, and inBackends by backend and version.
+	inFrontends map[string]bool
+	inBackends  map[[2]string]bool
+}
+
+func listsOf(table route.Table) listsInUse {
+	used := listsInUse{map[string]bool{}, map[[2]string]bool{}}
+	for i := range table {
+		if e := &table[i]; e.Lists != (route.Lists{}) {
+			used.inFrontends[e.Lists.Frontend] = true
+			used.inBackends[[2]string{e.Backend, e.Lists.Backend}] = true
+		}
+	}
+	return used
+}
+
+// listsFor gives the lists that an entry's backend should have after a reload into a shape.
+func (used listsInUse) listsFor(e *entry, shape slots.Shape) []plan.List {
+	if shape.Settings.Mode != plan.ModeHTTP {
+		return nil
+	}
+	backend := e.pool.Backend()
+	if backend == nil {
+		return e.routes.neededLists()
+	}
+	return listsToLoad(e.routes.neededLists(), backend.Lists, func(version string) bool {
+		// An active entry is not in the map while another backend has its route.
+		isActive := slices.ContainsFunc(e.routes.active, func(active route.Entry) bool { return active.Lists.Backend == version })
+		return isActive || used.inBackends[[2]string{backend.Name, version}]
+	})
+}
+
 // propose gathers the changes for the next reload.
 func (r *reloader) propose(now time.Time) proposal {
-	p := proposal{base: plan.Config{Frontends: r.stored, Backends: r.registry.backends()}}
+	p := proposal{base: plan.Config{Frontends: r.stored, Backends: r.wishes.backends()}}
+	around, used := r.wishes.around(), listsOf(r.listener.table())
 	names := make(map[string]bool, len(p.base.Backends))
 	for _, backend := range p.base.Backends {
 		names[backend.Name] = true
 	}
-	checks, cramped := 0, false
-	shapes := r.registry.ledger.allot(r.registry.entries(), func(e *entry) bool {
-		return r.mayReshape(r.registry, e, now) && (e.pool.Needs() != "" || e.pool.Backend() != nil)
-	}, r.registry.surroundings.CheckLimit)
-	var wishes []*change
-	for e := range r.registry.entries() {
-		checks, cramped = checks+e.pool.Usage().Checks, cramped || e.pool.Cramped()
-		if r.expired(e, now) {
-			wishes = append(wishes, &change{name: e.name(), reason: e.pool.Needs(), entry: e})
-		} else if shape, mayReshape := shapes[e]; mayReshape {
-			if reason := e.pool.Needs(); reason != "" || !shape.Equal(e.pool.Current()) || r.awaitsDescriptors(e) {
-				wishes = append(wishes, &change{name: e.name(), reason: reason, entry: e, shape: shape})
-			}
-		}
+	checks, lacksDescriptors := 0, false
+	for e := range r.wishes.entries() {
+		checks, lacksDescriptors = checks+e.pool.Usage().Checks, lacksDescriptors || e.pool.Cramped()
 	}
-	// Room goes first to what frees some, then to existing backends, then to the oldest newcomers.
-	slices.SortFunc(wishes, func(a, b *change) int {
-		return cmp.Or(cmp.Compare(rankOf(a), rankOf(b)), cmp.Compare(a.entry.wanted().Since, b.entry.wanted().Since),
-			cmp.Compare(a.name, b.name), cmp.Compare(a.entry.service.key.Namespace, b.entry.service.key.Namespace),
-			cmp.Compare(a.entry.service.key.sourceID, b.entry.service.key.sourceID))
-	})
-
 	newNames := map[*entry]string{}
-	for _, c := range wishes {
-		if reason := r.obstacle(c, checks, c.cost()); reason != "" {
+	for _, c := range r.backendChanges(used, now) {
+		if reason := obstacle(c, checks, around); reason != "" {
 			r.refuse(c, reason, now)
 			continue
 		}
-		if checks += c.cost(); cramped && c.reason == "" && c.cost() < 0 {
+		checks += c.cost()
+		if lacksDescriptors && c.reason == "" && c.cost() < 0 {
 			// An instance needs the descriptors that these spare slots reserve.
 			c.reason = slots.FewerSlots
 		}
 		if e := c.entry; e.pool.Backend() == nil {
-			c.name = r.registry.freeName(e, func(name string) bool { return names[name] })
-			names[c.name], newNames[e], c.required = true, c.name, r.registry.surroundings.Referenced[c.name]
+			c.name = r.wishes.freeName(e, func(name string) bool { return names[name] })
+			names[c.name], newNames[e], c.required = true, c.name, around.Referenced[c.name]
 		}
 		if c.shape.Links != nil {
-			c.backend = c.entry.pool.Reshaped(c.name, c.entry.owner(), c.shape, now)
+			c.backend = c.reshaped(now)
 		}
 		p.changes = append(p.changes, c)
 	}
-	p.changes = append(p.changes, r.frontendChanges(newNames, now)...)
+	p.changes = append(p.changes, r.frontendChanges(newNames, used, now)...)
 	return p
 }
 
-// cost is how many more file descriptors a change of a backend reserves.
-func (c *change) cost() int { return c.shape.Usage().Checks - c.entry.pool.Usage().Checks }
+// backendChanges lists those that are wished for, in the order in which they get file descriptors.
+func (r *reloader) backendChanges(used listsInUse, now time.Time) (changes []*change) {
+	mayReshape := func(e *entry) bool { return r.mayReshape(e, now) && (e.needs() != "" || e.pool.Backend() != nil) }
+	shapes := r.ledger.allot(r.wishes.entries(), mayReshape, r.wishes.around().CheckLimit)
+	for e := range r.wishes.entries() {
+		if r.expired(e, now) {
+			changes = append(changes, &change{name: e.name(), reason: e.needs(), entry: e})
+			continue
+		}
+		shape, has := shapes[e]
+		if !has {
+			continue
+		}
+		c := &change{name: e.name(), reason: e.needs(), entry: e, shape: shape, lists: used.listsFor(e, shape)}
+		if c.reason != "" || !shape.Equal(e.pool.Current()) || !slices.Equal(c.lists, e.pool.Backend().Lists) || r.awaitsDescriptors(e) {
+			changes = append(changes, c)
+		}
+	}
+	slices.SortFunc(changes, func(a, b *change) int {
+		return cmp.Or(cmp.Compare(rankOf(a), rankOf(b)), cmp.Compare(a.entry.wanted().Since, b.entry.wanted().Since),
+			cmp.Compare(a.name, b.name), cmp.Compare(a.entry.service.key.Namespace, b.entry.service.key.Namespace),
+			cmp.Compare(a.entry.service.key.sourceID, b.entry.service.key.sourceID))
+	})
+	return changes
+}
 
+// rankOf puts first the changes that may free descriptors, then those of existing backends, and new backends last.
 func rankOf(c *change) int {
 	switch c.reason {
 	case "":
@@ -105,48 +160,59 @@ func rankOf(c *change) int {
 	return 1
 }
 
+// expired reports whether a backend has been empty for long enough, and nothing names it.
 func (r *reloader) expired(e *entry, now time.Time) bool {
 	backend := e.pool.Backend()
-	return backend != nil && len(e.wanted().Members) == 0 && now.Sub(e.emptySince) > retention && !r.refusals[e].retryAt.After(now) &&
-		!r.registry.surroundings.Referenced[backend.Name] &&
-		!slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Backend == backend.Name })
+	if backend == nil || len(e.wanted().Members) > 0 || now.Sub(e.emptySince) <= retention || r.refusals[e].retryAt.After(now) {
+		return false
+	}
+	return !r.wishes.isNamed(e) && !slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Backend == backend.Name })
 }
 
-// obstacle foresees a refusal that `haproxy -c` would miss or be slow to trace.
-func (r *reloader) obstacle(c *change, checks, cost int) string {
-	limit, defaults := r.registry.surroundings.CheckLimit, c.shape.Settings.Defaults
-	if _, exists := r.registry.surroundings.Modes[defaults]; !exists && defaults != "" && r.registry.surroundings.Modes != nil {
+// obstacle foresees a refusal that `haproxy -c` would miss or be slow to trace. checks is how many checked slots there are without the change.
+func obstacle(c *change, checks int, around plan.Surroundings) string {
+	defaults := c.shape.Settings.Defaults
+	if _, exists := around.Modes[defaults]; !exists && defaults != "" && around.Modes != nil {
 		return fmt.Sprintf("HAProxy's configuration has no defaults section named %q", defaults)
 	}
-	if limit != nil && cost > 0 && checks+cost > *limit {
+	if limit := around.CheckLimit; limit != nil && c.cost() > 0 && checks+c.cost() > *limit {
 		return fmt.Sprintf("its checked slots would take HAProxy past its file descriptor limit, which has room for %d: raise the limit, or lower maxconn", *limit)
 	}
 	return ""
 }
 
-func (r *reloader) frontendChanges(newNames map[*entry]string, now time.Time) (changes []*change) {
+func (r *reloader) storedFrontend(name string) (stored plan.Frontend, exists bool) {
+	if at := slices.IndexFunc(r.stored, func(f plan.Frontend) bool { return f.Name == name }); at >= 0 {
+		return r.stored[at], true
+	}
+	return stored, false
+}
+
+func (r *reloader) frontendChanges(newNames map[*entry]string, used listsInUse, now time.Time) (changes []*change) {
 	r.frontendsStale = false
-	wanted := r.registry.wantedFrontends(r.stored, func(e *entry) string {
+	around := r.wishes.around()
+	wanted := r.wishes.wantedFrontends(r.stored, func(e *entry) string {
 		if backend := e.pool.Backend(); backend != nil {
 			return backend.Name
 		}
 		return newNames[e]
 	})
-	// unsettled holds the frontends that are not as wanted, and kept those that may stay as stored.
-	unsettled, kept := map[string]bool{}, map[string]bool{}
+	// isWanted holds the frontends' names, and unsettled those of them that are not as wanted.
+	isWanted, unsettled := map[string]bool{}, map[string]bool{}
 	for _, frontend := range wanted {
+		stored, isStored := r.storedFrontend(frontend.Name)
 		c := &change{name: frontend.Name, reason: slots.ChangedFrontend, frontend: &frontend}
-		isStored := slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Name == c.name })
-		if c.name == convention.RelayFrontend && !isStored && !r.registry.surroundings.RelaysByHand {
-			// It is of use only with the frontend that needs it.
+		// The relay is of use only with a frontend that needs it, and a retired list is no reason to reload.
+		if c.name == convention.RelayFrontend && !isStored && !around.RelaysByHand || edge.WithoutRetired(stored) == edge.WithoutRetired(frontend) {
 			c.reason = ""
 		}
-		overlap := r.registry.overlap(frontend)
-		kept[c.name], unsettled[c.name] = true, overlap != "" || !slices.Contains(r.stored, frontend)
+		frontend = edge.WithLists(frontend, listsToLoad(edge.ListsOf(frontend), edge.ListsOf(stored), func(version string) bool { return used.inFrontends[version] }))
+		overlaps := overlap(frontend, around.Listeners)
+		isWanted[c.name], unsettled[c.name] = true, overlaps != "" || frontend != stored
 		switch {
 		case !unsettled[c.name] || r.frontendRefusals[c.name].retryAt.After(now):
-		case overlap != "":
-			r.refuse(c, overlap, now)
+		case overlaps != "":
+			r.refuse(c, overlaps, now)
 		case c.name == convention.RelayFrontend:
 			// The others name it, so validating must come to it first.
 			changes = slices.Insert(changes, 0, c)
@@ -156,7 +222,7 @@ func (r *reloader) frontendChanges(newNames map[*entry]string, now time.Time) (c
 	}
 	for _, stored := range r.stored {
 		replaced := slices.ContainsFunc(changes, func(c *change) bool { return c.name == stored.Name })
-		if !replaced && (!kept[stored.Name] || r.registry.overlap(stored) != "") {
+		if !replaced && (!isWanted[stored.Name] || overlap(stored, around.Listeners) != "") {
 			changes = append(changes, &change{name: stored.Name, reason: slots.ChangedFrontend})
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // registryListener hears what the registry's changes call for.
@@ -35,7 +37,11 @@ type registry struct {
 	surroundings plan.Surroundings
 	// surveyed is false until the surroundings have been read once.
 	surveyed bool
-	ledger   *ledger
+	// site is the ingress's entrypoints and policies on this Target.
+	site   edge.Site
+	auth   authServices
+	hashes hashBudget
+	ledger *ledger
 	// makesSlots means that the Target can make servers at run time.
 	makesSlots bool
 
@@ -47,15 +53,15 @@ type registry struct {
 	heardAt time.Time
 	// retireAt is when the grace of some service without a source may end.
 	retireAt time.Time
-	// reconfigured is set until the dangling references of new settings have been logged.
+	// reconfigured is set until the problems of new settings have been logged.
 	reconfigured bool
 }
 
-func newRegistry(journal *journal, listener registryListener) *registry {
+func newRegistry(journal *journal, ledger *ledger, listener registryListener) *registry {
 	return &registry{
-		journal: journal, listener: listener, ledger: newLedger(SpareBudget{}),
+		journal: journal, listener: listener, ledger: ledger,
 		sources: map[string]*source{}, services: map[serviceKey]*service{}, uninterpreted: map[*service]time.Time{},
-		patterned: map[*entry]bool{},
+		patterned: map[*entry]bool{}, hashes: hashBudget{claimants: map[*entry]bool{}},
 	}
 }
 
@@ -68,7 +74,9 @@ func (r *registry) run(now time.Time) (wake time.Time) {
 		// A new map, since ranging over one costs as much as it has ever held.
 		r.uninterpreted = map[*service]time.Time{}
 	}
-	return r.retireOrphans(now)
+	wake = r.retireOrphans(now)
+	r.settlePolicies()
+	return wake
 }
 
 func (r *registry) entries() iter.Seq[*entry] {
@@ -107,36 +115,57 @@ func (r *registry) service(key serviceKey) *service {
 	return r.services[key]
 }
 
-// adopt takes over what is stored, unchanged.
-func (r *registry) adopt(backends []*plan.Backend, routes []plan.Route, now time.Time) {
-	byBackend := map[string][]plan.Route{}
-	for _, route := range routes {
-		if backend := route.Backend; !route.Held && (!route.TCP || route.Path == "") {
-			route.Backend, route.Namespace, route.Service = "", "", ""
-			byBackend[backend] = append(byBackend[backend], route)
+func (r *registry) servicesOf(sourceID string) (services []keyedService) {
+	for key, s := range r.services {
+		if key.sourceID == sourceID {
+			services = append(services, keyedService{key, s})
 		}
 	}
+	return services
+}
+
+// adopt takes over what is stored, unchanged.
+func (r *registry) adopt(config plan.Config, table route.Table, now time.Time) {
+	byBackend := map[string][]route.Entry{}
+	for _, stored := range table {
+		if backend := stored.Backend; !stored.Held && !stored.IsSoleCopy() {
+			stored.Backend = ""
+			byBackend[backend] = append(byBackend[backend], stored)
+		}
+	}
+	var lists []plan.List
+	for _, f := range config.Frontends {
+		lists = append(lists, edge.ListsOf(f)...)
+	}
 	r.heardAt, r.retireAt = now, now.Add(orphanGrace)
-	for _, backend := range backends {
-		s := r.service(keyOf(backend.Owner))
-		e := &entry{service: s, variant: desired.VariantOf(backend.Owner), pool: slots.AdoptPool(backend, byBackend[backend.Name]), emptySince: now}
-		s.entries, s.retireAt = append(s.entries, e), r.retireAt
+	for _, backend := range config.Backends {
+		s, active := r.service(keyOf(backend.Owner)), byBackend[backend.Name]
+		e := &entry{service: s, variant: desired.VariantOf(backend.Owner), pool: slots.AdoptPool(backend, desired.StoredRules(backend, active)), emptySince: now}
+		// Its instances are those that were stored with these routes, so none of them has to wait.
+		e.routes = entryRoutes{active: active, generation: 1}
+		s.entries, s.retireAt, lists = append(s.entries, e), r.retireAt, append(lists, backend.Lists...)
 		r.ledger.note(e)
+		r.expand(e)
 		r.listener.entryChanged(e)
 	}
+	r.auth.adopt(lists)
 }
 
 func (r *registry) setIngress(ingress Ingress) {
 	r.ingress, r.reconfigured = ingress, true
-	r.listener.frontendsChanged()
-	r.listener.routesChanged()
+	r.auth.setPolicies(ingress.Edge.Policies)
+	r.findAuthBackends()
+	r.rebuildSite()
 	r.reinterpretAll()
 }
+
+// around gives the operator's configuration as it was last read.
+func (r *registry) around() plan.Surroundings { return r.surroundings }
 
 func (r *registry) setSurroundings(surroundings plan.Surroundings) {
 	before := r.surroundings
 	r.surroundings, r.surveyed = surroundings, true
-	if !reflect.DeepEqual(before.Lacks, surroundings.Lacks) {
+	if !reflect.DeepEqual(before.Lacks, surroundings.Lacks) || !slices.Equal(before.Enforces, surroundings.Enforces) {
 		r.setIngress(r.ingress)
 	}
 	inheritsOtherwise := !maps.Equal(before.Modes, surroundings.Modes) || !reflect.DeepEqual(before.Inherited, surroundings.Inherited) ||
@@ -166,27 +195,27 @@ func (r *registry) reinterpretAll() {
 }
 
 func (r *registry) interpret(s *service, noticed, now time.Time) {
-	if from := r.sourceOf(s.key); from != nil && from.Enabled && s.latest != nil {
-		defaults := r.defaultsOf(from)
-		site := desired.Site{
-			Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
-			MakesSlots: r.makesSlots && !s.refusesNewSlots, MakesH2Slots: r.surroundings.MakesH2Slots, GuardsPaths: r.surroundings.RoutesByHand,
-			Edge: r.site(), AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener,
-			CAFile: r.ingress.CAFile, UnverifiedTransports: r.ingress.UnverifiedTransports, HasTCPPort: r.ingress.mapsTCP(s.key),
-		}
-		lending := from.lendingOf(s.key.Namespace)
-		site.Middlewares = lending.all
-		outcome := from.Policy.Interpret(s.latest, site, s.wishes())
-		if lending.borrowers[s] = true; !outcome.Borrows {
-			delete(lending.borrowers, s)
-		}
-		// A start must not close a route just because what it needs has yet to be read.
-		if outcome.Borrows && !from.swept || !s.interpreted && len(s.entries) > 0 && awaitsLookup(s.latest) {
-			return
-		}
-		s.interpreted = true
-		r.accept(s, outcome, noticed, now)
+	from := r.sourceOf(s.key)
+	if from == nil || !from.Enabled || s.latest == nil {
+		return
 	}
+	shared, defaults := from.middlewaresOf(s.key.Namespace), r.defaultsOf(from)
+	site := desired.Site{
+		Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
+		// The forward-auth script can connect only to servers that HAProxy has had from its start.
+		MakesSlots:   r.makesSlots && !s.refusesNewSlots && !r.auth.mayAsk(s.key),
+		MakesH2Slots: r.surroundings.MakesH2Slots, GuardsPaths: r.surroundings.RoutesByHand,
+		Edge: r.site, AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener, Middlewares: shared.all,
+		CAFile: r.ingress.CAFile, UnverifiedTransports: r.ingress.UnverifiedTransports, HasTCPPort: r.ingress.mapsTCP(s.key),
+	}
+	outcome := from.Policy.Interpret(s.latest, site, s.wishes())
+	shared.setBorrower(s, outcome.Borrows)
+	// A start must not close a route just because what it needs has yet to be read.
+	if outcome.Borrows && !from.swept || !s.interpreted && len(s.entries) > 0 && awaitsLookup(s.latest) {
+		return
+	}
+	s.interpreted = true
+	r.accept(s, outcome, noticed, now)
 }
 
 // defaultsOf names the section that a source's backends inherit.
@@ -205,9 +234,32 @@ func (r *registry) fixSlots(s *service) {
 	r.reinterpret(s, time.Time{})
 }
 
-// freeName names a new backend. taken holds the names of ours.
+// freeName names a new backend. taken holds the names of those that exist or are being made.
 func (r *registry) freeName(e *entry, taken func(name string) bool) string {
-	return desired.BackendName(e.owner(), func(name string) bool { return taken(name) || r.surroundings.Proxies[name] })
+	if e.reservedName != "" && !taken(e.reservedName) {
+		return e.reservedName
+	}
+	return desired.BackendName(e.owner(), func(name string) bool {
+		return taken(name) || r.surroundings.Proxies[name] || r.auth.entries[name] != nil
+	})
+}
+
+// reserveName gives the name that an entry's backend has or will have. A list of
+// policies can then name an auth service in the same reload that creates it.
+func (r *registry) reserveName(e *entry) string {
+	if e.pool.Backend() == nil && e.reservedName == "" {
+		taken := map[string]bool{}
+		for other := range r.entries() {
+			taken[other.name()] = taken[other.name()] || other != e
+		}
+		e.reservedName = r.freeName(e, func(name string) bool { return taken[name] })
+	}
+	return e.name()
+}
+
+// isNamed reports whether the operator's own lines or policies name an entry's backend.
+func (r *registry) isNamed(e *entry) bool {
+	return r.surroundings.Referenced[e.name()] || r.auth.entries[e.name()] == e
 }
 
 func (r *registry) accept(s *service, outcome desired.Outcome, noticed, now time.Time) {
@@ -228,8 +280,8 @@ func (r *registry) logNews(s *service, outcome desired.Outcome) {
 			log.Warn("left out: " + out.Reason)
 		}
 	}
-	for problem := range added(s.problems, outcome.Problems) {
-		r.journal.logFor(s).Warn(problem.Message)
+	for p := range added(s.problems, outcome.Problems) {
+		r.journal.logFor(s).WithField("code", p.Code).Warn(p.Message)
 	}
 }
 
@@ -251,29 +303,30 @@ func added[T comparable](before, after []T) iter.Seq[T] {
 	}
 }
 
+// want gives one of a service's backends a new wish.
 func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Time) {
-	e := s.entry(wanted.Variant)
+	e, isNew := s.entry(wanted.Variant), false
 	if e == nil {
-		e = &entry{service: s, variant: wanted.Variant, pool: slots.NewPool(wanted)}
+		e, isNew = &entry{service: s, variant: wanted.Variant, pool: slots.NewPool(wanted)}, true
 		s.entries = append(s.entries, e)
+		r.auth.stale = r.auth.stale || r.auth.mayAsk(s.key)
 	}
-	before := e.wanted()
+	before, wasStored := e.wanted(), e.pool.IsAsStored()
 	e.pool.Want(wanted)
-	delete(r.patterned, e)
-	if slices.ContainsFunc(wanted.Routes, func(route plan.Route) bool { return route.HostPattern != "" }) {
-		r.patterned[e] = true
-	}
-	if restrictions := wanted.Restrictions(); restrictions != e.restrictions {
-		// They may be changing back, while looser ones are on their way to HAProxy.
-		e.restrictions = restrictions
-		e.notePublished("")
-		r.listener.routesChanged()
-	}
+
 	wasEmpty, isEmpty := len(before.Members) == 0, len(wanted.Members) == 0
 	if isEmpty && !wasEmpty {
 		e.emptySince = now
+		e.movesRoutes = len(wanted.Routes) > 0 && e.hasOtherVersion()
 	}
-	claimsOtherwise := !slices.Equal(before.Routes, wanted.Routes) || len(wanted.Routes) > 0 && wasEmpty != isEmpty
+	// A backend without instances gives way to others, so its claim changes even where its rules don't.
+	claimsOtherwise := len(wanted.Routes) > 0 && wasEmpty != isEmpty
+	if isNew || wasStored || e.movesRoutes || !slices.EqualFunc(before.Routes, wanted.Routes, route.Rule.Equal) {
+		r.takeRules(e)
+		claimsOtherwise = claimsOtherwise || len(before.Routes)+len(wanted.Routes) > 0
+	} else if wasEmpty != isEmpty {
+		r.hashes.note(e)
+	}
 	if claimsOtherwise && (e.pool.Backend() != nil || len(s.entries) > 1) {
 		r.listener.routesChanged()
 	}
@@ -290,6 +343,8 @@ func (r *registry) prune(s *service) {
 		e.removed = e.pool.Backend() == nil && len(e.wanted().Members) == 0 && !e.pinned
 		if e.removed {
 			delete(r.patterned, e)
+			r.hashes.note(e)
+			r.auth.stale = r.auth.stale || r.auth.mayAsk(s.key)
 			r.listener.entryRemoved(e)
 		}
 		return e.removed

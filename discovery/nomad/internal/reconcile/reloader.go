@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // stage is how far a reload has come.
@@ -31,9 +35,22 @@ const (
 	reloading
 )
 
+// reloaderWishes is what a reload needs to know of what is wanted.
+type reloaderWishes interface {
+	sweeps
+	entries() iter.Seq[*entry]
+	backends() []*plan.Backend
+	around() plan.Surroundings
+	wantedFrontends(stored []plan.Frontend, nameOf func(*entry) string) []plan.Frontend
+	freeName(e *entry, taken func(name string) bool) string
+	isNamed(*entry) bool
+}
+
 // reloaderListener is what a reload needs of the other parts.
 type reloaderListener interface {
+	// survey reads the operator's configuration, and then has the wishes follow it.
 	survey(ctx context.Context) (then func())
+	table() route.Table
 	// lastLook returns a read of the worker's servers: a reload forgets who is down or drained.
 	lastLook() func(context.Context) (then func())
 	runtimeIdle() bool
@@ -42,12 +59,15 @@ type reloaderListener interface {
 	// reloadEnded gives no worker if the reload failed, or HAProxy is not running.
 	reloadEnded(worker plan.Worker, err error, now time.Time)
 	entryChanged(*entry)
+	unpinned(*entry)
+	// routesChanged is told when isStuck may give another answer.
+	routesChanged()
 }
 
 // reloader makes the changes of structure: it proposes, validates and reloads.
 type reloader struct {
 	tools
-	registry *registry
+	wishes   reloaderWishes
 	listener reloaderListener
 	schedule
 
@@ -56,6 +76,8 @@ type reloader struct {
 	hasty bool
 	// proposed and accepted are the changes of the reload under way.
 	proposed, accepted []*change
+	// failing means that the last validation or reload failed as a whole.
+	failing bool
 	// stored holds our frontends as they are.
 	stored []plan.Frontend
 
@@ -65,9 +87,9 @@ type reloader struct {
 	reloadRetry *backoff.ExponentialBackOff
 }
 
-func newReloader(t tools, r *registry, listener reloaderListener, delay time.Duration) *reloader {
+func newReloader(t tools, wishes reloaderWishes, ledger *ledger, listener reloaderListener, delay time.Duration) *reloader {
 	return &reloader{
-		tools: t, registry: r, listener: listener, schedule: newSchedule(), delay: delay,
+		tools: t, wishes: wishes, listener: listener, schedule: newSchedule(wishes, ledger), delay: delay,
 		checkRetry: newBackOff(time.Second, 5*time.Second), reloadRetry: newBackOff(2*time.Second, 30*time.Second),
 	}
 }
@@ -87,23 +109,50 @@ func (r *reloader) settled(now time.Time) bool {
 		return false
 	}
 	for e := range r.awaiting {
-		if _, refused := r.refusals[e]; !refused && r.mayReshape(r.registry, e, now) {
+		if _, refused := r.refusals[e]; !refused && r.mayReshape(e, now) {
 			return false
 		}
 	}
-	for name := range r.frontendRefusals {
-		isStored := slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Name == name })
-		if !isStored && !strings.HasPrefix(name, tcpFrontendPrefix) {
+	for name, refused := range r.frontendRefusals {
+		if _, isStored := r.storedFrontend(name); !isStored && !refused.isTCPPort {
 			return false
 		}
 	}
 	return true
 }
 
+// isStuck reports whether the reload that an entry waits for has been refused or has failed.
+func (r *reloader) isStuck(e *entry) bool {
+	if _, isRefused := r.refusals[e]; isRefused || r.failing {
+		return true
+	}
+	for name := range r.frontendRefusals {
+		// A frontend that is stored, and whose change is refused, keeps its earlier list.
+		_, isStored := r.storedFrontend(name)
+		if isStored && slices.ContainsFunc(e.routes.wanted.Entries, func(wanted route.Entry) bool { return wanted.Lists.Frontend != "" }) {
+			return true
+		}
+	}
+	return false
+}
+
+// setFailing takes why no reload can be made, or "".
+func (r *reloader) setFailing(message string) {
+	if r.failing != (message != "") {
+		r.failing = !r.failing
+		r.listener.routesChanged()
+	}
+	if r.failing {
+		r.journal.raise(topicReload, problem.ReloadFailed, message)
+	} else {
+		r.journal.resolve(topicReload)
+	}
+}
+
 func (r *reloader) run(now time.Time) (wake time.Time) {
 	switch r.stage {
 	case idle:
-		if due := r.dueAt(r.registry, now); due.IsZero() || due.After(now) {
+		if due := r.dueAt(now); due.IsZero() || due.After(now) {
 			return due
 		}
 		r.stage, r.hasty = surveying, r.quiet(now)
@@ -126,30 +175,28 @@ func (r *reloader) run(now time.Time) (wake time.Time) {
 
 // worthReloading reports whether one of the changes, or the worker itself, needs a reload.
 func (r *reloader) worthReloading(changes []*change) bool {
-	return hasReason(changes) || r.workerNeeds(r.registry) != ""
+	return hasReason(changes) || r.workerNeeds() != ""
 }
 
 // awaitsDescriptors reports whether an entry has instances that only a new worker has room for.
 func (r *reloader) awaitsDescriptors(e *entry) bool {
-	return e.pool.Cramped() && r.workerNeeds(r.registry) == slots.MoreDescriptors
+	return e.pool.Cramped() && r.workerNeeds() == slots.MoreDescriptors
 }
 
 func (r *reloader) validate(now time.Time) {
-	// New surroundings may have changed what the services want.
-	r.registry.run(now)
 	p := r.propose(now)
 	if !r.worthReloading(p.changes) {
 		// The pause lets writes through, should some need keep coming to nothing.
 		r.stage, r.notBefore = idle, now.Add(holdOff)
 		// What could not be loaded may no longer be wanted.
-		r.journal.resolve(topicReload)
+		r.setFailing("")
 		return
 	}
 	r.stage, r.proposed = validating, p.changes
 	for _, c := range p.changes {
 		if c.entry != nil {
 			c.entry.pinned = true
-			r.registry.ledger.reserved += max(0, c.cost())
+			r.ledger.reserved += max(0, c.cost())
 		}
 	}
 	lastLook := r.listener.lastLook()
@@ -168,7 +215,7 @@ func (r *reloader) validate(now time.Time) {
 
 func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 	if err != nil {
-		r.journal.raise(topicReload, "no backend can be added or reshaped, and this is retried; instances still come and go: "+err.Error())
+		r.setFailing("no backend can be added or reshaped, and this is retried; instances still come and go: " + err.Error())
 		r.notBefore, r.frontendsStale = now.Add(r.checkRetry.NextBackOff()), true
 		r.end()
 		return
@@ -178,7 +225,7 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 		r.refuse(c, refusal.Error(), now)
 	}
 	if !r.worthReloading(v.accepted) {
-		r.journal.resolve(topicReload)
+		r.setFailing("")
 		r.end()
 		return
 	}
@@ -193,7 +240,7 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 // hasLatecomers reports whether an entry has come to need a reload since the proposal.
 func (r *reloader) hasLatecomers(now time.Time) bool {
 	for e := range r.awaiting {
-		if !e.pinned && r.mayReshape(r.registry, e, now) {
+		if !e.pinned && r.mayReshape(e, now) {
 			return true
 		}
 	}
@@ -216,7 +263,7 @@ func (r *reloader) reload(now time.Time) {
 			if err == nil {
 				r.reloaded(worker, config, backends, now)
 			} else {
-				r.journal.raise(topicReload, "the reload failed, so the last good file stays and the change is retried: "+err.Error())
+				r.setFailing("the reload failed, so the last good file stays and the change is retried: " + err.Error())
 				r.notBefore, r.frontendsStale = now.Add(max(r.delay, r.reloadRetry.NextBackOff())), true
 			}
 			r.listener.reloadEnded(worker, err, now)
@@ -228,8 +275,8 @@ func (r *reloader) reload(now time.Time) {
 // fill gives the config with the changes made and the members as they are now,
 // and each entry's backend in it.
 func (r *reloader) fill(changes []*change, now time.Time) (plan.Config, map[*entry]*plan.Backend) {
-	backends := make(map[*entry]*plan.Backend, len(r.registry.services))
-	for e := range r.registry.entries() {
+	backends := make(map[*entry]*plan.Backend)
+	for e := range r.wishes.entries() {
 		if backend := e.pool.Backend(); backend != nil {
 			backends[e] = backend
 		}
@@ -238,7 +285,7 @@ func (r *reloader) fill(changes []*change, now time.Time) (plan.Config, map[*ent
 		switch e := c.entry; {
 		case e == nil:
 		case c.backend != nil:
-			backends[e] = e.pool.Reshaped(c.name, e.owner(), c.shape, now)
+			backends[e] = c.reshaped(now)
 		case len(e.wanted().Members) == 0:
 			backends[e] = nil
 		}
@@ -257,12 +304,13 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	for e, backend := range backends {
 		if backend == nil {
 			e.pool = slots.NewPool(e.wanted())
-			e.notePublished("")
+			e.routes.active = nil
+			e.notePublished(0)
 		} else {
 			e.pool.Loaded(backend)
 			e.pool.SetOwner(e.owner())
 		}
-		r.registry.ledger.note(e)
+		r.ledger.note(e)
 		r.listener.entryChanged(e)
 	}
 	for _, c := range r.accepted {
@@ -273,12 +321,12 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 			r.acceptFrontend(c.name)
 		}
 	}
-	if first, summary := summarize(r.accepted, r.workerNeeds(r.registry)); worker == "" {
+	if first, summary := summarize(r.accepted, r.workerNeeds()); worker == "" {
 		r.journal.log.WithField("reason", summary).Info("stored the backends for HAProxy to load when it starts")
 	} else {
 		r.journal.reloaded(worker, first, summary)
 	}
-	r.journal.resolve(topicReload)
+	r.setFailing("")
 
 	r.stored, r.notBefore, r.busyAt = config.Frontends, now.Add(r.delay), now
 	if r.outdated || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
@@ -290,25 +338,29 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	r.outdated = false
 	if r.checkRoom > 0 {
 		// This holds until the new worker has been read.
-		r.checkRoom = max(r.checkRoom, r.registry.ledger.total.Checks+1)
+		r.checkRoom = max(r.checkRoom, r.ledger.total.Checks+1)
 	}
 }
 
 func (r *reloader) end() {
 	proposed := r.proposed
-	r.stage, r.proposed, r.accepted, r.registry.ledger.reserved = idle, nil, nil, 0
+	r.stage, r.proposed, r.accepted, r.ledger.reserved = idle, nil, nil, 0
 	for _, c := range proposed {
 		if c.entry != nil {
 			c.entry.pinned = false
-			r.registry.prune(c.entry.service)
+			r.listener.unpinned(c.entry)
 		}
 	}
 }
 
 func (r *reloader) refuse(c *change, reason string, now time.Time) {
+	r.listener.routesChanged()
 	if c.entry == nil {
-		r.frontendRefusals[c.name] = r.frontendRefusals[c.name].next(reason, now)
-		r.journal.raise(topic(c.name), fmt.Sprintf("frontend %s is not written: %s", c.name, reason))
+		refused := r.frontendRefusals[c.name].next(reason, now)
+		refused.isTCPPort = c.frontend != nil && c.frontend.Backend != ""
+		r.frontendRefusals[c.name] = refused
+		subject := problem.About(problem.Entrypoint, strings.TrimPrefix(c.name, edge.FrontendPrefix))
+		r.journal.raiseProblem(topic(c.name), problem.Error(problem.FrontendRefused, subject, fmt.Sprintf("frontend %s is not written: %s", c.name, reason)))
 		return
 	}
 	if _, known := r.refusals[c.entry]; !known {

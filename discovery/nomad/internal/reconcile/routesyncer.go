@@ -3,46 +3,61 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"fmt"
+	"iter"
 	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
+
+// routeInputs is what the routeSyncer needs of the other parts.
+type routeInputs interface {
+	entries() iter.Seq[*entry]
+	routingRules() routing.Rules
+	// gate is for the sections that HAProxy has.
+	gate() gate
+	worker() plan.Worker
+	// entryChanged is told of an entry whose new instances may now serve.
+	entryChanged(*entry)
+}
 
 // routeSyncer keeps the routes map up to date.
 type routeSyncer struct {
 	tools
-	registry *registry
-	worker   func() plan.Worker
-	// frontends gives those that HAProxy has.
-	frontends func() []plan.Frontend
+	inputs routeInputs
 
-	routes []plan.Route
-	// refusals holds, by backend, why it did not get a route.
-	refusals map[string][]string
-	// released tells the routes that the next settling must not take for earlier claims.
-	released []func(plan.Route) bool
+	settlement
+	// released tells the entries that the next settling must not take for earlier claims.
+	released []func(route.Key) bool
 	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
 	stale, unsent bool
 	sending       bool
-	// doubts counts the calls of doubt, which overtake a sending that is under way.
-	doubts    uint64
-	notBefore time.Time
-	auditAt   time.Time
-	retry     *backoff.ExponentialBackOff
+	// generation rises each time the worker's map may have changed. The result of a send that began earlier is then ignored.
+	generation uint64
+	notBefore  time.Time
+	auditAt    time.Time
+	retry      *backoff.ExponentialBackOff
 }
 
-func newRouteSyncer(t tools, r *registry, worker func() plan.Worker, frontends func() []plan.Frontend) *routeSyncer {
-	return &routeSyncer{tools: t, registry: r, worker: worker, frontends: frontends, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
+// settlement is the settled routes.
+type settlement struct {
+	table route.Table
+	// routes is the table as a Target gets it.
+	routes []plan.Route
+	// refusals holds, by backend, why it did not get a route.
+	refusals map[string][]routing.Refusal
 }
 
-func (r *routeSyncer) adopt(routes []plan.Route) { r.routes = routes }
+func newRouteSyncer(t tools, inputs routeInputs) *routeSyncer {
+	return &routeSyncer{tools: t, inputs: inputs, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
+}
+
+func (r *routeSyncer) adopt(table route.Table) { r.table, r.routes = table, table.Plan() }
 
 func (r *routeSyncer) idle() bool { return !r.sending }
 
@@ -50,106 +65,74 @@ func (r *routeSyncer) settled() bool { return !r.sending && !r.stale }
 
 func (r *routeSyncer) markStale() { r.stale = true }
 
-// resend has the routes set at once, for a worker that may lack them.
-func (r *routeSyncer) resend(now time.Time) { r.stale, r.unsent, r.notBefore = true, true, now }
+// resend has the routes set from a time on, even if they have not changed.
+func (r *routeSyncer) resend(at time.Time) { r.stale, r.unsent, r.notBefore = true, true, at }
 
-// doubt is resend for a worker whose routes may be more open than the stored ones.
-func (r *routeSyncer) doubt(now time.Time) {
-	r.doubts++
-	for e := range r.registry.entries() {
-		e.notePublished("")
+// distrustWorker is resend for a worker whose routes may be more open than the stored ones.
+func (r *routeSyncer) distrustWorker(now time.Time) {
+	r.generation++
+	for e := range r.inputs.entries() {
+		e.notePublished(0)
 	}
 	r.resend(now)
 }
 
-// prepare returns how to settle the claims of the backends that backendOf gives,
-// beside the loop. A route to a backend that does not exist would only give 503.
-func (r *routeSyncer) prepare(backendOf func(*entry) *plan.Backend, frontends []plan.Frontend) func() routing.Routing {
-	claims := make([]routing.Claim, 0, len(r.registry.services))
-	for e := range r.registry.entries() {
-		backend, wanted := backendOf(e), e.wanted()
-		if backend == nil {
+// prepare gathers the claims of the backends that exist, and returns how to settle them beside the loop.
+// A route to any other backend would only give 503. visit is told what the gate has admitted of each.
+func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() settlement {
+	var claims []routing.Claim
+	refusals := map[string][]routing.Refusal{}
+	for e := range r.inputs.entries() {
+		if g.upcoming.backendOf(e) == nil {
 			continue
 		}
-		claim := routing.Claim{
-			Backend: backend.Name, Namespace: e.service.key.Namespace, Service: e.service.key.Name, Since: wanted.Since,
-			Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
-		}
-		claim.Routes = append(slices.Clip(wanted.Routes), r.heldOver(e, backend, backendOf)...)
-		if unfit := func(route plan.Route) bool { return !fits(backend, route) }; slices.ContainsFunc(claim.Routes, unfit) {
-			claim.Routes = slices.Clone(claim.Routes)
-			for i, route := range claim.Routes {
-				if unfit(route) {
-					claim.Routes[i].Refusal = "its backend waits for a reload"
-				}
-			}
-		}
+		claim, admitted := claimOf(e, g, r.table)
 		claims = append(claims, claim)
-	}
-	previous, rules := r.routes, r.registry.rules(frontends)
-	for _, concerns := range r.released {
-		previous = slices.DeleteFunc(slices.Clone(previous), concerns)
-	}
-	return func() routing.Routing { return routing.Settle(claims, previous, rules) }
-}
-
-// fits reports whether a backend, as HAProxy has it, can take a route.
-func fits(backend *plan.Backend, route plan.Route) bool {
-	// A backend that has chains refuses one that it does not know by itself.
-	hasChains := options.Carried(backend.Settings.Options).Has(options.Chains)
-	return route.TCP == (backend.Settings.Mode == plan.ModeTCP) && (route.Chain == "" || hasChains)
-}
-
-// heldOver gives the routes that are moving from an entry to another backend of its
-// service, which does not exist yet. They stay as long as they reach no stranger.
-func (r *routeSyncer) heldOver(e *entry, backend *plan.Backend, backendOf func(*entry) *plan.Backend) (routes []plan.Route) {
-	for _, heir := range e.service.entries {
-		isStranger := func(m desired.Member) bool { return heir.wanted().Member(m.Address) == nil }
-		if backendOf(heir) != nil || slices.ContainsFunc(e.wanted().Members, isStranger) {
-			continue
+		if refused := homeless(e); refused != nil {
+			refusals[claim.Backend] = refused
 		}
-		for _, route := range heir.wanted().Routes {
-			if slices.ContainsFunc(r.routes, func(held plan.Route) bool {
-				return held.Backend == backend.Name && held.Host == route.Host && held.Path == route.Path
-			}) {
-				routes = append(routes, route)
-			}
+		if visit != nil {
+			visit(e, admitted)
 		}
 	}
-	return routes
+	previous, rules := r.table, r.inputs.routingRules()
+	for _, isReleased := range r.released {
+		previous = slices.DeleteFunc(slices.Clone(previous), func(e route.Entry) bool { return isReleased(e.Key) })
+	}
+	return func() settlement {
+		result := routing.Settle(claims, previous, rules)
+		for backend, refused := range result.Refusals {
+			refusals[backend] = append(refusals[backend], refused...)
+		}
+		return settlement{table: result.Table, routes: result.Table.Plan(), refusals: refusals}
+	}
 }
 
-// uncontested gives the routes of a new backend if no other route bears on them. That takes no time at any size.
-func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) []plan.Route {
-	wanted := e.wanted().Routes
-	if slices.ContainsFunc(wanted, func(route plan.Route) bool { return routing.Contested(r.routes, route.Host) }) {
+// uncontested gives the routes of a new backend if no other route bears on them, or nil. That takes no time at any size.
+func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) route.Table {
+	if slices.ContainsFunc(e.routes.entries(), func(wanted route.Entry) bool { return routing.Contested(r.table, wanted.Host) }) {
 		return nil
 	}
-	for guard := range r.registry.patterned {
-		if guard.service.key.Namespace == e.service.key.Namespace {
-			return nil
-		}
-	}
-	claim := routing.Claim{Backend: backend.Name, Namespace: e.service.key.Namespace, Service: e.service.key.Name, Routes: wanted}
-	return routing.Settle([]routing.Claim{claim}, nil, r.registry.rules(r.frontends())).Routes
+	g := r.inputs.gate()
+	g.upcoming.backendOf = func(*entry) *plan.Backend { return backend }
+	claim, _ := claimOf(e, g, nil)
+	return routing.Settle([]routing.Claim{claim}, nil, r.inputs.routingRules()).Table
 }
 
-// added notes that the worker has got a new backend with these routes, made for that wish.
-func (r *routeSyncer) added(e *entry, wish *desired.Wanted, routes []plan.Route, now time.Time) {
-	if len(routes) < len(wish.Routes) {
+// added notes that the worker has got a new backend with these routes, which are those of a generation of its rules.
+func (r *routeSyncer) added(e *entry, generation uint64, more route.Table, now time.Time) {
+	if generation != e.routes.generation || len(more) < len(e.wanted().Routes) {
 		r.resend(now)
 		return
 	}
-	for _, message := range describeRoutes(nil, routes)[e.name()] {
+	for _, message := range describeRoutes(nil, more.Plan())[e.name()] {
 		r.journal.changed(e, e.name(), message)
 	}
-	e.notePublished(wish.Restrictions())
-	r.routes = routing.Merge(r.routes, routes)
+	e.notePublished(generation)
+	r.table = r.table.With(more)
 	// Settling all claims can wait until the first instance serves.
 	r.resend(now.Add(holdOff))
 }
-
-func existingBackend(e *entry) *plan.Backend { return e.pool.Backend() }
 
 func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 	due := r.auditAt
@@ -162,30 +145,31 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 	case due.After(now):
 		return due
 	}
-	previous, worker, force, doubts := r.routes, r.worker(), r.unsent || !r.stale, r.doubts
-	unchanged := routing.Routing{Routes: r.routes, Refusals: r.refusals}
-	settle := func() routing.Routing { return unchanged }
-	unpublished := map[*entry]string{}
+	previous, worker, generation := r.settlement, r.inputs.worker(), r.generation
+	mustSend := r.unsent || !r.stale
+	settle := func() settlement { return previous }
+	// publishing holds, by entry, the generation of its rules that HAProxy will have.
+	publishing := map[*entry]uint64{}
 	if r.stale {
-		settle = r.prepare(existingBackend, r.frontends())
-		for e := range r.registry.entries() {
-			if e.restrictions != e.published && e.pool.Backend() != nil {
-				unpublished[e] = e.restrictions
+		settle = r.prepare(r.inputs.gate(), func(e *entry, admitted admission) {
+			e.routes.active = admitted.active
+			if admitted.protectsNewcomers && e.routes.published != e.routes.generation {
+				publishing[e] = e.routes.generation
 			}
-		}
+		})
 	}
 	r.stale, r.unsent, r.sending, r.released = false, false, true, nil
 	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		result := settle()
 		var err error
-		if force || !slices.Equal(result.Routes, previous) {
-			err = r.target.SetRoutes(ctx, worker, result.Routes)
+		if mustSend || !slices.Equal(result.routes, previous.routes) {
+			err = r.target.SetRoutes(ctx, worker, result.routes)
 		}
-		news := describeRoutes(previous, result.Routes)
+		news := describeRoutes(previous.routes, result.routes)
 		return func() {
 			r.accept(result, news)
-			if err == nil && doubts == r.doubts {
-				r.publish(unpublished)
+			if err == nil && generation == r.generation {
+				r.publish(publishing)
 			}
 			r.sent(worker, err, time.Since(now))
 		}
@@ -193,42 +177,13 @@ func (r *routeSyncer) run(now time.Time) (wake time.Time) {
 	return time.Time{}
 }
 
-func (r *routeSyncer) publish(restrictions map[*entry]string) {
-	for e, published := range restrictions {
-		e.notePublished(published)
-		r.registry.listener.entryChanged(e)
-	}
-}
-
-// release ends the claims to a host, or to one path of it, of the backends that have no instance.
-func (r *routeSyncer) release(host, path string, wholeHost bool, now time.Time) error {
-	concerns := func(route plan.Route) bool { return route.Host == host && (wholeHost || route.Path == path) }
-	if !slices.ContainsFunc(r.routes, concerns) {
-		return fmt.Errorf("%w: nothing holds %s%s", ErrNotHeld, host, path)
-	}
-	var holders []*entry
-	for e := range r.registry.entries() {
-		holds := slices.ContainsFunc(r.routes, func(route plan.Route) bool { return concerns(route) && route.Backend == e.name() })
-		if holds && len(e.wanted().Members) > 0 && slices.ContainsFunc(e.wanted().Routes, concerns) {
-			return fmt.Errorf("%w: %s has instances and asks for it; stop its job, or assign the host under domains", ErrNotHeld, e.service.key)
-		}
-		if holds {
-			holders = append(holders, e)
+func (r *routeSyncer) publish(generations map[*entry]uint64) {
+	for e, generation := range generations {
+		if wasWaiting := e.notePublished(generation); wasWaiting {
+			r.inputs.entryChanged(e)
 		}
 	}
-	for _, e := range holders {
-		wanted := *e.wanted()
-		wanted.Routes = slices.DeleteFunc(slices.Clone(wanted.Routes), concerns)
-		r.registry.want(e.service, &wanted, time.Time{}, now)
-		r.journal.changed(e, e.name(), "the operator released "+host+path)
-	}
-	r.released = append(r.released, concerns)
-	r.resend(now)
-	return nil
 }
-
-// ErrNotHeld means that there is nothing to release, or that it is in use.
-var ErrNotHeld = errors.New("it can't be released")
 
 func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
 	now := time.Now()
@@ -241,27 +196,34 @@ func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
 	}
 	r.stale, r.unsent = true, true
 	// If the worker was replaced meanwhile, the next try is for the new one.
-	if worker == r.worker() {
+	if worker == r.inputs.worker() {
 		r.notBefore = now.Add(r.retry.NextBackOff())
-		r.journal.raise(topicRoutes, "the routes could not be set, and are retried: "+err.Error())
+		r.journal.raise(topicRoutes, problem.RoutesFailed, "the routes could not be set, and are retried: "+err.Error())
 	}
 }
 
-// prepareAhead returns how to store the routes that a reload's backends will have,
-// so that the new worker serves them from its first moment. Whatever comes of that
-// and of the reload, the routes are set again afterwards.
-func (r *routeSyncer) prepareAhead(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (store func(context.Context) error) {
-	settle := r.prepare(func(e *entry) *plan.Backend { return backends[e] }, frontends)
-	return func(ctx context.Context) error { return r.target.SetRoutes(ctx, "", settle().Routes) }
+// forget has the next settling drop some entries' claims to their hosts.
+func (r *routeSyncer) forget(isReleased func(route.Key) bool, now time.Time) {
+	r.released = append(r.released, isReleased)
+	r.resend(now)
+}
+
+// prepareAhead returns how to store the routes that a reload's sections will have, so that the new worker
+// serves them from its first moment. Whatever comes of that and of the reload, the routes are set again afterwards.
+func (r *routeSyncer) prepareAhead(upcoming sections) (store func(context.Context) error) {
+	g := r.inputs.gate()
+	g.upcoming = upcoming
+	settle := r.prepare(g, nil)
+	return func(ctx context.Context) error { return r.target.SetRoutes(ctx, "", settle().routes) }
 }
 
 func (r *routeSyncer) flush(ctx context.Context) error {
 	if !r.stale {
 		return nil
 	}
-	routes := r.prepare(existingBackend, r.frontends())().Routes
-	err := r.target.SetRoutes(ctx, r.worker(), routes)
-	if errors.Is(err, plan.ErrUnavailable) && r.worker() != "" {
+	routes, worker := r.prepare(r.inputs.gate(), nil)().routes, r.inputs.worker()
+	err := r.target.SetRoutes(ctx, worker, routes)
+	if errors.Is(err, plan.ErrUnavailable) && worker != "" {
 		// The worker may have ended since the last look. As with slots, what counts at shutdown is what is stored.
 		r.journal.log.WithError(err).Warn("the last routes may not have reached HAProxy, which then gets them at its next reload or start")
 		return r.target.SetRoutes(ctx, "", routes)
@@ -269,45 +231,20 @@ func (r *routeSyncer) flush(ctx context.Context) error {
 	return err
 }
 
-// describeRoutes says, by backend, which routes came and went.
-func describeRoutes(before, after []plan.Route) map[string][]string {
-	news := map[string][]string{}
-	if slices.Equal(before, after) {
-		return news
-	}
-	type served struct{ backend, route string }
-	list := func(routes []plan.Route) (all []served) {
-		for _, r := range routes {
-			if !r.Held && r.Backend != "" && r.Refusal == "" {
-				all = append(all, served{r.Backend, r.Host + r.Path})
-			}
-		}
-		return slices.Compact(all)
-	}
-	had, has := list(before), list(after)
-	for s := range added(has, had) {
-		news[s.backend] = append(news[s.backend], "removed route "+s.route)
-	}
-	for s := range added(had, has) {
-		news[s.backend] = append(news[s.backend], "added route "+s.route)
-	}
-	return news
-}
-
 // accept keeps a result, and logs its news and new refusals.
-func (r *routeSyncer) accept(result routing.Routing, news map[string][]string) {
+func (r *routeSyncer) accept(result settlement, news map[string][]string) {
 	before := r.refusals
-	r.routes, r.refusals = result.Routes, result.Refusals
-	if len(news) == 0 && len(result.Refusals) == 0 {
+	r.settlement = result
+	if len(news) == 0 && len(result.refusals) == 0 {
 		return
 	}
-	for e := range r.registry.entries() {
+	for e := range r.inputs.entries() {
 		name := e.name()
 		for _, message := range news[name] {
 			r.journal.changed(e, name, message)
 		}
-		for reason := range added(before[name], result.Refusals[name]) {
-			r.journal.logFor(e.service).Warn("no route: " + reason)
+		for refusal := range added(before[name], result.refusals[name]) {
+			r.journal.logFor(e.service).WithField("code", refusal.Code).Warn("no route: " + refusal.Text)
 		}
 	}
 }

@@ -17,8 +17,17 @@ const (
 	roomInterval = 5 * time.Second
 )
 
+// sweeps is what the schedule needs to know of the sources.
+type sweeps interface {
+	firstSweep() (someSwept, allSwept bool, heardAt time.Time)
+	heardFrom(*service) bool
+}
+
 // schedule holds the reasons for a reload, and says when one is due.
 type schedule struct {
+	sources sweeps
+	ledger  *ledger
+
 	// awaiting holds since when each entry has needed a reload.
 	awaiting map[*entry]time.Time
 	// frontendsStale means that the frontends may no longer be the wanted ones.
@@ -37,8 +46,11 @@ type schedule struct {
 	soughtRoomAt time.Time
 }
 
-func newSchedule() schedule {
-	return schedule{awaiting: map[*entry]time.Time{}, frontendsStale: true, refusals: map[*entry]refusal{}, frontendRefusals: map[string]refusal{}}
+func newSchedule(sources sweeps, ledger *ledger) schedule {
+	return schedule{
+		sources: sources, ledger: ledger, frontendsStale: true,
+		awaiting: map[*entry]time.Time{}, refusals: map[*entry]refusal{}, frontendRefusals: map[string]refusal{},
+	}
 }
 
 // refusal is why a structural change was not made, and when it is tried again.
@@ -46,11 +58,13 @@ type refusal struct {
 	reason  string
 	pause   time.Duration
 	retryAt time.Time
+	// isTCPPort is set in the refusal of such a frontend.
+	isTCPPort bool
 }
 
 func (r refusal) next(reason string, now time.Time) refusal {
 	pause := min(max(2*r.pause, 5*time.Second), time.Minute)
-	return refusal{reason, pause, now.Add(pause)}
+	return refusal{reason: reason, pause: pause, retryAt: now.Add(pause)}
 }
 
 func (s *schedule) forget(e *entry) {
@@ -63,7 +77,7 @@ func (s *schedule) noteNeed(e *entry, now time.Time) {
 		// That has a proposal made, which may find spare slots to give up.
 		s.soughtRoomAt, s.frontendsStale = now, true
 	}
-	if e.pool.Needs() == "" {
+	if e.needs() == "" {
 		s.forget(e)
 	} else if s.awaiting[e].IsZero() {
 		s.awaiting[e] = now
@@ -75,11 +89,11 @@ func (s *schedule) noteWorker(running plan.Running) {
 }
 
 // workerNeeds says why the worker must be replaced even if nothing changes, or "".
-func (s *schedule) workerNeeds(r *registry) slots.Reason {
+func (s *schedule) workerNeeds() slots.Reason {
 	switch {
 	case s.outdated:
 		return slots.NotLoaded
-	case s.checkRoom > 0 && r.ledger.total.Checks >= s.checkRoom:
+	case s.checkRoom > 0 && s.ledger.total.Checks >= s.checkRoom:
 		return slots.MoreDescriptors
 	}
 	return ""
@@ -92,38 +106,40 @@ func (s *schedule) retryNow(e *entry) { delete(s.refusals, e) }
 
 func (s *schedule) retryFrontendsNow() {
 	for name, r := range s.frontendRefusals {
-		s.frontendRefusals[name] = refusal{reason: r.reason, retryAt: time.Now()}
+		r.pause, r.retryAt = 0, time.Now()
+		s.frontendRefusals[name] = r
 	}
 }
 
 // mayReshape reports whether an entry may take part in a reload now.
-func (s *schedule) mayReshape(r *registry, e *entry, now time.Time) bool {
-	return mayAsk(r, e) && !s.refusals[e].retryAt.After(now)
+func (s *schedule) mayReshape(e *entry, now time.Time) bool {
+	return s.mayAsk(e) && !s.refusals[e].retryAt.After(now)
 }
 
-func mayAsk(r *registry, e *entry) bool {
-	return r.heardFrom(e.service) || e.pool.Needs() == slots.NotLoaded
+// mayAsk keeps a backend as it is stored until its source has been heard, unless HAProxy lacks it or its policies.
+func (s *schedule) mayAsk(e *entry) bool {
+	return s.sources.heardFrom(e.service) || e.pool.Needs() == slots.NotLoaded || e.routes.needsReload(e.pool.Backend())
 }
 
 // dueAt says when the next reload is due, or gives the zero time if there is no reason for one.
-func (s *schedule) dueAt(r *registry, now time.Time) time.Time {
+func (s *schedule) dueAt(now time.Time) time.Time {
 	if s.notBefore.After(now) {
 		return s.notBefore
 	}
 	// Reloads wait for a first sweep while it makes progress, so that a start needs only one.
 	sweepEnd := now
-	if !r.allSwept() {
-		sweepEnd = r.heardAt.Add(frontendWait)
+	someSwept, allSwept, heardAt := s.sources.firstSweep()
+	if !allSwept {
+		sweepEnd = heardAt.Add(frontendWait)
 	}
-	noneSwept := r.everySource(func(from *source) bool { return !from.swept })
-	if noneSwept && sweepEnd.After(now) && !s.outdated {
+	if !someSwept && sweepEnd.After(now) && !s.outdated {
 		return sweepEnd
 	}
-	if backendsDue := s.backendsDueAt(r, now); !backendsDue.IsZero() {
+	if backendsDue := s.backendsDueAt(now); !backendsDue.IsZero() {
 		return backendsDue
 	}
 	var due time.Time
-	if s.workerNeeds(r) != "" {
+	if s.workerNeeds() != "" {
 		due = now
 	}
 	if s.frontendsStale {
@@ -133,7 +149,7 @@ func (s *schedule) dueAt(r *registry, now time.Time) time.Time {
 		due = earliest(due, refused.retryAt)
 	}
 	for e, refused := range s.refusals {
-		if mayAsk(r, e) && !s.awaiting[e].IsZero() {
+		if s.mayAsk(e) && !s.awaiting[e].IsZero() {
 			due = earliest(due, refused.retryAt)
 		}
 	}
@@ -146,14 +162,14 @@ func (s *schedule) quiet(now time.Time) bool {
 }
 
 // backendsDueAt lets the changes that come together, and their first probes, share a reload.
-func (s *schedule) backendsDueAt(r *registry, now time.Time) time.Time {
+func (s *schedule) backendsDueAt(now time.Time) time.Time {
 	var oldest time.Time
 	wait, quiet := holdOff, s.quiet(now)
 	if quiet {
 		wait = 0
 	}
 	for e, since := range s.awaiting {
-		if !s.mayReshape(r, e, now) {
+		if !s.mayReshape(e, now) {
 			continue
 		}
 		oldest = earliest(oldest, since)

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
@@ -66,8 +67,13 @@ type entry struct {
 	// noticed is when the change now under way was first heard of.
 	noticed    time.Time
 	emptySince time.Time
-	// restrictions are those of the wish, and published those that HAProxy is known to have.
-	restrictions, published string
+	routes     entryRoutes
+	// served is what pool.Serves said after the last step.
+	served bool
+	// movesRoutes means that the last instance has gone, and another backend of the service is to take over its routes.
+	movesRoutes bool
+	// reservedName is what a backend that does not exist yet will be called, if a policy names it already.
+	reservedName string
 	// pinned keeps the entry in the registry while a reload is planned with it.
 	pinned  bool
 	removed bool
@@ -78,11 +84,31 @@ func (e *entry) owner() plan.Owner {
 	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary, Variant: e.variant.Name}
 }
 
-// notePublished takes the restrictions that HAProxy is known to have, or "" if that is not
-// known. Newcomers are barred while its routes may be too open for them.
-func (e *entry) notePublished(restrictions string) {
-	e.published = restrictions
-	e.pool.Bar(e.restrictions != "" && e.restrictions != e.published)
+// notePublished takes the generation of the rules that HAProxy is known to enforce, or 0 if that is
+// not known. It reports whether the pool was waiting for that.
+func (e *entry) notePublished(generation uint64) (wasWaiting bool) {
+	wasWaiting = e.routes.barsNewcomers() || e.movesRoutes
+	e.routes.published = generation
+	e.movesRoutes = e.movesRoutes && generation != e.routes.generation
+	e.pool.Bar(e.routes.barsNewcomers())
+	e.pool.KeepLeaver(e.movesRoutes)
+	return wasWaiting
+}
+
+// needs says why the backend can't do without a reload, or "".
+func (e *entry) needs() slots.Reason {
+	reason := e.pool.Needs()
+	if reason == "" && e.routes.needsReload(e.pool.Backend()) {
+		return slots.ChangedPolicies
+	}
+	return reason
+}
+
+// hasOtherVersion reports whether another backend of the service has instances of another version of a job.
+func (e *entry) hasOtherVersion() bool {
+	return slices.ContainsFunc(e.service.entries, func(other *entry) bool {
+		return other != e && len(other.wanted().Members) > 0 && other.wanted().Revision != e.wanted().Revision
+	})
 }
 
 func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }
@@ -91,6 +117,9 @@ func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }
 func (e *entry) name() string {
 	if backend := e.pool.Backend(); backend != nil {
 		return backend.Name
+	}
+	if e.reservedName != "" {
+		return e.reservedName
 	}
 	return desired.BackendName(e.owner(), func(string) bool { return false })
 }

@@ -29,8 +29,8 @@ type source struct {
 	read bool
 	// denied holds the namespaces of orphans that the source's token can't read.
 	denied []string
-	// lendings are by namespace.
-	lendings map[string]*lending
+	// middlewares are by namespace.
+	middlewares map[string]*sharedMiddlewares
 }
 
 // sourceOf returns nil for a service whose source is gone.
@@ -53,6 +53,11 @@ func (r *registry) everySource(test func(*source) bool) bool {
 func (r *registry) allSwept() bool { return r.everySource(func(s *source) bool { return s.swept }) }
 
 func (r *registry) allRead() bool { return r.everySource(func(s *source) bool { return s.read }) }
+
+// firstSweep tells how far the sources have come. heardAt is when one in its first sweep last published a service.
+func (r *registry) firstSweep() (someSwept, allSwept bool, heardAt time.Time) {
+	return !r.everySource(func(s *source) bool { return !s.swept }), r.allSwept(), r.heardAt
+}
 
 // heardFrom reports whether a service's source is watched, and has had its first sweep.
 func (r *registry) heardFrom(s *service) bool {
@@ -92,7 +97,7 @@ func (r *registry) setSources(sources []Source, now time.Time) {
 			s.retireAt = now.Add(orphanGrace)
 		}
 	}
-	r.retireAt, r.reconfigured = now, true
+	r.retireAt, r.reconfigured, r.auth.stale = now, true, true
 	r.listener.frontendsChanged()
 	r.listener.routesChanged()
 }
@@ -174,7 +179,7 @@ func (r *registry) serviceChanged(from *source, latest *catalog.Service, noticed
 	}
 	s := r.service(serviceKey{from.Policy.SourceID, from.Policy.SourceName, latest.ID})
 	s.latest = latest
-	for borrower := range from.lendingOf(latest.ID.Namespace).define(s, from.Policy.Middlewares(latest)) {
+	for borrower := range from.middlewaresOf(latest.ID.Namespace).define(s, from.Policy.Middlewares(latest)) {
 		r.reinterpret(borrower, noticed)
 	}
 	r.reinterpret(s, noticed)
@@ -182,6 +187,7 @@ func (r *registry) serviceChanged(from *source, latest *catalog.Service, noticed
 
 // sourceRead gives each orphan a new grace, in which its successor's backend can be loaded.
 func (r *registry) sourceRead(from *source, denied []string, now time.Time) {
+	r.auth.stale = r.auth.stale || !from.read
 	from.read, from.denied = true, denied
 	for _, s := range r.services {
 		if !s.retireAt.IsZero() {

@@ -2,11 +2,13 @@ package reconcile
 
 import (
 	"context"
+	"iter"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // The parts don't know each other. Each tells its news to a listener, and the
@@ -26,13 +28,13 @@ func (l *Loop) entryRemoved(e *entry) {
 	l.drainer.forget(e)
 	l.reloader.forget(e)
 	l.creator.forget(e)
-	l.meter.forgive(e.name())
-	l.registry.ledger.note(e)
+	l.meter.traffic.ResetFailures(e.name())
+	l.ledger.note(e)
 }
 
 func (l *Loop) shapeChanged(e *entry) {
 	l.reloader.retryNow(e)
-	l.meter.forgive(e.name())
+	l.meter.traffic.ResetFailures(e.name())
 }
 
 func (l *Loop) routesChanged() { l.routes.markStale() }
@@ -44,7 +46,7 @@ func (l *Loop) frontendsChanged() { l.reloader.reviewFrontends() }
 // From the applier.
 
 func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
-	l.registry.ledger.note(e)
+	l.ledger.note(e)
 	for _, wanted := range step.Probes {
 		if wanted.Instance != nil {
 			l.asker.enqueue(e, wanted)
@@ -53,7 +55,14 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 		}
 	}
 	if len(step.Changes) > 0 {
-		l.meter.forgive(e.name())
+		l.meter.traffic.ResetFailures(e.name())
+	}
+	if serves := e.pool.Serves(); serves != e.served {
+		e.served = serves
+		if e.hasOtherVersion() {
+			// A backend that does not serve gives way to that of another version.
+			l.routes.markStale()
+		}
 	}
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.reloader.noteNeed(e, now)
@@ -66,7 +75,7 @@ func (l *Loop) allowance(e *entry) slots.Usage {
 	allowed := l.registry.allowance(e)
 	if room := l.reloader.checkRoom; room > 0 && l.observer.worker() != "" {
 		// A worker can crash if it gets more checks than it has descriptors for, and the reload may not come.
-		allowed.Checks = min(allowed.Checks, l.registry.ledger.checksWithin(e, room))
+		allowed.Checks = min(allowed.Checks, l.ledger.checksWithin(e, room))
 	}
 	return allowed
 }
@@ -102,9 +111,12 @@ func (l *Loop) observed(seen observation, now time.Time) {
 		}
 	}
 	l.applier.confirm()
+	if seen.Outdated != l.reloader.outdated {
+		l.routes.markStale()
+	}
 	l.reloader.noteWorker(seen.Running)
 	if !seen.inSync {
-		l.routes.doubt(now)
+		l.routes.distrustWorker(now)
 	}
 }
 
@@ -112,22 +124,45 @@ func (l *Loop) surveyed(surroundings plan.Surroundings) { l.registry.setSurround
 
 // From the creator.
 
-func (l *Loop) uncontestedRoutes(e *entry, backend *plan.Backend) []plan.Route {
+func (l *Loop) uncontestedRoutes(e *entry, backend *plan.Backend) route.Table {
+	if l.registry.hasPatterns(e.service.key.Namespace) {
+		return nil
+	}
 	return l.routes.uncontested(e, backend)
 }
 
-func (l *Loop) backendMade(e *entry, wish *desired.Wanted, routes []plan.Route, now time.Time) {
+func (l *Loop) backendMade(e *entry, generation uint64, routes route.Table, now time.Time) {
 	l.applier.overtake(e)
 	l.applier.markDirty(e)
 	l.reloader.forget(e)
-	l.routes.added(e, wish, routes, now)
+	l.routes.added(e, generation, routes, now)
 	l.file.markStale(now)
-	if l.registry.ingress.needsBackendOf(e.service.key) {
+	if l.registry.ingress.mapsTCP(e.service.key) {
 		l.reloader.reviewFrontends()
 	}
 }
 
+// From the creator and the reloader.
+
+func (l *Loop) unpinned(e *entry) { l.registry.prune(e.service) }
+
+// For the routeSyncer.
+
+func (l *Loop) entries() iter.Seq[*entry] { return l.registry.entries() }
+
+func (l *Loop) routingRules() routing.Rules { return l.registry.routingRules() }
+
+func (l *Loop) worker() plan.Worker { return l.observer.worker() }
+
+func (l *Loop) gate() gate {
+	loaded := newSections(func(e *entry) *plan.Backend { return e.pool.Backend() }, l.reloader.frontends())
+	loaded.isOutdated = l.reloader.outdated
+	return gate{site: l.registry.site, loaded: loaded, upcoming: loaded, isStuck: l.reloader.isStuck}
+}
+
 // From the reloader.
+
+func (l *Loop) table() route.Table { return l.routes.table }
 
 func (l *Loop) lastLook() func(context.Context) func() {
 	if !l.mayLook() {
@@ -136,13 +171,19 @@ func (l *Loop) lastLook() func(context.Context) func() {
 	return l.observer.prepareLook()
 }
 
-func (l *Loop) survey(ctx context.Context) func() { return l.observer.survey(ctx) }
+func (l *Loop) survey(ctx context.Context) func() {
+	noteSurroundings := l.observer.survey(ctx)
+	return func() {
+		noteSurroundings()
+		l.registry.run(time.Now())
+	}
+}
 
 func (l *Loop) runtimeIdle() bool { return l.applier.idle() && l.routes.idle() }
 
 func (l *Loop) reloadBegins(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (storeRoutes func(context.Context) error) {
 	l.observer.discardLook()
-	return l.routes.prepareAhead(backends, frontends)
+	return l.routes.prepareAhead(plannedSections(backends, frontends))
 }
 
 func (l *Loop) reloadEnded(worker plan.Worker, err error, now time.Time) {

@@ -6,16 +6,18 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // Rules are the operator's word on routes.
 type Rules struct {
 	// Domains maps a host, a host with a path, or "*", to a namespace.
 	Domains map[string]string
-	edge.Site
-	// Unloaded names the policies of which HAProxy runs an earlier version.
-	Unloaded []string
+	// Entrypoints keep their default hosts for the namespaces that those name.
+	Entrypoints []models.Entrypoint
+	// KeepsClosedRoutes is false for a Target without entrypoints, which would serve a closed route.
+	KeepsClosedRoutes bool
 }
 
 // owners decides which namespace may use a host.
@@ -39,25 +41,20 @@ func (o owners) assignee(host string) string {
 }
 
 // grant finds the longest path above a route's that the operator has given to a namespace.
-func (o owners) grant(route plan.Route) (path, namespace string) {
-	for path = strings.TrimSuffix(route.Path, "/"); path != ""; path = path[:max(0, strings.LastIndexByte(path, '/'))] {
-		if namespace, ok := o.assigned[route.Host+path]; ok {
+func (o owners) grant(key route.Key) (path, namespace string) {
+	for path = strings.TrimSuffix(key.Path, "/"); path != ""; path = path[:max(0, strings.LastIndexByte(path, '/'))] {
+		if namespace, ok := o.assigned[key.Host+path]; ok {
 			return path, namespace
 		}
 	}
 	return "", ""
 }
 
-func wildcardOf(host string) string {
-	_, parent, _ := strings.Cut(host, ".")
-	return "*." + parent
-}
-
 // take gives a route's host to a namespace, or says why not. A path that is granted, or no host, takes nothing.
-func (o owners) take(route plan.Route, namespace string) (refusal string) {
-	host, assignee := route.Host, o.assignee(route.Host)
-	path, grantee := o.grant(route)
-	switch owner, wildcardOwner, keptFor := o.claimed[host], o.claimed[wildcardOf(host)], o.defaultOwner(host); {
+func (o owners) take(key route.Key, namespace string) (refusal string) {
+	host, assignee := key.Host, o.assignee(key.Host)
+	path, grantee := o.grant(key)
+	switch owner, wildcardOwner, keptFor := o.claimed[host], o.claimed[route.WildcardOf(host)], o.defaultOwner(host); {
 	case grantee == namespace, host == plan.AnyHost && assignee == namespace:
 		return ""
 	case grantee != "":
@@ -71,15 +68,15 @@ func (o owners) take(route plan.Route, namespace string) (refusal string) {
 	case owner != "" && owner != namespace:
 		return fmt.Sprintf("%s belongs to namespace %s, which claimed it first", host, owner)
 	case assignee == "" && keptFor == "" && owner == "" && wildcardOwner != "" && wildcardOwner != namespace:
-		return fmt.Sprintf("%s lies under %s, which namespace %s claimed first", host, wildcardOf(host), wildcardOwner)
+		return fmt.Sprintf("%s lies under %s, which namespace %s claimed first", host, route.WildcardOf(host), wildcardOwner)
 	}
 	o.claimed[host] = namespace
 	return ""
 }
 
 // keeps reports whether an earlier route still gives its namespace the host.
-func (o owners) keeps(route plan.Route, namespace string) bool {
-	assignee := cmp.Or(o.assignee(route.Host), o.defaultOwner(route.Host))
-	_, grantee := o.grant(route)
-	return route.Host != plan.AnyHost && grantee == "" && (assignee == "" || strings.EqualFold(assignee, namespace))
+func (o owners) keeps(key route.Key, namespace string) bool {
+	assignee := cmp.Or(o.assignee(key.Host), o.defaultOwner(key.Host))
+	_, grantee := o.grant(key)
+	return key.Host != plan.AnyHost && grantee == "" && (assignee == "" || strings.EqualFold(assignee, namespace))
 }

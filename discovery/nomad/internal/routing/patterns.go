@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // maxPatterns bounds the work that one namespace can cause. Past it, its patterns close all that the highest outranks.
@@ -15,38 +17,44 @@ const maxPatterns = 64
 
 // pattern is a refused router of Traefik's that names no host, and may be meant to guard any service of its namespace.
 type pattern struct {
-	plan.Route
+	route.Entry
 	claim *Claim
+	// hosts is nil in a pattern that stands for all those past maxPatterns.
 	hosts *regexp.Regexp
 	// ending is what every host that it matches ends with.
 	ending string
 }
 
-// takePatterns moves the routes that have a HostPattern out of their claims, and gives them by namespace.
+// takePatterns moves the entries that have a HostPattern out of their claims, and gives them by namespace.
 func takePatterns(claims []Claim) map[string][]pattern {
 	patterns := map[string][]pattern{}
+	hasPattern := func(e route.Entry) bool { return e.HostPattern != "" }
 	for i := range claims {
 		claim := &claims[i]
-		claim.Routes = slices.DeleteFunc(claim.Routes, func(route plan.Route) bool {
-			if route.HostPattern == "" || claim.Idle {
-				return route.HostPattern != ""
+		for _, e := range claim.Entries {
+			if hasPattern(e) && !claim.Idle {
+				patterns[claim.Namespace] = addPattern(patterns[claim.Namespace], pattern{Entry: e, claim: claim})
 			}
-			all, p := patterns[claim.Namespace], pattern{Route: route, claim: claim}
-			if len(all) < maxPatterns {
-				// The tags' reader has compiled it before.
-				p.hosts, _ = regexp.Compile(route.HostPattern)
-				p.ending = endingOf(route.HostPattern)
-			} else if at := slices.IndexFunc(all[maxPatterns:], func(wide pattern) bool { return wide.Entrypoint == p.Entrypoint }); at >= 0 {
-				all[maxPatterns+at].Priority = max(all[maxPatterns+at].Priority, p.Priority)
-				return true
-			} else {
-				p.Path, p.Match = "", plan.MatchPrefix
-			}
-			patterns[claim.Namespace] = append(all, p)
-			return true
-		})
+		}
+		claim.Entries = slices.DeleteFunc(claim.Entries, hasPattern)
 	}
 	return patterns
+}
+
+func addPattern(all []pattern, p pattern) []pattern {
+	if len(all) < maxPatterns {
+		// The tags' reader has compiled it before.
+		p.hosts, _ = regexp.Compile(p.HostPattern)
+		p.ending = endingOf(p.HostPattern)
+		return append(all, p)
+	}
+	// Each entrypoint gets one more pattern, which matches every host and path.
+	if at := slices.IndexFunc(all[maxPatterns:], func(wide pattern) bool { return wide.Entrypoint == p.Entrypoint }); at >= 0 {
+		all[maxPatterns+at].Priority = max(all[maxPatterns+at].Priority, p.Priority)
+		return all
+	}
+	p.Path, p.Match = "", plan.MatchPrefix
+	return append(all, p)
 }
 
 // endingOf gives the plain text before the "$" that ends a regular expression, or "".
@@ -69,27 +77,31 @@ func (p pattern) mayMatch(host string) bool {
 	return p.hosts == nil || p.hosts.MatchString(host)
 }
 
-func (p pattern) outranks(route plan.Route) bool {
-	overlaps := strings.HasPrefix(route.Path, p.Path) || strings.HasPrefix(p.Path, route.Path)
-	return route.Entrypoint == p.Entrypoint && route.Refusal == "" && overlaps && p.Priority > priorityOf(route) && p.mayMatch(route.Host)
+func (p pattern) outranks(e route.Entry) bool {
+	overlaps := strings.HasPrefix(e.Path, p.Path) || strings.HasPrefix(p.Path, e.Path)
+	return e.Entrypoint == p.Entrypoint && e.Closed == nil && overlaps && p.Priority > priorityOf(e) && p.mayMatch(e.Host)
 }
 
 // spreadPatterns closes each pattern's path on the hosts where it would take requests from a route.
 func (s *settlement) spreadPatterns(claims []Claim) {
-	patterns, spread := takePatterns(claims), map[place]bool{}
+	patterns, isSpread := takePatterns(claims), map[route.Key]bool{}
 	for _, claim := range claims {
 		for _, p := range patterns[claim.Namespace] {
-			for _, route := range claim.Routes {
-				// A route gets its backend only once it is heard.
-				if route.Backend = claim.Backend; !p.outranks(route) {
+			for _, e := range claim.Entries {
+				// priorityOf needs the backend, which addClaim has yet to set.
+				e.Backend = claim.Backend
+				if !p.outranks(e) {
 					continue
 				}
-				closed := p.Route
-				if closed.Host, closed.HostPattern = route.Host, ""; !spread[placeOf(closed)] {
-					spread[placeOf(closed)], p.claim.Routes = true, append(p.claim.Routes, closed)
+				closed := p.Entry
+				closed.Host, closed.HostPattern = e.Host, ""
+				if !isSpread[closed.Key] {
+					isSpread[closed.Key] = true
+					p.claim.Entries = append(p.claim.Entries, closed)
 				}
 				if claim.Backend != p.claim.Backend {
-					s.refuse(claim, fmt.Sprintf("%s%s is closed, since %s may be meant to guard it: %s", route.Host, p.Path, p.claim.Service, p.Refusal))
+					text := fmt.Sprintf("%s is closed, since %s may be meant to guard it: %s", closed.Key, p.claim.Service, p.Closed.Text)
+					s.refuse(&claim, closed.Key, route.Reason{Code: problem.RouteGuarded, Text: text})
 				}
 			}
 		}

@@ -2,110 +2,159 @@ package routing
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // HAProxy takes the longest path that matches. Traefik takes the router with the highest
 // priority. The two agree once each route that a shorter one outranks is left out.
 
-// priorityOf ranks a route of ours as Traefik would its rule, by length.
-func priorityOf(r plan.Route) int {
+// priorityOf ranks a route without a priority as Traefik would its rule, by length.
+func priorityOf(e route.Entry) int {
 	switch {
-	case r.Priority > 0:
-		return r.Priority
-	case r.Backend == "":
-		return 0
-	case r.Path == "":
-		return plan.BasePriority + len("Host(``)"+r.Host)
+	case e.Ranked:
+		return e.Priority
+	case e.Backend == "":
+		return math.MinInt
+	case e.Path == "":
+		return len("Host(``)" + e.Host)
 	}
-	return plan.BasePriority + len("Host(``) && PathPrefix(``)"+r.Host+r.Path)
+	return len("Host(``) && PathPrefix(``)" + e.Host + e.Path)
 }
 
 // covers reports whether a matches all that b does. Neither matches by segments.
-func covers(a, b plan.Route) bool {
+func covers(a, b route.Entry) bool {
 	if a.Match == plan.MatchExact {
 		return b.Match == plan.MatchExact && a.Path == b.Path
 	}
 	return strings.HasPrefix(b.Path, a.Path)
 }
 
-func byPriority(routes []plan.Route, namespaceOf map[string]string) []plan.Route {
-	type site struct{ entrypoint, host string }
-	foreign, perEntrypoint := map[site]bool{}, map[string]int{}
-	for _, r := range routes {
-		if r.Priority > 0 {
-			foreign[site{r.Entrypoint, r.Host}] = true
+// hostOn is a host on one entrypoint.
+type hostOn struct{ entrypoint, host string }
+
+// byPriority gives the entries less those that are outranked.
+func (s *settlement) byPriority() []route.Entry {
+	hasRanked, tcpRoutes := map[hostOn]bool{}, map[string]int{}
+	for i := range s.entries {
+		e := &s.entries[i]
+		if e.Ranked {
+			hasRanked[hostOn{e.Entrypoint, e.Host}] = true
 		}
-		if r.TCP {
-			perEntrypoint[r.Entrypoint]++
+		if e.TCP {
+			tcpRoutes[e.Entrypoint]++
 		}
 	}
-	if len(foreign)+len(perEntrypoint) == 0 {
-		return routes
+	if len(hasRanked)+len(tcpRoutes) == 0 {
+		return s.entries
 	}
-	var settled []plan.Route
-	groups := map[site][]plan.Route{}
-	for _, r := range routes {
-		if r.TCP && r.Host == plan.AnyHost && perEntrypoint[r.Entrypoint] == 1 {
-			sole := r
+	var settled []route.Entry
+	groups := map[hostOn][]route.Entry{}
+	for _, e := range s.entries {
+		if e.TCP && e.Host == plan.AnyHost && tcpRoutes[e.Entrypoint] == 1 {
+			sole := e
 			sole.Path, sole.Match = convention.SoleRoutePath, plan.MatchPrefix
 			settled = append(settled, sole)
 		}
-		if at := (site{r.Entrypoint, r.Host}); foreign[at] || foreign[site{r.Entrypoint, plan.AnyHost}] && !r.TCP {
-			groups[at] = append(groups[at], withoutSegments(r)...)
+		if at := (hostOn{e.Entrypoint, e.Host}); hasRanked[at] || hasRanked[hostOn{e.Entrypoint, plan.AnyHost}] && !e.TCP {
+			groups[at] = append(groups[at], withoutSegments(e)...)
 		} else {
-			settled = append(settled, r)
+			settled = append(settled, e)
 		}
 	}
 	for at, group := range groups {
-		var hostless []plan.Route
+		groups[at] = s.withoutReplaced(group)
+	}
+	for at, group := range groups {
+		var hostless []route.Entry
 		if at.host != plan.AnyHost && !group[0].TCP {
-			hostless = groups[site{at.entrypoint, plan.AnyHost}]
+			hostless = groups[hostOn{at.entrypoint, plan.AnyHost}]
 		}
-		settled = append(settled, survivors(group, hostless, namespaceOf)...)
+		settled = append(settled, s.survivors(group, hostless)...)
 	}
 	return settled
 }
 
-func withoutSegments(r plan.Route) []plan.Route {
-	if r.Match != plan.MatchSegments {
-		return []plan.Route{r}
+// withoutSegments gives the prefix and the exact path that an entry which matches by segments stands for.
+func withoutSegments(e route.Entry) []route.Entry {
+	if e.Match != plan.MatchSegments {
+		return []route.Entry{e}
 	}
-	prefix, exact := r, r
-	if prefix.Match = plan.MatchPrefix; r.Path == "" {
-		return []plan.Route{prefix}
+	prefix, exact := e, e
+	prefix.Match, exact.Match = plan.MatchPrefix, plan.MatchExact
+	if e.Path == "" {
+		return []route.Entry{prefix}
 	}
-	prefix.Path, exact.Match = r.Path+"/", plan.MatchExact
-	return []plan.Route{prefix, exact}
+	prefix.Path += "/"
+	return []route.Entry{prefix, exact}
+}
+
+func (s *settlement) sameNamespace(a, b route.Entry) bool {
+	first, second := s.claimOf[a.Backend], s.claimOf[b.Backend]
+	return first == second || first != nil && second != nil && first.Namespace == second.Namespace
+}
+
+// givesWay reports whether an entry that can't serve has a live one for the same path in its namespace. That happens
+// when a deploy changes a route's tags to another dialect or priority, and the route thus moves to another backend.
+func (s *settlement) givesWay(e, to route.Entry) bool {
+	readiness := func(e route.Entry) int {
+		switch claim := s.claimOf[e.Backend]; {
+		case claim == nil || claim.Idle:
+			return 0
+		case claim.Standby && e.Closed == nil:
+			return 1
+		}
+		return 2
+	}
+	samePath := strings.TrimSuffix(e.Path, "/") == strings.TrimSuffix(to.Path, "/")
+	return samePath && e.Host == to.Host && s.sameNamespace(e, to) && readiness(e) < readiness(to)
+}
+
+// withoutReplaced drops the entries that give way to one which takes all of their requests.
+func (s *settlement) withoutReplaced(group []route.Entry) []route.Entry {
+	return slices.DeleteFunc(slices.Clone(group), func(e route.Entry) bool {
+		return slices.ContainsFunc(group, func(live route.Entry) bool { return covers(live, e) && s.givesWay(e, live) })
+	})
 }
 
 // survivors gives those of one host's routes that no other of their namespace outranks. A route
 // without a host is tried last, so it is copied in where one of the host's would take its requests.
-func survivors(group, hostless []plan.Route, namespaceOf map[string]string) (kept []plan.Route) {
-	peers := func(a, b plan.Route) bool { return namespaceOf[a.Backend] == namespaceOf[b.Backend] }
-	hostless = slices.DeleteFunc(slices.Clone(hostless), func(r plan.Route) bool { return r.Priority == 0 })
-	for _, r := range hostless {
-		if slices.ContainsFunc(group, func(own plan.Route) bool { return covers(own, r) && peers(own, r) }) {
-			r.Host = group[0].Host
-			group = append(group, r)
+func (s *settlement) survivors(group, hostless []route.Entry) (kept []route.Entry) {
+	hostless = slices.DeleteFunc(slices.Clone(hostless), func(e route.Entry) bool { return !e.Ranked })
+	group = slices.Clone(group)
+	for _, e := range hostless {
+		if slices.ContainsFunc(group, func(own route.Entry) bool { return covers(own, e) && s.sameNamespace(own, e) }) {
+			e.Host = group[0].Host
+			group = append(group, e)
 		}
 	}
-	// Of equals, the one that lets fewer in comes first.
-	slices.SortStableFunc(group, func(a, b plan.Route) int {
-		return cmp.Or(cmp.Compare(priorityOf(b), priorityOf(a)), cmp.Compare(b.Refusal, a.Refusal), cmp.Compare(len(b.Chain), len(a.Chain)), byPlace(a, b))
+	slices.SortStableFunc(group, func(a, b route.Entry) int {
+		return cmp.Or(cmp.Compare(priorityOf(b), priorityOf(a)), cmp.Compare(openness(a), openness(b)), a.Key.Compare(b.Key), cmp.Compare(a.Backend, b.Backend))
 	})
-	for _, r := range group {
-		outranks := func(other plan.Route) bool {
-			sameKey := other.Host == r.Host && covers(other, r) && covers(r, other)
-			return sameKey || covers(other, r) && peers(other, r) && priorityOf(other) > priorityOf(r)
+	for _, e := range group {
+		outranks := func(other route.Entry) bool {
+			sameRequests := other.Host == e.Host && covers(other, e) && covers(e, other)
+			return sameRequests || covers(other, e) && s.sameNamespace(other, e) && priorityOf(other) > priorityOf(e) && !s.givesWay(other, e)
 		}
 		if !slices.ContainsFunc(kept, outranks) && !slices.ContainsFunc(hostless, outranks) {
-			kept = append(kept, r)
+			kept = append(kept, e)
 		}
 	}
 	return kept
+}
+
+// openness breaks a tie in favour of the entry that lets fewer in.
+func openness(e route.Entry) int {
+	switch {
+	case e.Closed != nil:
+		return 0
+	case e.Lists.Backend != "" || e.Allow != nil:
+		return 1
+	}
+	return 2
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Claim is one existing backend's wish for routes.
@@ -17,209 +19,186 @@ type Claim struct {
 	Backend   string
 	Namespace string
 	Service   string
-	Routes    []plan.Route
-	Since     uint64
+	// Entries have no Backend yet.
+	Entries []route.Entry
+	// Since is lower for an older claim, which wins a host.
+	Since uint64
 	// Idle backends have no instance, and give way to their own namespace's.
 	Idle bool
+	// Standby means that no instance serves, while one of another version of the job may.
+	Standby bool
 }
 
-// Routing is the routes map, and by backend why it did not get a route.
+// Refusal is why a backend did not get a route.
+type Refusal struct {
+	// Route is a host with its path.
+	Route string
+	route.Reason
+}
+
+// Routing is the routes map, and the refusals by backend.
 type Routing struct {
-	Routes   []plan.Route
-	Refusals map[string][]string
+	Table    route.Table
+	Refusals map[string][]Refusal
 }
-
-// place is what two routes can't share.
-type place struct {
-	entrypoint, host, path string
-	match                  plan.Match
-	priority               int
-}
-
-func placeOf(r plan.Route) place { return place{r.Entrypoint, r.Host, r.Path, r.Match, r.Priority} }
 
 // settlement is one call of Settle.
 type settlement struct {
-	Routing
-	rules       Rules
-	hosts       owners
-	namespaceOf map[string]string
-	// holder has the backend that had each place, and taken the one that has it now.
-	holder, taken map[place]string
-	routed        map[string]bool
-	// earlier has the last routes with policies, while some of those are not loaded.
-	earlier map[place]plan.Route
+	rules    Rules
+	hosts    owners
+	entries  []route.Entry
+	refusals map[string][]Refusal
+	// claimOf is by backend.
+	claimOf map[string]*Claim
+	// heldBy has the backend that had each key in the previous table, and takenBy the one that has it now.
+	heldBy, takenBy map[route.Key]string
+	// routed has the hosts whose owner shows in an entry.
+	routed map[string]bool
 }
 
 // Settle decides between the claims. previous is the last result, which carries the ownership of hosts.
-func Settle(claims []Claim, previous []plan.Route, rules Rules) Routing {
+func Settle(claims []Claim, previous route.Table, rules Rules) Routing {
 	s := settlement{
-		Routing: Routing{Refusals: map[string][]string{}, Routes: make([]plan.Route, 0, len(previous))}, rules: rules,
-		hosts:       owners{rules.Domains, rules.DefaultOwners(), map[string]string{}},
-		namespaceOf: make(map[string]string, len(claims)), holder: make(map[place]string, len(previous)), taken: make(map[place]string, len(previous)),
-		routed: map[string]bool{}, earlier: map[place]plan.Route{},
+		rules: rules, hosts: owners{rules.Domains, edge.DefaultOwners(rules.Entrypoints), map[string]string{}},
+		entries: make([]route.Entry, 0, len(previous)), refusals: map[string][]Refusal{}, claimOf: make(map[string]*Claim, len(claims)),
+		heldBy: make(map[route.Key]string, len(previous)), takenBy: make(map[route.Key]string, len(previous)), routed: map[string]bool{},
 	}
-	for _, claim := range claims {
-		s.namespaceOf[claim.Backend] = claim.Namespace
+	for i := range claims {
+		s.claimOf[claims[i].Backend] = &claims[i]
 	}
-	keeper := map[string]string{}
-	for _, route := range previous {
-		namespace, exists := s.namespaceOf[route.Backend]
-		if exists && s.hosts.keeps(route, namespace) {
-			s.hosts.claimed[route.Host], keeper[route.Host] = namespace, route.Backend
-		}
-		if exists && !route.Held {
-			s.holder[placeOf(route)] = route.Backend
-		}
-		if route.Policies != "" && len(rules.Unloaded) > 0 {
-			s.earlier[placeOf(route)] = route
-		}
-	}
-	s.hearAll(claims)
-	for host, backend := range keeper {
+	ownedThrough := s.recall(previous)
+	s.addClaims(claims)
+	for host, backend := range ownedThrough {
 		if !s.routed[host] {
-			s.Routes = append(s.Routes, plan.Route{Host: host, Backend: backend, Held: true})
+			s.entries = append(s.entries, route.Entry{Key: route.Key{Host: host}, Backend: backend, Held: true})
 		}
 	}
 	s.shieldFromWildcards()
-	s.Routes = byPriority(s.Routes, s.namespaceOf)
-	slices.SortFunc(s.Routes, byPlace)
-	return s.Routing
+	return Routing{Table: route.NewTable(s.byPriority()), Refusals: s.refusals}
 }
 
-func (s *settlement) hearAll(claims []Claim) {
-	claims = slices.DeleteFunc(slices.Clone(claims), func(c Claim) bool { return len(c.Routes) == 0 })
+// recall gives each host back to its owner, and returns by host a backend through which it owns that.
+func (s *settlement) recall(previous route.Table) (ownedThrough map[string]string) {
+	ownedThrough = map[string]string{}
+	for i := range previous {
+		e := &previous[i]
+		claim := s.claimOf[e.Backend]
+		if claim == nil {
+			continue
+		}
+		if s.hosts.keeps(e.Key, claim.Namespace) {
+			s.hosts.claimed[e.Host], ownedThrough[e.Host] = claim.Namespace, e.Backend
+		}
+		if !e.Held {
+			s.heldBy[e.Key] = e.Backend
+		}
+	}
+	return ownedThrough
+}
+
+func (s *settlement) addClaims(claims []Claim) {
+	claims = slices.DeleteFunc(slices.Clone(claims), func(c Claim) bool { return len(c.Entries) == 0 })
 	slices.SortFunc(claims, func(a, b Claim) int { return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Backend, b.Backend)) })
 	for i := range claims {
-		claims[i].Routes = s.expand(claims[i])
+		claims[i].Entries = s.usableEntries(&claims[i])
 	}
 	s.spreadPatterns(claims)
-	// Holders with instances go first, then newcomers, then the idle.
-	for _, turn := range []struct{ idle, holds bool }{{false, true}, {false, false}, {true, true}, {true, false}} {
-		for _, claim := range claims {
-			for _, route := range claim.Routes {
-				if claim.Idle == turn.idle && (s.holder[placeOf(route)] == claim.Backend) == turn.holds {
-					s.hear(claim, route)
+	// Backends with instances come before idle ones, and in each group those that had a route before newcomers.
+	for _, turn := range []struct{ idle, hadIt bool }{{false, true}, {false, false}, {true, true}, {true, false}} {
+		for i := range claims {
+			claim := &claims[i]
+			for _, e := range claim.Entries {
+				if claim.Idle == turn.idle && (s.heldBy[e.Key] == claim.Backend) == turn.hadIt {
+					s.addClaim(claim, e)
 				}
 			}
 		}
 	}
 }
 
-func (s *settlement) expand(claim Claim) (all []plan.Route) {
-	for _, route := range claim.Routes {
-		route.Namespace, route.Service = claim.Namespace, claim.Service
-		if path, grantee := s.hosts.grant(route); grantee != "" && route.Match == plan.MatchPrefix && route.Path == path {
+// usableEntries copies a claim's entries, and reports those that are closed.
+func (s *settlement) usableEntries(claim *Claim) []route.Entry {
+	usable := make([]route.Entry, 0, len(claim.Entries))
+	for _, e := range claim.Entries {
+		if path, grantee := s.hosts.grant(e.Key); grantee != "" && e.Match == plan.MatchPrefix && e.Path == path {
 			// As a plain prefix it would reach past the grant.
-			route.Match = plan.MatchSegments
+			e.Match = plan.MatchSegments
 		}
-		entries := s.rules.Expand(route, claim.Namespace)
-		if len(entries) == 0 {
-			s.refuse(claim, cmp.Or(route.Refusal, fmt.Sprintf("no entrypoint takes %s%s", route.Host, route.Path)))
+		if isWorthReporting(e, claim.Entries) {
+			s.refuse(claim, e.Key, *e.Closed)
 		}
-		for _, entry := range entries {
-			if entry = s.untilLoaded(entry); edge.IsNews(entry, entries) {
-				s.refuse(claim, entry.Refusal)
-			}
-			// A Target without entrypoints knows no refused route.
-			if entry.Refusal == "" || s.rules.Lacks != nil {
-				all = append(all, entry)
-			}
+		if e.Closed == nil || s.rules.KeepsClosedRoutes {
+			usable = append(usable, e)
 		}
 	}
-	return all
+	return usable
 }
 
-// untilLoaded keeps a route's earlier allow-list while HAProxy runs the earlier rest of its
-// policy. A policy that trades its allow-list for a login would have neither in between.
-func (s *settlement) untilLoaded(entry plan.Route) plan.Route {
-	for _, name := range s.rules.Unloaded {
-		if !slices.Contains(edge.Words(entry.Policies), name) {
-			continue
-		}
-		if before := s.earlier[placeOf(entry)]; before.Refusal == "" && slices.Contains(edge.Words(before.Policies), name) {
-			entry.Allow = edge.Intersect(entry.Allow, before.Allow)
-		} else {
-			entry.Refusal = cmp.Or(entry.Refusal, fmt.Sprintf("policy %s has changed, and waits for a reload", name))
-		}
+// isWorthReporting is false for a route that is closed only to the operator's own frontends, while an entrypoint has it.
+func isWorthReporting(e route.Entry, all []route.Entry) bool {
+	if e.Closed == nil || e.Closed.Code == problem.ClosedInMap {
+		return false
 	}
-	return entry
+	return e.Entrypoint != "" || !slices.ContainsFunc(all, func(other route.Entry) bool {
+		return other.Entrypoint != "" && other.Host == e.Host && other.Path == e.Path
+	})
 }
 
-func (s *settlement) hear(claim Claim, route plan.Route) {
-	at := placeOf(route)
-	switch refusal := s.hosts.take(route, claim.Namespace); {
+func (s *settlement) addClaim(claim *Claim, e route.Entry) {
+	switch refusal := s.hosts.take(e.Key, claim.Namespace); {
 	case refusal != "":
-		s.refuse(claim, refusal)
-	case s.taken[at] == claim.Backend:
-	case s.taken[at] != "":
-		s.refuse(claim, fmt.Sprintf("%s%s already goes to %s", route.Host, route.Path, s.taken[at]))
+		s.refuse(claim, e.Key, route.Reason{Code: problem.HostTaken, Text: refusal})
+	case s.takenBy[e.Key] == claim.Backend:
+	case s.takenBy[e.Key] != "":
+		s.refuse(claim, e.Key, route.Reason{Code: problem.RouteTaken, Text: fmt.Sprintf("%s already goes to %s", e.Key, s.takenBy[e.Key])})
 	default:
-		route.Backend, s.taken[at] = claim.Backend, claim.Backend
-		s.routed[route.Host] = s.routed[route.Host] || s.hosts.keeps(route, claim.Namespace)
-		s.Routes = append(s.Routes, route)
+		e.Backend, s.takenBy[e.Key] = claim.Backend, claim.Backend
+		s.routed[e.Host] = s.routed[e.Host] || s.hosts.keeps(e.Key, claim.Namespace)
+		s.entries = append(s.entries, e)
 	}
 }
 
-// refuse tells a claim why, unless it has no instance, and so nobody who could mend it.
-func (s *settlement) refuse(claim Claim, reason string) {
-	if !claim.Idle && !slices.Contains(s.Refusals[claim.Backend], reason) {
-		s.Refusals[claim.Backend] = append(s.Refusals[claim.Backend], reason)
+// refuse notes each reason once. An idle backend is not told, since it has no job that could be mended.
+func (s *settlement) refuse(claim *Claim, key route.Key, reason route.Reason) {
+	isKnown := slices.ContainsFunc(s.refusals[claim.Backend], func(r Refusal) bool { return r.Reason == reason })
+	if !claim.Idle && !isKnown {
+		s.refusals[claim.Backend] = append(s.refusals[claim.Backend], Refusal{Route: key.String(), Reason: reason})
 	}
 }
 
-// shieldFromWildcards keeps the paths that a host's owner does not route from a stranger's wildcard.
+// shieldFromWildcards keeps the paths that a host's owner does not route from another namespace's wildcard.
 func (s *settlement) shieldFromWildcards() {
 	entrypointsOf := map[string][]string{}
-	for _, route := range s.Routes {
-		if strings.HasPrefix(route.Host, "*.") && !route.Held && !slices.Contains(entrypointsOf[route.Host], route.Entrypoint) {
-			entrypointsOf[route.Host] = append(entrypointsOf[route.Host], route.Entrypoint)
+	for _, e := range s.entries {
+		if strings.HasPrefix(e.Host, "*.") && !e.Held && !slices.Contains(entrypointsOf[e.Host], e.Entrypoint) {
+			entrypointsOf[e.Host] = append(entrypointsOf[e.Host], e.Entrypoint)
 		}
 	}
 	if len(entrypointsOf) == 0 {
 		return
 	}
-	hasRoot := map[place]bool{}
-	for _, route := range s.Routes {
-		if route.Path == "" && !route.Held {
-			hasRoot[place{entrypoint: route.Entrypoint, host: route.Host}] = true
+	hasRoot := map[route.Key]bool{}
+	for _, e := range s.entries {
+		if e.Path == "" && !e.Held {
+			hasRoot[route.Key{Entrypoint: e.Entrypoint, Host: e.Host}] = true
 		}
 	}
 	for _, byHost := range []map[string]string{s.hosts.claimed, s.rules.Domains} {
 		for host, namespace := range byHost {
-			wildcard := wildcardOf(host)
+			wildcard := route.WildcardOf(host)
 			for _, entrypoint := range entrypointsOf[wildcard] {
-				if root := (place{entrypoint: entrypoint, host: host}); s.hosts.claimed[wildcard] != namespace && !hasRoot[root] && host != wildcard {
+				root := route.Key{Entrypoint: entrypoint, Host: host}
+				if s.hosts.claimed[wildcard] != namespace && !hasRoot[root] && host != wildcard {
 					hasRoot[root] = true
-					s.Routes = append(s.Routes, plan.Route{Entrypoint: entrypoint, Host: host})
+					s.entries = append(s.entries, route.Entry{Key: root})
 				}
 			}
 		}
 	}
 }
 
-func byPlace(a, b plan.Route) int {
-	if a.Host != b.Host {
-		return cmp.Compare(a.Host, b.Host)
-	}
-	return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Entrypoint, b.Entrypoint), cmp.Compare(a.Match, b.Match), cmp.Compare(a.Backend, b.Backend))
-}
-
-// Contested reports whether settled routes may bear on a claim to a host.
-func Contested(routes []plan.Route, host string) bool {
-	has := func(host string) bool {
-		_, found := slices.BinarySearchFunc(routes, host, func(r plan.Route, host string) int { return cmp.Compare(r.Host, host) })
-		return found
-	}
-	return strings.HasPrefix(host, "*") || has(host) || has(wildcardOf(host)) || has(plan.AnyHost)
-}
-
-// Merge gives settled routes with some more.
-func Merge(routes, more []plan.Route) []plan.Route {
-	merged := append(make([]plan.Route, 0, len(routes)+len(more)), routes...)
-	for _, route := range more {
-		at, _ := slices.BinarySearchFunc(merged, route, byPlace)
-		merged = slices.Insert(merged, at, route)
-	}
-	return merged
+// Contested reports whether a table has entries that may bear on a claim to a host.
+func Contested(table route.Table, host string) bool {
+	has := func(host string) bool { return len(table.OfHost(host)) > 0 }
+	return strings.HasPrefix(host, "*") || has(host) || has(route.WildcardOf(host)) || has(plan.AnyHost)
 }

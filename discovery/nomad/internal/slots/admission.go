@@ -3,7 +3,6 @@ package slots
 import (
 	"errors"
 	"maps"
-	"net"
 	"net/netip"
 	"time"
 
@@ -51,6 +50,8 @@ type admission struct {
 	detail string
 	// lastCheck is how HAProxy's check failed, if that is newer than detail.
 	lastCheck string
+	// failure is the newest way in which its check failed.
+	failure Failure
 
 	// probe numbers the probe in flight, or is 0.
 	probe     uint64
@@ -177,7 +178,7 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 		a.nextProbe = now.Add(probe.Check.Interval)
 	}
 	// The daemon may have no way to an instance, and HAProxy notices a closed port by itself.
-	if dial, isNetwork := errors.AsType[*net.OpError](err); err == nil || !probe.repeats || isNetwork && dial.Op == "dial" {
+	if err == nil || !probe.repeats || isDialError(err) {
 		a.misses = 0
 	} else {
 		a.misses++
@@ -192,6 +193,7 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 			a.keepProbing(probe.Check, now)
 		}
 		a.judge(failing, err.Error())
+		a.failure = failureOfProbe(err)
 		a.nextProbe = now.Add(probeInterval)
 		if now.After(a.probeUntil) {
 			a.nextProbe = now.Add(slowProbeInterval)

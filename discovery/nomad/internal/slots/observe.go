@@ -106,6 +106,7 @@ func (p *Pool) noteCheckResults(servers []plan.Server) {
 		}
 		if a := p.admissions[server.Address]; a != nil && a.verdict == failing {
 			a.lastCheck = cmp.Or(checkFailure(server), a.lastCheck)
+			a.failure = cmp.Or(failureOfCheck(server), a.failure)
 		}
 	}
 }

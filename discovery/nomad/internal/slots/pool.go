@@ -11,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 const (
@@ -56,6 +57,8 @@ type Pool struct {
 	// barred keeps every member out that does not serve yet. A newcomer gets no slot
 	// either, or a daemon that starts from the file would let it in.
 	barred bool
+	// keepsLeaver has the last instance stay a moment after it has left, while its routes move to another backend.
+	keepsLeaver bool
 	// sizedFor is the least number of slots that was asked for at the last reload.
 	sizedFor int
 
@@ -81,14 +84,14 @@ func NewPool(wanted *desired.Wanted) *Pool {
 }
 
 // AdoptPool takes over a stored backend.
-func AdoptPool(backend *plan.Backend, routes []plan.Route) *Pool {
+func AdoptPool(backend *plan.Backend, routes []route.Rule) *Pool {
 	p := &Pool{backend: backend, freed: make([]freedSlot, len(backend.Slots)), unobserved: true, inherited: true, allowance: Unlimited()}
 	p.inherit(routes)
 	return p
 }
 
 // inherit makes the slots' occupants the members.
-func (p *Pool) inherit(routes []plan.Route) {
+func (p *Pool) inherit(routes []route.Rule) {
 	p.wanted, p.admissions = desired.Inherit(p.backend, routes), map[netip.AddrPort]*admission{}
 	for i, slot := range p.backend.Slots {
 		if slot.State != plan.Free && p.admissions[slot.Address] == nil {
@@ -110,6 +113,9 @@ func (p *Pool) Wanted() *desired.Wanted { return p.wanted }
 // Absent reports whether the running HAProxy lacks the backend.
 func (p *Pool) Absent() bool { return p.absent || p.backend == nil }
 
+// IsAsStored reports whether the wish is still the one that was read from the files.
+func (p *Pool) IsAsStored() bool { return p.inherited }
+
 // Want replaces the wish.
 func (p *Pool) Want(wanted *desired.Wanted) {
 	p.wanted, p.inherited = wanted, false
@@ -119,6 +125,14 @@ func (p *Pool) Want(wanted *desired.Wanted) {
 
 // Bar keeps newcomers from serving, or ends that.
 func (p *Pool) Bar(barred bool) { p.barred = barred }
+
+// KeepLeaver has one instance that leaves serve on, for handoverLimit at most, or ends that.
+func (p *Pool) KeepLeaver(keep bool) { p.keepsLeaver = keep }
+
+// Serves reports whether some slot takes traffic.
+func (p *Pool) Serves() bool {
+	return p.backend != nil && slices.ContainsFunc(p.backend.Slots, func(slot plan.Slot) bool { return slot.State == plan.Serving })
+}
 
 // SetOwner hands the backend to a source with another id.
 func (p *Pool) SetOwner(owner plan.Owner) {
@@ -283,6 +297,9 @@ func (p *Pool) pickSlot(slots []plan.Slot, m *desired.Member, a *admission, wait
 // a successor is being probed or waits for a slot, some stay a moment longer.
 func (p *Pool) release(slots []plan.Slot, leavers []int, now time.Time) (wake time.Time) {
 	keep := 0
+	if p.keepsLeaver {
+		keep = 1
+	}
 	for _, a := range p.admitted {
 		if a.state == plan.Serving {
 			keep = 0

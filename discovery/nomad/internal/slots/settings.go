@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
 // comebackWait is how long a newer version must be gone before an older one's settings return.
@@ -24,9 +23,7 @@ func (p *Pool) settings() plan.Settings {
 // wanted. With the zero time, no wait ends. It returns when to decide again.
 func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 	p.holdsSettings = false
-	// Routes name their chains at once, and answer 503 until the backend has them.
-	chains := func(s plan.Settings) string { return options.Carried(s.Options).Get(options.Chains) }
-	if p.backend == nil || p.backend.Settings == p.wanted.Settings || chains(p.backend.Settings) != chains(p.wanted.Settings) {
+	if p.backend == nil || p.backend.Settings == p.wanted.Settings {
 		p.revision, p.outlivedAt = p.wanted.Revision, time.Time{}
 		return time.Time{}
 	}

@@ -18,6 +18,7 @@ const (
 	NewBackend      Reason = "new backend"
 	MoreSlots       Reason = "more slots"
 	ChangedSettings Reason = "changed settings"
+	ChangedPolicies Reason = "changed policies"
 	ChangedFrontend Reason = "changed frontend"
 	NotLoaded       Reason = "file not loaded"
 	FewerSlots      Reason = "fewer spare slots"
@@ -214,6 +215,8 @@ func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Tim
 	trial := Pool{
 		backend: &plan.Backend{Name: name, Owner: owner, Settings: shape.Settings, Slots: slots},
 		freed:   make([]freedSlot, size), wanted: p.wanted, handoverSince: p.handoverSince, allowance: Usage{Checks: shape.Used},
+		// A new backend has its routes from the start. One that exists keeps its earlier routes through the reload.
+		barred: p.barred && p.backend != nil,
 		rounds: p.rounds, admissions: make(map[netip.AddrPort]*admission, len(p.admissions)),
 	}
 	for address, a := range p.admissions {

@@ -1,0 +1,116 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// authService is what a forward_auth names. source may be empty.
+type authService struct{ source, service string }
+
+func authServiceOf(auth models.ForwardAuth) authService {
+	return authService{auth.Source, auth.Service}
+}
+
+// authServices finds the backends that the operator's forward_auth policies ask.
+//
+// Whoever answers there decides who gets in. So a policy that names no source gets no backend
+// while several sources have its service, or while a source that may have it has not been read.
+type authServices struct {
+	// named holds the policies' services, by "namespace/name".
+	named map[string][]authService
+	// stale means that the services or the sources have changed since the last look.
+	stale bool
+
+	// backends has the result, and sources the names of all that have each service.
+	backends map[authService]string
+	sources  map[authService][]string
+	// entries holds the chosen ones by backend.
+	entries map[string]*entry
+	// wereAsked holds the backends that the stored lists ask. A restart goes on with those before it has read every source.
+	wereAsked map[string]bool
+}
+
+func (a *authServices) setPolicies(policies map[string]models.Policy) {
+	a.named, a.stale = map[string][]authService{}, true
+	for _, p := range policies {
+		if p.ForwardAuth != nil && p.ForwardAuth.Service != "" {
+			a.named[p.ForwardAuth.Service] = append(a.named[p.ForwardAuth.Service], authServiceOf(*p.ForwardAuth))
+		}
+	}
+}
+
+// adopt notes which backends some stored lists ask.
+func (a *authServices) adopt(stored []plan.List) {
+	a.wereAsked = map[string]bool{}
+	seen := map[string]bool{}
+	for _, list := range stored {
+		if seen[list.Definition] {
+			continue
+		}
+		seen[list.Definition] = true
+		for _, p := range policy.Loaded([]plan.List{list}, list.Version).All() {
+			if auth, has := policy.Find[policy.ForwardAuth](p); has {
+				a.wereAsked[auth.Backend] = true
+			}
+		}
+	}
+}
+
+// namesOf gives the policies' services that a service may be.
+func (a *authServices) namesOf(key serviceKey) []authService {
+	if len(a.named) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(a.named[key.String()]), func(name authService) bool { return name.source != "" && name.source != key.sourceName })
+}
+
+func (a *authServices) mayAsk(key serviceKey) bool { return len(a.namesOf(key)) > 0 }
+
+func (a *authServices) backendOf(auth models.ForwardAuth) string {
+	return a.backends[authServiceOf(auth)]
+}
+
+func (a *authServices) serves(backend string) bool {
+	return a.entries[backend] != nil && a.entries[backend].pool.Serves()
+}
+
+// findAuthBackends reports whether any has changed.
+func (r *registry) findAuthBackends() (changed bool) {
+	a := &r.auth
+	candidates := map[authService][]*service{}
+	for key, s := range r.services {
+		for _, name := range a.namesOf(key) {
+			if s.main() != nil && !slices.Contains(candidates[name], s) {
+				candidates[name] = append(candidates[name], s)
+			}
+		}
+	}
+	backends, entries, sources := map[authService]string{}, map[string]*entry{}, map[authService][]string{}
+	for name, services := range candidates {
+		// The backend of a source that was renamed serves only until its successor has the service.
+		isOrphan := func(s *service) bool { return r.sourceOf(s.key) == nil }
+		if live := slices.DeleteFunc(slices.Clone(services), isOrphan); len(live) > 0 {
+			services = live
+		}
+		for _, s := range services {
+			sources[name] = append(sources[name], s.key.sourceName)
+		}
+		slices.Sort(sources[name])
+		if len(services) > 1 {
+			continue
+		}
+		e := services[0].main()
+		backend := r.reserveName(e)
+		if isOnlyOne := name.source != "" || len(r.sources) <= 1 || r.allRead(); isOnlyOne || a.wereAsked[backend] || a.backends[name] == backend {
+			backends[name], entries[backend] = backend, e
+		}
+	}
+	changed = !maps.Equal(a.backends, backends)
+	a.backends, a.entries, a.sources, a.stale = backends, entries, sources, false
+	return changed
+}

@@ -1,0 +1,81 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+)
+
+// claimOf gives an entry's wish for routes, as far as the gate admits it.
+func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
+	wanted, key := e.wanted(), e.service.key
+	admitted := g.admit(e, append(slices.Clip(e.routes.entries()), heldOver(e, g.upcoming, table)...))
+	claim := routing.Claim{
+		Backend: g.upcoming.backendOf(e).Name, Namespace: key.Namespace, Service: key.Name, Entries: admitted.entries, Since: wanted.Since,
+		Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
+	}
+	claim.Standby = e.hasOtherVersion() && !e.pool.Serves()
+	return claim, admitted
+}
+
+// heldOver gives the routes that are moving from an entry to another backend of its service, which
+// does not exist yet. They stay as long as every instance that they reach here will be there too.
+func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
+	for _, next := range e.service.entries {
+		isOnlyHere := func(m desired.Member) bool { return next.wanted().Member(m.Address) == nil }
+		if s.backendOf(next) != nil || slices.ContainsFunc(e.wanted().Members, isOnlyHere) {
+			continue
+		}
+		for _, moving := range next.routes.entries() {
+			isHere := func(held route.Entry) bool { return held.Backend == s.backendOf(e).Name && held.Path == moving.Path }
+			if slices.ContainsFunc(table.OfHost(moving.Host), isHere) {
+				entries = append(entries, moving)
+			}
+		}
+	}
+	return entries
+}
+
+// homeless gives the refusals of the rules that no entrypoint takes.
+func homeless(e *entry) (refusals []routing.Refusal) {
+	if len(e.wanted().Members) == 0 {
+		return nil
+	}
+	for _, rule := range e.routes.wanted.Homeless {
+		reason := *cmp.Or(rule.Closed, &route.Reason{Code: problem.NoEntrypoint, Text: "no entrypoint takes " + rule.Key.String()})
+		if !slices.ContainsFunc(refusals, func(known routing.Refusal) bool { return known.Reason == reason }) {
+			refusals = append(refusals, routing.Refusal{Route: rule.Key.String(), Reason: reason})
+		}
+	}
+	return refusals
+}
+
+// describeRoutes says, by backend, which routes came and went.
+func describeRoutes(before, after []plan.Route) map[string][]string {
+	news := map[string][]string{}
+	if slices.Equal(before, after) {
+		return news
+	}
+	type served struct{ backend, hostAndPath string }
+	list := func(routes []plan.Route) (all []served) {
+		for _, r := range routes {
+			if !r.Held && r.Backend != "" && r.Refusal == "" {
+				all = append(all, served{r.Backend, r.Host + r.Path})
+			}
+		}
+		return slices.Compact(all)
+	}
+	had, has := list(before), list(after)
+	for s := range added(has, had) {
+		news[s.backend] = append(news[s.backend], "removed route "+s.hostAndPath)
+	}
+	for s := range added(had, has) {
+		news[s.backend] = append(news[s.backend], "added route "+s.hostAndPath)
+	}
+	return news
+}

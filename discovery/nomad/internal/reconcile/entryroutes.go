@@ -1,0 +1,124 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+)
+
+// entryRoutes is one backend's routes, on their way from its tags to HAProxy.
+type entryRoutes struct {
+	// wanted is what the backend's rules come to now.
+	wanted edge.Expansion
+	// logins are those that its tags define. With overBudget, their routes are closed.
+	logins     []jobLogin
+	overBudget bool
+	// active are the entries that were last settled with all of their lists loaded.
+	active []route.Entry
+
+	// generation rises with each change of the rules, and published is the last one that HAProxy is known to enforce, or 0.
+	generation, published uint64
+	// isRestricted means that some rule is not for everyone and everywhere.
+	isRestricted bool
+}
+
+// setRules takes new rules. Until they are published, HAProxy's routes may be too open for a new instance.
+func (r *entryRoutes) setRules(all []route.Rule) {
+	r.generation++
+	r.isRestricted = slices.ContainsFunc(all, func(rule route.Rule) bool { return rule.Entrypoint != "" || !rule.IsOpen() })
+}
+
+func (r *entryRoutes) setWanted(x edge.Expansion) {
+	r.wanted, r.logins = x, jobLoginsOf(x.Lists)
+	r.overBudget = r.overBudget && len(r.logins) > 0
+}
+
+// barsNewcomers is the rule that no instance gets a request before HAProxy has its restrictions.
+func (r *entryRoutes) barsNewcomers() bool { return r.isRestricted && r.published != r.generation }
+
+// entries gives the wanted ones, which the caller must not change.
+func (r *entryRoutes) entries() []route.Entry {
+	if !r.overBudget {
+		return r.wanted.Entries
+	}
+	entries := slices.Clone(r.wanted.Entries)
+	for i, e := range entries {
+		if list := r.wanted.List(e.Lists.Backend); list != nil && hasJobLogin(list) {
+			entries[i] = closed(e, problem.TooMuchHashing, fmt.Sprintf(
+				"with its logins, HAProxy would take more than %s to hash the passwords of its namespace at each reload: use fewer users, or a lower cost", policy.MaxNamespaceHashTime))
+		}
+	}
+	return entries
+}
+
+func closed(e route.Entry, code problem.Code, reason string) route.Entry {
+	e.Lists, e.Closed = route.Lists{}, &route.Reason{Code: code, Text: reason}
+	return e
+}
+
+// neededLists are those that the wanted entries name in the backend, sorted by version.
+func (r *entryRoutes) neededLists() (needed []plan.List) {
+	for _, list := range r.wanted.Lists {
+		if !r.overBudget || !hasJobLogin(list) {
+			needed = append(needed, list.Stored())
+		}
+	}
+	return needed
+}
+
+// policies gives all that the wanted entries run, in a frontend or in the backend. Some may come twice.
+func (r *entryRoutes) policies(site edge.Site) (all []policy.Policy) {
+	seen := map[string]bool{"": true}
+	for _, e := range r.wanted.Entries {
+		if !seen[e.Lists.Frontend] {
+			seen[e.Lists.Frontend] = true
+			all = append(all, site.EntrypointList(e.Entrypoint).All()...)
+		}
+	}
+	for _, list := range r.wanted.Lists {
+		all = append(all, list.All()...)
+	}
+	return all
+}
+
+// needsReload reports whether a backend must be reloaded before the wanted entries can take effect.
+func (r *entryRoutes) needsReload(backend *plan.Backend) bool {
+	if backend == nil || backend.Settings.Mode != plan.ModeHTTP || len(r.wanted.Lists)+len(backend.Lists) == 0 {
+		return false
+	}
+	needed := r.neededLists()
+	// A list that a route has left can stay, and a retired one can be used again, unless it bears on the whole backend.
+	for _, list := range backend.Lists {
+		if isNeeded := hasVersion(needed, list.Version); isNeeded == list.Retired && isSectionWide(list) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(needed, func(list plan.List) bool { return !hasVersion(backend.Lists, list.Version) })
+}
+
+func hasVersion(lists []plan.List, version string) bool {
+	return slices.ContainsFunc(lists, func(list plan.List) bool { return list.Version == version })
+}
+
+func isSectionWide(list plan.List) bool {
+	return policy.Loaded([]plan.List{list}, list.Version).Any(func(t policy.Traits) bool { return t.SectionWide })
+}
+
+// listsToLoad gives the needed lists, and beside them as retired those of the loaded ones that are still in use.
+func listsToLoad(needed, loaded []plan.List, inUse func(version string) bool) []plan.List {
+	var retired []plan.List
+	for _, list := range loaded {
+		if !hasVersion(needed, list.Version) && inUse(list.Version) {
+			list.Retired = true
+			retired = append(retired, list)
+		}
+	}
+	slices.SortFunc(retired, func(a, b plan.List) int { return cmp.Compare(a.Version, b.Version) })
+	return append(slices.Clip(needed), retired...)
+}

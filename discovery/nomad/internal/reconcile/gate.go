@@ -1,0 +1,205 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+)
+
+// The gate decides which entries a backend may have in the routes map. It alone keeps the rule
+// that no request passes before its restrictions are loaded.
+//
+// An entry names lists of policies, which only a reload can bring. So a change takes three steps:
+// the reload loads the new list beside the old one, then the entries move to the new list, and a
+// later reload drops the old. Until they move, the backend keeps its active entries. It keeps all that
+// it has on that entrypoint, since a mix of old and new paths could be more open than either.
+//
+// The files thus agree at every moment, and a request meets either the old rules or the new ones.
+
+// sections is what one configuration can run.
+type sections struct {
+	backendOf func(*entry) *plan.Backend
+	frontends []frontendLists
+	// isOutdated means that the worker may lack what has been stored since the entries last moved.
+	isOutdated bool
+}
+
+type frontendLists struct {
+	// entrypoint is the one whose routes the frontend serves, or empty in the relay, which serves all.
+	entrypoint string
+	lists      []plan.List
+}
+
+func newSections(backendOf func(*entry) *plan.Backend, frontends []plan.Frontend) sections {
+	s := sections{backendOf: backendOf}
+	for _, f := range frontends {
+		if l, has := edge.ListenerOf(f); has && !l.TCP {
+			s.frontends = append(s.frontends, frontendLists{l.RoutesOf(), edge.ListsOf(f)})
+		}
+	}
+	return s
+}
+
+// plannedSections are those of a reload.
+func plannedSections(backends map[*entry]*plan.Backend, frontends []plan.Frontend) sections {
+	return newSections(func(e *entry) *plan.Backend { return backends[e] }, frontends)
+}
+
+// canRun reports whether every section that a request for an entry may meet has its list.
+func (s sections) canRun(e *entry, wanted route.Entry, site edge.Site) bool {
+	lists := wanted.Lists
+	if lists.Frontend == policy.ByName && (len(wanted.Policies) == 0 || wanted.TCP || !site.RunsLists()) {
+		lists.Frontend = ""
+	}
+	if lists == (route.Lists{}) || wanted.Closed != nil {
+		return true
+	}
+	if s.isOutdated && !slices.ContainsFunc(e.routes.active, func(active route.Entry) bool { return active.Lists == wanted.Lists }) {
+		return false
+	}
+	if backend := s.backendOf(e); lists.Backend != "" && (backend == nil || !hasVersion(backend.Lists, lists.Backend)) {
+		return false
+	}
+	return lists.Frontend == "" || !slices.ContainsFunc(s.frontends, func(f frontendLists) bool {
+		return (f.entrypoint == "" || f.entrypoint == wanted.Entrypoint) && !hasVersion(f.lists, lists.Frontend)
+	})
+}
+
+// gate is for one settling of the routes.
+type gate struct {
+	site edge.Site
+	// loaded is what HAProxy has. upcoming is what a reload that is about to begin will load, or else the same.
+	loaded, upcoming sections
+	// isStuck reports whether the reload that an entry waits for has been refused or has failed.
+	isStuck func(*entry) bool
+}
+
+// admission is what the gate lets one backend have.
+type admission struct {
+	entries []route.Entry
+	// active is the next value of entryRoutes.active.
+	active []route.Entry
+	// protectsNewcomers means that the entries have every restriction that the wanted ones have.
+	protectsNewcomers bool
+}
+
+func (g gate) isLoaded(e *entry, wanted route.Entry) bool {
+	return g.loaded.canRun(e, wanted, g.site) && g.upcoming.canRun(e, wanted, g.site)
+}
+
+// admit is for an entry whose backend exists, or is about to.
+func (g gate) admit(e *entry, wanted []route.Entry) admission {
+	var waiting []string
+	for i := range wanted {
+		if !g.isLoaded(e, wanted[i]) && !slices.Contains(waiting, wanted[i].Entrypoint) {
+			waiting = append(waiting, wanted[i].Entrypoint)
+		}
+	}
+	a := admission{entries: wanted, active: wanted, protectsNewcomers: true}
+	if len(waiting) > 0 {
+		isWaiting := func(x route.Entry) bool { return slices.Contains(waiting, x.Entrypoint) }
+		a.entries = slices.DeleteFunc(slices.Clone(wanted), isWaiting)
+		a.active = slices.Clone(a.entries)
+	}
+	for _, entrypoint := range waiting {
+		g.admitWaiting(&a, e, onEntrypoint(wanted, entrypoint), onEntrypoint(e.routes.active, entrypoint))
+	}
+	a.entries = closeOtherMode(a.entries, g.upcoming.backendOf(e))
+	return a
+}
+
+func onEntrypoint(entries []route.Entry, name string) []route.Entry {
+	return slices.DeleteFunc(slices.Clone(entries), func(e route.Entry) bool { return e.Entrypoint != name })
+}
+
+func findKey(entries []route.Entry, key route.Key) *route.Entry {
+	if at := slices.IndexFunc(entries, func(e route.Entry) bool { return e.Key == key }); at >= 0 {
+		return &entries[at]
+	}
+	return nil
+}
+
+// admitWaiting is for the entries of one entrypoint, some of which name a list that is not loaded.
+func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry) {
+	canKeep := g.loaded.backendOf(e) != nil &&
+		slices.ContainsFunc(active, func(x route.Entry) bool { return x.Closed == nil }) &&
+		!slices.ContainsFunc(active, func(x route.Entry) bool { return !g.isLoaded(e, x) })
+	if !canKeep {
+		active = nil
+	}
+	a.active = append(a.active, active...)
+	for _, old := range active {
+		next := findKey(wanted, old.Key)
+		if next == nil {
+			a.entries, a.protectsNewcomers = append(a.entries, old), false
+			continue
+		}
+		kept, protects := g.keep(e, old, *next)
+		a.entries, a.protectsNewcomers = append(a.entries, kept), a.protectsNewcomers && protects
+	}
+	for _, next := range wanted {
+		switch {
+		case findKey(active, next.Key) != nil:
+		case canKeep && !g.isStuck(e):
+			// Its requests go on to one of the active entries for a moment.
+			a.protectsNewcomers = false
+		case g.upcoming.canRun(e, next, g.site):
+			// No request that is served now depends on it, so it can be stored ahead of its reload.
+			a.entries = append(a.entries, next)
+		default:
+			a.entries = append(a.entries, closed(next, problem.AwaitsReload, "its policies have changed, and it waits for a reload"))
+		}
+	}
+}
+
+// keep gives an active entry with those of the wanted restrictions that need no reload.
+// protects means that no request passes it which a new instance has not asked for.
+func (g gate) keep(e *entry, old, next route.Entry) (kept route.Entry, protects bool) {
+	if next.Closed != nil {
+		return next, true
+	}
+	old.Allow = old.Allow.Intersect(next.Allow)
+	if old.Closed != nil {
+		return old, true
+	}
+	running := policy.Loaded(g.loaded.backendOf(e).Lists, old.Lists.Backend).All()
+	wanted := e.routes.wanted.List(next.Lists.Backend).All()
+	if next.Lists.Frontend != "" {
+		wanted = append(wanted, g.site.EntrypointList(next.Entrypoint).All()...)
+	}
+	protects = old.Action == next.Action
+	for _, p := range wanted {
+		isNamesake := func(other policy.Policy) bool { return other.Name == p.Name && other.Operator == p.Operator }
+		isNew := !slices.ContainsFunc(running, isNamesake) && (!p.Operator || !slices.Contains(old.Policies, p.Name))
+		switch effect := p.Effect(); {
+		case isNew && effect == policy.KeepsOut && g.isStuck(e):
+			// The route was open to those whom this keeps out, and must not stay so for as long as reloads fail.
+			return closed(next, problem.AwaitsReload, p.Name+" is new to it, and waits for a reload"), true
+		case isNew:
+			protects = protects && effect == policy.ChangesReply
+		case effect == policy.KeepsOut && !p.Operator:
+			// What the operator's policies do is not an instance's to ask, but what a middleware does is.
+			protects = protects && slices.ContainsFunc(running, func(other policy.Policy) bool { return other.Version() == p.Version() })
+		}
+	}
+	return old, protects
+}
+
+// closeOtherMode closes the HTTP routes of a backend that is still in mode tcp, and the other way round.
+func closeOtherMode(entries []route.Entry, backend *plan.Backend) []route.Entry {
+	isOtherMode := func(e route.Entry) bool { return e.TCP != (backend.Settings.Mode == plan.ModeTCP) }
+	if !slices.ContainsFunc(entries, isOtherMode) {
+		return entries
+	}
+	entries = slices.Clone(entries)
+	for i, e := range entries {
+		if isOtherMode(e) {
+			entries[i] = closed(e, problem.AwaitsReload, "its backend waits for a reload")
+		}
+	}
+	return entries
+}

@@ -1,0 +1,112 @@
+package reconcile
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+)
+
+// HAProxy hashes every password of every userlist at each reload. So that one namespace can't make all
+// reloads slow, the logins in its tags share policy.MaxNamespaceHashTime. The routes of a backend
+// whose logins don't fit are closed. Logins that have been let in keep their room.
+
+// jobLogin is the userlist of a middleware.
+type jobLogin struct {
+	middleware, userlist string
+	loadTime             time.Duration
+}
+
+// jobLoginsOf lists each userlist once.
+func jobLoginsOf(lists []*policy.List) (logins []jobLogin) {
+	for _, list := range lists {
+		for _, m := range list.Middlewares {
+			auth, has := policy.Find[policy.BasicAuth](m)
+			if !has || m.Operator {
+				continue
+			}
+			users := auth.Userlist()
+			if !slices.ContainsFunc(logins, func(known jobLogin) bool { return known.userlist == users.Name }) {
+				logins = append(logins, jobLogin{m.Name, users.Name, users.LoadTime()})
+			}
+		}
+	}
+	return logins
+}
+
+func hasJobLogin(list *policy.List) bool { return len(jobLoginsOf([]*policy.List{list})) > 0 }
+
+type namespacedUserlist struct{ namespace, userlist string }
+
+// hashBudget decides which backends may have their logins.
+type hashBudget struct {
+	// claimants are the entries that have some.
+	claimants map[*entry]bool
+	admitted  map[namespacedUserlist]bool
+	stale     bool
+}
+
+// note takes an entry's logins and members as they are now.
+func (b *hashBudget) note(e *entry) {
+	claims := len(e.routes.logins) > 0 && !e.removed
+	b.stale = b.stale || claims || b.claimants[e]
+	if claims {
+		b.claimants[e] = true
+	} else {
+		delete(b.claimants, e)
+	}
+}
+
+// share sets overBudget in each claimant, and returns those in which it has changed.
+func (b *hashBudget) share() (changed []*entry) {
+	claimants := slices.SortedFunc(maps.Keys(b.claimants), func(x, y *entry) int {
+		return cmp.Or(cmp.Compare(b.rank(x), b.rank(y)), cmp.Compare(x.wanted().Since, y.wanted().Since), cmp.Compare(x.name(), y.name()))
+	})
+	b.admitted, b.stale = map[namespacedUserlist]bool{}, false
+	spent := map[string]time.Duration{}
+	for _, e := range claimants {
+		namespace, cost := e.service.key.Namespace, b.costOf(e)
+		fits := spent[namespace]+cost <= policy.MaxNamespaceHashTime
+		if fits {
+			spent[namespace] += cost
+			for _, login := range e.routes.logins {
+				b.admitted[namespacedUserlist{namespace, login.userlist}] = true
+			}
+		}
+		if e.routes.overBudget == fits {
+			e.routes.overBudget, changed = !fits, append(changed, e)
+		}
+	}
+	return changed
+}
+
+// rank puts first the backends whose logins were let in the last time, and last those without an instance.
+func (b *hashBudget) rank(e *entry) int {
+	switch {
+	case len(e.wanted().Members) == 0:
+		return 2
+	case b.costOf(e) > 0:
+		return 1
+	}
+	return 0
+}
+
+// costOf counts the userlists that have not been let in yet. A rollout that changes a middleware's
+// users has two lists of them for a while, so of a middleware with several the smallest is free.
+func (b *hashBudget) costOf(e *entry) (cost time.Duration) {
+	byMiddleware := map[string][]time.Duration{}
+	for _, login := range e.routes.logins {
+		if !b.admitted[namespacedUserlist{e.service.key.Namespace, login.userlist}] {
+			byMiddleware[login.middleware] = append(byMiddleware[login.middleware], login.loadTime)
+			cost += login.loadTime
+		}
+	}
+	for _, loadTimes := range byMiddleware {
+		if len(loadTimes) > 1 {
+			cost -= slices.Min(loadTimes)
+		}
+	}
+	return cost
+}

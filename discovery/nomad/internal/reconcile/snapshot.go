@@ -1,0 +1,113 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/status"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// The loop hands out snapshots, which the package status turns into problems beside the loop.
+
+// snapshotChunk is how many services are copied at once, so that a scrape does not keep the loop from a change.
+const snapshotChunk = 100
+
+// Ready returns nil once HAProxy has had every source's services, and while it can be reached.
+func (l *Loop) Ready() error { return l.journal.ready() }
+
+// Stored returns nil once the files have had every source's services.
+func (l *Loop) Stored() error { return l.journal.firstSyncStored() }
+
+// overview is what concerns a whole source, and the services to take snapshots of.
+type overview struct {
+	table    route.Table
+	setup    status.Setup
+	services []keyedService
+}
+
+// keyedService can be sorted beside the loop, which may change a service's own key.
+type keyedService struct {
+	key     serviceKey
+	service *service
+}
+
+// Describe adds what the loop knows of a source to its status.
+func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus) error {
+	running := l.journal.describe(described)
+	for _, message := range l.target.slowCalls(time.Now()) {
+		described.Problems = append(described.Problems, problem.Warning(problem.HAProxySlow, problem.About(problem.HAProxy, ""), message))
+	}
+	if !running {
+		return nil
+	}
+	sourceID := described.ID
+	all, err := ask(ctx, l.mailbox, func() overview {
+		return overview{l.routes.table, l.registry.setup(l.reloader.frontends()), l.registry.servicesOf(sourceID)}
+	})
+	if err != nil {
+		return err
+	}
+	described.Problems = append(described.Problems, all.setup.Problems()...)
+	slices.SortFunc(all.services, func(a, b keyedService) int {
+		return cmp.Or(cmp.Compare(a.key.Namespace, b.key.Namespace), cmp.Compare(a.key.Name, b.key.Name))
+	})
+	routes := status.RoutesOf(all.table)
+	for chunk := range slices.Chunk(all.services, snapshotChunk) {
+		snapshots, err := ask(ctx, l.mailbox, func() (snapshots []status.Service) {
+			for _, s := range chunk {
+				snapshots = append(snapshots, l.snapshot(s.service))
+			}
+			return snapshots
+		})
+		if err != nil {
+			return err
+		}
+		for _, snapshot := range snapshots {
+			snapshot.Describe(routes, described)
+		}
+	}
+	return nil
+}
+
+func (l *Loop) snapshot(s *service) status.Service {
+	snapshot := status.Service{Namespace: s.key.Namespace, Name: s.key.Name, LeftOut: s.leftOut, Problems: s.problems}
+	for _, e := range s.entries {
+		name := e.name()
+		snapshot.Backends = append(snapshot.Backends, status.Backend{
+			Name: name, Wanted: e.wanted(), Loaded: e.pool.Backend(), Servers: e.pool.Servers(s.key.Namespace), Failure: e.pool.Failure(), Traffic: l.meter.traffic.Of(name),
+			Absent: e.pool.Absent(), AllFail: e.pool.AllFail(), VerdictWithheld: e.pool.VerdictWithheld(), LacksDescriptor: e.pool.Cramped(),
+			AwaitsDescriptors: l.reloader.awaitsDescriptors(e), HasTCPPort: l.registry.ingress.mapsTCP(s.key),
+			RouteRefusals: l.routes.refusals[name], ReloadRefusal: l.reloader.refusals[e].reason, RuntimeRefusal: l.applier.refusals[e],
+			Logins: l.logins(e),
+		})
+	}
+	return snapshot
+}
+
+// logins gives the forward auths of an entry's routes.
+func (l *Loop) logins(e *entry) (logins []status.Login) {
+	for _, p := range e.routes.policies(l.registry.site) {
+		auth, has := policy.Find[policy.ForwardAuth](p)
+		if has {
+			serves := auth.URL != "" || l.registry.auth.serves(auth.Backend)
+			logins = append(logins, status.Login{Policy: p, Auth: auth, Answers: serves && !l.meter.traffic.Of(auth.Asks()).Fails()})
+		}
+	}
+	return logins
+}
+
+// logSetupProblems logs them once after each change of the settings, when the sources have been read.
+func (l *Loop) logSetupProblems() {
+	if !l.registry.takeReconfigured() {
+		return
+	}
+	for _, p := range l.registry.setup(l.reloader.frontends()).Problems() {
+		l.journal.logProblem(p)
+	}
+}

@@ -1,0 +1,136 @@
+// Package status tells what is wrong, and why. It works on snapshots that the loop hands out,
+// so it runs beside the loop and can change nothing. It does no I/O and reads no clock.
+package status
+
+import (
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Service is a snapshot of one service.
+type Service struct {
+	Namespace, Name string
+	LeftOut         []models.LeftOut
+	// Problems are those of its tags.
+	Problems []models.Problem
+	Backends []Backend
+}
+
+// Backend is a snapshot of one backend, existing or wanted.
+type Backend struct {
+	Name   string
+	Wanted *desired.Wanted
+	// Loaded is nil until the backend has been created.
+	Loaded  *plan.Backend
+	Servers []models.ServerStatus
+	// Failure is how its instances fail their checks, if they do.
+	Failure slots.Failure
+	// Traffic is nil if it has had no request lately.
+	Traffic *History
+
+	// These are the findings of its slots.Pool.
+	Absent, AllFail, VerdictWithheld, LacksDescriptor bool
+	// AwaitsDescriptors means that a reload will end LacksDescriptor.
+	AwaitsDescriptors bool
+	HasTCPPort        bool
+
+	// RouteRefusals say why it did not get a route.
+	RouteRefusals []routing.Refusal
+	// ReloadRefusal says why its settings are not loaded, and RuntimeRefusal why a slot was not changed.
+	ReloadRefusal, RuntimeRefusal string
+	// Logins are the forward auths of its routes.
+	Logins []Login
+}
+
+// Login is a forward auth, with the state of its auth service.
+type Login struct {
+	Policy policy.Policy
+	Auth   policy.ForwardAuth
+	// Answers is false if the auth service has no instance that serves, or its last questions have all failed.
+	Answers bool
+}
+
+// Routes holds the hosts and paths that lead to each backend.
+type Routes map[string][]string
+
+// RoutesOf groups a table by backend.
+func RoutesOf(table route.Table) Routes {
+	routes := Routes{}
+	for _, e := range table {
+		if name := e.Key.String(); e.Serves() && !e.IsSoleCopy() && !slices.Contains(routes[e.Backend], name) {
+			routes[e.Backend] = append(routes[e.Backend], name)
+		}
+	}
+	return routes
+}
+
+// Describe adds the service to a source's status.
+func (s Service) Describe(routes Routes, status *models.NomadStatus) {
+	status.LeftOut = append(status.LeftOut, s.LeftOut...)
+	var problems []models.Problem
+	for _, b := range s.Backends {
+		described := models.ServiceStatus{
+			Namespace: s.Namespace, Service: s.Name, Canary: b.Wanted.Variant.Canary, Backend: b.Name,
+			Check: b.Wanted.Settings.Check.String(), Routes: []string{}, Servers: b.Servers,
+		}
+		if b.Loaded != nil {
+			described.Slots, described.Check, described.Traffic = len(b.Loaded.Slots), b.Loaded.Settings.Check.String(), b.Traffic.describe()
+			described.Routes = append(described.Routes, routes[b.Name]...)
+			problems = append(problems, b.diagnose(len(described.Routes) > 0)...)
+		} else if b.ReloadRefusal != "" {
+			status.LeftOut = append(status.LeftOut, models.LeftOut{Namespace: s.Namespace, Service: s.Name, Reason: b.ReloadRefusal})
+		}
+		problems = append(problems, b.refusals()...)
+		status.Services = append(status.Services, described)
+	}
+	status.Problems = append(status.Problems, s.withOwn(problems)...)
+}
+
+// Foresee gives the problems that Describe would once the plan is carried out.
+// It judges instances by their probes, since no slot has changed.
+func (s Service) Foresee() []models.Problem {
+	var problems []models.Problem
+	for _, b := range s.Backends {
+		problems = append(problems, b.refusals()...)
+		if b.AllFail {
+			problems = append(problems, b.noneServes())
+		}
+	}
+	return s.withOwn(problems)
+}
+
+// withOwn gives the problems of the service's tags, and then those of its backends that say something new.
+func (s Service) withOwn(ofBackends []models.Problem) []models.Problem {
+	all := slices.Clone(s.Problems)
+	for _, p := range ofBackends {
+		if !slices.ContainsFunc(all, func(known models.Problem) bool { return known.Message == p.Message }) {
+			all = append(all, problem.OfService(p, s.Namespace, s.Name))
+		}
+	}
+	return all
+}
+
+func (b Backend) refusals() (problems []models.Problem) {
+	for _, refusal := range b.RouteRefusals {
+		problems = append(problems, problem.NoRoute(refusal.Code, refusal.Route, refusal.Text))
+	}
+	if b.ReloadRefusal != "" {
+		problems = append(problems, b.error(problem.BackendRefused, "the backend is not changed: "+b.ReloadRefusal))
+	}
+	if b.RuntimeRefusal != "" {
+		problems = append(problems, b.error(problem.ChangeRefused, "HAProxy refused a runtime change: "+b.RuntimeRefusal))
+	}
+	return problems
+}
+
+func (b Backend) error(code problem.Code, message string) models.Problem {
+	return problem.Error(code, problem.About(problem.Backend, b.Name), message)
+}

@@ -1,0 +1,151 @@
+package status
+
+import (
+	"maps"
+	"math"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// A history is five minutes.
+const period, periods = 10 * time.Second, 30
+
+// Traffic follows HAProxy's counters. The zero value is ready for use.
+type Traffic struct {
+	// histories are by backend, and hold only those with a request in their time.
+	histories map[string]*History
+	// last are the counters of worker at readAt.
+	worker plan.Worker
+	last   map[string]plan.Counters
+	readAt time.Time
+}
+
+// History is one backend's recent traffic.
+type History struct {
+	// newest numbers the period that the counts end with.
+	newest           int64
+	requests, errors [periods]int64
+	latency          time.Duration
+	// streak holds what has been counted since a request was last served.
+	streak    plan.Counters
+	hasServed bool
+	// readAt is set in a snapshot.
+	readAt time.Time
+}
+
+func periodOf(t time.Time) int64 { return t.UnixNano() / int64(period) }
+
+// Add takes a reading of a worker's counters.
+func (t *Traffic) Add(worker plan.Worker, counters map[string]plan.Counters, now time.Time) {
+	switch {
+	case t.worker == "":
+		// What was counted before our start may be of any age.
+		t.last, t.histories = counters, map[string]*History{}
+	case worker != t.worker:
+		t.last = nil
+	}
+	for _, h := range t.histories {
+		h.advance(periodOf(now))
+	}
+	periodsSinceLast := int(min(max(now.Sub(t.readAt)/period, 1), periods))
+	for name, c := range counters {
+		added := difference(t.last[name], c)
+		if added == (plan.Counters{}) {
+			continue
+		}
+		if t.histories[name] == nil {
+			t.histories[name] = &History{newest: periodOf(now)}
+		}
+		t.histories[name].add(added, periodsSinceLast)
+		t.histories[name].latency = c.Latency
+	}
+	maps.DeleteFunc(t.histories, func(_ string, h *History) bool { return h.requests == [periods]int64{} && !h.Fails() })
+	t.worker, t.last, t.readAt = worker, counters, now
+}
+
+// Of gives a snapshot of a backend's history, or nil.
+func (t *Traffic) Of(backend string) *History {
+	if t.histories[backend] == nil {
+		return nil
+	}
+	snapshot := *t.histories[backend]
+	snapshot.readAt = t.readAt
+	return &snapshot
+}
+
+// ResetFailures is for a backend that has other instances or settings now.
+func (t *Traffic) ResetFailures(backend string) {
+	if h := t.histories[backend]; h != nil {
+		h.streak = plan.Counters{}
+	}
+}
+
+// difference gives what has been counted between two readings. The operator may have cleared the counters.
+func difference(before, after plan.Counters) plan.Counters {
+	if after.Requests < before.Requests {
+		before = plan.Counters{}
+	}
+	return plan.Counters{
+		Requests: after.Requests - before.Requests, Served: after.Served - before.Served, Refused: after.Refused - before.Refused,
+		Failed: after.Failed - before.Failed, Unconnected: after.Unconnected - before.Unconnected, Unanswered: after.Unanswered - before.Unanswered,
+	}
+}
+
+// advance shifts the counts until they end with a period.
+func (h *History) advance(to int64) {
+	for ; h.newest < to; h.newest = max(h.newest+1, to-periods) {
+		for _, counts := range []*[periods]int64{&h.requests, &h.errors} {
+			copy(counts[:], counts[1:])
+			counts[periods-1] = 0
+		}
+	}
+}
+
+// add spreads new counts evenly over the last few periods.
+func (h *History) add(added plan.Counters, spread int) {
+	for i := range spread {
+		h.requests[periods-1-i] += (added.Requests + int64(i)) / int64(spread)
+		h.errors[periods-1-i] += (added.Failed + int64(i)) / int64(spread)
+	}
+	if added.Served > 0 {
+		h.streak, h.hasServed = plan.Counters{}, true
+		return
+	}
+	if added.Refused > 0 && added.Failed == 0 {
+		// An instance answers again, whatever it says.
+		h.streak = plan.Counters{Refused: h.streak.Refused}
+	}
+	h.streak.Refused += added.Refused
+	h.streak.Failed += added.Failed
+	h.streak.Unconnected += added.Unconnected
+	h.streak.Unanswered += added.Unanswered
+}
+
+// Fails reports whether the last requests have all failed. h may be nil, here and below.
+func (h *History) Fails() bool {
+	const enough = 3
+	return h != nil && h.streak.Failed >= enough
+}
+
+// givesOnlyClientErrors holds for a backend that expects TLS or another path.
+func (h *History) givesOnlyClientErrors() bool {
+	const enough = 5
+	return h != nil && !h.hasServed && h.streak.Refused >= enough
+}
+
+func (h *History) describe() *models.Traffic {
+	if h == nil {
+		return nil
+	}
+	// The rates are over the last whole period, and what has passed of the present one.
+	seconds := (period + time.Duration(h.readAt.UnixNano()%int64(period))).Seconds()
+	rate := func(counts [periods]int64) float64 {
+		return math.Round(100*float64(counts[periods-2]+counts[periods-1])/seconds) / 100
+	}
+	return &models.Traffic{
+		RequestsPerSecond: rate(h.requests), ErrorsPerSecond: rate(h.errors), LatencyMs: h.latency.Milliseconds(),
+		Requests: h.requests[:], Errors: h.errors[:],
+	}
+}

@@ -1,0 +1,223 @@
+package edge
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// This file is the one place where a route's access is worked out.
+//
+// A request should pay only for the policies of its own route, so those run in the route's backend.
+// An entrypoint's policies are the same for all of its routes, so they run in its frontend. But the
+// operator's policies run kind by kind, whoever has named them: an entrypoint's login must not come
+// before a route's CORS. So a route with policies of its own runs the entrypoint's in its backend too.
+
+// Expansion is what a backend's rules come to.
+type Expansion struct {
+	// Entries have no Backend yet.
+	Entries []route.Entry
+	// Lists are those that the backend must run for them, sorted by version.
+	Lists []*policy.List
+	// Homeless are the rules that no entrypoint takes.
+	Homeless []route.Rule
+}
+
+// List finds one of Lists, or gives nil.
+func (x Expansion) List(version string) *policy.List {
+	if at := slices.IndexFunc(x.Lists, func(l *policy.List) bool { return l.Version() == version }); at >= 0 {
+		return x.Lists[at]
+	}
+	return nil
+}
+
+// Expand gives the entries of a service's rules: one for the operator's own frontends, and one for each entrypoint.
+func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) {
+	// A router gives a rule for each of its hosts and entrypoints, and all of them share its middlewares.
+	chains := map[chainKey]chain{}
+	for _, rule := range all {
+		before := len(x.Entries)
+		s.expandRule(&x, chains, rule, namespace, service)
+		if len(x.Entries) == before {
+			x.Homeless = append(x.Homeless, rule)
+		}
+	}
+	slices.SortFunc(x.Lists, func(a, b *policy.List) int { return cmp.Compare(a.Version(), b.Version()) })
+	return x
+}
+
+func (s Site) expandRule(x *Expansion, chains map[chainKey]chain, rule route.Rule, namespace, service string) {
+	rule.Closed = cmp.Or(rule.Closed, s.checkSpelling(rule))
+	rule.Access = rule.Tighten(route.Access{Policies: s.NamespacePolicies[namespace]})
+
+	if rule.Entrypoint == "" && rule.Host != plan.AnyHost && !rule.TCP && rule.Redirect == "" {
+		x.Entries = append(x.Entries, s.forOwnFrontends(rule, namespace, service))
+		if rule.Closed != nil && rule.Closed.Code == problem.ClosedInMap {
+			// This rule was read from the map's entry for those frontends. Each entrypoint has its own beside it.
+			return
+		}
+	}
+	if !s.HasEntrypoints() {
+		return
+	}
+	var named []string
+	if rule.Entrypoint != "" {
+		named = []string{rule.Entrypoint}
+	}
+	for _, e := range s.Pick(named, namespace, rule.TCP) {
+		entry, list := s.onEntrypoint(chains, rule, e)
+		x.Entries = append(x.Entries, entry)
+		if list != nil && x.List(list.Version()) == nil {
+			x.Lists = append(x.Lists, list)
+		}
+	}
+}
+
+// checkSpelling closes a restricted path that a client could spell in another way, and so reach a shorter route.
+func (s Site) checkSpelling(rule route.Rule) *route.Reason {
+	// A space has only the one spelling.
+	hasEscape := strings.Contains(strings.ReplaceAll(rule.Path, "%20", ""), "%")
+	if !hasEscape || rule.Allow == nil && !s.AnyKeepsOut(rule.Policies) {
+		return nil
+	}
+	return &route.Reason{Code: problem.BadRestriction, Text: "a path with a %-escape other than %20 can't be restricted: restrict a shorter path, or the host"}
+}
+
+// forOwnFrontends closes a restricted route, since the operator's own frontends would not enforce it.
+func (s Site) forOwnFrontends(rule route.Rule, namespace, service string) route.Entry {
+	entry := route.Entry{Key: route.Key{Host: rule.Host, Path: rule.Path}, Action: route.Action{Strip: rule.Strip}, Closed: rule.Closed}
+	if rule.Closed == nil && !rule.IsOpen() {
+		entry.Closed = &route.Reason{Code: problem.NeedsEntrypoint, Text: "it is restricted, and only an entrypoint enforces that"}
+	}
+	if s.HasEntrypoints() {
+		entry.Namespace, entry.Service = namespace, service
+	}
+	return entry
+}
+
+// onEntrypoint gives a rule's entry, and the list that its backend must run for it, or nil.
+func (s Site) onEntrypoint(chains map[chainKey]chain, rule route.Rule, e models.Entrypoint) (route.Entry, *policy.List) {
+	c := s.combine(rule.Policies, e)
+	entry := route.Entry{
+		Key: rule.Key, Action: rule.Action, HostPattern: rule.HostPattern,
+		Policies: c.names, Allow: rule.Allow.Intersect(c.allow), Compress: c.compresses, Closed: cmp.Or(rule.Closed, c.closed),
+	}
+	entry.Entrypoint = e.Name
+	inBackend := c.inBackend
+	if len(rule.Middlewares) > 0 && entry.Closed == nil {
+		key := chainKey{c, &rule.Middlewares[0], len(rule.Middlewares)}
+		if _, known := chains[key]; !known {
+			chains[key] = s.withMiddlewares(c, rule.Middlewares)
+		}
+		inBackend, entry.Closed = chains[key].list, chains[key].closed
+		entry.Compress = entry.Compress || policy.Compresses(inBackend.All())
+	}
+	if entry.Closed != nil {
+		inBackend = nil
+	} else {
+		entry.Lists = route.Lists{Frontend: c.inFrontend.Version(), Backend: inBackend.Version()}
+	}
+	if !s.RunsLists() {
+		entry.Lists.Frontend = policy.ByName
+	}
+	return entry, inBackend
+}
+
+// chain is the list that a backend runs for a route with middlewares, or why the route is closed.
+type chain struct {
+	list   *policy.List
+	closed *route.Reason
+}
+
+// chainKey tells a list of middlewares by where it is in memory.
+type chainKey struct {
+	policies *combination
+	first    *policy.Policy
+	count    int
+}
+
+// withMiddlewares takes each middleware that is one of the operator's policies as that is now.
+func (s Site) withMiddlewares(c *combination, middlewares []policy.Policy) chain {
+	middlewares = slices.Clone(middlewares)
+	for i, m := range middlewares {
+		var err error
+		if m.Operator {
+			middlewares[i], err = s.Policy(m.Name)
+		} else {
+			err = s.Enforceable(m)
+		}
+		if err != nil {
+			return chain{closed: route.ClosedBy(problem.BadRestriction, err)}
+		}
+	}
+	if err := policy.CheckTogether(slices.Concat(c.inFrontend.All(), c.inBackend.All(), middlewares)); err != nil {
+		return chain{closed: route.ClosedBy(problem.BadRestriction, err)}
+	}
+	return chain{list: policy.NewList(c.inBackend.All(), middlewares)}
+}
+
+// combination is what some of the operator's policies come to on one entrypoint. At most one of the lists is set.
+type combination struct {
+	names                 []string
+	allow                 *route.AllowList
+	compresses            bool
+	inFrontend, inBackend *policy.List
+	closed                *route.Reason
+}
+
+// EntrypointList gives the list that an entrypoint's frontend runs, or nil.
+func (s Site) EntrypointList(name string) *policy.List {
+	if e := s.Find(name); e != nil {
+		return s.combine(nil, *e).inFrontend
+	}
+	return nil
+}
+
+// combine joins a route's own policies with its entrypoint's. Many routes have the same, so it keeps each result.
+func (s Site) combine(own []string, e models.Entrypoint) *combination {
+	key := e.Name + " " + strings.Join(own, " ")
+	if s.combined[key] != nil {
+		return s.combined[key]
+	}
+	c := &combination{names: route.Access{Policies: own}.Tighten(route.Access{Policies: e.Policies}).Policies}
+	s.combined[key] = c
+
+	var all, forBackend []policy.Policy
+	hasOwnRules := false
+	for _, name := range c.names {
+		p, err := s.Policy(name)
+		if e.TCP && slices.ContainsFunc(p.Kinds, func(kind policy.Kind) bool { return !kind.Traits().WorksOnTCP }) {
+			err = fmt.Errorf("policy %s needs HTTP: a TCP route can have only allow", name)
+		}
+		c.closed = cmp.Or(c.closed, route.ClosedBy(problem.BadRestriction, err))
+		// In the routes map, an allow-list changes without a reload.
+		if allow, has := policy.Find[policy.Allow](p); has {
+			c.allow, p = c.allow.Intersect(route.NewAllowList(allow)), policy.Without[policy.Allow](p)
+		}
+		all = append(all, p)
+		if slices.Contains(e.Policies, name) {
+			// The frontend compresses for all of its routes. The backend would do so for other entrypoints too.
+			p = policy.Without[policy.Compress](p)
+		} else {
+			hasOwnRules = hasOwnRules || len(p.Kinds) > 0
+		}
+		forBackend = append(forBackend, p)
+	}
+	c.compresses = policy.Compresses(all)
+	c.closed = cmp.Or(c.closed, route.ClosedBy(problem.BadRestriction, policy.CheckTogether(all)))
+	switch {
+	case c.closed != nil || !s.RunsLists():
+	case hasOwnRules:
+		c.inBackend = policy.NewList(forBackend, nil)
+	default:
+		c.inFrontend = policy.NewList(all, nil)
+	}
+	return c
+}

@@ -1,0 +1,98 @@
+package edge
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// FrontendPrefix starts the name of each of our frontends.
+const FrontendPrefix = "nomad-"
+
+// Listening is what the frontends need beside the entrypoints.
+type Listening struct {
+	// PassesHeaders names the entrypoints that leave a client's forwarded headers alone.
+	PassesHeaders []string
+	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
+	Thumbprint string
+	CertDir    string
+}
+
+// Frontends gives one for each entrypoint, and the relay if any frontend uses it.
+func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontends []plan.Frontend) {
+	needsRelay := around.RelaysByHand
+	var relayed []plan.List
+	for _, e := range s.Entrypoints {
+		f := plan.Frontend{Name: FrontendPrefix + e.Name, Bind: e.Bind[0], RoutesMap: around.RoutesMap, Defaults: cmp.Or(e.Defaults, around.FrontendDefaults)}
+		if e.TLS {
+			f.CertDir = listening.CertDir
+		}
+		l := s.listener(e, listening)
+		if e.TCP {
+			f = UndoingInherited(f, around)
+		} else {
+			f.Options, needsRelay = around.Relay.Options, true
+			f = WithLists(f, s.storedListOf(l.RoutesOf()))
+			relayed = append(relayed, s.storedListOf(e.Name)...)
+		}
+		switch {
+		case s.HasEntrypoints():
+			frontends = append(frontends, WithListener(f, l))
+		case l.PassesHeaders && l.RedirectPort == 0:
+			// Such a Target knows only the frontends of the two bind flags.
+			frontends = append(frontends, f)
+		}
+	}
+	if around.Relay.Name != "" && needsRelay {
+		slices.SortFunc(relayed, func(a, b plan.List) int { return cmp.Compare(a.Version, b.Version) })
+		relay := WithListener(UndoingInherited(around.Relay, around), Listener{})
+		frontends = append(frontends, WithLists(relay, slices.Compact(relayed)))
+	}
+	return frontends
+}
+
+func (s Site) listener(e models.Entrypoint, listening Listening) Listener {
+	// Check has parsed them before.
+	trusted, _ := policy.ParseNetworks("trusted_proxies", e.TrustedProxies)
+	l := Listener{
+		Entrypoint: e.Name, MoreBinds: e.Bind[1:], TCP: e.TCP, Trusted: trusted, AcceptProxy: e.AcceptProxy, HealthPath: e.HealthPath,
+		PassesHeaders: slices.Contains(listening.PassesHeaders, e.Name),
+	}
+	if !e.TCP {
+		l.Thumbprint = listening.Thumbprint
+	}
+	if target := s.Find(e.RedirectTo); target != nil {
+		bind, _ := haproxycfg.ParseBind(target.Bind[0])
+		l.RedirectTo, l.RedirectPort = target.Name, bind.FirstPort
+	}
+	return l
+}
+
+func (s Site) storedListOf(entrypoint string) []plan.List {
+	if list := s.EntrypointList(entrypoint); list != nil {
+		return []plan.List{list.Stored()}
+	}
+	return nil
+}
+
+// UndoingInherited has a frontend override the lines of its defaults section that would work against it.
+func UndoingInherited(f plan.Frontend, around plan.Surroundings) plan.Frontend {
+	f.Options = string(options.Carried(f.Options).With(options.Undo, around.Inherited[f.Defaults].Undo))
+	return f
+}
+
+// AnswersChallenges reports whether the frontends that HAProxy has are ready for an ACME order.
+// An HTTP challenge comes to a plain entrypoint. Where there is none, only DNS challenges are used.
+func (s Site) AnswersChallenges(loaded []plan.Frontend, thumbprint string) bool {
+	hasPlain := slices.ContainsFunc(s.Entrypoints, func(e models.Entrypoint) bool { return !e.TLS && !e.TCP })
+	return slices.ContainsFunc(loaded, func(f plan.Frontend) bool {
+		l, _ := ListenerOf(f)
+		isPlain := !l.TCP && f.CertDir == ""
+		return l.Entrypoint != "" && (isPlain || !hasPlain) && (l.TCP || l.Thumbprint == thumbprint)
+	})
+}

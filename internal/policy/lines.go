@@ -1,0 +1,112 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-openapi/strfmt"
+	configparser "github.com/haproxytech/client-native/v5/config-parser"
+	parseroptions "github.com/haproxytech/client-native/v5/config-parser/options"
+	"github.com/haproxytech/client-native/v5/configuration"
+	native "github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
+)
+
+// Lines are the operator's own http-request and http-response lines.
+type Lines []string
+
+// Check implements Kind.
+func (l Lines) Check() error {
+	for _, line := range l {
+		if _, _, err := parseLine(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Traits implements Kind. Such lines can do anything.
+func (Lines) Traits() Traits {
+	return Traits{Key: "haproxy", Summary: "the operator's lines", Effect: KeepsOut}
+}
+
+// Render implements Kind. A line's own condition may hold "or" or be an "unless", and so
+// can't be joined with ours. It is therefore tested first, and its result put in a variable.
+func (l Lines) Render(b *Builder) {
+	const holds = "when"
+	b.Set("scheme", rules.Scheme, b.When)
+	for _, line := range l {
+		// A request that came through the relay has no TLS of its own.
+		line = strings.ReplaceAll(line, "{ ssl_fc }", strings.TrimSpace(rules.Is("scheme", "str https")))
+		request, response, _ := parseLine(line)
+		switch {
+		case request != nil && request.Type == "capture":
+			renderCapture(b, request)
+		case request != nil:
+			b.Unset(holds, b.When)
+			b.Requests = append(b.Requests, &native.HTTPRequestRule{
+				Type: "set-var", VarScope: "txn", VarName: rules.Prefix + holds, VarExpr: "bool(1)", Cond: request.Cond, CondTest: request.CondTest,
+			})
+			b.Request(b.When+rules.Has(holds), *request)
+		case response != nil:
+			b.Responses = append(b.Responses,
+				&native.HTTPResponseRule{Type: "unset-var", VarScope: "txn", VarName: rules.Prefix + holds},
+				&native.HTTPResponseRule{
+					Type: "set-var", VarScope: "txn", VarName: rules.Prefix + holds, VarExpr: "bool(1)", Cond: response.Cond, CondTest: response.CondTest,
+				},
+				response)
+			response.Cond, response.CondTest = rules.If(b.When + rules.Has(holds))
+		}
+	}
+}
+
+// renderCapture adds a line that HAProxy takes only in a frontend. There it applies to
+// every route, also to those whose backend runs the entrypoint's policies.
+func renderCapture(b *Builder, capture *native.HTTPRequestRule) {
+	if !b.Section.IsBackend && !b.Retired {
+		b.Requests = append(b.Requests, capture)
+	}
+}
+
+// Captures reports whether a line has an effect only in the policy of an entrypoint.
+func (l Lines) Captures() bool {
+	return slices.ContainsFunc(l, func(line string) bool {
+		request, _, _ := parseLine(line)
+		return request != nil && request.Type == "capture"
+	})
+}
+
+// parseLine gives the model of a line. One of the two is nil.
+func parseLine(line string) (request *native.HTTPRequestRule, response *native.HTTPResponseRule, err error) {
+	const kind, name = string(configparser.Frontends), "policy"
+	unsupported := fmt.Errorf("%.200q can't be used: a policy takes only http-request and http-response lines whose options are all supported", line)
+	if !printable.MatchString(line) {
+		return nil, nil, unsupported
+	}
+	parser, err := configparser.New(parseroptions.String(kind + " " + name + "\n" + line + "\n"))
+	if err != nil {
+		return nil, nil, unsupported
+	}
+	requests, _ := configuration.ParseHTTPRequestRules(kind, name, parser)
+	responses, _ := configuration.ParseHTTPResponseRules(kind, name, parser)
+	var written string
+	switch {
+	case len(requests) == 1 && requests[0].Validate(strfmt.Default) == nil:
+		request = requests[0]
+		if action, err := configuration.SerializeHTTPRequestRule(*request); err == nil {
+			written = "http-request " + action.String()
+		}
+	case len(responses) == 1 && responses[0].Validate(strfmt.Default) == nil:
+		response = responses[0]
+		if action, err := configuration.SerializeHTTPResponseRule(*response); err == nil {
+			written = "http-response " + action.String()
+		}
+	}
+	// client-native drops the words that it does not know. It may spell an option its own way, as "deny_status" for "status".
+	if written == "" || len(strings.Fields(written)) < len(strings.Fields(line)) {
+		return nil, nil, unsupported
+	}
+	return request, response, nil
+}

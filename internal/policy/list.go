@@ -1,0 +1,140 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+const (
+	// listFormat is the version of a list's stored form.
+	listFormat = 1
+	// maxCounters is how many stick counters HAProxy tracks for one request.
+	maxCounters = 3
+
+	// ByName is the version of the list in a frontend of record format 2. That list has
+	// all of the operator's policies, and runs those that a route's entry names.
+	ByName = "by-name"
+)
+
+// List is all that one section runs for a route. It is never modified once made.
+type List struct {
+	Format int `json:"format"`
+	// FixedVersion is set in a list from record format 2, which the routes map knows under that name.
+	FixedVersion string `json:"version,omitempty"`
+	// Policies run first, together and kind by kind, so that the order of their names can't matter.
+	Policies []Policy `json:"policies,omitempty"`
+	// Middlewares then run one after the other. Some may be the operator's policies.
+	Middlewares []Policy `json:"middlewares,omitempty"`
+
+	stored plan.List
+}
+
+// NewList returns nil if there is nothing to run.
+func NewList(policies, middlewares []Policy) *List {
+	isEmpty := func(p Policy) bool { return len(p.Kinds) == 0 }
+	l := &List{
+		Policies:    slices.DeleteFunc(slices.Clone(policies), isEmpty),
+		Middlewares: slices.DeleteFunc(slices.Clone(middlewares), isEmpty),
+	}
+	if len(l.Policies)+len(l.Middlewares) == 0 {
+		return nil
+	}
+	return l.encoded()
+}
+
+func (l *List) encoded() *List {
+	l.Format = listFormat
+	definition := toJSON(l)
+	l.stored = plan.List{Version: cmp.Or(l.FixedVersion, convention.Digest(definition)), Definition: definition}
+	return l
+}
+
+// ParseList is the inverse of Stored. It checks each policy, since the text may come from a file.
+func ParseList(definition string) (*List, error) {
+	l := &List{}
+	if err := json.Unmarshal([]byte(definition), l); err != nil {
+		return nil, err
+	}
+	if l.Format != listFormat {
+		return nil, fmt.Errorf("it has format %d and this release reads format %d: %w", l.Format, listFormat, ErrUnknown)
+	}
+	l.stored = plan.List{Version: cmp.Or(l.FixedVersion, convention.Digest(definition)), Definition: definition}
+	return l, l.checkStored()
+}
+
+func (l *List) checkStored() error {
+	if !convention.IsSafeWord(l.FixedVersion) {
+		return errors.New("its version is not one that we write")
+	}
+	for _, p := range l.Policies {
+		if _, err := options.ParseName(p.Name); err != nil {
+			return err
+		}
+	}
+	for _, p := range l.All() {
+		if err := p.Check(); err != nil {
+			return fmt.Errorf("policy %.64q: %w", p.Name, err)
+		}
+	}
+	return nil
+}
+
+// Loaded finds one version among a section's lists, or gives nil.
+func Loaded(lists []plan.List, version string) *List {
+	for _, stored := range lists {
+		if stored.Version != version {
+			continue
+		}
+		if l, err := ParseList(stored.Definition); err == nil {
+			return l
+		}
+	}
+	return nil
+}
+
+// Stored gives the list as a Target gets it.
+func (l *List) Stored() plan.List { return l.stored }
+
+// Version is all that the routes map says of the list. It is empty for a nil list.
+func (l *List) Version() string {
+	if l == nil {
+		return ""
+	}
+	return l.stored.Version
+}
+
+// All gives the policies and the middlewares. l may be nil.
+func (l *List) All() []Policy {
+	if l == nil {
+		return nil
+	}
+	return slices.Concat(l.Policies, l.Middlewares)
+}
+
+// Any reports whether some kind in the list has a trait. l may be nil.
+func (l *List) Any(has func(Traits) bool) bool {
+	return slices.ContainsFunc(l.All(), func(p Policy) bool {
+		return slices.ContainsFunc(p.Kinds, func(kind Kind) bool { return has(kind.Traits()) })
+	})
+}
+
+// CheckTogether refuses policies that are too much for one request.
+func CheckTogether(policies []Policy) error {
+	counters := 0
+	for _, p := range policies {
+		for _, kind := range p.Kinds {
+			counters += kind.Traits().Counters
+		}
+	}
+	if counters > maxCounters {
+		return fmt.Errorf("it has more than %d rate limits", maxCounters)
+	}
+	return checkLoginsOfRequest(policies)
+}

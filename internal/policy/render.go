@@ -1,0 +1,156 @@
+package policy
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	native "github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
+)
+
+// Section is the frontend or backend that runs some lists.
+type Section struct {
+	Name string
+	// Tenant is who pays for the hashing of wrong passwords: a backend's namespace, or a frontend's entrypoint.
+	Tenant    string
+	IsBackend bool
+	// Variable holds, during a request, what the route's entry says of the list to run. That is
+	// VersionPrefix and a version, or for the list ByName the names of policies between commas.
+	Variable, VersionPrefix string
+}
+
+// Needs is what some rules need beside themselves.
+type Needs struct {
+	Userlists []Userlist
+	Tables    []Table
+	// AuthServers each need a backend.
+	AuthServers []AuthServer
+	// AuthBackends are those that the forward-auth script asks. It must be loaded if there is one.
+	AuthBackends []string
+	// Privacy means that the rules may hold a secret, so that other users must not read their file.
+	Privacy bool
+	// Compression is a setting of the section itself, or nil.
+	Compression *native.Compression
+}
+
+// Builder is what a Kind renders into.
+type Builder struct {
+	*rules.Rules
+	Needs   *Needs
+	Section Section
+	// Policy has the kind, and When holds for the requests that it applies to.
+	Policy Policy
+	When   string
+	// Retired means that a newer list is about to replace this one, and has the say on what they share.
+	Retired bool
+
+	// step tells this use of a kind from all others in its list.
+	step         int
+	isMiddleware bool
+	endOfStage   []func()
+}
+
+// Own gives the name of a variable that no other use of a kind shares.
+func (b *Builder) Own(name string) string { return name + "_" + strconv.Itoa(b.step) + b.sectionMark() }
+
+// sectionMark keeps apart the variables of a frontend's list and of a backend's, since one request can meet both.
+func (b *Builder) sectionMark() string {
+	if b.Section.IsBackend {
+		return "b"
+	}
+	return "f"
+}
+
+// AtEndOfStage adds rules once the other policies of the list have had their turn with the same kind.
+func (b *Builder) AtEndOfStage(add func()) { b.endOfStage = append(b.endOfStage, add) }
+
+// OnReply is When for the rules that change a reply. A policy changes every reply of its
+// route. A middleware changes only the replies to requests that got as far as itself.
+func (b *Builder) OnReply() string {
+	if !b.isMiddleware {
+		return b.When
+	}
+	b.Mark(b.Own("reached"), b.When)
+	return b.When + rules.Has(b.Own("reached"))
+}
+
+// RefuseOtherLists ends each request whose entry names a list that the section lacks.
+// That happens only if the routes map is ahead of the section.
+func RefuseOtherLists(r *rules.Rules, section Section, lists []plan.List) {
+	var known []string
+	for _, stored := range lists {
+		if stored.Version != ByName {
+			known = append(known, section.VersionPrefix+stored.Version)
+			continue
+		}
+		names := []string{"-"}
+		for _, p := range Loaded(lists, ByName).All() {
+			names = append(names, p.Name)
+		}
+		known = append(known, "(,("+strings.Join(names, "|")+"))*,")
+	}
+	when := rules.Has(section.Variable)
+	if len(known) > 0 {
+		when += rules.Not(rules.Is(section.Variable, "reg ^("+strings.Join(known, "|")+")$"))
+	}
+	r.Deny(http.StatusServiceUnavailable, when)
+}
+
+// Render adds the rules of a section's lists. Each rule applies only to the requests whose entry names its list.
+func Render(r *rules.Rules, section Section, lists []plan.List) (needs Needs) {
+	for _, stored := range lists {
+		b := &Builder{Rules: r, Needs: &needs, Section: section, Retired: stored.Retired}
+		l, err := ParseList(stored.Definition)
+		if err != nil {
+			// Only a program that builds a plan by hand gets here.
+			r.Deny(http.StatusServiceUnavailable, rules.Has(section.Variable))
+			continue
+		}
+		b.renderList(l)
+	}
+	return needs
+}
+
+func (b *Builder) renderList(l *List) {
+	b.renderTogether(l, l.Policies)
+	b.isMiddleware = true
+	for _, middleware := range l.Middlewares {
+		// A reply passes the middlewares backwards, and the policies last.
+		outer := b.Afters
+		b.Afters = nil
+		b.renderTogether(l, []Policy{middleware})
+		b.Afters = append(b.Afters, outer...)
+	}
+}
+
+// renderTogether runs each policy's first kind, then each one's second, and so on.
+func (b *Builder) renderTogether(l *List, policies []Policy) {
+	for _, s := range stages() {
+		for _, p := range policies {
+			at := slices.IndexFunc(p.Kinds, func(kind Kind) bool { return kind.Traits().Key == s.key })
+			if at < 0 {
+				continue
+			}
+			b.step++
+			b.Policy, b.When = p, b.selects(l, p)
+			p.Kinds[at].Render(b)
+			b.Needs.Privacy = b.Needs.Privacy || !p.Kinds[at].Traits().Public
+		}
+		for _, add := range b.endOfStage {
+			add()
+		}
+		b.endOfStage = nil
+	}
+}
+
+// selects holds for the requests that a policy of a list applies to.
+func (b *Builder) selects(l *List, p Policy) string {
+	if l.Version() == ByName {
+		return rules.Is(b.Section.Variable, "sub ,"+p.Name+",")
+	}
+	return rules.Is(b.Section.Variable, "str "+b.Section.VersionPrefix+l.Version())
+}

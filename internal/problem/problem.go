@@ -1,0 +1,135 @@
+// Package problem names what can be wrong. A program tells problems apart by their code and
+// their subject, never by their message. docs/rest.md lists the codes, which are part of the API.
+package problem
+
+import "github.com/haproxynomad/haproxy-nomad/models"
+
+// Code says what is wrong.
+type Code string
+
+// Problems with a source.
+const (
+	NomadUnreadable   Code = "nomad-unreadable"
+	NomadUnverified   Code = "nomad-unverified"
+	ServiceUnreadable Code = "service-unreadable"
+	JobsUnreadable    Code = "jobs-unreadable"
+	JobsDenied        Code = "jobs-denied"
+	NamespaceDenied   Code = "namespace-denied"
+	SourceGone        Code = "source-gone"
+	FilterUnmatchable Code = "filter-unmatchable"
+)
+
+// Problems with HAProxy as a whole.
+const (
+	HAProxyUnreachable Code = "haproxy-unreachable"
+	HAProxyNotLoaded   Code = "haproxy-not-loaded"
+	HAProxyUnreadable  Code = "haproxy-unreadable"
+	HAProxySlow        Code = "haproxy-slow"
+	ConfigUnreadable   Code = "config-unreadable"
+	ApplyFailed        Code = "apply-failed"
+	DrainFailed        Code = "drain-failed"
+	SaveFailed         Code = "save-failed"
+	ReloadFailed       Code = "reload-failed"
+	RoutesFailed       Code = "routes-failed"
+	InheritedLine      Code = "inherited-line"
+	FewDescriptors     Code = "few-descriptors"
+)
+
+// Problems with an entrypoint, a TCP port or a policy.
+const (
+	FrontendRefused   Code = "frontend-refused"
+	PortClosed        Code = "port-closed"
+	PolicyUnsupported Code = "policy-unsupported"
+	PolicyIgnoredLine Code = "policy-ignored-line"
+	AuthMissing       Code = "auth-missing"
+	AuthAmbiguous     Code = "auth-ambiguous"
+	AuthFailing       Code = "auth-failing"
+)
+
+// Problems with a backend.
+const (
+	BadTag           Code = "bad-tag"
+	UnknownTag       Code = "unknown-tag"
+	IgnoredTag       Code = "ignored-tag"
+	TagsDisagree     Code = "tags-disagree"
+	ChecksDisagree   Code = "checks-disagree"
+	OwnAddress       Code = "own-address"
+	TooLarge         Code = "too-large"
+	BackendUnknown   Code = "backend-unknown"
+	BackendAbsent    Code = "backend-absent"
+	BackendRefused   Code = "backend-refused"
+	ChangeRefused    Code = "change-refused"
+	NoInstance       Code = "no-instance"
+	NoUsableAddress  Code = "no-usable-address"
+	NoneServes       Code = "none-serves"
+	NoWeight         Code = "no-weight"
+	NoSlot           Code = "no-slot"
+	NodeDown         Code = "node-down"
+	VerdictWithheld  Code = "verdict-withheld"
+	CannotConnect    Code = "cannot-connect"
+	CannotConnectTLS Code = "cannot-connect-tls"
+	CannotConnectH2  Code = "cannot-connect-h2"
+	WrongProtocol    Code = "wrong-protocol"
+	InvalidReplies   Code = "invalid-replies"
+	ServerErrors     Code = "server-errors"
+	ClientErrors     Code = "client-errors"
+)
+
+// Reasons why a route is closed, or does not exist.
+const (
+	BadRestriction Code = "bad-restriction"
+	RouterRefused  Code = "router-refused"
+	RouterPartial  Code = "router-partial"
+	RouteGuarded   Code = "route-guarded"
+	HostTaken      Code = "host-taken"
+	RouteTaken     Code = "route-taken"
+	NoEntrypoint   Code = "no-entrypoint"
+	TooMuchHashing Code = "too-much-hashing"
+	AwaitsReload   Code = "awaits-reload"
+	// These two are never reported.
+	NeedsEntrypoint Code = "needs-entrypoint"
+	ClosedInMap     Code = "closed-in-map"
+)
+
+// Problems with a certificate.
+const (
+	CertificateFault    Code = "certificate-fault"
+	CertificateMissing  Code = "certificate-missing"
+	CertificateInvalid  Code = "certificate-invalid"
+	CertificateExpiring Code = "certificate-expiring"
+)
+
+// The kinds of models.Subject.
+const (
+	Source      = "source"
+	HAProxy     = "haproxy"
+	Entrypoint  = "entrypoint"
+	Policy      = "policy"
+	Backend     = "backend"
+	Route       = "route"
+	Certificate = "certificate"
+)
+
+// About names a subject. name is empty if the problem's other fields say which one it is.
+func About(kind, name string) models.Subject { return models.Subject{Kind: kind, Name: name} }
+
+// Error gives a problem that costs traffic.
+func Error(code Code, subject models.Subject, message string) models.Problem {
+	return models.Problem{Severity: models.SeverityError, Code: string(code), Subject: subject, Message: message}
+}
+
+// Warning gives a problem that costs no traffic yet.
+func Warning(code Code, subject models.Subject, message string) models.Problem {
+	return models.Problem{Severity: models.SeverityWarning, Code: string(code), Subject: subject, Message: message}
+}
+
+// OfService ties a problem to a service.
+func OfService(p models.Problem, namespace, service string) models.Problem {
+	p.Namespace, p.Service = namespace, service
+	return p
+}
+
+// NoRoute gives the error of a route that is closed or refused. name is its host and path, if it is about one route.
+func NoRoute(code Code, name, reason string) models.Problem {
+	return Error(code, About(Route, name), "no route: "+reason)
+}

@@ -1,0 +1,69 @@
+// Package route is the one model of a route, whichever tags it comes from.
+//
+// A Rule is what a service asks for: which requests (its Key) and for whom (its Access).
+// An entrypoint turns a rule into an Entry of the routes map, and a Table is all entries.
+// Targets get entries as plan.Route values. The package does no I/O.
+package route
+
+import (
+	"cmp"
+	"reflect"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+)
+
+// Key is the requests that a route matches.
+type Key struct {
+	// Entrypoint is empty in a Rule for the default ones, and in an Entry for the operator's own frontends.
+	Entrypoint string
+	// Host is in lower case, and may be a wildcard or plan.AnyHost.
+	Host string
+	// Path is empty for the whole host.
+	Path  string
+	Match plan.Match
+	// Ranked routes of one host are tried by Priority, the highest first. Others are tried by the length of their path.
+	Ranked   bool
+	Priority int
+}
+
+// String gives the host and the path.
+func (k Key) String() string { return k.Host + k.Path }
+
+// Compare orders keys by host first.
+func (k Key) Compare(other Key) int {
+	if k.Host != other.Host {
+		return cmp.Compare(k.Host, other.Host)
+	}
+	return cmp.Or(cmp.Compare(k.Path, other.Path), cmp.Compare(k.Entrypoint, other.Entrypoint), cmp.Compare(k.Match, other.Match), cmp.Compare(k.Priority, other.Priority))
+}
+
+// WildcardOf gives the wildcard that matches a host.
+func WildcardOf(host string) string {
+	_, parent, _ := strings.Cut(host, ".")
+	return "*." + parent
+}
+
+// Action is what becomes of a request that a route lets in.
+type Action struct {
+	// TCP means connections, whose Host is the name in the TLS handshake.
+	TCP bool
+	// Strip removes the route's Path from the request's.
+	Strip bool
+	// Redirect, if set, is a host to send the client to.
+	Redirect string
+}
+
+// Rule is a route as tags ask for it. It is never modified in place, so its lists may be shared.
+type Rule struct {
+	Key
+	Action
+	Access
+	// HostPattern, in a closed rule, closes Path on each host of the namespace that this regular expression matches.
+	HostPattern string
+}
+
+// Equal reports whether two rules ask for the same.
+func (r Rule) Equal(other Rule) bool {
+	return r.Key == other.Key && r.Action == other.Action && r.HostPattern == other.HostPattern && reflect.DeepEqual(r.Access, other.Access)
+}
