@@ -5,8 +5,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -14,52 +12,6 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
-
-// ann's password is "secret".
-const (
-	annsLine  = "ann:$6$abcdefgh$ltjgWl6579NluT/Vi1nwEvcil.G5Nbc4NiXZaNGStk8PSwGfQv72N2CKPPrVACtLtip/cZ/1GM/O6IND4WQhG."
-	annsLogin = "Authorization: Basic YW5uOnNlY3JldA=="
-)
-
-func (s *stack) listener() string { return testbed.Loopback(testbed.Port(s)) }
-
-func (s *stack) writeCertificate(ca *testbed.CA, path, name string) {
-	certificate, key := ca.Issue(name)
-	testbed.Must(s, os.MkdirAll(filepath.Dir(path), 0o700))
-	testbed.WriteFile(s, path, testbed.ReadFile(s, certificate)+testbed.ReadFile(s, key))
-}
-
-// signInPage is long enough to be sent without a Content-Length.
-func signInPage() string { return strings.Repeat("sign in. ", 1200) }
-
-// authService lets in the cookie "session=good", and never answers the cookie "session=slow".
-func (s *stack) authService() *httptest.Server {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch r.Header.Get("Cookie") {
-		case "session=good":
-			w.Header().Set("Remote-User", "ann")
-		case "session=slow":
-			select {
-			case <-r.Context().Done():
-			case <-s.Context().Done():
-			}
-		case "session=hinted":
-			// This reply has no body, since HAProxy 2.6 may cut one short that follows Early Hints.
-			w.WriteHeader(http.StatusEarlyHints)
-			w.WriteHeader(http.StatusForbidden)
-		case "session=ended":
-			w.WriteHeader(http.StatusForbidden)
-			_, _ = io.WriteString(w, signInPage())
-		default:
-			h := r.Header.Get
-			w.Header().Set("Location", "https://login.test/?rd="+h("X-Forwarded-Method")+"+"+h("X-Forwarded-Proto")+"://"+h("X-Forwarded-Host")+h("X-Forwarded-Uri"))
-			w.WriteHeader(http.StatusFound)
-			_, _ = io.WriteString(w, "log in")
-		}
-	}))
-	s.Cleanup(server.Close)
-	return server
-}
 
 func TestTheProductionExample(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})

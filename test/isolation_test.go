@@ -1,13 +1,8 @@
 package test
 
 import (
-	"bufio"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"net"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -18,26 +13,6 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
-
-// answersOnly waits until a host is answered by just these instances.
-func (s *stack) answersOnly(host string, addresses ...string) {
-	s.Helper()
-	s.eventually(fmt.Sprint(host, " is answered by ", addresses), func() error {
-		seen := map[string]bool{}
-		for range 12 {
-			seen[ask(s.ingress, host, "/").body] = true
-		}
-		return same(fmt.Sprint(slices.Sorted(maps.Keys(seen))), fmt.Sprint(slices.Sorted(slices.Values(addresses))))
-	})
-}
-
-func routed(name string, hosts ...string) testbed.Service {
-	service := testbed.Service{Name: name}
-	for _, host := range hosts {
-		service.Tags = append(service.Tags, "haproxy.domain="+host)
-	}
-	return service
-}
 
 func TestJobsAndPortsThatShareANameGetOnlyTheirOwnRoutes(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
@@ -73,11 +48,6 @@ func TestJobsAndPortsThatShareANameGetOnlyTheirOwnRoutes(t *testing.T) {
 	s.nomad.StopJob(app)
 	s.answersOnly("www.test", twin.address)
 	testbed.Must(t, same(admin.requests.Load(), 0))
-}
-
-// keptConnection makes each request on one connection, until the server closes that.
-func keptConnection(config *tls.Config) *http.Client {
-	return &http.Client{Transport: &http.Transport{TLSClientConfig: config, DialContext: (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 77)}}).DialContext}}
 }
 
 func TestAnOldWorkerHandsRequestsToTheNewest(t *testing.T) {
@@ -116,36 +86,6 @@ func TestAnOldWorkerHandsRequestsToTheNewest(t *testing.T) {
 			t.Errorf("%s: got %v with %v", url, got, got.header)
 		}
 	}
-}
-
-func (s *stack) waitForOneWorker() {
-	s.Helper()
-	s.eventually("old workers have left", func() error {
-		processes, err := s.haproxy.Master("show proc")
-		return errors.Join(err, same(strings.Count(processes, " worker "), 1))
-	})
-}
-
-// manualBlocks gives the code blocks in one language of a page of the manual.
-func (s *stack) manualBlocks(path, language string) (blocks []string) {
-	for _, part := range strings.Split(testbed.ReadFile(s, path), "```"+language+"\n")[1:] {
-		block, _, _ := strings.Cut(part, "```")
-		blocks = append(blocks, block)
-	}
-	return blocks
-}
-
-// rawRequest sends text as it is, and gives the status of the reply.
-func rawRequest(t testbed.T, network, address, text string) int {
-	conn, err := net.Dial(network, address)
-	testbed.Must(t, err)
-	defer conn.Close()
-	_, err = io.WriteString(conn, text)
-	testbed.Must(t, err)
-	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	testbed.Must(t, err)
-	defer reply.Body.Close()
-	return reply.StatusCode
 }
 
 func TestTheRelayTakesHTTP2AndNothingWithoutItsSecret(t *testing.T) {

@@ -16,31 +16,6 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
-const officePolicy = "haproxy_nomad:\n  policies: {office: {allow: [127.0.0.6]}}\n"
-
-// keepVisiting repeats a visit until the function that it returns is called, which fails the test if a reply was not wanted.
-func (s *stack) keepVisiting(v visit, wanted ...int) (stop func()) {
-	var done atomic.Bool
-	var visiting sync.WaitGroup
-	seen := map[int]int{}
-	visiting.Go(func() {
-		for last := false; !last; last = done.Load() {
-			seen[s.try(v).status]++
-		}
-	})
-	s.Cleanup(func() { done.Store(true) })
-	return func() {
-		s.Helper()
-		done.Store(true)
-		visiting.Wait()
-		for status := range seen {
-			if !slices.Contains(wanted, status) {
-				s.Errorf("%s got the statuses %v, want only %v", v.url, seen, wanted)
-			}
-		}
-	}
-}
-
 func TestAMistakenRestrictionMeansNoRoute(t *testing.T) {
 	s := newRoutingStack(t)
 	s.configure("haproxy_nomad:\n  entrypoints: {ops: {bind: '" + s.listener() + "', default: false, namespaces: [ops]}}\n")

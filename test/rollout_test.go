@@ -32,27 +32,6 @@ func (s *stack) waitForVersion(address, host, version string, count int) {
 	})
 }
 
-func (s *stack) waitForHealth(address string, health models.Health) {
-	s.Helper()
-	s.eventually(address+" is "+string(health), func() error {
-		for _, service := range s.status().Services {
-			for _, server := range service.Servers {
-				if server.Address == address && server.Name != "" {
-					return same(server.Health, health)
-				}
-			}
-		}
-		return errors.New("it has no slot")
-	})
-}
-
-// waitForChecks waits until an origin has been checked n more times.
-func (s *stack) waitForChecks(o *origin, n int64) {
-	s.Helper()
-	target := o.checks.Load() + n
-	s.eventually(o.address+" is checked", func() error { return same(o.checks.Load() >= target, true) })
-}
-
 func TestARollingDeployLosesNoRequest(t *testing.T) {
 	s := newStack(t, testbed.NomadOptions{})
 	s.start()

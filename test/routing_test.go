@@ -12,65 +12,10 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
-// tagged gives a service with our tags, each without its prefix.
-func tagged(name string, tags ...string) testbed.Service {
-	service := testbed.Service{Name: name}
-	for _, tag := range tags {
-		service.Tags = append(service.Tags, "haproxy."+tag)
-	}
-	return service
-}
-
 func newRoutingStack(t *testing.T, flags ...string) *stack {
 	s := newStack(t, testbed.NomadOptions{})
 	s.flags = append(flags, "--http-bind", s.ingress)
 	return s
-}
-
-func TestHostsAndPaths(t *testing.T) {
-	s := newRoutingStack(t)
-	s.start()
-	root, api, deep, wild := s.origin().address, s.origin().address, s.origin().address, s.origin().address
-	s.register("default", tagged("root", "domain=shop.test, www.shop.test", " Domain = Other.Test "), root)
-	apiJob := s.register("default", tagged("api", "domain=shop.test", "path=/api", "path=/rest/"), api)
-	s.register("default", tagged("deep", "domain=shop.test", "path=/api/v2", "strip-path"), deep)
-	s.register("default", testbed.Service{Name: "wild", Meta: map[string]string{"haproxy.domain": "*.shop.test"}}, wild)
-	for _, c := range []struct{ host, path, origin, uri string }{
-		{"shop.test", "/api/v2/x?y=1", deep, "/x?y=1"},
-		{"shop.test", "/api/v2", deep, "/"},
-		{"shop.test", "/api", api, "/api"},
-		{"a.shop.test", "/api", wild, "/api"},
-		{"shop.test", "/", root, "/"},
-		{"SHOP.Test:8080", "/api/x", api, "/api/x"},
-		{"shop.test", "/api?x=1", api, "/api?x=1"},
-		{"shop.test", "/rest/x", api, "/rest/x"},
-		{"shop.test", "/apiary", root, "/apiary"},
-		{"www.shop.test", "/", root, "/"},
-		{"other.test", "/", root, "/"},
-	} {
-		if got := s.waitForAnswer(c.host, c.path, http.StatusOK, c.origin).header.Get("Seen-URI"); got != c.uri {
-			t.Errorf("%s%s arrived as %s, want %s", c.host, c.path, got, c.uri)
-		}
-	}
-	s.waitForAnswer("nowhere.test", "/", http.StatusNotFound, "")
-
-	unreloaded, traffic := s.noReload(), s.startLoad(s.ingress, "shop.test")
-	s.register("default", tagged("api", "domain=api.test", "path=/v1", "strip-path=true"), api)
-	if got := s.waitForAnswer("api.test", "/v1/x", http.StatusOK, api).header.Get("Seen-URI"); got != "/x" {
-		t.Errorf("arrived as %s, want /x", got)
-	}
-	s.waitForAnswer("shop.test", "/api", http.StatusOK, root)
-	s.nomad.StopJob(apiJob)
-	s.waitForAnswer("api.test", "/v1", http.StatusServiceUnavailable, "")
-	traffic.lostNothing()
-	unreloaded()
-
-	// The map on disk is all that a new worker has.
-	s.daemon.Stop()
-	s.haproxy.Reload()
-	if got := ask(s.ingress, "api.test", "/v1"); got.status != http.StatusServiceUnavailable {
-		t.Errorf("after a reload: %v", got)
-	}
 }
 
 func TestTheOperatorsOwnFrontendRoutesWithTheReleasedLines(t *testing.T) {

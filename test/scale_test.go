@@ -42,10 +42,6 @@ func (s *stack) runMany(namespace, id string, count int, address string, tags ..
 	s.nomad.Run(job)
 }
 
-func (s *stack) storedCount(text string) int {
-	return strings.Count(testbed.ReadFile(s, s.haproxy.BackendsFile), text)
-}
-
 func TestTheFileAlwaysFitsTheDescriptorLimit(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
@@ -208,10 +204,6 @@ func TestAReloadChangesNothingInServersMadeAtRunTime(t *testing.T) {
 	if text := fmt.Sprint(before); strings.Count(text, "cookie") != 9 || strings.Count(text, ":33\n") != 9 || strings.Count(text, ":7\n") != 9 {
 		t.Errorf("the servers lack options:\n%s", text)
 	}
-}
-
-func (s *stack) haproxyIsAtLeast(version string) bool {
-	return exec.Command(s.haproxy.Binary, "-cc", "version_atleast("+version+")").Run() == nil
 }
 
 func TestDynamicBackends(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/spectest"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 	"github.com/haproxynomad/haproxy-nomad/models"
@@ -59,19 +57,6 @@ func stackOn(t *testing.T, nomad *testbed.Nomad) *stack {
 	s.writeOperatorConfig("")
 	s.configure("")
 	return s
-}
-
-func (s *stack) writeOperatorConfig(more string) {
-	testbed.WriteFile(s, s.haproxy.ConfigFile, testbed.BaseConfig+`
-# The operator's own comment, which a rewrite would move.
-userlist controller
-  user admin insecure-password letmein
-
-frontend entrance
-  bind `+s.entrance+`
-  option idle-close-on-response
-  use_backend %[req.hdr(host)]
-`+more)
 }
 
 // configure writes a config file with one unnamed source. Each of the fields is
@@ -132,11 +117,6 @@ func (s *stack) waitForProbe(path string) {
 	})
 }
 
-func (s *stack) eventually(what string, check func() error) {
-	s.Helper()
-	testbed.Eventually(s, what, check)
-}
-
 func (s *stack) tryREST(method, path, body string) (int, string, error) {
 	request, err := http.NewRequest(method, "http://"+testbed.Loopback(s.restPort)+path, strings.NewReader(body))
 	testbed.Must(s, err)
@@ -168,102 +148,9 @@ func (s *stack) status() (status models.NomadStatus) {
 	return status
 }
 
-// waitForProblem waits until the status has a problem, or something left out, that says all these.
-func (s *stack) waitForProblem(texts ...string) {
-	s.Helper()
-	s.eventually(fmt.Sprintf("the status reports %q", texts), func() error {
-		status := s.status()
-		var reports []string
-		for _, p := range status.Problems {
-			reports = append(reports, p.Namespace+"/"+p.Service+": "+p.Message)
-		}
-		for _, out := range status.LeftOut {
-			reports = append(reports, out.Namespace+"/"+out.Service+": "+out.Reason)
-		}
-		for _, report := range reports {
-			if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(report, text) }) {
-				return nil
-			}
-		}
-		return fmt.Errorf("it reports %q", reports)
-	})
-}
-
-func (s *stack) waitForNoProblem() {
-	s.Helper()
-	s.eventually("the status has no problem", func() error {
-		if problems := s.status().Problems; len(problems) > 0 {
-			return fmt.Errorf("%v", problems)
-		}
-		return nil
-	})
-}
-
 func (s *stack) waitForMode(mode models.WatchMode) {
 	s.Helper()
 	s.eventually("the watch mode is "+string(mode), func() error { return same(s.status().WatchMode, mode) })
-}
-
-func same[T comparable](got, want T) error {
-	if got != want {
-		return fmt.Errorf("got %v, want %v", got, want)
-	}
-	return nil
-}
-
-func backendOf(namespace, service string) string { return "nomad-backend-" + namespace + "-" + service }
-
-// running maps the addresses that take traffic to their slots, and counts the worker's servers.
-func (s *stack) running(backend string) (slots map[string]string, total int, err error) {
-	servers, err := s.haproxy.Servers(backend)
-	slots = map[string]string{}
-	for _, server := range servers {
-		if server.Enabled && server.Up && !server.Drain {
-			slots[server.Address] = server.Name
-		}
-	}
-	return slots, len(servers), err
-}
-
-// stored is running for the backends file.
-func (s *stack) stored(backend string) (slots map[string]string, total int) {
-	slots = map[string]string{}
-	for _, section := range haproxycfg.Scan(testbed.ReadFile(s, s.haproxy.BackendsFile)) {
-		for _, words := range section.Lines {
-			if section.Name == backend && words[0] == "server" {
-				if total++; !slices.Contains(words, "disabled") {
-					slots[words[2]] = words[1]
-				}
-			}
-		}
-	}
-	return slots, total
-}
-
-func (s *stack) runsExactly(backend string, addresses []string) (map[string]string, error) {
-	running, _, err := s.running(backend)
-	if got, want := slices.Sorted(maps.Keys(running)), slices.Sorted(slices.Values(addresses)); err == nil && !slices.Equal(got, want) {
-		err = fmt.Errorf("HAProxy serves %v, want %v", got, want)
-	}
-	return running, err
-}
-
-func (s *stack) agrees(backend string, addresses []string) (map[string]string, error) {
-	running, err := s.runsExactly(backend, addresses)
-	if stored, _ := s.stored(backend); err == nil && !maps.Equal(stored, running) {
-		err = fmt.Errorf("the file has %v, HAProxy has %v", stored, running)
-	}
-	return running, err
-}
-
-// serves waits until HAProxy and the file have just these addresses, and gives their slots.
-func (s *stack) serves(backend string, addresses ...string) (slots map[string]string) {
-	s.Helper()
-	s.eventually(backend+" serves "+strings.Join(addresses, " "), func() (err error) {
-		slots, err = s.agrees(backend, addresses)
-		return err
-	})
-	return slots
 }
 
 // converges waits until Nomad has count instances, and HAProxy and the file have the same.
@@ -277,17 +164,6 @@ func (s *stack) converges(backend, namespace, service string, count int) (slots 
 		return err
 	})
 	return slots
-}
-
-// noReload returns a check that HAProxy still has the worker that it has now.
-func (s *stack) noReload() func() {
-	before := s.haproxy.Worker()
-	return func() {
-		s.Helper()
-		if after := s.haproxy.Worker(); after != before {
-			s.Fatalf("HAProxy was reloaded: worker %s, then %s", before, after)
-		}
-	}
 }
 
 // register runs a job of one service at fixed addresses. Running it again changes them in place.
@@ -304,8 +180,6 @@ func (s *stack) web(addresses ...string) map[string]string {
 	s.register("default", testbed.Service{Name: "web"}, addresses...)
 	return s.serves(webBackend, addresses...)
 }
-
-const webBackend = "nomad-backend-default-web"
 
 // waitForRegistrations waits until Nomad has count instances of a service.
 func (s *stack) waitForRegistrations(namespace, service string, count int) {

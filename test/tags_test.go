@@ -18,33 +18,6 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-const greeting = "220 not HTTP\n"
-
-// startGreeter runs a server that speaks first, as no HTTP server does.
-func (s *stack) startGreeter() (address string) {
-	listener, err := net.Listen("tcp", testbed.Loopback(testbed.Port(s)))
-	testbed.Must(s, err)
-	s.Cleanup(func() { listener.Close() })
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_, _ = io.WriteString(conn, greeting)
-			conn.Close()
-		}
-	}()
-	return listener.Addr().String()
-}
-
-func readGreeting(address string) string {
-	conn, err := net.Dial("tcp", address)
-	if err != nil {
-		return err.Error()
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
-	line, _ := bufio.NewReader(conn).ReadString('\n')
-	return line
-}
-
 // proxiedListener hangs up on a connection that does not start with a PROXY header.
 type proxiedListener struct {
 	net.Listener
@@ -86,26 +59,6 @@ func (s *stack) publish(name string, tags []string, addresses ...string) (host s
 	s.serves(backendOf("default", name), addresses...)
 	s.waitForAnswer(name+".test", "/", http.StatusOK, "")
 	return name + ".test"
-}
-
-// hold keeps a request in flight until the returned function is called.
-func (s *stack) hold(host string, origins ...*origin) (holder *origin, release func() answer) {
-	done := make(chan answer, 1)
-	go func() { done <- ask(s.ingress, host, "/hold") }()
-	s.eventually("the request has arrived", func() error {
-		for _, o := range origins {
-			select {
-			case <-o.held:
-				holder = o
-			default:
-			}
-		}
-		return same(holder != nil, true)
-	})
-	return holder, func() answer {
-		close(holder.release)
-		return <-done
-	}
 }
 
 func TestEachTagTakesEffect(t *testing.T) {

@@ -17,27 +17,8 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/crypto/bcrypt"
-
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
-
-// ann's password is "secret" here too, in a hash that both proxies can check.
-func annsBcrypt(t *testing.T) string {
-	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
-	testbed.Must(t, err)
-	return "ann:" + string(hash)
-}
-
-// traefikTagged writes tags briefly: r., m. and s. start those of a router, a middleware and a service, and ' is a backtick.
-func traefikTagged(name string, tags ...string) testbed.Service {
-	service := testbed.Service{Name: name, Tags: []string{"traefik.enable=true"}}
-	long := map[string]string{"r.": "traefik.http.routers.", "m.": "traefik.http.middlewares.", "s.": "traefik.http.services."}
-	for _, tag := range tags {
-		service.Tags = append(service.Tags, strings.ReplaceAll(cmp.Or(long[tag[:2]], tag[:2])+tag[2:], "'", "`"))
-	}
-	return service
-}
 
 const traefikStatic = `
 global: {checkNewVersion: false, sendAnonymousUsage: false}
