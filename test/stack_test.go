@@ -189,3 +189,9 @@ func (s *stack) waitForRegistrations(namespace, service string, count int) {
 		return errors.Join(err, same(len(registered), count))
 	})
 }
+
+func newRoutingStack(t *testing.T, flags ...string) *stack {
+	s := newStack(t, testbed.NomadOptions{})
+	s.flags = append(flags, "--http-bind", s.ingress)
+	return s
+}
