@@ -35,3 +35,32 @@ func TestAPromotedCanaryTakesOverItsServicesRoute(t *testing.T) {
 		t.Errorf("the routes are %v", s.routes())
 	}
 }
+
+func TestACanaryCanNeitherCloseNorOpenItsServicesRoute(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("haproxy_nomad:\n  entrypoints: {internal: {bind: '" + s.Listener() + "', default: false}}\n")
+	s.start()
+	stable := s.Origin().Address
+	s.deploy(canaryJob(), stable)
+	s.AnswersOnly("shop.test", stable)
+	defer s.KeepVisiting(visit{URL: "http://shop.test"}, 200)()
+	for tag, reason := range map[string]string{"polices=office": "would close its service's routes", "entrypoints=internal": "fewer entrypoints"} {
+		canary := s.deployCanaries(canaryJob(tag), s.Origin().Address)
+		s.WaitForProblem("default/web", reason)
+		testbed.Must(t, rig.Same(s.Tally(s.Ingress, "shop.test", 400)[stable], 400))
+		canary.end()
+	}
+}
+
+func TestACanarysOwnDomainHasTheRestrictionsOfItsJob(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure(rig.OfficePolicy)
+	s.start()
+	job := canaryJob("domain=next.test")
+	job.Services[0].Tags = append(job.Services[0].Tags, "haproxy.policies=office")
+	s.deploy(job, s.Origin().Address)
+	s.Await(visit{URL: "http://shop.test", From: "127.0.0.6", Status: 200})
+	defer s.KeepVisiting(visit{URL: "http://next.test"}, 404, 403, 503)()
+	s.deployCanaries(job, s.Origin().Address)
+	s.Await(visit{URL: "http://next.test", From: "127.0.0.6", Status: 200}, visit{URL: "http://next.test", Status: 403})
+}
