@@ -195,3 +195,12 @@ func newRoutingStack(t *testing.T, flags ...string) *stack {
 	s.flags = append(flags, "--http-bind", s.ingress)
 	return s
 }
+
+// publish registers a service under the host name.test, and waits until those addresses serve.
+func (s *stack) publish(name string, tags []string, addresses ...string) (host string) {
+	s.Helper()
+	s.register("default", tagged(name, append(tags, "domain="+name+".test")...), addresses...)
+	s.serves(backendOf("default", name), addresses...)
+	s.waitForAnswer(name+".test", "/", http.StatusOK, "")
+	return name + ".test"
+}
