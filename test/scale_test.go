@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -154,7 +155,8 @@ func TestSpareSlotsGiveTheirDescriptorsToAnInstance(t *testing.T) {
 
 func TestAServerMadeAtRunTimeHasAnInheritedCookie(t *testing.T) {
 	t.Parallel()
-	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", "mode http\ncookie SID insert indirect dynamic\ndynamic-cookie-key k")
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.rig().WriteInheritedLines("", "mode http\ncookie SID insert indirect dynamic\ndynamic-cookie-key k")
 	s.haproxy.Start()
 	s.start("--http-bind", s.ingress)
 	for _, address := range s.addresses(2) {
@@ -294,7 +296,7 @@ func TestAnInstanceThatJoinsLaterIsCheckedOverItsLink(t *testing.T) {
 		for range 2 {
 			o := s.unstartedOrigin("127.0.0.1")
 			if slices.Contains(tags, "send-proxy") {
-				o.Listener = afterProxyHeader{o.Listener}
+				o.Listener = rig.AfterProxyHeader{Listener: o.Listener}
 			}
 			if o.EnableHTTP2 = slices.Contains(tags, "proto=h2"); slices.Contains(tags, "ssl=noverify") {
 				o.StartTLS()

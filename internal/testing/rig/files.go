@@ -40,3 +40,11 @@ func (s *Rig) ManualBlocks(path, language string) (blocks []string) {
 	}
 	return blocks
 }
+
+// WriteInheritedLines writes an haproxy.cfg whose last defaults section has more lines, and whose global one may.
+func (s *Rig) WriteInheritedLines(global, lines string) {
+	base := strings.Replace(testbed.BaseConfig, "global\n", "global\n"+global+"\n", 1)
+	testbed.WriteFile(s, s.HAProxy.ConfigFile,
+		strings.Replace(strings.Replace(base, "  mode http\n", "", 1), "defaults\n", "defaults base\n", 1)+lines+"\n"+
+			"listen other\n  mode tcp\n  bind "+s.Entrance+"\nuserlist controller\n  user admin insecure-password letmein\n")
+}
