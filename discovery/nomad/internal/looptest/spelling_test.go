@@ -1,10 +1,12 @@
 package looptest
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
@@ -39,5 +41,44 @@ func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestNoSpellingLeavesItsRoute(t *testing.T) {
+	s := prepareStack(t)
+	own := s.Listener()
+	testbed.WriteFile(t, s.HAProxy.RoutesMap, "")
+	s.WriteOperatorConfig("frontend own\n  bind " + own + "\n" + testbed.ReleasedRoutingLines(s.HAProxy.RoutesMap))
+	s.HAProxy.Start()
+	s.flags.HTTPBind = s.Ingress
+	s.start()
+	o := s.Origin()
+	s.register("default", testbed.Service{Name: "web", Tags: []string{"haproxy.domain=web.test", "haproxy.path=/public"}}, o.Address)
+	s.WaitForAnswer("web.test", "/public", http.StatusOK, o.Address)
+	s.WaitForOneWorker()
+	for _, address := range []string{s.Ingress, own} {
+		get := func(path, host string) int {
+			return rig.RawRequest(t, "tcp", address, "GET "+path+" HTTP/1.1\r\nHost: "+host+"\r\nConnection: close\r\n\r\n")
+		}
+		before := o.Requests.Load()
+		for _, path := range []string{
+			"/../private", "/%2e%2e/private", "/..%2fprivate", "/.%2E/private", "/..", "/x/..%5C..%5Cprivate", `/..\private`,
+			"/..;/private", "/%252e%252e/private", "/x%2f..%2f..%2fprivate", "/..?x",
+		} {
+			if status := get("/public"+path, "web.test"); status != http.StatusBadRequest {
+				t.Errorf("%s: /public%s gives %d", address, path, status)
+			}
+		}
+		for _, host := range []string{"other.test,web.test", "web.test/x", "web.test:80@other.test", "web.test:x"} {
+			if status := get("/public", host); status == http.StatusOK {
+				t.Errorf("%s: host %s is served", address, host)
+			}
+		}
+		testbed.Must(t, rig.Same(o.Requests.Load(), before))
+		for _, path := range []string{"/public/a..b", "/public/..a", "/public/a%2fb", "/public/?up=/../", "/public/.../x", "http://WEB.test.:80/public"} {
+			if status := get(path, "WEB.test.:80"); status != http.StatusOK {
+				t.Errorf("%s: %s gives %d", address, path, status)
+			}
+		}
 	}
 }
