@@ -105,3 +105,26 @@ func TestACanaryWithADomainOfItsOwn(t *testing.T) {
 	s.waitForAnswer("canary.test", "/", http.StatusServiceUnavailable, "")
 	traffic.lostNothing()
 }
+
+func TestATraefikCanaryStaysDarkUntilItIsPromoted(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("", "traefik_tags: true")
+	s.start()
+	service := traefikTagged("web", "r.web.rule=Host('shop.test')", "r.web.middlewares=cut", "m.cut.stripprefix.prefixes=/a")
+	service.CanaryTags = traefikTagged("web", "traefik.nomad.canary=true", "r.next.rule=Host('next.test')").Tags
+	service.Checks = testbed.HTTPCheck("/health", time.Second)
+	job := appJob("web", 1, service)
+	job.ShutdownDelay, job.Update = 2*time.Second, &testbed.Update{MaxParallel: 1, Canary: 1, MinHealthyTime: time.Second}
+	s.nomad.Run(job)
+	s.waitForVersion(s.ingress, "shop.test", "v1", 1)
+	traffic := s.startLoad(s.ingress, "shop.test")
+	job.Env = map[string]string{"VERSION": "v2"}
+	s.nomad.Run(job)
+	s.waitForVersion(s.ingress, "next.test", "v2", 1)
+	if main, own := s.share("shop.test", "v2"), s.share("next.test", "v2"); main != 0 || own != 100 {
+		t.Errorf("the canary has %d%% of the service's host and %d%% of its own", main, own)
+	}
+	s.promote("web")
+	s.waitForVersion(s.ingress, "shop.test", "v2", 1)
+	traffic.lostNothing()
+}
