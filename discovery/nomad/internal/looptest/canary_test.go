@@ -19,15 +19,16 @@ func canaryJob(canaryTags ...string) testbed.Job {
 func TestAPromotedCanaryTakesOverItsServicesRoute(t *testing.T) {
 	s := newRoutingStack(t)
 	s.start()
-	stable, next := s.Origin().Address, s.Origin().Address
-	old := s.deploy(canaryJob(), stable)
-	s.AnswersOnly("shop.test", stable)
+	stable, next := s.Addresses(2), s.Origin().Address
+	old := s.deploy(canaryJob(), stable...)
+	s.AnswersOnly("shop.test", stable...)
 	traffic := s.StartLoad(s.Ingress, "shop.test")
 	canary := s.deployCanaries(canaryJob("domain=canary.test"), next)
 	s.AnswersOnly("canary.test", next)
-	s.AnswersOnly("shop.test", stable)
+	s.AnswersOnly("shop.test", stable...)
 	canary.promote()
-	s.AnswersOnly("shop.test", stable, next)
+	old.end(stable[0])
+	s.AnswersOnly("shop.test", stable[1], next)
 	old.end()
 	s.AnswersOnly("shop.test", next)
 	traffic.LostNothing()

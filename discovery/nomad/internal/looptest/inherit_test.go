@@ -165,9 +165,9 @@ func TestDefaultsWithRules(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := prepareStack(t)
-			testbed.WriteFile(t, s.HAProxy.ConfigFile, strings.Replace(strings.Replace(testbed.BaseConfig, "defaults\n", "defaults base\n", 1),
-				"global\n", "global\n  stats socket "+filepath.Join(s.HAProxy.Dir, "stats")+"\n", 1)+
+			testbed.WriteFile(t, s.HAProxy.ConfigFile, strings.Replace(testbed.BaseConfig, "defaults\n", "defaults base\n", 1)+
 				"  http-request deny if { path /secret }\n"+strings.ReplaceAll(user, "ENTRANCE", s.Entrance))
+			s.addGlobalLines("  stats socket " + filepath.Join(s.HAProxy.Dir, "stats"))
 			s.HAProxy.Start()
 			s.flags.HTTPBind = s.Ingress
 			s.start()

@@ -13,10 +13,8 @@ func TestJobsAndPortsThatShareANameGetOnlyTheirOwnRoutes(t *testing.T) {
 	s.flags.HTTPBind = s.Ingress
 	s.start()
 	public, admin, staging, twin, helper := s.Origin(), s.Origin(), s.Origin(), s.Origin(), s.Origin()
-	run := func(id string, services ...[]testbed.Service) testbed.Job {
-		job := testbed.Job{ID: id, Services: slices.Concat(services...)}
-		s.run(job)
-		return job
+	run := func(id string, services ...[]testbed.Service) *version {
+		return s.run(testbed.Job{ID: id, Services: slices.Concat(services...)})
 	}
 	app := run("app", testbed.At(rig.Routed("web", "app.test", "www.test"), public.Address), testbed.At(rig.Routed("web"), admin.Address))
 	s.AnswersOnly("app.test", public.Address)
@@ -40,7 +38,7 @@ func TestJobsAndPortsThatShareANameGetOnlyTheirOwnRoutes(t *testing.T) {
 	s.AnswersOnly("staging.test", staging.Address)
 	unreloaded()
 
-	s.stopJob(app)
+	app.end()
 	s.AnswersOnly("www.test", twin.Address)
 	testbed.Must(t, rig.Same(admin.Requests.Load(), 0))
 }

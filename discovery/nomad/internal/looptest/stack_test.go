@@ -90,7 +90,7 @@ func (s *stack) clusterOf(source string) *cluster {
 	return s.clusters[source]
 }
 
-// addGlobalLines adds to the global section that WriteOperatorConfig has written.
+// addGlobalLines adds to the global section of the operator's file as it is now.
 func (s *stack) addGlobalLines(lines string) {
 	testbed.WriteFile(s, s.HAProxy.ConfigFile, strings.Replace(testbed.ReadFile(s, s.HAProxy.ConfigFile), "global\n", "global\n"+lines+"\n", 1))
 }
