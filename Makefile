@@ -1,7 +1,7 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
 WITH = scripts/with-programs
 
-.PHONY: build test test-targets test-haproxies test-deb golden lint demo bench dist clean
+.PHONY: build test test-quick test-targets test-haproxies test-deb golden lint demo bench dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
@@ -9,6 +9,10 @@ build:
 # The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
 test:
 	$(WITH) haproxy nomad --optional old-nomad traefik chromium pebble promtool -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
+
+# The tests that need no program but HAProxy, without the race detector. They too mostly wait.
+test-quick:
+	$(WITH) haproxy -- go test -short -count=1 -parallel 6 -timeout 5m $(TESTFLAGS) ./...
 
 # The Target suite alone, on the HAProxy in HAPROXY_BIN.
 test-targets:

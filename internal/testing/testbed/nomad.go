@@ -93,9 +93,10 @@ type Nomad struct {
 	Token string
 }
 
-// StartNomad starts an agent and waits until it can run jobs.
+// StartNomad starts an agent and waits until it can run jobs. With -short it skips the test.
 func StartNomad(t T, options NomadOptions) *Nomad {
 	t.Helper()
+	skipIfShort(t, "nomad")
 	dir := Dir(t)
 	t.Cleanup(func() { unmountUnder(dir) })
 	n := &Nomad{t: t, Port: Port(t), rpc: Port(t), serf: Port(t), http: &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}}
