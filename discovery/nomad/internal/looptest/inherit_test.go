@@ -157,14 +157,14 @@ func TestAFolderOfConfigFilesIsReadAnew(t *testing.T) {
 	s.Serves(rig.BackendOf("default", "other"), address)
 }
 
+// The cases take turns, since our sections name a defaults section here. See anotherStack.
 func TestDefaultsWithRules(t *testing.T) {
-	t.Parallel()
 	for name, user := range map[string]string{
 		"backends": "backend mine\n", "frontends": "frontend mine\n  bind ENTRANCE\n",
 		"stats": "  stats enable\nfrontend mine\n  bind ENTRANCE\n", "condition": ".if defined(PATH)\n  option dontlognull\n.endif\nbackend mine\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := prepareStack(t)
+			s := anotherStack(t)
 			testbed.WriteFile(t, s.HAProxy.ConfigFile, strings.Replace(testbed.BaseConfig, "defaults\n", "defaults base\n", 1)+
 				"  http-request deny if { path /secret }\n"+strings.ReplaceAll(user, "ENTRANCE", s.Entrance))
 			s.addGlobalLines("  stats socket " + filepath.Join(s.HAProxy.Dir, "stats"))

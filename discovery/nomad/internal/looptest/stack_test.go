@@ -62,7 +62,9 @@ func prepareStack(t *testing.T) *stack {
 	return anotherStack(t)
 }
 
-// anotherStack is prepareStack for a test that is parallel already.
+// anotherStack is prepareStack without t.Parallel, for a second stack or for a test that must run alone.
+// A test must run alone if our sections name a defaults section with "from": client-native
+// then writes a package-level variable, and two Targets that do so make a data race.
 func anotherStack(t *testing.T) *stack {
 	h := testbed.NewHAProxy(t)
 	s := &stack{
