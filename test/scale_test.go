@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -40,10 +41,6 @@ func (s *stack) runMany(namespace, id string, count int, address string, tags ..
 		job.Services = append(job.Services, testbed.At(testbed.Service{Name: fmt.Sprintf("%s-%d", id, i), Tags: tags}, address)...)
 	}
 	s.nomad.Run(job)
-}
-
-func (s *stack) storedCount(text string) int {
-	return strings.Count(testbed.ReadFile(s, s.haproxy.BackendsFile), text)
 }
 
 func TestTheFileAlwaysFitsTheDescriptorLimit(t *testing.T) {
@@ -158,7 +155,8 @@ func TestSpareSlotsGiveTheirDescriptorsToAnInstance(t *testing.T) {
 
 func TestAServerMadeAtRunTimeHasAnInheritedCookie(t *testing.T) {
 	t.Parallel()
-	s := inheriting(t, testbed.StartNomad(t, testbed.NomadOptions{}), "", "mode http\ncookie SID insert indirect dynamic\ndynamic-cookie-key k")
+	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
+	s.rig().WriteInheritedLines("", "mode http\ncookie SID insert indirect dynamic\ndynamic-cookie-key k")
 	s.haproxy.Start()
 	s.start("--http-bind", s.ingress)
 	for _, address := range s.addresses(2) {
@@ -208,10 +206,6 @@ func TestAReloadChangesNothingInServersMadeAtRunTime(t *testing.T) {
 	if text := fmt.Sprint(before); strings.Count(text, "cookie") != 9 || strings.Count(text, ":33\n") != 9 || strings.Count(text, ":7\n") != 9 {
 		t.Errorf("the servers lack options:\n%s", text)
 	}
-}
-
-func (s *stack) haproxyIsAtLeast(version string) bool {
-	return exec.Command(s.haproxy.Binary, "-cc", "version_atleast("+version+")").Run() == nil
 }
 
 func TestDynamicBackends(t *testing.T) {
@@ -302,7 +296,7 @@ func TestAnInstanceThatJoinsLaterIsCheckedOverItsLink(t *testing.T) {
 		for range 2 {
 			o := s.unstartedOrigin("127.0.0.1")
 			if slices.Contains(tags, "send-proxy") {
-				o.Listener = afterProxyHeader{o.Listener}
+				o.Listener = rig.AfterProxyHeader{Listener: o.Listener}
 			}
 			if o.EnableHTTP2 = slices.Contains(tags, "proto=h2"); slices.Contains(tags, "ssl=noverify") {
 				o.StartTLS()
