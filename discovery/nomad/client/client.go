@@ -59,6 +59,12 @@ type Config struct {
 // the look-ups of checks have their own. It is safe for concurrent use.
 type Client struct {
 	config Config
+	// The pointer keeps Client comparable and safe to copy, as it was first released.
+	*failover
+}
+
+// failover holds the agents of one cluster, and which of them is in use.
+type failover struct {
 	agents []*agent
 	tenure atomic.Pointer[tenure]
 	// choosing is held while the agents are asked which of them works.
@@ -72,7 +78,7 @@ func New(config Config) (*Client, error) { return NewWithFallbacks(config, nil) 
 // when one fails. With KeepWatch running, it also leaves one that hangs.
 func NewWithFallbacks(config Config, fallbacks []string) (*Client, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
-	c := &Client{config: config}
+	c := &Client{config: config, failover: &failover{}}
 	for _, address := range append([]string{config.Address}, fallbacks...) {
 		config.Address = address
 		a, err := newAgent(config)
