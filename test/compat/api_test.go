@@ -1,133 +1,80 @@
-// Package compat holds the released Go API against the present one.
+// Package compat holds the Go API of each release against the present one.
+//
+// To record a release, check it out in a folder of its own and run
+//
+//	go test ./test/compat -run TestTheReleasedAPI -record COMMIT -checkout FOLDER
 package compat
 
 import (
 	"flag"
-	"fmt"
 	"go/importer"
 	"go/token"
-	"go/types"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
-var release = flag.Bool("release", false, "add the present API to the released one")
+const module = "github.com/haproxynomad/haproxy-nomad"
 
-const (
-	module      = "github.com/haproxynomad/haproxy-nomad"
-	releasedAPI = "testdata/api.txt"
-)
+func TestMain(m *testing.M) {
+	flag.String("record", "", "write the API of -checkout to testdata, under this release's name")
+	flag.String("checkout", ".", "the folder that holds the release to record")
+	m.Run()
+}
 
-// Each line of the file is a promise. A release only ever adds lines.
+// Each file in testdata is the whole API of one release, with a promise on each line.
 func TestTheReleasedAPIIsStillThere(t *testing.T) {
-	data, err := os.ReadFile(releasedAPI)
-	if err != nil {
-		t.Fatal(err)
+	if name := flag.Lookup("record").Value.String(); name != "" {
+		api := apiOf(t, flag.Lookup("checkout").Value.String())
+		testbed.Must(t, os.WriteFile(filepath.Join("testdata", name+".txt"), []byte(strings.Join(api, "\n")+"\n"), 0o644))
 	}
-	released, present := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\n' }), presentAPI(t)
-	for _, promise := range released {
-		if !slices.Contains(present, promise) {
-			t.Errorf("no longer holds: %s", promise)
-		}
+	releases, err := filepath.Glob("testdata/*.txt")
+	if err != nil || len(releases) == 0 {
+		t.Fatalf("no release is recorded (%v)", err)
 	}
-	if *release && !t.Failed() {
-		if err := os.WriteFile(releasedAPI, []byte(strings.Join(present, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
+	present := apiOf(t, ".")
+	for _, release := range releases {
+		released := strings.Split(strings.TrimSpace(testbed.ReadFile(t, release)), "\n")
+		for _, promise := range broken(released, present) {
+			t.Errorf("%s: no longer holds: %s", release, promise)
 		}
-	} else if len(released) == 0 {
-		t.Error("the released API is empty")
 	}
 }
 
-func presentAPI(t *testing.T) (lines []string) {
-	output, err := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Name}} {{.Export}}", module+"/...").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
+// broken returns the released promises that the present API does not make.
+func broken(released, present []string) []string {
+	return slices.DeleteFunc(slices.Clone(released), func(promise string) bool { return slices.Contains(present, promise) })
+}
+
+// apiOf returns the promises of all public packages of the module in a folder.
+func apiOf(t *testing.T, folder string) (lines []string) {
+	list := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Name}} {{.Export}}", module+"/...")
+	list.Dir, list.Stderr = folder, os.Stderr
+	output, err := list.Output()
+	testbed.Must(t, err)
 	exports := map[string]string{}
 	var public []string
 	for line := range strings.Lines(string(output)) {
 		words := append(strings.Fields(line), "")
 		exports[words[0]] = words[2]
 		path, ours := strings.CutPrefix(words[0], module+"/")
-		if ours && words[1] != "main" && !strings.Contains(path, "internal") && !strings.HasPrefix(path, "test") {
+		folders := strings.Split(path, "/")
+		if ours && words[1] != "main" && !slices.Contains(folders, "internal") && folders[0] != "test" {
 			public = append(public, words[0])
 		}
 	}
 	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 	for _, path := range public {
 		imported, err := packages.Import(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, name := range imported.Scope().Names() {
-			if token.IsExported(name) {
-				lines = append(lines, promisesOf(imported.Scope().Lookup(name))...)
-			}
-		}
+		testbed.Must(t, err)
+		lines = append(lines, promisesOf(imported)...)
 	}
 	slices.Sort(lines)
 	return lines
-}
-
-func promisesOf(object types.Object) (lines []string) {
-	promise := func(format string, args ...any) {
-		lines = append(lines, object.Pkg().Name()+"."+object.Name()+" "+fmt.Sprintf(format, args...))
-	}
-	switch object := object.(type) {
-	case *types.Const:
-		promise("const %s = %s", spell(object.Type()), object.Val().ExactString())
-		return lines
-	case *types.Var, *types.Func:
-		promise("is %s", spell(object.Type()))
-		return lines
-	}
-	switch underlying := object.Type().Underlying().(type) {
-	case *types.Struct:
-		promise("is a struct")
-		open := true
-		for i := range underlying.NumFields() {
-			field := underlying.Field(i)
-			if open = open && field.Exported(); field.Exported() {
-				promise("field %s %s `%s`", field.Name(), spell(field.Type()), underlying.Tag(i))
-			}
-		}
-		if open && types.Comparable(object.Type()) {
-			promise("is comparable")
-		}
-	case *types.Interface:
-		// One more method would break every implementation.
-		promise("has %d methods", underlying.NumMethods())
-		for method := range underlying.Methods() {
-			promise("method %s %s", method.Name(), spell(method.Type()))
-		}
-	default:
-		promise("is %s", spell(underlying))
-	}
-	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
-		if method.Obj().Exported() {
-			promise("method %s %s", method.Obj().Name(), spell(method.Type()))
-		}
-	}
-	return lines
-}
-
-// spell leaves out the names of parameters, which may change.
-func spell(t types.Type) string {
-	signature, isFunc := t.(*types.Signature)
-	if !isFunc {
-		return types.TypeString(t, (*types.Package).Name)
-	}
-	list := func(tuple *types.Tuple) string {
-		var spelled []string
-		for variable := range tuple.Variables() {
-			spelled = append(spelled, spell(variable.Type()))
-		}
-		return "(" + strings.Join(spelled, ", ") + ")"
-	}
-	return "func" + list(signature.Params()) + " " + list(signature.Results())
 }
