@@ -20,10 +20,16 @@ const fewHosts = 10
 
 // measureEdge adds throughput and the time to a new certificate, each with a proxy of its own.
 func (a arena) measureEdge(r *result) {
-	if a.size == a.LongAt && a.Load > 0 && (r.entry == ours || r.entry == traefik || r.entry == floor) {
+	if a.size == a.LongAt && a.Load > 0 && r.entry.takesLoad() {
 		a.part(func(a arena) { a.measureThroughput(r) })
+		r.policyRates = map[caseName]int{}
+		for _, name := range policyCases() {
+			if r.entry != floor && slices.Contains(a.Cases, name) {
+				a.part(func(a arena) { r.policyRates[name] = a.measurePolicy(r.entry, name) })
+			}
+		}
 	}
-	if a.size <= fewHosts && a.NewServices > 0 && (r.entry == ours || r.entry == traefik) {
+	if !a.OnlyThroughput && a.size <= fewHosts && a.NewServices > 0 && (r.entry == ours || r.entry == traefik) {
 		a.part(func(a arena) { a.measureACME(r) })
 	}
 }
@@ -63,23 +69,26 @@ func (a arena) measureThroughput(r *result) {
 	a.listedAfter(a, fast, 1, func() { a.nomad.Run(job) })
 	defer a.waitForSize(a, a.size)
 	defer a.nomad.StopJob(job)
-	run := func(start func(arena), url string) (rate int) {
+	run := func(name caseName, start func(arena), url string) (rate int) {
+		if !slices.Contains(a.Cases, name) {
+			return 0
+		}
 		a.part(func(a arena) {
 			start(a)
 			a.waitForAll(append([]string{fast}, a.idle...))
 			a.rest()
-			rate = a.requestRate(url)
+			rate = a.requestRate(url, "", func() error { return nil })
 		})
 		return rate
 	}
 	if r.entry == floor {
-		r.plainRate = run(func(a arena) {
+		r.plainRate = run(plainRoute, func(a arena) {
 			a.startHAProxy("frontend entrance\n bind " + a.entrance + "\n default_backend only\nbackend only\n server only " + origin + "\n")
 		}, "http://"+a.entrance)
 		return
 	}
-	r.plainRate = run(func(a arena) { start(a, r.entry) }, "http://"+a.entrance)
-	r.edgeRate = run(func(a arena) {
+	r.plainRate = run(plainRoute, func(a arena) { start(a, r.entry) }, "http://"+a.entrance)
+	r.edgeRate = run(tlsRoute, func(a arena) {
 		if r.entry == ours {
 			d := newDaemon(a, "")
 			d.moreConfig = fmt.Sprintf(edgeConfig, secure)
@@ -93,14 +102,20 @@ func (a arena) measureThroughput(r *result) {
 	}, "https://"+secure)
 }
 
-// requestRate is the median of three runs.
-func (a arena) requestRate(url string) int {
+// requestRate is the median of three runs, perhaps with a further header. verify must pass before and after each.
+func (a arena) requestRate(url, header string, verify func() error) int {
+	args := []string{"-t1", "-c32", fmt.Sprintf("-d%.0fs", a.Load.Seconds()), "-H", "Host: " + fast}
+	if header != "" {
+		args = append(args, "-H", header)
+	}
+	testbed.Must(a, verify())
 	var rates []int
 	for range 3 {
-		output, err := exec.Command(testbed.Program(a, "WRK_BIN", "wrk"), "-t1", "-c32", fmt.Sprintf("-d%.0fs", a.Load.Seconds()), "-H", "Host: "+fast, url).CombinedOutput()
+		output, err := exec.Command(testbed.Program(a, "WRK_BIN", "wrk"), append(args, url)...).CombinedOutput()
 		if err != nil || strings.Contains(string(output), "Non-2xx") {
 			a.Fatalf("wrk: %v\n%s", err, output)
 		}
+		testbed.Must(a, verify())
 		rates = append(rates, numberAfter(a, strings.ReplaceAll(string(output), ".", " "), "Requests/sec:", 0))
 	}
 	return slices.Sorted(slices.Values(rates))[1]

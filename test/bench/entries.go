@@ -42,6 +42,9 @@ const (
 // competes is false for the entries that only put the others' times to add and remove in context.
 func (e entryName) competes() bool { return e == ours || e == template || e == traefik }
 
+// takesLoad is true for the entries whose throughput is measured.
+func (e entryName) takesLoad() bool { return e == ours || e == traefik || e == floor }
+
 // proxy is an entry that has been started.
 type proxy struct {
 	// began tells when the cold start began. It is called once that is over.

@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -28,6 +29,9 @@ type settings struct {
 	Crowd       int           `help:"Further instances of the measured service, with weight 0."`
 	NewHAProxy  string        `name:"new-haproxy" help:"HAProxy 3.4 or later, without which the entry dynamic is left out."`
 	Chart       string        `default:"bin/bench.svg" help:"Where to draw the chart."`
+
+	OnlyThroughput bool       `help:"Measure only requests a second, at the size of --long-at, and draw no chart."`
+	Cases          []caseName `default:"plain,tls,login,compression,forward-auth,1-policy,256-policies" enum:"plain,tls,login,compression,forward-auth,1-policy,256-policies" help:"The routes whose throughput is measured."`
 }
 
 func main() {
@@ -36,7 +40,9 @@ func main() {
 	testbed.Main(func(t testbed.T) {
 		results := run(t, s)
 		fmt.Print(tables(results))
-		testbed.Must(t, os.WriteFile(s.Chart, []byte(chart(results)), 0o644))
+		if !s.OnlyThroughput {
+			testbed.Must(t, os.WriteFile(s.Chart, []byte(chart(results)), 0o644))
+		}
 	})
 }
 
@@ -51,6 +57,8 @@ type result struct {
 	idleCPU float64
 	// plainRate and edgeRate are requests a second, the second with TLS and policies.
 	plainRate, edgeRate int
+	// policyRates are requests a second on a route whose tags pick a policy.
+	policyRates map[caseName]int
 	// massStop is timed from the call that stops the job, and so is Nomad's own part in it.
 	massStop, massStopInNomad time.Duration
 
@@ -58,6 +66,10 @@ type result struct {
 }
 
 func run(t testbed.T, s settings) (results []result) {
+	if s.OnlyThroughput {
+		s.Sizes = []int{s.LongAt}
+		s.Entries = slices.DeleteFunc(slices.Clone(s.Entries), func(e entryName) bool { return !e.takesLoad() })
+	}
 	for _, size := range s.Sizes {
 		testbed.Part(t, func(t testbed.T) {
 			t.Logf("registering %d services", size)
@@ -69,8 +81,10 @@ func run(t testbed.T, s settings) (results []result) {
 				testbed.Part(t, func(t testbed.T) {
 					t.Logf("measuring %s", entry)
 					a := arena{t, c, testbed.Loopback(testbed.Port(t)), s}
-					var r result
-					a.part(func(a arena) { r = measure(a, entry) })
+					r := result{entry: entry, size: size}
+					if !s.OnlyThroughput {
+						a.part(func(a arena) { r = measure(a, entry) })
+					}
 					a.measureEdge(&r)
 					t.Logf("  %+v", r)
 					results = append(results, r)
