@@ -2,7 +2,6 @@ package test
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -10,18 +9,15 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -209,93 +205,28 @@ func (e *richEdge) visits() []visit {
 	}
 }
 
-// patrol makes some visits round after round, and fails the test for each that goes wrong.
-type patrol struct {
-	stack   *stack
-	rounds  [2]atomic.Int64
-	cancel  context.CancelFunc
-	clients sync.WaitGroup
-}
-
-// startPatrol makes each visit on new connections, and on one that is kept and so meets old workers.
-func (s *stack) startPatrol(visits []visit) *patrol {
-	ctx, cancel := context.WithTimeout(s.Context(), maxLoad)
-	p := &patrol{stack: s, cancel: cancel}
-	for i, connection := range []string{"new", "kept"} {
-		p.clients.Go(func() {
-			clients, reported := make([]*http.Client, len(visits)), map[int]bool{}
-			for at, v := range visits {
-				clients[at] = s.clientFor(v, connection == "kept")
-				defer clients[at].CloseIdleConnections()
-			}
-			pace := time.NewTicker(20 * time.Millisecond)
-			defer pace.Stop()
-			for ; ctx.Err() == nil; <-pace.C {
-				for at, v := range visits {
-					if connection == "kept" && slices.Contains(v.sends, "Accept-Encoding: gzip") {
-						// An old worker of release 93008f6 does not compress the reply to a request that it hands over.
-						v.wants = nil
-					}
-					if err := v.judge(v.post(clients[at])); err != nil && !reported[at] {
-						reported[at] = true
-						s.Errorf("%s: %s %q from %q on a %s connection: %v", time.Now().Format("15:04:05.000"), v.url, v.sends, v.from, connection, err)
-					}
-				}
-				p.rounds[i].Add(1)
-			}
-		})
+func (e *richEdge) startPatrol() *rig.Patrol {
+	var visits []rig.Visit
+	for _, v := range e.visits() {
+		if slices.Contains(v.sends, "Accept-Encoding: gzip") {
+			// An old worker of release 93008f6 does not compress the reply to a request that it hands over.
+			v.wants = nil
+		}
+		visits = append(visits, v.shared())
 	}
-	s.Cleanup(p.stop)
-	p.run()
-	return p
-}
-
-func (s *stack) clientFor(v visit, keepAlive bool) *http.Client {
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(cmp.Or(v.from, "127.0.0.1"))}}
-	client := oneShotClient()
-	client.Transport = &http.Transport{
-		DisableKeepAlives: !keepAlive, DisableCompression: true, TLSClientConfig: v.tls,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "tcp", cmp.Or(v.to, s.ingress))
-		},
-	}
-	return client
-}
-
-// post makes the visit with a request that the client never repeats.
-func (v visit) post(client *http.Client) answer {
-	header := http.Header{}
-	for _, line := range v.sends {
-		name, value, _ := strings.Cut(line, ": ")
-		header.Add(name, value)
-	}
-	return send(client, v.url, "", header)
-}
-
-// run waits until each visit has been made a few more times, on both kinds of connection.
-func (p *patrol) run() {
-	p.stack.Helper()
-	for i := range p.rounds {
-		target := p.rounds[i].Load() + 3
-		p.stack.eventually("the patrol has made more rounds", func() error { return same(p.rounds[i].Load() >= target, true) })
-	}
-}
-
-func (p *patrol) stop() {
-	p.cancel()
-	p.clients.Wait()
+	return e.rig().StartPatrol(visits...)
 }
 
 // upgrade runs HAProxy on the release's files, and then the daemon, under a patrol of all routes.
 // meanwhile is called once the daemon runs, and must leave Nomad in its reach.
-func (e *richEdge) upgrade(meanwhile func(*patrol)) {
+func (e *richEdge) upgrade(meanwhile func(*rig.Patrol)) {
 	e.restore()
 	e.haproxy.Start()
 	e.await(e.visits()...)
 	allowed, refused := visit{url: "http://limited.test/", status: 200}, visit{url: "http://limited.test/", status: 429}
 	e.check(allowed, allowed, allowed, refused)
 	e.haproxy.WaitForPeers()
-	p := e.startPatrol(e.visits())
+	p := e.startPatrol()
 
 	e.start("--acme-email", "ops@example.com", "--acme-directory", e.authority)
 	meanwhile(p)
@@ -305,10 +236,11 @@ func (e *richEdge) upgrade(meanwhile func(*patrol)) {
 		return same(strings.TrimSpace(output), "No changes.")
 	})
 	e.waitForNoProblem()
-	p.run()
-	p.stop()
+	p.Stop()
+	e.check(e.visits()...)
 
-	e.haproxy.WaitForOldWorkers()
+	// An old worker ends only after it has handed over its rate counts.
+	e.waitForOneWorker()
 	e.check(refused)
 
 	// What is stored now must serve as well as what runs.
@@ -322,7 +254,7 @@ func TestAnUpgradeOfARichEdgeLosesNoRequestAndOpensNoRoute(t *testing.T) {
 	t.Parallel()
 	e := newRichEdge(t)
 	e.configureFor(e.nomad.Address)
-	e.upgrade(func(*patrol) {})
+	e.upgrade(func(*rig.Patrol) {})
 }
 
 func TestAnUpgradeOfARichEdgeWhileNomadIsAway(t *testing.T) {
@@ -331,13 +263,13 @@ func TestAnUpgradeOfARichEdgeWhileNomadIsAway(t *testing.T) {
 	relay := e.startRelay()
 	relay.status.Store(http.StatusBadGateway)
 	e.configureFor(relay.server.URL)
-	e.upgrade(func(p *patrol) {
+	e.upgrade(func(p *rig.Patrol) {
 		for range 2 {
 			e.waitForErrors(2)
-			p.run()
+			p.Run()
 			e.haproxy.WaitForPeers()
 			e.haproxy.Reload()
-			p.run()
+			p.Run()
 		}
 		relay.status.Store(0)
 	})

@@ -22,16 +22,3 @@ func (h *HAProxy) WaitForPeers() {
 		return nil
 	})
 }
-
-// WaitForOldWorkers waits until only the newest worker is left. An old one has then handed over its stick tables.
-func (h *HAProxy) WaitForOldWorkers() {
-	h.t.Helper()
-	worker := regexp.MustCompile(`(?m)^\d+ +worker `)
-	Eventually(h.t, "the old workers have ended", func() error {
-		processes, err := h.Master("show proc")
-		if err == nil && len(worker.FindAllString(processes, -1)) != 1 {
-			return fmt.Errorf("HAProxy has:\n%s", processes)
-		}
-		return err
-	})
-}
