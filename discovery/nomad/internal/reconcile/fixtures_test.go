@@ -15,6 +15,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -68,6 +69,8 @@ func (*news) routesChanged()                            {}
 func (*news) fileChanged(time.Time)                     {}
 func (*news) frontendsChanged()                         {}
 func (*news) stepped(*entry, slots.Step, time.Time)     {}
+func (*news) unpinned(*entry)                           {}
+func (*news) table() route.Table                        { return nil }
 func (*news) slotsVersion() uint64                      { return 0 }
 func (*news) surveyed(plan.Surroundings)                {}
 func (*news) reloadEnded(plan.Worker, error, time.Time) {}
@@ -98,7 +101,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		r := &rig{T: t, stub: &stubTarget{}, news: &news{}}
 		r.tools = tools{target: newGuardedTarget(r.stub), mailbox: newMailbox(), journal: newJournal(log)}
 		r.mailbox.open(t.Context())
-		r.registry = newRegistry(r.journal, r.news)
+		r.registry = newRegistry(r.journal, newLedger(SpareBudget{}), r.news)
 		r.setSource("")
 		r.source.swept, r.source.read = true, true
 		test(r)
@@ -165,3 +168,18 @@ func (r *rig) expectProblem(about topic, want bool) {
 func (*news) allowance(*entry) slots.Usage               { return slots.Unlimited() }
 func (*news) inheritance(*plan.Backend) plan.Inheritance { return plan.Inheritance{} }
 func (*news) newSlotRefused(*entry)                      {}
+
+// routeRig is the routeSyncer's inputs, with one worker and no frontend.
+type routeRig struct {
+	*registry
+	*news
+}
+
+func (r *rig) routeInputs() routeRig { return routeRig{r.registry, r.news} }
+
+func (routeRig) worker() plan.Worker { return "1" }
+
+func (r routeRig) gate() gate {
+	loaded := newSections(func(e *entry) *plan.Backend { return e.pool.Backend() }, nil)
+	return gate{site: r.site, loaded: loaded, upcoming: loaded, isStuck: func(*entry) bool { return false }}
+}

@@ -141,7 +141,7 @@ func TestTheRouteSyncerRoutesOnlyToBackendsThatExist(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.loaded("old", []string{"haproxy.domain=old.test"}, 1)
 		r.publish("new", []string{"haproxy.domain=new.test"}, 2)
-		syncer := newRouteSyncer(r.tools, r.registry, func() plan.Worker { return "1" }, func() []plan.Frontend { return nil })
+		syncer := newRouteSyncer(r.tools, r.routeInputs())
 		var sent [][]plan.Route
 		r.stub.setRoutes = func(routes []plan.Route) error { sent = append(sent, routes); return nil }
 		r.drive(time.Second, syncer.run)
@@ -159,7 +159,7 @@ func TestTheRouteSyncerRoutesOnlyToBackendsThatExist(t *testing.T) {
 func TestAWorkerThatIsGoneAtShutdownIsNoFailureOnceTheRoutesAreStored(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.loaded("web", []string{"haproxy.domain=web.test"}, 1)
-		syncer := newRouteSyncer(r.tools, r.registry, func() plan.Worker { return "1" }, func() []plan.Frontend { return nil })
+		syncer := newRouteSyncer(r.tools, r.routeInputs())
 		for _, stored := range []error{nil, errors.New("the disk is full")} {
 			replies := []error{plan.ErrUnavailable, stored}
 			r.stub.setRoutes = func([]plan.Route) (err error) { err, replies = replies[0], replies[1:]; return err }
@@ -172,7 +172,7 @@ func TestAWorkerThatIsGoneAtShutdownIsNoFailureOnceTheRoutesAreStored(t *testing
 
 func TestTheReloaderWaitsForRuntimeChangesAndSparesTheOthersARefusal(t *testing.T) {
 	withRig(t, func(r *rig) {
-		reloader := newReloader(r.tools, r.registry, r.news, time.Second)
+		reloader := newReloader(r.tools, r.registry, r.registry.ledger, r.news, time.Second)
 		good, bad := r.publish("good", nil, 1), r.publish("bad", nil, 2)
 		reloader.noteNeed(good, time.Now())
 		reloader.noteNeed(bad, time.Now())
