@@ -87,12 +87,21 @@ func UndoingInherited(f plan.Frontend, around plan.Surroundings) plan.Frontend {
 }
 
 // AnswersChallenges reports whether the frontends that HAProxy has are ready for an ACME order.
-// An HTTP challenge comes to a plain entrypoint. Where there is none, only DNS challenges are used.
+//
+// A CA asks on plain HTTP, so that is the entrypoint which must have the thumbprint. A site without
+// one can't tell where the CA's request will arrive, if it does not use DNS: any of its HTTP
+// entrypoints then counts, and a TCP entrypoint only where it has nothing else.
 func (s Site) AnswersChallenges(loaded []plan.Frontend, thumbprint string) bool {
+	hasHTTP := slices.ContainsFunc(s.Entrypoints, func(e models.Entrypoint) bool { return !e.TCP })
 	hasPlain := slices.ContainsFunc(s.Entrypoints, func(e models.Entrypoint) bool { return !e.TLS && !e.TCP })
 	return slices.ContainsFunc(loaded, func(f plan.Frontend) bool {
-		l, _ := ListenerOf(f)
-		isPlain := !l.TCP && f.CertDir == ""
-		return l.Entrypoint != "" && (isPlain || !hasPlain) && (l.TCP || l.Thumbprint == thumbprint)
+		switch l, _ := ListenerOf(f); {
+		case l.Entrypoint == "":
+			return false
+		case l.TCP:
+			return !hasHTTP
+		default:
+			return l.Thumbprint == thumbprint && (f.CertDir == "" || !hasPlain)
+		}
 	})
 }

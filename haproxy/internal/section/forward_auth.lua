@@ -62,13 +62,17 @@ end
 
 -- Servers -------------------------------------------------------------------
 
+-- Older versions of HAProxy give 0 or 1 where newer ones give a boolean, and to Lua 0 is true.
+local function is_true(value)
+  return value == true or value == 1
+end
+
 local function refresh(txn, backend)
   local healthy, total, addresses = {}, 0, {}
   local proxy = core.backends[backend.name]
   for name, server in pairs(proxy and proxy.servers or {}) do
-    -- Older versions give a number here, and newer ones a boolean.
     local is_up, weight, address = txn.f:srv_is_up(backend.name .. "/" .. name), server:get_weight(), server:get_addr()
-    if (is_up == true or is_up == 1) and weight > 0 and not server:is_draining() and address:find(":%d+$") then
+    if is_true(is_up) and weight > 0 and not is_true(server:is_draining()) and address:find(":%d+$") then
       total = total + weight
       healthy[#healthy + 1] = { address = address, weights_so_far = total }
       addresses[address] = true

@@ -64,6 +64,8 @@ type Section struct {
 	ServerSwitches []*models.ServerSwitchingRule
 	Users          []*models.User
 	Tables         []*models.Table
+	// LocalPeer is HAProxy itself in a peers section, where it takes its address from Binds.
+	LocalPeer *models.Server
 
 	// lists are those that the section runs, and needs what they need of other sections.
 	lists []plan.List
@@ -128,6 +130,7 @@ func (s *Section) Put(parser Parser) error {
 		err = errors.Join(
 			s.putSettings(parser),
 			s.putUsers(parser),
+			s.putLocalPeer(parser),
 			putList(parser, s.ID, "table", s.Tables, infallible(configuration.SerializeTable)),
 			putList(parser, s.ID, "bind", s.Binds, infallible(configuration.SerializeBind)),
 			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),
@@ -173,6 +176,14 @@ func (s *Section) putUsers(parser Parser) error {
 		lines[i] = configuration.SerializeUser(*user)
 	}
 	return parser.Set(s.Kind, s.Name, "user", lines)
+}
+
+// putLocalPeer does not validate. The model demands an address, which HAProxy refuses beside a bind line.
+func (s *Section) putLocalPeer(parser Parser) error {
+	if s.LocalPeer == nil {
+		return nil
+	}
+	return parser.Set(s.Kind, s.Name, "server", []types.Server{configuration.SerializeServer(*s.LocalPeer)})
 }
 
 func putList[Model, Line any, Pointer interface {

@@ -99,9 +99,9 @@ func userlist(users policy.Userlist) *Section {
 // peers has HAProxy itself as its only peer, which is how an old worker hands its counts to the new one.
 func peers(tables map[string]policy.Table, socket string) *Section {
 	s := &Section{
-		ID:      ID{Peers, policy.PeersName},
-		Binds:   []*models.Bind{{Address: socket}},
-		Servers: []*models.Server{{Name: `"$HAPROXY_LOCALPEER"`}},
+		ID:        ID{Peers, policy.PeersName},
+		Binds:     []*models.Bind{{Address: socket}},
+		LocalPeer: &models.Server{Name: `"$HAPROXY_LOCALPEER"`},
 	}
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
 		period := tables[name].Period.Milliseconds()

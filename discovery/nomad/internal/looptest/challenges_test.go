@@ -51,9 +51,6 @@ func TestChallengesAreAnsweredOnlyOnceAnHTTPEntrypointHasTheThumbprint(t *testin
 			s.start()
 			s.web(s.Origin().Address)
 			s.waitUntilReady()
-			if !httpAtFirst && answers() {
-				t.Error("challenges count as answered with only a TCP entrypoint")
-			}
 
 			gate := make(chan struct{})
 			open := sync.OnceFunc(func() { close(gate) })

@@ -28,13 +28,21 @@ func TestEachOriginGetsOnlyTheHeadersOfItsOwnCORSPolicy(t *testing.T) {
 			sends := rig.Headers("Origin: "+from, "Access-Control-Request-Method: "+method, "Access-Control-Request-Headers: "+header)
 			return visit{URL: url, Method: "OPTIONS", Sends: sends, Status: 204, Wants: wants}
 		}
+		members := preflight("https://members.test", "PUT", "X-Member", origin+"https://members.test", credentials+"true", methods+"PUT", headers+"X-Member", maxAge+"60")
+		public := preflight("https://public.test", "GET", "X-Public", origin+"https://public.test", credentials, methods+"GET", headers+"X-Public", maxAge)
+		// Among middlewares, the first with CORS answers every preflight, as in Traefik.
+		switch url {
+		case "http://forwards.test":
+			public.Wants = rig.Headers(origin, credentials, methods, headers, maxAge)
+		case "http://backwards.test":
+			members.Wants = rig.Headers(origin, credentials, methods, headers, maxAge)
+		}
 		s.Await(visit{URL: url, Status: 200})
 		s.Check(
 			request("https://members.test", origin+"https://members.test", credentials+"true", expose+"X-Secret"),
 			request("https://public.test", origin+"https://public.test", credentials, expose),
 			request("https://stranger.test", origin, credentials, expose),
-			preflight("https://members.test", "PUT", "X-Member", origin+"https://members.test", credentials+"true", methods+"PUT", headers+"X-Member", maxAge+"60"),
-			preflight("https://public.test", "GET", "X-Public", origin+"https://public.test", credentials, methods+"GET", headers+"X-Public", maxAge),
+			members, public,
 			preflight("https://stranger.test", "PUT", "X-Member", origin, credentials, methods, headers, maxAge),
 		)
 	}

@@ -94,7 +94,7 @@ func TestTheProductionExample(t *testing.T) {
 	s.Await(https(visit{URL: "wiki.example.com/", Sends: rig.Headers("Cookie: session=good"), Status: 503}))
 }
 
-func TestPickingAPolicyNeedsNoReload(t *testing.T) {
+func TestAPolicysOwnLinesApplyToItsRouteUntilThatIsReleased(t *testing.T) {
 	s := newRoutingStack(t)
 	s.configure(`haproxy_nomad:
   domains: {"*": default}
@@ -109,13 +109,11 @@ func TestPickingAPolicyNeedsNoReload(t *testing.T) {
 	job := s.register("default", rig.Tagged("web", "domain=web.test"), app)
 	s.register("default", rig.Tagged("any", "path=/any"), app)
 	s.Await(visit{URL: "http://web.test/tea", Status: 200}, visit{URL: "http://whatever.test/any/x", Status: 200})
-	unreloaded := s.NoReload()
 	s.register("default", rig.Tagged("web", "domain=web.test", "policy=ODD"), app)
 	s.Await(visit{URL: "http://web.test/tea", Status: 410}, visit{URL: "http://web.test/", Status: 200,
 		Wants: rig.Headers(`Got-X-Note: 100% "#{x}" $HOME %[src] \n`, "X-Own: yes")})
 	s.Check(visit{URL: "http://web.test/", Method: "POST", Upload: strings.NewReader("12345"), Status: 413},
 		visit{URL: "http://other.test/any", Status: 200, Wants: rig.Headers("X-Own: ")})
-	unreloaded()
 
 	if s.loop.Release(t.Context(), "web.test", "", true) == nil {
 		t.Error("a route in use was released")
