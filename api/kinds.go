@@ -4,13 +4,17 @@ import (
 	"cmp"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// setKinds gives each problem that has no kind of its own that of its code.
+// setKinds gives the same kind to problems that a reader may take as one.
 func setKinds(problems []models.Problem) {
 	for i, p := range problems {
-		// A host's own Provider may give problems without a code. Each of those is then a kind by itself.
-		problems[i].Kind = convention.Digest(string(p.Severity) + cmp.Or(p.Kind, p.Code, p.Message))
+		cause := p.Message
+		if problem.Code(p.Code).NamesOneCause() {
+			cause = p.Code
+		}
+		problems[i].Kind = convention.Digest(string(p.Severity) + cmp.Or(p.Kind, cause))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/browser"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -186,15 +187,15 @@ func findsWhatALogLineHolds(chromium context.Context, t *testing.T) {
 
 func groupsProblems(chromium context.Context, t *testing.T) {
 	status := emptyStatus(shopID)
-	add := func(name, message string) {
+	add := func(name string, code problem.Code, message string) {
 		s := service(name, 10, models.HealthUp)
 		status.Services = append(slices.Clone(status.Services), s)
-		status.Problems = append(slices.Clone(status.Problems), models.Problem{Severity: models.SeverityWarning, Namespace: s.Namespace, Service: name, Message: message})
+		status.Problems = append(slices.Clone(status.Problems), models.Problem{Severity: models.SeverityWarning, Namespace: s.Namespace, Service: name, Code: string(code), Message: message})
 	}
 	for i := range 300 {
-		add(fmt.Sprintf("app%03d", i), fmt.Sprintf("app%d.test has no certificate", i))
+		add(fmt.Sprintf("app%03d", i), problem.CertificateMissing, fmt.Sprintf("app%d.test has no certificate", i))
 	}
-	add("odd", "a rare cause")
+	add("odd", problem.BadTag, "a rare cause")
 	provider := providerOf(status)
 	page := browser.Open(chromium, t, pageURL(t, provider, nil))
 	page.Until(`all("#problems > li").length === 2`)
@@ -202,7 +203,7 @@ func groupsProblems(chromium context.Context, t *testing.T) {
 	contains(t, page.Text(".service:last-child summary"), "a rare cause")
 
 	page.Do(chromedp.Focus(chromedp.CSS("#problems > li:last-child button")))
-	add("new", "another cause")
+	add("new", problem.BadTag, "another cause")
 	provider.change(func() { provider.statuses[shopID] = status })
 	page.Until(`all("#problems > li").length === 3 && document.activeElement.textContent.endsWith("/odd")`)
 	page.Do(chromedp.KeyEvent("\r"))

@@ -2,7 +2,11 @@
 // their subject, never by their message. docs/rest.md lists the codes, which are part of the API.
 package problem
 
-import "github.com/haproxynomad/haproxy-nomad/models"
+import (
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
 
 // Code says what is wrong.
 type Code string
@@ -98,6 +102,12 @@ const (
 	CertificateInvalid  Code = "certificate-invalid"
 	CertificateExpiring Code = "certificate-expiring"
 )
+
+// NamesOneCause is false for a code under which only the message says what to mend, and for no code at all.
+// Grouping those problems by their code would hide a rare cause behind a common one.
+func (c Code) NamesOneCause() bool {
+	return !slices.Contains([]Code{"", BadTag, UnknownTag, IgnoredTag, BadRestriction, RouterRefused, RouterPartial, BackendRefused, InheritedLine}, c)
+}
 
 // The kinds of models.Subject.
 const (

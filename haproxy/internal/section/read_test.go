@@ -70,7 +70,7 @@ func TestFormat1IsReadWholeHoweverItWasSaved(t *testing.T) {
 
 func TestDamageIsNamed(t *testing.T) {
 	for want, damage := range map[string]*strings.Replacer{
-		"upgrade haproxy-nomad":     strings.NewReplacer("haproxy-nomad/1", "haproxy-nomad/3"),
+		"upgrade haproxy-nomad":     strings.NewReplacer("haproxy-nomad/1", "haproxy-nomad/4"),
 		"does not know the option":  strings.NewReplacer("&cookie=", "&o.novel=1&cookie="),
 		"timeout.queue is damaged":  strings.NewReplacer("&cookie=", "&o.timeout.queue=a%0Ab&cookie="),
 		"cookie in its description": strings.NewReplacer("cookie=SERVERID", "cookie=a%0Ab"),

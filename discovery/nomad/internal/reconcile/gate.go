@@ -134,12 +134,16 @@ func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry)
 	a.active = append(a.active, active...)
 	for _, old := range active {
 		next := findKey(wanted, old.Key)
-		if next == nil {
-			a.entries, a.protectsNewcomers = append(a.entries, old), false
-			continue
+		kept, protects := old, false
+		switch {
+		case next != nil:
+			kept, protects = g.keep(e, old, *next)
+		case g.isStuck(e):
+			// Nobody asks for this route any more, and the reload that would end it may never come.
+			kept, protects = closed(old, problem.AwaitsReload, "it has been replaced, and what replaces it waits for a reload"), true
 		}
-		kept, protects := g.keep(e, old, *next)
-		a.entries, a.protectsNewcomers = append(a.entries, kept), a.protectsNewcomers && protects
+		a.entries = append(a.entries, kept)
+		a.protectsNewcomers = a.protectsNewcomers && protects
 	}
 	for _, next := range wanted {
 		switch {

@@ -12,10 +12,20 @@ import (
 
 func hostOf(id client.ServiceID) string { return id.Name + "." + id.Namespace + ".test" }
 
-func backendOf(id client.ServiceID) string { return "nomad-backend-" + id.Namespace + "-" + id.Name }
+func backendOf(id client.ServiceID) string {
+	if id.Namespace == secondNamespace {
+		return "nomad-backend-" + secondSource + "-" + id.Namespace + "-" + id.Name
+	}
+	return "nomad-backend-" + id.Namespace + "-" + id.Name
+}
 
 func (s *simulation) isTagged(id client.ServiceID, text string) bool {
 	return strings.Contains(strings.Join(s.tags[id], " "), text)
+}
+
+// waitsForRefusedFrontend reports whether routes may wait for a list of policies that the entrypoint can't get.
+func (s *simulation) waitsForRefusedFrontend() bool {
+	return s.haproxy.enforces && (s.bind == refusedBind || s.bind == operatorsBind) && len(s.ingress.Edge.Entrypoints[0].Policies) > 0
 }
 
 func (s *simulation) checkAgreement() {
@@ -25,11 +35,11 @@ func (s *simulation) checkAgreement() {
 	}
 	for id, tags := range s.tags {
 		// A refused change, a bad value and so the settings before them are not the model's to predict.
-		if text := strings.Join(tags, ""); strings.Contains(text, refusedCookie) || strings.Contains(text, "bad") {
+		if text := strings.Join(tags, ""); strings.Contains(text, refusedCookie) || strings.Contains(text, "bad") || s.isLeftOut(id) || s.waitsForRefusedFrontend() {
 			stored[id] = nil
 		}
 	}
-	for id := range s.nomad.services {
+	for id := range s.services() {
 		if _, accounted := stored[id]; !accounted {
 			s.violated("%s has no backend", id)
 		}
@@ -39,7 +49,7 @@ func (s *simulation) checkAgreement() {
 			continue
 		}
 		var want, running, inFile []string
-		for _, r := range s.nomad.services[id] {
+		for _, r := range s.services()[id] {
 			if s.healthy[addressOf(r)] {
 				want = append(want, addressOf(r).String())
 			}
@@ -68,22 +78,23 @@ func (s *simulation) checkRoutes() {
 	if !slices.Equal(h.routes, h.storedRoutes) {
 		s.violated("HAProxy routes by %v, and the file has %v", h.routes, h.storedRoutes)
 	}
-	for id := range s.nomad.services {
+	for id := range s.services() {
 		var got, want []string
 		for _, route := range h.routes {
-			if route.Backend == backendOf(id) && isOpen(route) {
+			if route.Backend == backendOf(id) && isOpen(h.loaded, route) {
 				got = append(got, route.Host+route.Path)
 			}
 		}
 		switch {
-		case s.isTagged(id, "bad"):
+		case s.isTagged(id, "bad"), s.isLeftOut(id), s.waitsForRefusedFrontend():
 			continue
 		case s.isRestricted(id):
 			s.checkRestricted(id)
 			continue
+		case s.isTagged(id, "mark") && (!h.enforces || s.bind == ""):
 		case s.isTagged(id, "path"):
 			want = []string{hostOf(id) + "/api"}
-		case s.isTagged(id, "domain"):
+		case s.isTagged(id, "domain"), s.isTagged(id, "traefik"):
 			want = []string{hostOf(id)}
 		}
 		if got = slices.Compact(slices.Sorted(slices.Values(got))); !slices.Equal(got, want) {
@@ -96,12 +107,12 @@ func (s *simulation) checkRoutes() {
 func (s *simulation) checkRestricted(id client.ServiceID) {
 	served := false
 	for _, route := range s.haproxy.routes {
-		if route.Backend == backendOf(id) && isOpen(route) {
+		if route.Backend == backendOf(id) && isOpen(s.haproxy.loaded, route) {
 			s.violated("%s has the tags %v, and the open route %+v", id, s.tags[id], route)
 		}
 		served = served || route.Backend == backendOf(id) && !route.Held && route.Refusal == ""
 	}
-	isValid := s.isTagged(id, "policies=office") || s.isTagged(id, "allow=")
+	isValid := !s.isTagged(id, "unknown") && !s.isTagged(id, "polices")
 	if want := isValid && s.haproxy.enforces && s.bind != ""; served != want {
 		s.violated("%s has the tags %v, and the routes are %+v", id, s.tags[id], s.haproxy.routes)
 	}
@@ -128,7 +139,7 @@ func (s *simulation) checkFrontends(reported string) {
 
 // checkProblems demands that each lasting refusal is reported, and no fault that has ended.
 func (s *simulation) checkProblems(reported string) {
-	for id := range s.nomad.services {
+	for id := range s.services() {
 		said := strings.Contains(reported, id.Namespace+" "+id.Name+" the backend is not changed")
 		if !s.isTagged(id, "bad") && said != s.isTagged(id, refusedCookie) {
 			s.violated("%s has the tags %v, and the problems are %s", id, s.tags[id], reported)

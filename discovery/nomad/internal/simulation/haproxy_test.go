@@ -11,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // refusedCookie stands for a setting that HAProxy does not accept.
@@ -19,9 +20,13 @@ const refusedCookie = "refused"
 const (
 	// refusedBind stands for a port that another program holds, and operatorsBind for one in haproxy.cfg.
 	refusedBind, operatorsBind = ":1", ":2"
-	// longestHang is past every deadline but a reload's.
-	longestHang = 40 * time.Second
+	// longestHang is past every deadline but a reload's, and longestReloadHang past that too.
+	longestHang, longestReloadHang = 40 * time.Second, 130 * time.Second
+	// endOfReload names the wait for a new worker, once the file has been written.
+	endOfReload = "the end of Reload"
 )
+
+var errHung = errors.New("hung")
 
 type server struct {
 	plan.Server
@@ -53,6 +58,8 @@ type proxy struct {
 	// hanging names the call that does not answer, and deaf makes it ignore its context too.
 	hanging string
 	deaf    bool
+	// hungCalls counts those that hang now.
+	hungCalls int
 	// hungAt is when such a call last ended. A reload that waited for it goes by what was known before.
 	hungAt time.Time
 	// failedApplies counts the runtime changes that have failed in a row since failingSince.
@@ -133,7 +140,7 @@ func backendNamed(config plan.Config, name string) *plan.Backend {
 func sameStructure(a, b plan.Config) bool {
 	return slices.Equal(a.Frontends, b.Frontends) && slices.EqualFunc(a.Backends, b.Backends, func(x, y *plan.Backend) bool {
 		if common := min(len(x.Slots), len(y.Slots)); options.GrowsAtRunTime(x.Settings) {
-			x, y = &plan.Backend{Name: x.Name, Settings: x.Settings, Slots: x.Slots[:common]}, &plan.Backend{Name: y.Name, Settings: y.Settings, Slots: y.Slots[:common]}
+			x, y = &plan.Backend{Name: x.Name, Settings: x.Settings, Lists: x.Lists, Slots: x.Slots[:common]}, &plan.Backend{Name: y.Name, Settings: y.Settings, Lists: y.Lists, Slots: y.Slots[:common]}
 		}
 		return x.SameStructure(y)
 	})
@@ -164,11 +171,22 @@ func (c *connection) call(ctx context.Context, name string, worker plan.Worker, 
 	c.locked(func() {
 		err = plan.ErrUnavailable
 		if !c.killed && (worker == "" || !c.down && worker == c.worker()) {
-			err = action()
-			c.checkAccess()
+			err = c.checked(name, action)
 		}
 	})
 	c.delay(ctx)
+	return err
+}
+
+// checked makes a call, and then looks at what must hold at every moment.
+func (p *proxy) checked(name string, action func() error) error {
+	if slices.Contains([]string{"Load", "Worker", "Observe", "Busy", "Check"}, name) {
+		return action()
+	}
+	served := p.servedRoutes()
+	err := action()
+	p.checkAccess()
+	p.checkStillServed(served)
 	return err
 }
 
@@ -181,12 +199,17 @@ func (c *connection) hang(ctx context.Context, name string) error {
 	if deaf {
 		ctx = context.WithoutCancel(ctx)
 	}
+	c.locked(func() { c.hungCalls++ })
+	length := longestHang
+	if name == "Reload" || name == endOfReload {
+		length = longestReloadHang
+	}
 	select {
-	case <-time.After(longestHang):
+	case <-time.After(length):
 	case <-ctx.Done():
 	}
-	c.locked(func() { c.hungAt = time.Now() })
-	return errors.New(name + " hung")
+	c.locked(func() { c.hungAt, c.hungCalls = time.Now(), c.hungCalls-1 })
+	return fmt.Errorf("%s %w", name, errHung)
 }
 
 func (p *proxy) worker() plan.Worker { return plan.Worker(fmt.Sprint(p.generation)) }
@@ -205,7 +228,7 @@ func (c *connection) Surroundings(context.Context) (plan.Surroundings, error) {
 		Listeners: []plan.Listener{{Section: "frontend mine", Address: "*" + operatorsBind}},
 	}
 	if c.enforces {
-		surroundings.Lacks = map[string]string{}
+		surroundings.Lacks, surroundings.Enforces = map[string]string{}, policy.ReleasedKeys()
 	}
 	return surroundings, nil
 }
@@ -346,8 +369,7 @@ func (c *connection) Check(ctx context.Context, config plan.Config) error {
 
 func (c *connection) Save(ctx context.Context, config plan.Config) error {
 	return c.call(ctx, "Save", "", func() error {
-		// A save that has waited behind a hung call may have the slot counts of an earlier worker. The next one mends that.
-		if !sameStructure(c.file, config) && !c.outdated && time.Since(c.hungAt) > time.Second {
+		if !sameStructure(c.file, config) && !c.outdated {
 			c.violated("a save changed the structure")
 		}
 		return c.write(config)
@@ -379,7 +401,7 @@ func (c *connection) Reload(ctx context.Context, config plan.Config) (worker pla
 		return "", err
 	}
 	time.Sleep(200 * time.Millisecond)
-	err = c.call(ctx, "the end of Reload", "", func() error {
+	err = c.call(ctx, endOfReload, "", func() error {
 		started := c.reloading && !c.down
 		c.reloading = false
 		switch {
@@ -393,7 +415,23 @@ func (c *connection) Reload(ctx context.Context, config plan.Config) (worker pla
 		}
 		return nil
 	})
+	if errors.Is(err, errHung) {
+		c.locked(func() { c.giveUpReload(before) })
+	}
 	return worker, err
+}
+
+// giveUpReload puts the earlier file back, as a Target must. HAProxy may have loaded the new one all the same.
+func (c *connection) giveUpReload(before plan.Config) {
+	if c.killed {
+		return
+	}
+	if c.reloading && !c.down && !c.configBroken && c.latency.IntN(2) == 0 {
+		c.load()
+		c.disturbedAt = time.Now()
+	}
+	c.file, c.reloading, c.outdated, c.everOutdated = before, false, true, true
+	c.checkAccess()
 }
 
 // keepsSlots checks that no live instance moves or drops out in a reload.

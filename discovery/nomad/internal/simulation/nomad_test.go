@@ -17,12 +17,23 @@ import (
 // cluster models Nomad. The world's lock guards it.
 type cluster struct {
 	*world
+	source     string
+	namespaces []string
+
 	index    uint64
 	services map[client.ServiceID][]client.Registration
 	streams  []*stream
 
 	down, streamOff, eventsLost bool
 	denied                      map[string]bool
+}
+
+func newCluster(w *world, source string, namespaces ...string) *cluster {
+	return &cluster{world: w, source: source, namespaces: namespaces, index: 1, services: map[client.ServiceID][]client.Registration{}}
+}
+
+func (c *cluster) deniesAll() bool {
+	return !slices.ContainsFunc(c.namespaces, func(namespace string) bool { return !c.denied[namespace] })
 }
 
 func addressOf(r client.Registration) netip.AddrPort {
@@ -75,7 +86,7 @@ func (c *cluster) Services(ctx context.Context, namespace string, blocking clien
 	}
 	err = c.answer(ctx, namespace, func() {
 		ids = slices.DeleteFunc(slices.Collect(maps.Keys(c.services)), func(id client.ServiceID) bool { return c.denied[id.Namespace] })
-		if index = max(c.index, blocking.Index); len(c.denied) == len(namespaces()) {
+		if index = max(c.index, blocking.Index); c.deniesAll() {
 			index = 0
 		}
 	})

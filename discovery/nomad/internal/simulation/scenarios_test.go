@@ -251,11 +251,15 @@ func TestAThousandInstancesThatHangDelayNoOtherService(t *testing.T) {
 func problems(w *world, loop *reconcile.Loop) string {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	status := models.NomadStatus{ID: "id"}
-	if err := loop.Describe(ctx, &status); err != nil {
-		w.locked(func() { w.violated("the status does not answer: %v", err) })
+	var all []models.Problem
+	for _, source := range []string{"", secondSource} {
+		status := models.NomadStatus{ID: "id" + source}
+		if err := loop.Describe(ctx, &status); err != nil {
+			w.locked(func() { w.violated("the status does not answer: %v", err) })
+		}
+		all = append(all, status.Problems...)
 	}
-	return fmt.Sprint(status.Problems)
+	return fmt.Sprint(all)
 }
 
 func TestEveryCallThatHangsIsAProblemAndEnds(t *testing.T) {

@@ -36,7 +36,8 @@ const (
 	sweepInterval = 20 * time.Second
 )
 
-func namespaces() []string { return []string{"a", "b"} }
+// The first source has the namespaces a and b. Some seeds add a second source, with a cluster and a namespace of its own.
+const secondSource, secondNamespace = "two", "c"
 
 // onTCPPort is the service that may have one, and so can't be restricted.
 func onTCPPort() client.ServiceID { return client.ServiceID{Namespace: "b", Name: "api"} }
@@ -96,10 +97,12 @@ func (w *world) Write(line []byte) (int, error) {
 
 type simulation struct {
 	*world
-	random     *rand.Rand
-	nomad      *cluster
-	haproxy    *proxy
-	tags       map[client.ServiceID][]string
+	random   *rand.Rand
+	clusters []*cluster
+	haproxy  *proxy
+	tags     map[client.ServiceID][]string
+	// hadRouter holds the services that have ever had Traefik's tags.
+	hadRouter  map[client.ServiceID]bool
 	ports      int
 	makesSlots bool
 
@@ -111,11 +114,29 @@ type simulation struct {
 	stopDaemon func()
 }
 
-func (s *simulation) startDaemon() {
-	policy, err := desired.NewPolicy(models.Nomad{ID: "id", ServerSlotsBase: new(int64(2)), ServerSlotsGrowthIncrement: new(int64(2))})
-	if err != nil {
-		s.t.Fatal(err)
+func (s *simulation) sources() (sources []reconcile.Source) {
+	for _, c := range s.clusters {
+		policy, err := desired.NewPolicy(models.Nomad{
+			ID: "id" + c.source, Name: c.source, TraefikTags: true, ServerSlotsBase: new(int64(2)), ServerSlotsGrowthIncrement: new(int64(2)),
+		})
+		if err != nil {
+			s.t.Fatal(err)
+		}
+		sources = append(sources, reconcile.Source{Policy: policy, Enabled: true})
 	}
+	return sources
+}
+
+// services are those of all clusters.
+func (s *simulation) services() map[client.ServiceID][]client.Registration {
+	all := map[client.ServiceID][]client.Registration{}
+	for _, c := range s.clusters {
+		maps.Copy(all, c.services)
+	}
+	return all
+}
+
+func (s *simulation) startDaemon() {
 	log := logrus.New()
 	log.Out, log.Formatter = s.world, &logrus.TextFormatter{DisableTimestamp: true}
 	s.connection = &connection{proxy: s.haproxy}
@@ -134,19 +155,23 @@ func (s *simulation) startDaemon() {
 	}})
 	s.loop = w
 	w.SetIngress(s.ingress)
-	w.SetSources([]reconcile.Source{{Policy: policy, Enabled: true}})
+	sources := s.sources()
+	w.SetSources(sources)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = w.Run(ctx) })
-	running.Go(func() {
-		if known, err := w.Known(ctx, policy); err == nil {
-			catalog.New(catalog.Config{
-				Nomad: s.nomad, OpenStream: s.nomad.openStream, Log: log, Namespace: client.AllNamespaces,
-				RetryTimeout: 2 * time.Second, SweepInterval: sweepInterval, Wants: policy.Wants,
-			}).Run(ctx, known, w.Sink(policy))
-		}
-	})
+	for i, nomad := range s.clusters {
+		policy := sources[i].Policy
+		running.Go(func() {
+			if known, err := w.Known(ctx, policy); err == nil {
+				catalog.New(catalog.Config{
+					Nomad: nomad, OpenStream: nomad.openStream, Log: log, Namespace: client.AllNamespaces,
+					RetryTimeout: 2 * time.Second, SweepInterval: sweepInterval, Wants: policy.Wants,
+				}).Run(ctx, known, w.Sink(policy))
+			}
+		})
+	}
 	s.stopDaemon = func() {
 		cancel()
 		began := time.Now()
@@ -163,16 +188,16 @@ func (s *simulation) startDaemon() {
 func pick[T any](s *simulation, choices ...T) T { return choices[s.random.IntN(len(choices))] }
 
 // changeService adds and removes instances. Each new one has an address never used before.
-func (s *simulation) changeService() string {
-	id := client.ServiceID{Namespace: pick(s, namespaces()...), Name: pick(s, "web", "api")}
+func (s *simulation) changeService(nomad *cluster) string {
+	id := client.ServiceID{Namespace: pick(s, nomad.namespaces...), Name: pick(s, "web", "api")}
 	if s.random.IntN(6) == 0 {
 		s.tags[id] = pick(s, nil, []string{"haproxy.balance=first"}, []string{"haproxy.backup"},
 			[]string{"haproxy.cookie=" + refusedCookie}, []string{"haproxy.maxconn=bad"}, []string{"haproxy.domain=" + hostOf(id)}, []string{"haproxy.domain=" + hostOf(id), "haproxy.path=/api"})
 	} else if s.random.IntN(5) == 0 && id != onTCPPort() {
-		s.tags[id] = pick(s, append(restrictedTags(id), slices.Repeat([][]string{{"haproxy.domain=" + hostOf(id)}}, 4)...)...)
+		s.tags[id] = pick(s, slices.Concat(restrictedTags(id), openTags(id), openTags(id))...)
 	}
 	leaveOneIn := pick(s, 1, 3, 100)
-	kept := slices.DeleteFunc(slices.Clone(s.nomad.services[id]), func(r client.Registration) bool {
+	kept := slices.DeleteFunc(slices.Clone(nomad.services[id]), func(r client.Registration) bool {
 		leaves := s.random.IntN(leaveOneIn) == 0
 		s.registered[addressOf(r)] = s.registered[addressOf(r)] && !leaves
 		return leaves
@@ -182,7 +207,7 @@ func (s *simulation) changeService() string {
 		s.ports++
 		r := client.Registration{
 			ID: fmt.Sprint(s.ports), AllocID: fmt.Sprint(s.ports), JobID: id.Name, Namespace: id.Namespace, ServiceName: id.Name,
-			Address: pick(s, "127.0.0.1", "::1"), Port: 1000 + s.ports, CreateIndex: s.nomad.index + 1,
+			Address: pick(s, "127.0.0.1", "::1"), Port: 1000 + s.ports, CreateIndex: nomad.index + 1,
 		}
 		address, healthy := addressOf(r), s.random.IntN(3) > 0
 		kept, s.registered[address], s.healthy[address], s.everHealthy[address] = append(kept, r), true, healthy, healthy
@@ -190,9 +215,9 @@ func (s *simulation) changeService() string {
 	}
 	s.noteAccess(id, newcomers)
 	for i := range kept {
-		kept[i].Tags, kept[i].ModifyIndex = s.tags[id], s.nomad.index+1
+		kept[i].Tags, kept[i].ModifyIndex = s.tags[id], nomad.index+1
 	}
-	s.nomad.set(id, kept)
+	nomad.set(id, kept)
 	s.changedAt = time.Now()
 	return fmt.Sprint(id, " has ", len(kept), " instances and tags ", s.tags[id])
 }
@@ -219,11 +244,12 @@ func (s *simulation) fault(name string, active *bool) string {
 func (s *simulation) outsideLoad() {
 	s.haproxy.load()
 	s.disturbedAt = time.Now()
+	s.haproxy.checkAccess()
 }
 
 func (s *simulation) act() string {
-	n, h := s.nomad, s.haproxy
-	switch s.random.IntN(30) {
+	n, h := pick(s, s.clusters...), s.haproxy
+	switch s.random.IntN(32) {
 	case 0:
 		return s.fault("Nomad is down", &n.down)
 	case 1:
@@ -232,7 +258,7 @@ func (s *simulation) act() string {
 	case 2:
 		return s.fault("events are lost", &n.eventsLost)
 	case 3:
-		n.denied = pick(s, nil, nil, map[string]bool{"a": true}, map[string]bool{"a": true, "b": true})
+		n.denied = pick(s, nil, nil, map[string]bool{"a": true}, map[string]bool{"a": true, "b": true, secondNamespace: true})
 		return fmt.Sprint("denied: ", n.denied)
 	case 4:
 		n.index = n.index/2 + 1
@@ -268,7 +294,7 @@ func (s *simulation) act() string {
 		s.everHealthy[meddled.Address] = true
 		return fmt.Sprint("someone changes the address ", was)
 	case 14:
-		h.hanging = pick(s, "", "", "", "", "", "", "", "Worker", "Observe", "Busy", "Apply", "SetRoutes", "Check", "Save")
+		h.hanging = pick(s, "", "", "", "", "", "", "", "", "", "Worker", "Observe", "Busy", "Apply", "SetRoutes", "Check", "Save", "Reload", endOfReload)
 		h.deaf = s.random.IntN(2) == 0
 		return fmt.Sprint("hanging: ", h.hanging, ", deaf: ", h.deaf)
 	case 15:
@@ -281,18 +307,26 @@ func (s *simulation) act() string {
 		return "someone clears the routes map"
 	case 18:
 		s.bind = pick(s, "", ":80", ":8080", refusedBind, operatorsBind)
-		s.ingress = reconcile.Ingress{PassesHeaders: []string{"http"}, Edge: models.Edge{Policies: policies()}}
-		if s.bind != "" {
-			s.ingress.Edge.Entrypoints = []models.Entrypoint{{Name: "http", Bind: []string{s.bind}}}
-		}
-		if s.random.IntN(2) == 0 {
-			s.ingress.TCP = []reconcile.TCPPort{{Bind: ":5432", Service: onTCPPort()}}
-		}
-		s.loop.SetIngress(s.ingress)
-		s.changedAt = time.Now()
-		return fmt.Sprintf("the ingress is %+v", s.ingress)
+		s.ingress.TCP = pick(s, nil, []reconcile.TCPPort{{Bind: ":5432", Service: onTCPPort()}})
+		return s.changeIngress()
+	case 19, 20:
+		return s.changeIngress()
 	}
-	return s.changeService()
+	return s.changeService(n)
+}
+
+// changeIngress gives the daemon the present bind, with some version of each policy.
+func (s *simulation) changeIngress() string {
+	office, mark := s.random.IntN(len(officeVersions())), pick(s, "1", "2")
+	s.ingress.Edge = models.Edge{Policies: map[string]models.Policy{
+		"office": officeVersions()[office], "mark": {ResponseHeaders: map[string]string{"X-Mark": mark}},
+	}}
+	if s.bind != "" {
+		s.ingress.Edge.Entrypoints = []models.Entrypoint{{Name: "http", Bind: []string{s.bind}, Policies: pick(s, nil, []string{"mark"})}}
+	}
+	s.loop.SetIngress(s.ingress)
+	s.changedAt = time.Now()
+	return fmt.Sprintf("office has version %d and mark %s; the entrypoints are %v, and the ports %v", office, mark, s.ingress.Edge.Entrypoints, s.ingress.TCP)
 }
 
 // excuseUnloaded is for a daemon's start. Until Nomad is read, the worker's servers are its
@@ -321,7 +355,10 @@ func (s *simulation) step() {
 		})
 		s.startDaemon()
 	}
-	s.locked(func() { s.note(s.act()) })
+	s.locked(func() {
+		s.note(s.act())
+		s.excuseLeftOut()
+	})
 	time.Sleep(pick(s, 0, time.Millisecond, 10*time.Millisecond, 100*time.Millisecond, time.Second, 3*time.Second))
 	s.locked(s.haproxy.runChecks)
 	problems(s.world, s.loop)
@@ -330,11 +367,13 @@ func (s *simulation) step() {
 // heal ends every fault, and checks that all then comes to agree, and to rest.
 func (s *simulation) heal() {
 	s.locked(func() {
-		n, h := s.nomad, s.haproxy
+		h := s.haproxy
 		if h.down {
 			s.outsideLoad()
 		}
-		n.down, n.streamOff, n.eventsLost, n.denied = false, false, false, nil
+		for _, n := range s.clusters {
+			n.down, n.streamOff, n.eventsLost, n.denied = false, false, false, nil
+		}
 		h.down, h.configBroken, h.diskFull = false, false, false
 		h.hanging, h.applyFails, h.refusedBackend = "", false, ""
 		// The daemon may hear of some changes only now.
@@ -347,12 +386,16 @@ func (s *simulation) heal() {
 			s.locked(s.haproxy.runChecks)
 		}
 	}
-	wait(longestHang + 90*time.Second)
+	for hangs := true; hangs; s.locked(func() { hangs = s.haproxy.hungCalls > 0 }) {
+		wait(time.Second)
+	}
+	wait(90 * time.Second)
 	reported := problems(s.world, s.loop)
 	var writes, generation int
 	s.locked(func() {
 		s.checkAgreement()
 		s.checkRoutes()
+		s.checkLists()
 		s.checkFrontends(reported)
 		s.checkProblems(reported)
 		writes, generation = s.haproxy.writes, s.haproxy.generation
@@ -379,11 +422,16 @@ func TestRandomChangesAndFaults(t *testing.T) {
 					guarded: map[string][]netip.AddrPort{},
 				}
 				s := &simulation{
-					world: w, makesSlots: seed%2 == 1, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{},
-					nomad: &cluster{world: w, index: 1, services: map[client.ServiceID][]client.Registration{}}, haproxy: &proxy{world: w, enforces: seed%8 != 0},
+					world: w, makesSlots: seed%2 == 1, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{}, hadRouter: map[client.ServiceID]bool{},
+					clusters: []*cluster{newCluster(w, "", "a", "b")}, haproxy: &proxy{world: w, enforces: seed%8 != 0},
+					bind: ":80", ingress: reconcile.Ingress{PassesHeaders: []string{"http"}},
+				}
+				if seed%3 == 0 {
+					s.clusters = append(s.clusters, newCluster(w, secondSource, secondNamespace))
 				}
 				s.startDaemon()
-				defer time.Sleep(longestHang)
+				s.locked(func() { s.note(s.changeIngress()) })
+				defer time.Sleep(longestReloadHang)
 				defer func() { s.stopDaemon() }()
 				for step := 1; step <= *steps && !t.Failed(); step++ {
 					if s.step(); step%50 == 0 {
