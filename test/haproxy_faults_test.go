@@ -46,7 +46,11 @@ func TestTheDaemonKilledAtRandom(t *testing.T) {
 		}))
 	}
 	slices.Sort(left)
-	if want := []string{".nomad.cfg.lock", ".nomad.map.relay", "descriptors.json", "haproxy-nomad.yaml", "haproxy.cfg", "lock", "nomad.cfg", "nomad.map", "sections.cfg"}; !slices.Equal(left, want) {
+	want := []string{
+		".nomad.cfg.lock", ".nomad.map.relay", ".nomad.map.reserve1", ".nomad.map.reserve2",
+		"descriptors.json", "haproxy-nomad.yaml", "haproxy.cfg", "lock", "nomad.cfg", "nomad.map", "sections.cfg",
+	}
+	if !slices.Equal(left, want) {
 		t.Errorf("files left: %v, want %v", left, want)
 	}
 }

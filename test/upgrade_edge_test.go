@@ -239,9 +239,9 @@ func (e *richEdge) upgrade(meanwhile func(*rig.Patrol)) {
 	p.Stop()
 	e.check(e.visits()...)
 
-	// An old worker ends only after it has handed over its rate counts.
+	// Each rate limit has a table of its own now, so its counts start anew. The limit itself holds.
 	e.waitForOneWorker()
-	e.check(refused)
+	e.check(allowed, allowed, allowed, refused)
 
 	// What is stored now must serve as well as what runs.
 	e.daemon.Stop()

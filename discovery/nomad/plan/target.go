@@ -42,6 +42,8 @@ type Target interface {
 	// Save stores a config that differs from the stored one only as Apply can
 	// make it differ. It does not reload, and writes nothing if nothing differs.
 	// It is repeated now and then, so that lines changed by hand are put back.
+	// Just after someone else's reload, a backend may have as many slots as the
+	// earlier worker had. The next Save then brings those of the new one.
 	Save(ctx context.Context, config Config) error
 	// Reload stores a config, reloads, and returns the new worker once it serves.
 	// If HAProxy is not running it stores the config and returns an empty worker.

@@ -43,7 +43,8 @@ func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
 
 // homeless gives the refusals of the rules that no entrypoint takes.
 func homeless(e *entry) (refusals []routing.Refusal) {
-	if len(e.wanted().Members) == 0 {
+	// Rules that were only read from the routes map are nobody's mistake.
+	if len(e.wanted().Members) == 0 || !e.service.interpreted {
 		return nil
 	}
 	for _, rule := range e.routes.wanted.Homeless {

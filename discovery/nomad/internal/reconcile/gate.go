@@ -81,7 +81,8 @@ type gate struct {
 // admission is what the gate lets one backend have.
 type admission struct {
 	entries []route.Entry
-	// active is the next value of entryRoutes.active.
+	// active is the next value of entryRoutes.active. It keeps each closing and narrowing,
+	// since a new instance may be let in on the strength of those.
 	active []route.Entry
 	// protectsNewcomers means that the entries have every restriction that the wanted ones have.
 	protectsNewcomers bool
@@ -99,15 +100,15 @@ func (g gate) admit(e *entry, wanted []route.Entry) admission {
 			waiting = append(waiting, wanted[i].Entrypoint)
 		}
 	}
-	a := admission{entries: wanted, active: wanted, protectsNewcomers: true}
+	a := admission{entries: wanted, protectsNewcomers: true}
 	if len(waiting) > 0 {
 		isWaiting := func(x route.Entry) bool { return slices.Contains(waiting, x.Entrypoint) }
 		a.entries = slices.DeleteFunc(slices.Clone(wanted), isWaiting)
-		a.active = slices.Clone(a.entries)
 	}
 	for _, entrypoint := range waiting {
 		g.admitWaiting(&a, e, onEntrypoint(wanted, entrypoint), onEntrypoint(e.routes.active, entrypoint))
 	}
+	a.active = a.entries
 	a.entries = closeOtherMode(a.entries, g.upcoming.backendOf(e))
 	return a
 }
@@ -131,7 +132,6 @@ func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry)
 	if !canKeep {
 		active = nil
 	}
-	a.active = append(a.active, active...)
 	for _, old := range active {
 		next := findKey(wanted, old.Key)
 		kept, protects := old, false

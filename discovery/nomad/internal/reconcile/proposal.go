@@ -208,9 +208,11 @@ func (r *reloader) frontendChanges(newNames map[*entry]string, used listsInUse, 
 		}
 		frontend = edge.WithLists(frontend, listsToLoad(edge.ListsOf(frontend), edge.ListsOf(stored), func(version string) bool { return used.inFrontends[version] }))
 		overlaps := overlap(frontend, around.Listeners)
-		isWanted[c.name], unsettled[c.name] = true, overlaps != "" || frontend != stored
+		isWanted[c.name] = true
+		unsettled[c.name] = overlaps != "" || edge.WithoutRetired(frontend) != edge.WithoutRetired(stored)
 		switch {
-		case !unsettled[c.name] || r.frontendRefusals[c.name].retryAt.After(now):
+		case overlaps == "" && frontend == stored:
+		case unsettled[c.name] && r.frontendRefusals[c.name].retryAt.After(now):
 		case overlaps != "":
 			r.refuse(c, overlaps, now)
 		case c.name == convention.RelayFrontend:

@@ -50,6 +50,10 @@ type proxy struct {
 	reloading  bool
 	outdated   bool
 	writes     int
+	// oddSlotCounts holds, by backend, the numbers of slots that the daemon has read from a worker while the file had another.
+	oddSlotCounts map[string][]int
+	// crossedSaves counts the saves that stored such a number.
+	crossedSaves int
 
 	down, configBroken, diskFull bool
 	// applyFails makes every runtime change fail, and refusedBackend those to one backend.
@@ -65,6 +69,10 @@ type proxy struct {
 	// failedApplies counts the runtime changes that have failed in a row since failingSince.
 	failedApplies int
 	failingSince  time.Time
+}
+
+func newProxy(w *world, enforces bool) *proxy {
+	return &proxy{world: w, enforces: enforces, oddSlotCounts: map[string][]int{}}
 }
 
 // load starts a worker, which takes every enabled server for healthy.
@@ -140,7 +148,7 @@ func backendNamed(config plan.Config, name string) *plan.Backend {
 func sameStructure(a, b plan.Config) bool {
 	return slices.Equal(a.Frontends, b.Frontends) && slices.EqualFunc(a.Backends, b.Backends, func(x, y *plan.Backend) bool {
 		if common := min(len(x.Slots), len(y.Slots)); options.GrowsAtRunTime(x.Settings) {
-			x, y = &plan.Backend{Name: x.Name, Settings: x.Settings, Lists: x.Lists, Slots: x.Slots[:common]}, &plan.Backend{Name: y.Name, Settings: y.Settings, Lists: y.Lists, Slots: y.Slots[:common]}
+			x, y = withFirstSlots(x, common), withFirstSlots(y, common)
 		}
 		return x.SameStructure(y)
 	})
@@ -248,6 +256,9 @@ func (c *connection) Observe(ctx context.Context, worker plan.Worker) (running p
 	err = c.call(ctx, "Observe", worker, func() error {
 		running = plan.Running{Backends: map[string][]plan.Server{}, Outdated: c.outdated}
 		for name, servers := range c.servers {
+			if stored := backendNamed(c.file, name); stored != nil && len(stored.Slots) != len(servers) && !slices.Contains(c.oddSlotCounts[name], len(servers)) {
+				c.oddSlotCounts[name] = append(c.oddSlotCounts[name], len(servers))
+			}
 			for _, s := range servers {
 				running.Backends[name] = append(running.Backends[name], s.Server)
 			}
@@ -369,11 +380,33 @@ func (c *connection) Check(ctx context.Context, config plan.Config) error {
 
 func (c *connection) Save(ctx context.Context, config plan.Config) error {
 	return c.call(ctx, "Save", "", func() error {
-		if !sameStructure(c.file, config) && !c.outdated {
+		switch {
+		case sameStructure(c.file, config) || c.outdated:
+		case c.hasSlotsOfObservedWorker(config):
+			c.crossedSaves++
+		default:
 			c.violated("a save changed the structure")
 		}
 		return c.write(config)
 	})
+}
+
+// hasSlotsOfObservedWorker reports whether a config differs from the file only in numbers of slots, each of which the daemon
+// has read from a worker that the file did not match. No daemon can avoid such a save, as anyone may reload just after that reading.
+func (p *proxy) hasSlotsOfObservedWorker(config plan.Config) bool {
+	return slices.Equal(p.file.Frontends, config.Frontends) && slices.EqualFunc(p.file.Backends, config.Backends, func(stored, saved *plan.Backend) bool {
+		common := min(len(stored.Slots), len(saved.Slots))
+		if len(stored.Slots) != len(saved.Slots) && !options.GrowsAtRunTime(saved.Settings) && !slices.Contains(p.oddSlotCounts[saved.Name], len(saved.Slots)) {
+			return false
+		}
+		return withFirstSlots(stored, common).SameStructure(withFirstSlots(saved, common))
+	})
+}
+
+func withFirstSlots(backend *plan.Backend, count int) *plan.Backend {
+	shorter := *backend
+	shorter.Slots = backend.Slots[:count]
+	return &shorter
 }
 
 func (c *connection) Reload(ctx context.Context, config plan.Config) (worker plan.Worker, err error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -36,7 +38,7 @@ const silentPort = 1000
 func play(t *testing.T, script func(*scenario)) {
 	synctest.Test(t, func(t *testing.T) {
 		healthy := map[netip.AddrPort]bool{}
-		s := &scenario{proxy: &proxy{world: &world{t: t, latency: rand.New(rand.NewPCG(1, 1)), healthy: healthy, everHealthy: healthy}}}
+		s := &scenario{proxy: newProxy(&world{t: t, latency: rand.New(rand.NewPCG(1, 1)), healthy: healthy, everHealthy: healthy}, false)}
 		s.cure(1)
 		s.startLoop()
 		defer time.Sleep(longestHang)
@@ -338,4 +340,34 @@ func TestACrashLoopDoesNotSwingTheSettings(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The daemon has died between its write and its reload, so its successor reads a worker with fewer slots than the file.
+func TestASaveThatCrossesAnOutsideReloadIsMendedByTheNext(t *testing.T) {
+	play(t, func(s *scenario) {
+		s.publish("web", instanceAt(1))
+		s.stopLoop()
+		s.locked(func() {
+			grown := *s.file.Backends[0]
+			grown.Slots = append(slices.Clone(grown.Slots), grown.Slots[len(grown.Slots)-1])
+			s.file.Backends, s.outdated, s.everOutdated = []*plan.Backend{&grown}, true, true
+			// This keeps the daemon's own reload from coming first.
+			s.configBroken = true
+		})
+		s.startLoop()
+		for hasRead := false; !hasRead; time.Sleep(time.Millisecond) {
+			s.locked(func() {
+				if hasRead = len(s.oddSlotCounts) > 0; hasRead {
+					s.load()
+				}
+			})
+		}
+		s.publish("web", instanceAt(1))
+		s.expectUp(1, 10*time.Second)
+		s.locked(func() {
+			if s.crossedSaves == 0 || !sameStructure(s.loaded, s.file) {
+				s.violated("%d saves crossed the reload; the file has %d slots, and HAProxy %d", s.crossedSaves, len(s.file.Backends[0].Slots), len(s.loaded.Backends[0].Slots))
+			}
+		})
+	})
 }

@@ -423,7 +423,7 @@ func TestRandomChangesAndFaults(t *testing.T) {
 				}
 				s := &simulation{
 					world: w, makesSlots: seed%2 == 1, random: rand.New(rand.NewPCG(seed, 2)), tags: map[client.ServiceID][]string{}, hadRouter: map[client.ServiceID]bool{},
-					clusters: []*cluster{newCluster(w, "", "a", "b")}, haproxy: &proxy{world: w, enforces: seed%8 != 0},
+					clusters: []*cluster{newCluster(w, "", "a", "b")}, haproxy: newProxy(w, seed%8 != 0),
 					bind: ":80", ingress: reconcile.Ingress{PassesHeaders: []string{"http"}},
 				}
 				if seed%3 == 0 {
