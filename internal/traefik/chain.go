@@ -14,7 +14,7 @@ import (
 // maxChain bounds the middlewares of one router, with its chains unfolded.
 const maxChain = 32
 
-// chain is what a router's middlewares come to.
+// chain is a router's list of middlewares, with each name looked up and each nested chain unfolded.
 type chain struct {
 	// policies are the operator's that run together with those of the entrypoint and the namespace.
 	policies []policy.Policy
@@ -43,7 +43,7 @@ func (c *chain) redirectsToHTTPS() bool {
 	})
 }
 
-// access gives the chain as a route has it. A TCP router has only allow-lists, which the routes map enforces.
+// access converts the chain to a route's Access. A TCP router has only allow-lists, which the routes map enforces.
 func (c *chain) access(tcp bool) (a route.Access) {
 	for _, p := range c.policies {
 		a = a.Tighten(route.Access{Policies: []string{p.Name}})
@@ -86,7 +86,8 @@ func (r *resolver) unfold(c *chain, names []string, tcp bool, hosts []string) er
 	return nil
 }
 
-// addPolicy treats a policy that comes first as if haproxy.policies named it. Its allow-list then changes without a reload.
+// addPolicy adds one of the operator's policies to a chain. A policy that comes first is treated as if haproxy.policies
+// named it, so that its allow-list can change without a reload.
 func (r *resolver) addPolicy(c *chain, name string, tcp bool) error {
 	p, err := r.Site.Policy(name)
 	dependsOnOrder := func(m policy.Policy) bool { return len(policy.Without[policy.Compress](m).Kinds) > 0 }
@@ -120,14 +121,15 @@ func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 	return r.Site.Enforceable(m.Policy)
 }
 
+// isGuard reports whether a middleware is a guard: one that may keep a client out, such as a login or an allow-list.
 func isGuard(m policy.Policy) bool { return m.Effect() == policy.KeepsOut }
 
-// hasGuards counts each policy that comes first as one, whatever it does.
+// hasGuards reports whether the chain has a guard. Anything in c.policies counts as a guard, whatever it does.
 func (c *chain) hasGuards() bool {
 	return len(c.policies) > 0 || slices.ContainsFunc(c.middlewares, isGuard)
 }
 
-// asGuard leaves of a middleware what decides who gets in.
+// asGuard returns a middleware without the options that have no effect on who gets in.
 func asGuard(m policy.Policy) policy.Policy {
 	if login, has := policy.Find[policy.BasicAuth](m); has && !m.Operator {
 		login.UserHeader, login.HidesPassword = "", false
@@ -155,8 +157,8 @@ func (c *chain) lacking(other *chain) (missing chain) {
 	return missing
 }
 
-// withGuards gives a chain that has some more guards. Each goes before the middleware of its
-// name, or else before the last guard, so that a preflight or a redirect still comes first.
+// withGuards returns a copy of the chain with the guards of more added. Each is inserted before the middleware with the same
+// name, or else before the last guard, so that a CORS preflight or a redirect is still answered first.
 func (c *chain) withGuards(more chain) *chain {
 	both := &chain{policies: slices.Concat(c.policies, more.policies), middlewares: slices.Clone(c.middlewares)}
 	for _, guard := range more.middlewares {

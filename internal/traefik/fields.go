@@ -53,7 +53,8 @@ func (f *fields) list(key string) (items []string) {
 
 func parsed[T any](f *fields, key, expected string, parse func(string) (T, error)) (value T) {
 	text, given := f.values[key]
-	if delete(f.values, key); !given {
+	delete(f.values, key)
+	if !given {
 		return value
 	}
 	value, err := parse(strings.ToLower(text))
@@ -93,7 +94,8 @@ func (f *fields) under(prefix string) map[string]string {
 	return found
 }
 
-// only takes a key if it has a value that changes nothing.
+// only accepts a key if its value is one of the harmless ones. With any other value the key is left over, and err reports
+// it.
 func (f *fields) only(key string, harmless ...string) {
 	if slices.Contains(harmless, strings.ToLower(f.values[key])) {
 		delete(f.values, key)

@@ -46,12 +46,12 @@ func readHeaders(f *fields, m *Middleware) {
 	if temporary := f.flag("ssltemporaryredirect"); f.flag("sslredirect") || temporary {
 		m.add(policy.Redirect{FromScheme: "http", Scheme: "https", Permanent: !temporary})
 	}
-	// Traefik 3 passes over these.
+	// Traefik 3 ignores these keys.
 	f.text("sslhost")
 	f.text("sslforcehost")
 	f.only("isdevelopment", "false")
 	f.only("sslproxyheaders.x-forwarded-proto", "https")
-	// It matters only to allowedhosts, which is refused.
+	// The next key matters only with allowedhosts, which is refused.
 	f.text("hostsproxyheaders")
 }
 
@@ -71,7 +71,8 @@ func readHSTS(f *fields) string {
 }
 
 func readCORS(f *fields) policy.CORS {
-	// Traefik allows no more than a browser does by itself where these lists are empty. A policy would allow all.
+	// To Traefik, an empty list allows only what a browser sends without asking. To a policy, it allows everything. So an empty
+	// list is replaced by one harmless value.
 	listOr := func(key, harmless string) []string {
 		if items := f.list(key); len(items) > 0 {
 			return items

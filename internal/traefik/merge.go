@@ -118,8 +118,8 @@ func chainsSize(terms []routerTerm) (size int) {
 	return size
 }
 
-// stricter gives one term for two that take the same requests. It has the guards of both.
-// ofTwoInstances means that they are not two routers in one set of tags.
+// stricter merges two terms that match the same requests. The result has the guards of both, or is closed. ofTwoInstances
+// means that the terms come from different instances, and not from two routers in one set of tags.
 func stricter(first, second routerTerm, ofTwoInstances bool) routerTerm {
 	if second.tls && !first.tls {
 		first, second = second, first

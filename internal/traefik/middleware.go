@@ -15,10 +15,10 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Middleware is one that tags define.
+// Middleware is a middleware that Traefik's tags define.
 type Middleware struct {
 	policy.Policy
-	// Chain names those that a chain stands for.
+	// Chain is set in a middleware of the kind chain, and names its parts.
 	Chain []string
 	// regex and replacement are those of redirectregex, whose redirects depend on the router's hosts.
 	regex, replacement string
@@ -77,7 +77,7 @@ func readMiddleware(at element, all *fields, locate Locate) (m Middleware, err e
 			m.add(limit)
 		}
 	case kind == "compress":
-		// These change only which replies are made smaller.
+		// Its options only choose which replies are compressed, so they are ignored.
 		f.under("")
 		m.add(policy.Compress(true))
 	case kind == "chain":
@@ -129,7 +129,7 @@ func readForwardAuth(f *fields, locate Locate) (auth policy.ForwardAuth) {
 	// An entrypoint has already replaced the forwarded headers that it does not trust.
 	f.flag("trustforwardheader")
 	f.text("maxresponsebodysize")
-	// It matters only to forwardbody, which is refused.
+	// The next key matters only with forwardbody, which is refused.
 	f.text("maxbodysize")
 	f.only("forwardbody", "false")
 	auth.URL, auth.CopyHeaders = f.text("address"), f.list("authresponseheaders")
@@ -148,7 +148,7 @@ func readForwardAuth(f *fields, locate Locate) (auth policy.ForwardAuth) {
 
 // readRateLimit gives a window with the same burst and the same lasting rate as Traefik's bucket. An average of 0 limits nothing.
 func readRateLimit(f *fields) (limit policy.RateLimit, limits bool) {
-	// HAProxy counts a lone request for two windows, so a window of one would halve the rate.
+	// HAProxy still counts a single request during the next window, so a limit of one request per window would halve the rate.
 	const most, leastBurst = 1_000_000, 2
 	average, burst, period := f.number("average", 0, most), max(f.number("burst", 0, most), leastBurst), cmp.Or(f.duration("period"), time.Second)
 	if average == 0 {

@@ -62,8 +62,9 @@ type router struct {
 	// blocks means that its service is noop@internal.
 	blocks bool
 	fault  error
-	// onlyMatches means that nothing but its rule is at fault, and that its middlewares at most change the reply.
-	onlyMatches bool
+	// guardsNothing means that the router has no fault outside its rule, and restricts nobody: its middlewares at most change
+	// the reply.
+	guardsNothing bool
 }
 
 // Resolve works out the services and their routes.
@@ -94,7 +95,7 @@ func (c *Config) Resolve(scope Scope) Resolved {
 	return r.Resolved
 }
 
-// readRouter gives several routers for one without a rule, since each entrypoint has its own default host.
+// readRouter reads one router's tags. If they have no rule, it returns a router for each entrypoint that has a default host.
 func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 	text := f.take("rule")
 	one := router{element: at, middlewares: f.list("middlewares"), priority: f.number("priority", math.MinInt, math.MaxInt)}
@@ -102,7 +103,8 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 	f.under("observability.")
 	terminates := readTLS(&one, f)
 	r.pickEntrypoints(&one, f, terminates)
-	if one.blocks = !at.tcp && strings.EqualFold(f.values["service"], "noop@internal"); one.blocks {
+	one.blocks = !at.tcp && strings.EqualFold(f.values["service"], "noop@internal")
+	if one.blocks {
 		f.text("service")
 	}
 	one.service = r.serviceOf(&one, f)
@@ -112,7 +114,7 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 		// plan.Route has room for no more than this range.
 		router.priority = min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
 		chainFault := r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts())
-		router.onlyMatches = router.fault == nil && chainFault == nil && !router.blocks && router.chain.effect() == policy.ChangesReply && !r.Parse(r.Own).Restricts()
+		router.guardsNothing = router.fault == nil && chainFault == nil && !router.blocks && router.chain.effect() == policy.ChangesReply && !r.Parse(r.Own).Restricts()
 		if err := router.rule.unsupported; err != nil {
 			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
 		}
@@ -198,13 +200,15 @@ func (r *resolver) serviceOf(router *router, f *fields) *Service {
 	implied := element{at.tcp, strings.ToLower(r.Service)}
 	own := slices.DeleteFunc(r.config.services.sorted(), func(e element) bool { return e.tcp != at.tcp })
 	if len(own) == 0 {
-		if own = []element{implied}; r.services[implied] == nil {
+		own = []element{implied}
+		if r.services[implied] == nil {
 			s := r.readService(implied, nil)
 			s.isCanary = r.config.canary
 			if s.isCanary {
 				s.Name += " (canary)"
 			}
-			r.services[implied], r.Services = s, append(r.Services, s)
+			r.services[implied] = s
+			r.Services = append(r.Services, s)
 		}
 	}
 	name := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(f.text("service")), "@nomad-"+strings.ToLower(r.Namespace)), "@nomad")
@@ -229,7 +233,8 @@ func (r *resolver) refuse(router *router, reason error) string {
 	return refusal
 }
 
-// addTerms gives a router's service the routes. Those of a refused router answer 404, so that its requests reach no other.
+// addTerms adds a router's routes to its service. The routes of a refused router answer 404, so that its requests reach no
+// other router.
 func (r *resolver) addTerms(router *router, all []*router) {
 	terms := router.rule.terms
 	if !r.AllowsHostless && slices.Contains(router.hosts(), "") {
@@ -242,7 +247,7 @@ func (r *resolver) addTerms(router *router, all []*router) {
 		base.chain, terms = &chain{}, r.closedTerms(router)
 	}
 	// This holds also for a router that makes no route, such as one without an entrypoint.
-	router.service.keepsOut = router.service.keepsOut || router.fault != nil && !router.onlyMatches
+	router.service.keepsOut = router.service.keepsOut || router.fault != nil && !router.guardsNothing
 	for _, e := range router.entrypoints {
 		for _, t := range terms {
 			base.Entrypoint, base.Host, base.Path, base.Match = e.Name, cmp.Or(t.host, plan.AnyHost), t.path, plan.MatchPrefix
@@ -257,15 +262,19 @@ func (r *resolver) addTerms(router *router, all []*router) {
 	}
 }
 
-// leavesTLSToAnother reports whether a router is the plain one of a pair. Unless the entrypoint has
-// http.tls, which we can't know, Traefik would not give it the TLS requests that the other matches or guards.
+// leavesTLSToAnother reports whether a term of a router without tls must stay off the TLS entrypoints.
+//
+// Jobs often have a pair of routers: a plain one for HTTP, and one with tls for HTTPS. Traefik gives the plain one no TLS
+// requests unless the entrypoint has http.tls, which the tags don't show. So the plain router is served over TLS too, except
+// where the router with tls matches the same requests or guards the host.
 func leavesTLSToAnother(plain *router, t term, all []*router) bool {
 	if plain.tls || !plain.namesNone || plain.fault != nil {
 		return false
 	}
 	redirects := plain.chain.redirectsToHTTPS()
 	if redirects && plain.blocks {
-		// It would have no answer over HTTPS. A catch-all is there to redirect, but any other may be meant to keep requests from a third router.
+		// The router only redirects to HTTPS, so over HTTPS it would block every request. A catch-all is not meant to do that. A
+		// narrower rule may be meant to keep requests from a third router, so it stays unless a router with tls covers it.
 		return t.covers(term{}) || slices.ContainsFunc(all, func(other *router) bool {
 			return other.tls && !other.tcp && slices.ContainsFunc(other.rule.terms, func(o term) bool { return o == t || o.covers(t) })
 		})
@@ -277,16 +286,18 @@ func leavesTLSToAnother(plain *router, t term, all []*router) bool {
 	})
 }
 
-// closedTerms gives what a refused router must keep from the others. In the result, a
+// closedTerms returns the terms to close for a refused router, so that its requests reach no other router. In the result, a
 // hostPattern stands for those of the namespace's hosts that it matches.
 func (r *resolver) closedTerms(router *router) (closed []term) {
-	// Its terms may match much more than it does, and it has nothing to guard that is worth that.
-	if router.rule.unsupported != nil && router.onlyMatches {
+	// The terms of an unsupported rule may match much more than the rule does. Closing all of that is too costly for a router
+	// that restricts nobody.
+	if router.rule.unsupported != nil && router.guardsNothing {
 		return nil
 	}
 	for _, t := range router.rule.terms {
 		pattern := t.hostPattern
-		if t.hostPattern = ""; t.host != "" || r.AllowsHostless && (router.rule.unsupported == nil || t.path != "") {
+		t.hostPattern = ""
+		if t.host != "" || r.AllowsHostless && (router.rule.unsupported == nil || t.path != "") {
 			closed = append(closed, t)
 		}
 		if t.host != "" {

@@ -96,7 +96,8 @@ func guessTerms(text string) (terms []term) {
 		host, _ := options.ParseDomain(strings.ToLower(match[1]))
 		terms = append(terms, term{host: host})
 	}
-	// Traefik reads a rule as a Go expression, which may have comments, say. It drops a rule that is none.
+	// Traefik parses a rule as a Go expression, so it accepts some that we can't read, such as one with a comment. It drops a
+	// rule that is not valid Go, so such a rule matches no other hosts.
 	_, err := parser.ParseExpr(text)
 	lacksHost := func(alternative string) bool { return !namedHost.MatchString(alternative) }
 	matchesOthers := err == nil && (slices.ContainsFunc(strings.Split(text, "||"), lacksHost) || unnamedHosts.MatchString(text))
@@ -242,7 +243,8 @@ func (p *ruleParser) quoted() string {
 	return value
 }
 
-// widen stands in for a matcher that HAProxy is not given, with a term that matches at least as much.
+// widen handles an unsupported matcher. It records the reason, and returns wider, which must match at least what the matcher
+// does.
 func (p *ruleParser) widen(wider term, format string, args ...any) []term {
 	p.unsupported = cmp.Or(p.unsupported, fmt.Errorf(format, args...))
 	return []term{wider}

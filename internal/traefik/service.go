@@ -13,11 +13,11 @@ import (
 
 // Service is one of Traefik's, as one instance defines it. A router reaches all instances that define its service.
 type Service struct {
-	// Name is the same for all that share their routers.
+	// Name identifies the service across instances. Instances whose services have the same Name share their routers.
 	Name string
 	// Port and CheckPort replace the instance's unless they are 0.
 	Port, CheckPort uint16
-	// Tags are ours that mean the same.
+	// Tags are the service's settings, translated into our own tags.
 	Tags options.Raw
 
 	terms []routerTerm

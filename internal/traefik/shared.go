@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Middlewares are by name. That of a TCP one ends in " (TCP)".
+// Middlewares holds middlewares by name. The name of a TCP middleware ends in " (TCP)".
 type Middlewares map[string]Middleware
 
 // Definitions are the middlewares in the tags of one version of a job.

@@ -73,7 +73,8 @@ func Read(tags []string) (c *Config) {
 		if c == nil {
 			c = &Config{routers: elements{}, services: elements{}, middlewares: elements{}}
 		}
-		if count++; count > maxTags {
+		count++
+		if count > maxTags {
 			c.fault = fmt.Errorf("it has more than %d traefik.* tags", maxTags)
 			break
 		}
@@ -94,7 +95,7 @@ func (c *Config) add(key, value string) {
 	kinds := map[string]elements{"routers": c.routers, "services": c.services, "middlewares": c.middlewares}
 	switch {
 	case key == "enable":
-		// A garbled word leaves the instance out.
+		// A value that is not a boolean counts as false, which leaves the instance out.
 		on, _ := strconv.ParseBool(strings.ToLower(value))
 		c.Enable = &on
 	case key == "nomad.canary":
@@ -102,7 +103,7 @@ func (c *Config) add(key, value string) {
 	case protocol == "udp":
 		c.hasUDP = true
 	case protocol != "http" && protocol != "tcp":
-		// Traefik passes over these too.
+		// Traefik ignores these keys too.
 	case kinds[kind] == nil || name == "" || field == "":
 		c.fault = cmp.Or(c.fault, fmt.Errorf("%.80q is no tag of a router, service or middleware", prefix+key))
 	default:

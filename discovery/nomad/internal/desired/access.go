@@ -19,7 +19,7 @@ type access struct {
 	entrypoints []string
 }
 
-// add tightens the access by what one set of tags asks for. mistake is why those tags must give no route, or nil.
+// add tightens the access by the restrictions in one set of tags. If those tags have a mistake, the access is closed.
 func (a *access) add(asked options.Access, mistake error) {
 	more := route.Access{Policies: asked.Policies, Closed: route.ClosedBy(problem.BadRestriction, mistake)}
 	if len(asked.Allow) > 0 {
@@ -74,7 +74,7 @@ func (a access) restrict(all []route.Rule) (restricted []route.Rule) {
 			continue
 		}
 		if rule.Ranked && rule.Entrypoint != "" {
-			// A router has picked its entrypoints already.
+			// The rule comes from a Traefik router, which names its own entrypoints, so it is not moved to others.
 			continue
 		}
 		if a.Closed != nil && rule.Entrypoint == "" {
@@ -91,8 +91,8 @@ func (a access) restrict(all []route.Rule) (restricted []route.Rule) {
 	return restricted
 }
 
-// admissible leaves out the candidates that a route or a port would reach past what they ask for,
-// or that would take the route from the others of their job.
+// admissible leaves out two kinds of candidate: those that a route or a TCP port would reach without the restrictions that
+// they ask for, and those whose restrictions would take a route away from the other instances of their job.
 func (in *interpretation) admissible(candidates []*candidate) []*candidate {
 	// leader is what the first candidate of an origin asks for, narrowed by those admitted since.
 	type leader struct {
@@ -130,20 +130,21 @@ func (in *interpretation) admissible(candidates []*candidate) []*candidate {
 	})
 }
 
-// keepsOut reports whether a candidate is meant for some clients only.
+// keepsOut reports whether a candidate is restricted to some clients. own is the candidate's own access.
 func (in *interpretation) keepsOut(c *candidate, own access) bool {
 	policies := slices.Concat(own.Policies, in.site.Edge.NamespacePolicies[in.service.ID.Namespace])
 	return own.Allow != nil || own.Closed != nil || own.entrypoints != nil || in.site.Edge.AnyKeepsOut(policies) || c.routed != nil && c.routed.KeepsOut
 }
 
-// isOnAll reports whether some names include each entrypoint that the others stand for.
+// isOnAll reports whether names includes every entrypoint in others, apart from those that only redirect. If others is
+// empty, it stands for the default entrypoints.
 func (in *interpretation) isOnAll(names, others []string) bool {
 	return !slices.ContainsFunc(in.site.Edge.Pick(others, in.service.ID.Namespace, false), func(e models.Entrypoint) bool {
 		return e.RedirectTo == "" && !slices.Contains(names, e.Name)
 	})
 }
 
-// warnOfDeadEnds tells of an entrypoint that redirects a backend's requests to one without its routes.
+// warnOfDeadEnds reports each of a backend's entrypoints that redirects to an entrypoint on which the backend has no routes.
 func (in *interpretation) warnOfDeadEnds(a access) {
 	for _, name := range a.entrypoints {
 		if e := in.site.Edge.Find(name); e != nil && e.RedirectTo != "" && !slices.Contains(a.entrypoints, e.RedirectTo) {
@@ -170,7 +171,7 @@ func (in *interpretation) closedForBadValues(candidates []*candidate, w *Wanted)
 	return closed
 }
 
-// defaultRoutes gives a service that names no host those of its entrypoints.
+// defaultRoutes returns a route for the default host of each entrypoint. It is for a service whose tags name no host.
 func (in *interpretation) defaultRoutes(entrypoints []string) (all []route.Rule) {
 	id := in.service.ID
 	for _, e := range in.site.Edge.Pick(entrypoints, id.Namespace, false) {

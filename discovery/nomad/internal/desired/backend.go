@@ -11,7 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
-// backend gives the backend of some candidates, the first of which leads.
+// backend builds the backend for some candidates. The first candidate is the leader, whose tags decide the settings. last is
+// the previous result, or nil. Its settings stay while the leader's tags can't be trusted.
 func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted {
 	leader := candidates[0]
 	w := last.Emptied()
@@ -23,7 +24,7 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		w.Growth.Base = 0
 	}
 	if leader.routed != nil {
-		// These come from the registrations alone, so no doubt about a job holds them up.
+		// Traefik's routes come from the registrations alone, so they are used even while the job can't be read.
 		w.Routes = leader.routed.Routes
 	}
 	w.InheritedLink, w.Unprobed, w.Revision, w.origins = in.site.Link, in.site.Unprobed, 0, nil
@@ -32,14 +33,16 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 	var own *plan.Settings
 	var ownFrom *candidate
 	for _, c := range candidates {
-		if w.Revision = max(w.Revision, c.revision()); len(w.origins) == 0 || w.origins[len(w.origins)-1] != c.origin {
+		w.Revision = max(w.Revision, c.revision())
+		if len(w.origins) == 0 || w.origins[len(w.origins)-1] != c.origin {
 			w.origins = append(w.origins, c.origin)
 		}
 		m := Member{Address: c.address(), Judgement: c.Judgement, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
 		if c.tags.Weight != nil {
 			m.Weight = *c.tags.Weight
 		}
-		if m.Canary = c.role == canary && c.tags.Canary != nil; m.Canary && !percentChosen {
+		m.Canary = c.role == canary && c.tags.Canary != nil
+		if m.Canary && !percentChosen {
 			w.CanaryPercent, percentChosen = *c.tags.Canary, true
 		}
 		if c.instance.SpecInDoubt {
@@ -56,7 +59,7 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 			m.Judgement = leader.Judgement
 		}
 		if c.badValue == nil && !c.instance.SpecInDoubt {
-			// Members mostly ask for the same, and then share one copy.
+			// Most members ask for the same settings, so they share one copy.
 			if !c.asksAs(ownFrom) || c.Check != ownFrom.Check {
 				own, ownFrom = new(in.settingsOf(c)), c
 			}
@@ -101,7 +104,8 @@ func (in *interpretation) settings(candidates []*candidate) *Wanted {
 		}
 		for _, rule := range routes {
 			if rule.TCP == isTCP && !w.asksFor(keyOf(rule)) && len(w.Routes) < 2*options.MaxRoutes {
-				w.Routes, w.Since = append(w.Routes, rule), min(w.Since, c.since())
+				w.Routes = append(w.Routes, rule)
+				w.Since = min(w.Since, c.since())
 			}
 		}
 	}
@@ -146,7 +150,8 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 // staticBalance takes neither new servers nor new weights at run time.
 const staticBalance plan.Balance = "static-rr"
 
-// levelWeights gives all members one weight where HAProxy could not change it.
+// levelWeights gives all members the default weight under static-rr, where HAProxy can't change a weight at run time.
+// Members that ask for no traffic are removed.
 func (in *interpretation) levelWeights(w *Wanted) {
 	if w.Settings.Balance != staticBalance {
 		return
@@ -167,8 +172,8 @@ func (in *interpretation) disagreements(a, b options.Raw) []string {
 	return slices.DeleteFunc(in.policy.tags.Keys(options.Route, options.Backend), func(key string) bool { return slices.Equal(a[key], b[key]) })
 }
 
-// agreeOnCheck picks HAProxy's check, of which a backend has one. Where members
-// differ, either's check could take the other down, so it only connects.
+// agreeOnCheck picks the one check that HAProxy makes for the whole backend. If the members ask for different checks, one
+// member's check could fail on another member, so HAProxy only tests that it can connect.
 func (in *interpretation) agreeOnCheck(w *Wanted) {
 	first := w.Members[0].Check
 	w.Settings.Check = first
@@ -181,8 +186,8 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 	}
 }
 
-// keepUnresolved keeps the last answers for host names that a new watch has yet
-// to resolve. After a restart, those may be any slots that no registration accounts for.
+// keepUnresolved keeps the previous members whose host names have not resolved yet. After a restart it is not known which
+// slot came from which name, so any member that is missing from next may be kept, up to one for each such instance.
 func (in *interpretation) keepUnresolved(next, last *Wanted) {
 	if last == nil {
 		return

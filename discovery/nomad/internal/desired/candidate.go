@@ -21,7 +21,7 @@ type role int
 const (
 	// stable instances decide the service's settings and routes.
 	stable role = iota
-	// promoted instances are no canaries any more, but still wear their canary tags.
+	// promoted instances are no longer canaries, but Nomad still lists them with their canary tags.
 	promoted
 	canary
 )
@@ -29,14 +29,14 @@ const (
 // candidate is a usable instance with its own settings.
 type candidate struct {
 	instance *catalog.Instance
-	// group numbers the origin, once the candidates are shared out.
-	origin origin
-	group  int
-	role   role
-	raw    options.Raw
-	// tags is shared by candidates that have the same, so that a large service reads them once.
+	origin   origin
+	// group is the index of the candidate's origin. byOrigin sets it.
+	group int
+	role  role
+	raw   options.Raw
+	// tags is shared by candidates with equal raw tags, so that a large service parses them once.
 	tags *options.Tags
-	// badValue makes tags unfit for use.
+	// badValue, if set, is a mistake in the tags. Their settings and routes are then not used.
 	badValue error
 	// closed says why it must get no route.
 	closed error
@@ -49,11 +49,11 @@ type candidate struct {
 	traefik *traefik.Config
 	// routed is nil unless those tags route it.
 	routed *traefikRouting
-	// isTraefikCanary puts it after the others, although its routers give it the role stable.
+	// isTraefikCanary marks a canary that Traefik's tags route. It sorts after the other candidates, even if its role is stable.
 	isTraefikCanary bool
 }
 
-// rejection says why an instance cannot be a server, and whether that was asked for.
+// rejection says why an instance cannot be a server, or returns "". filtered means that this is expected, and no mistake.
 func (p *Policy) rejection(instance *catalog.Instance, own options.Raw) (reason string, filtered bool) {
 	switch {
 	case len(p.datacenters) > 0 && !slices.Contains(p.datacenters, instance.Datacenter):
@@ -76,8 +76,9 @@ func (p *Policy) rejection(instance *catalog.Instance, own options.Raw) (reason 
 	return "", false
 }
 
-// lineBreak is why an instance is left out. One that asks for a restriction gets closed routes instead, or
-// a shorter route to the same server would be open. Traefik's tags have their own rule.
+// lineBreak is the reason given for an instance with a line break in a tag. Such an instance is left out, unless it asks for
+// a restriction. Then it gets closed routes, since its requests might otherwise reach the same server by a shorter, open
+// path. Package traefik checks Traefik's tags for line breaks itself.
 const lineBreak = "one of its tags holds a line break"
 
 func hasLineBreak(instance *catalog.Instance) bool {
@@ -88,7 +89,7 @@ func (p *Policy) followsTraefik(instance *catalog.Instance, own options.Raw) boo
 	return p.traefikTags && !own.AsksForRoutes() && traefik.Read(instance.Tags).AsksForRoutes()
 }
 
-// restricts reports whether an instance's own tags or meta limit who may connect, or mean to.
+// restricts reports whether an instance's own tags or meta ask for a restriction, even one with a mistake.
 func (p *Policy) restricts(instance *catalog.Instance, own options.Raw) bool {
 	return p.tags.Parse(p.newCandidate(instance, own).raw, "").Restricts()
 }
@@ -146,10 +147,11 @@ func literals(templates []string) []string {
 	return slices.DeleteFunc(slices.Clone(templates), func(tag string) bool { return strings.Contains(tag, "${") })
 }
 
-// inherit fills in, from the leading instance, what a canary's own job could not tell.
+// inherit copies from the leading stable instance the tags that can't be read from a canary's own job, either because the
+// job is not known or because Nomad interpolates them.
 func (c *candidate) inherit(leader *candidate) {
 	if c.jobAccess == nil || c.jobAccess.Closed != nil {
-		// The job's own tags may be interpolated, and the leader has the result.
+		// The job's tags may hold ${...}. The leader's registration has them with the values filled in.
 		c.jobAccess = &options.Parsed{Tags: *leader.tags, Closed: leader.closed}
 	}
 	inherited := options.Overlay(leader.raw)
@@ -180,7 +182,7 @@ func byPrecedence(a, b *candidate) int {
 	return strings.Compare(a.instance.ID, b.instance.ID)
 }
 
-// sortLast sorts after the others what passes a test.
+// sortLast returns a sort key that puts true after false.
 func sortLast(passes bool) int {
 	if passes {
 		return 1
@@ -202,8 +204,8 @@ func (c *candidate) address() netip.AddrPort {
 	return netip.AddrPortFrom(c.instance.IP, uint16(c.instance.Port))
 }
 
-// since is the Raft index that dates the candidate's claim to its domains. A
-// job's creation survives redeploys, so that replicas come to the same order.
+// since is the Raft index that dates the candidate's claim to its domains. It is the job's creation index where that is
+// known: a redeploy does not change it, so all replicas order the claims alike.
 func (c *candidate) since() uint64 {
 	if c.instance.Spec != nil {
 		return c.instance.Spec.JobCreated

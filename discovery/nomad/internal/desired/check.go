@@ -28,13 +28,13 @@ func tcpCheck() plan.Check {
 	return plan.Check{Kind: plan.CheckTCP, Interval: defaultCheckInterval, Timeout: defaultCheckTimeout}
 }
 
-// What HAProxy is given of a job's checks. Nomad is asked about more than this.
+// Limits on the checks of a job that HAProxy makes. For a check beyond them, the daemon asks for Nomad's verdict.
 const (
 	maxRequests, maxHeaders = 8, 8
 	maxTextSize             = 256
 )
 
-// SameTest reports whether two checks ask the same, however often.
+// SameTest reports whether two checks send the same requests. It ignores their intervals and timeouts.
 func SameTest(a, b plan.Check) bool {
 	a.Interval, a.Timeout = b.Interval, b.Timeout
 	if a.OwnHost != "" && b.OwnHost != "" {
@@ -43,7 +43,7 @@ func SameTest(a, b plan.Check) bool {
 	return a == b
 }
 
-// Judgement says how an instance's health is told.
+// Judgement says how the daemon and HAProxy find out whether an instance is healthy.
 type Judgement struct {
 	// Check is what HAProxy and the daemon's probe make, at CheckPort unless that is 0.
 	Check     plan.Check
@@ -102,7 +102,8 @@ func checkTime(given, fallback time.Duration) time.Duration {
 	return min(max(cmp.Or(given, fallback), options.MinCheckInterval), time.Hour).Truncate(time.Millisecond)
 }
 
-// jobJudgement gives HAProxy those of the checks that it can make in a row, which share a port and a protocol.
+// jobJudgement joins a job's checks into one check of HAProxy's. Only those with the same port and protocol can be joined.
+// If one is left over, AskNomad says why.
 func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOverride string) Judgement {
 	j := Judgement{Check: tcpCheck(), FromJob: true}
 	var requests []options.CheckRequest
@@ -126,7 +127,8 @@ func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOv
 			continue
 		}
 		interval, timeout := checkTime(block.Interval, defaultCheckInterval), checkTime(block.Timeout, defaultCheckTimeout)
-		if taken++; taken == 1 {
+		taken++
+		if taken == 1 {
 			j.CheckPort, j.Check.TLS, j.Check.Interval, j.Check.Timeout = port, secure, interval, timeout
 		}
 		j.Check.Interval, j.Check.Timeout = min(j.Check.Interval, interval), max(j.Check.Timeout, timeout)
@@ -152,7 +154,8 @@ func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOv
 
 var (
 	headerName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-	// HAProxy's configuration can be read by all, and HAProxy sets the framing itself.
+	// withheldHeader matches the headers that HAProxy is not given: those that may be secret, since anyone may read its
+	// configuration, and those that it sets itself to frame the request.
 	withheldHeader = regexp.MustCompile(`(?i)auth|cookie|token|secret|key|pass|^(content-length|transfer-encoding|connection)$`)
 	printable      = regexp.MustCompile(`^[ -~]*$`)
 )
@@ -194,7 +197,8 @@ func checkRequest(block client.CheckBlock, hostOverride string) (r options.Check
 
 func isInner(addressMode string) bool { return addressMode == "alloc" || addressMode == "driver" }
 
-// checkPort gives the port at the instance's address that leads where Nomad's check does, or 0 for the service's own.
+// checkPort returns the port, at the instance's address, that reaches the same listener as Nomad's check. 0 means the
+// service's own port.
 func checkPort(block client.CheckBlock, instance *catalog.Instance) (uint16, error) {
 	spec := instance.Spec
 	label := cmp.Or(block.PortLabel, spec.PortLabel)

@@ -28,7 +28,8 @@ type Site struct {
 	Defaults string
 	Mode     plan.Mode
 	plan.Inheritance
-	// MakesSlots means that the Target can, and GuardsPaths that backends must check a request's path.
+	// MakesSlots means that the Target can add servers at run time, and MakesH2Slots that this includes HTTP/2 servers.
+	// GuardsPaths means that backends must check a request's path.
 	MakesSlots, MakesH2Slots, GuardsPaths bool
 	Edge                                  edge.Site
 	// AllowsHostless means that the service's namespace may have routes without a host.
@@ -37,21 +38,21 @@ type Site struct {
 	Own func(netip.AddrPort) string
 	// CAFile verifies servers tagged ssl=verify.
 	CAFile string
-	// UnverifiedTransports are those of Traefik's tags that take any certificate.
+	// UnverifiedTransports names the serversTransports, in Traefik's tags, that accept any certificate.
 	UnverifiedTransports []string
 	// HasTCPPort is true if the operator has mapped a TCP port to the service.
 	HasTCPPort bool
-	// Middlewares gives those that the namespace's services define in Traefik's tags. It may be nil.
+	// Middlewares returns the middlewares that the namespace's services define in Traefik's tags. It may be nil.
 	Middlewares func() traefik.Middlewares
 }
 
 // Outcome is what becomes of one service.
 type Outcome struct {
-	// Backends has one for each backend that there is or should be.
+	// Backends has an element for each backend that exists or should exist.
 	Backends []*Wanted
 	LeftOut  []models.LeftOut
 	Problems []models.Problem
-	// Borrows means that it depends on Site.Middlewares.
+	// Borrows means that the outcome depends on Site.Middlewares, which other services may change.
 	Borrows bool
 }
 
@@ -63,8 +64,8 @@ type interpretation struct {
 	service *catalog.Service
 }
 
-// Interpret turns a service into its backends. last is the previous
-// result, which stands wherever the service gives nothing good to replace it.
+// Interpret turns a service into its backends. last is the previous result. Its settings and routes are kept where the
+// service's tags have a mistake or its job can't be read.
 func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) Outcome {
 	var lastShared, lastApart []*Wanted
 	for _, wanted := range last {
@@ -82,6 +83,7 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 		in.LeftOut = append(in.LeftOut, out)
 	}
 
+	// Canaries with a domain of their own go apart, into a canary backend. All other candidates are shared.
 	var shared, apart []*candidate
 	for _, c := range candidates {
 		own := ownDomains(c, candidates, variantNamed(lastShared, ""))
@@ -131,7 +133,7 @@ func (in *interpretation) noRoute(code problem.Code, reason string) {
 	in.note(problem.NoRoute(code, "", reason))
 }
 
-// leaveOut tells of one instance, or without its allocation of the whole service.
+// leaveOut records why an instance gets no slot. If allocation is "", the record is about the whole service.
 func (in *interpretation) leaveOut(instance *catalog.Instance, allocation, reason string, filtered bool) {
 	out := models.LeftOut{
 		Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Allocation: allocation, Reason: reason, Filtered: filtered,
@@ -185,8 +187,9 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		} else {
 			c.traefik = traefik.Read(c.instance.Tags)
 		}
-		previous, c.tags, c.badValue = c, &parsed.Tags, parsed.Fault
-		if c.closed = parsed.Closed; parsed.HasUnknown && p.strictTags {
+		previous = c
+		c.tags, c.badValue, c.closed = &parsed.Tags, parsed.Fault, parsed.Closed
+		if parsed.HasUnknown && p.strictTags {
 			c.closed = cmp.Or(c.closed, errors.New("the source has strict_tags, and it has an "+parsed.Warnings[0]))
 		}
 		if hasLineBreak(c.instance) && !p.followsTraefik(c.instance, c.raw) {
@@ -199,7 +202,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		if enable := cmp.Or(c.tags.Enable, in.traefikEnables(c)); enable != nil {
 			exposed = *enable
 		} else if c.raw["enable"] != nil || c.instance.SpecInDoubt || c.role == promoted {
-			// The word is garbled, or may stand where we can't read it.
+			// The enable tag has a bad value, or may be in a part of the job that can't be read. An exposed service stays exposed.
 			exposed = exposed || wasExposed
 		}
 		if exposed || c.tags.Enable == nil && !c.raw.AsksForRoutes() {
@@ -213,8 +216,9 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			in.leaveOut(c.instance, "", "it is not tagged "+tag+".enable=true", true)
 			continue
 		}
-		if c.Judgement = judgementOf(c.instance, c.tags); c.instance.Stranded && c.Check.Kind == plan.CheckOff {
-			// Nothing would tell when it is gone for good.
+		c.Judgement = judgementOf(c.instance, c.tags)
+		if c.instance.Stranded && c.Check.Kind == plan.CheckOff {
+			// Nomad no longer lists the instance, and without a check nothing would notice when it stops.
 			continue
 		}
 		for _, warning := range parsed.Warnings {
@@ -229,7 +233,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 	return in.withTraefik(enabled)
 }
 
-// warnOfOwnAddress tells of a job that may publish what was never meant to be.
+// warnOfOwnAddress warns of an instance whose address is that of Nomad's API or of one of our own listeners.
 func (in *interpretation) warnOfOwnAddress(c *candidate) {
 	own := ""
 	if slices.Contains(in.policy.agents, c.address()) {

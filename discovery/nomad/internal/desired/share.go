@@ -14,14 +14,15 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// Several jobs, groups and ports may register one name. A route leads to just those
-// that ask for it, so each distinct set of them gets a backend.
+// Several jobs, groups and ports may register one service name. A route must lead only to those that ask for it. So the
+// instances are divided into shares, one for each distinct set of origins that ask for a route, and each share gets a
+// backend.
 
 // origin is one service block of one job, in all of its versions, or one of Traefik's services.
 type origin struct{ job, group, block string }
 
 func originOf(instance *catalog.Instance) origin {
-	// After the allocation, an id names the task or group, and the port.
+	// The part of a registration's id that follows the allocation's id names the task or group, and the port.
 	_, block, found := strings.Cut(instance.ID, instance.AllocID)
 	if !found {
 		block = instance.ID
@@ -45,14 +46,15 @@ func keyOf(rule route.Rule) route.Key {
 // share is the instances of one backend.
 type share struct {
 	candidates []*candidate
-	// keys are the routes that just these instances ask for. Nil stands for all that they do.
+	// keys are the routes that exactly these instances ask for. Nil means all of their routes.
 	keys []route.Key
 	// name is the backend's Variant.Name, once it has one.
 	name  string
 	named bool
 }
 
-// backends gives one for each share of the candidates, and the other previous ones, emptied.
+// backends returns a backend for each share of the candidates. Each previous backend that has no share now is returned too,
+// without members.
 func (in *interpretation) backends(candidates []*candidate, last []*Wanted, canary bool) (all []*Wanted) {
 	shares, unrouted := in.share(in.admissible(candidates), last)
 	shares = nameShares(shares, last, unrouted)
@@ -72,7 +74,7 @@ func (in *interpretation) backends(candidates []*candidate, last []*Wanted, cana
 			continue
 		}
 		w := before.Emptied()
-		// A route that has moved, or whose instances have, is no longer this backend's to answer 503 for.
+		// An empty backend keeps its routes and answers 503, unless a route or one of its instances has moved to another backend.
 		moved := slices.ContainsFunc(candidates, func(c *candidate) bool { return before.Member(c.address()) != nil })
 		w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r route.Rule) bool {
 			return moved || slices.ContainsFunc(live, func(other *Wanted) bool { return other.asksFor(keyOf(r)) })
@@ -108,7 +110,9 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 			keys = in.keysAskedFor(withTwins(group, candidates), last)
 		}
 		for _, at := range keys {
-			askers[at], routingJobs[group[0].origin.job], asks[i] = append(askers[at], i), true, true
+			askers[at] = append(askers[at], i)
+			routingJobs[group[0].origin.job] = true
+			asks[i] = true
 		}
 	}
 	byAskers := map[string]*share{}
@@ -143,10 +147,12 @@ func byOrigin(candidates []*candidate) (groups [][]*candidate) {
 	for _, c := range candidates {
 		number, known := numbers[c.origin]
 		if !known {
-			number, groups = len(groups), append(groups, nil)
+			number = len(groups)
+			groups = append(groups, nil)
 			numbers[c.origin] = number
 		}
-		c.group, groups[number] = number, append(groups[number], c)
+		c.group = number
+		groups[number] = append(groups[number], c)
 	}
 	return groups
 }
@@ -216,26 +222,29 @@ func (in *interpretation) keysAskedFor(candidates []*candidate, last []*Wanted) 
 			}
 		}
 		if len(routes) == 0 && allowed.entrypoints != nil && c == candidates[0] {
-			// It must not join a backend that is on other entrypoints, even if it gets no host on its own.
+			// The origin names entrypoints, so it must not join a backend that is on others. The empty rule gives it a key even if its
+			// entrypoints have no default host.
 			routes = append(in.defaultRoutes(allowed.entrypoints), route.Rule{})
 		}
 		for _, rule := range allowed.restrict(routes) {
 			if at := keyOf(rule); !seen[at] {
-				seen[at], keys = true, append(keys, at)
+				seen[at] = true
+				keys = append(keys, at)
 			}
 		}
 	}
 	return keys
 }
 
-// nameShares keeps each share in the backend that had its routes, or else its instances.
-// The unrouted join the main backend.
+// nameShares names each share after the previous backend that had its routes, or else its origins. Other shares get a new
+// name. The unrouted candidates join the main backend.
 func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share {
 	taken := map[string]bool{}
 	last = slices.SortedFunc(slices.Values(last), func(a, b *Wanted) int { return cmp.Compare(a.Variant.Name, b.Variant.Name) })
 	keepsRoute := func(s *share, w *Wanted) bool { return slices.ContainsFunc(s.keys, w.asksFor) }
 	for _, fits := range []func(*share, *Wanted) bool{
-		// With no stranger among its instances, a backend can answer for its other routes until they have moved.
+		// The best fit is a backend that already has all of the share's instances. It can go on serving its other routes until they
+		// have moved.
 		func(s *share, w *Wanted) bool {
 			return keepsRoute(s, w) && !slices.ContainsFunc(s.candidates, func(c *candidate) bool { return w.Member(c.address()) == nil })
 		},

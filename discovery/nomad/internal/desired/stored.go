@@ -21,12 +21,12 @@ func StoredRules(backend *plan.Backend, entries []route.Entry) (all []route.Rule
 		case list != nil:
 			rule.Middlewares = list.Middlewares
 		case version != "" && e.Ranked:
-			// Only a router has middlewares. Any other list follows from the names of its policies.
+			// Only a Traefik router has middlewares. The list of any other route can be rebuilt from the names of its policies.
 			rule.Closed = &route.Reason{Code: problem.ClosedInMap, Text: "its middlewares are not stored"}
 		}
 		isFormat2 := e.Lists.Frontend == policy.ByName || e.Lists == route.Lists{}
 		if isFormat2 && e.Ranked && e.Compress && !policy.Compresses(rule.Middlewares) {
-			// That format has a router's compression only as a flag.
+			// Format 2 of the stored routes records a router's compression as a flag, and not as a middleware.
 			rule.Access = rule.Tighten(route.Access{Middlewares: []policy.Policy{{Name: "compress", Kinds: policy.Kinds{policy.Compress(true)}}}})
 		}
 		all = append(all, rule)

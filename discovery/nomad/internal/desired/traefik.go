@@ -24,7 +24,7 @@ type traefikRouting struct {
 	traefik.Routing
 }
 
-// Middlewares gives those that a service defines for its namespace.
+// Middlewares returns the middlewares that a service's tags define. Other services of its namespace may use them.
 func (p *Policy) Middlewares(service *catalog.Service) (all []traefik.Definitions) {
 	if !p.traefikTags || service == nil {
 		return nil
@@ -83,7 +83,8 @@ func (p *Policy) locator(service *catalog.Service) traefik.Locate {
 	}
 }
 
-// traefikEnables gives what Traefik's tag says of exposing a candidate, or nil. Ours wins.
+// traefikEnables returns the value of a candidate's traefik.enable, or nil if that tag is missing or does not count.
+// traefik.enable=false does not count if our own tags ask for routes.
 func (in *interpretation) traefikEnables(c *candidate) *bool {
 	if !in.policy.traefikTags || c.traefik == nil || c.traefik.Disabled() && c.raw.AsksForRoutes() {
 		return nil
@@ -176,7 +177,7 @@ func (in *interpretation) resolve(c *candidate) traefik.Resolved {
 		},
 	})
 	if c.traefik == nil {
-		// It has asked for nothing.
+		// The instance has none of Traefik's tags, so a refusal of its default router is not worth reporting.
 		return resolved
 	}
 	for _, refusal := range resolved.Refusals {
@@ -189,7 +190,7 @@ func (in *interpretation) resolve(c *candidate) traefik.Resolved {
 }
 
 func (in *interpretation) asTraefikService(c candidate, service *traefik.Service) *candidate {
-	// Its routers say what a canary gets, unless our own tag gives it a share.
+	// A canary counts as stable, so that its routers decide which requests it gets, unless our canary tag gives it a percentage.
 	c.isTraefikCanary = c.role != stable
 	if c.raw["canary"] == nil {
 		c.role = stable
@@ -210,7 +211,8 @@ func (in *interpretation) asTraefikService(c candidate, service *traefik.Service
 	return &c
 }
 
-// forCompressedRoutes gives the same instance under another origin, so that those routes get a backend of their own.
+// forCompressedRoutes returns a copy of the candidate that has only the routes that compress. The copy has another origin,
+// so that those routes get a backend of their own.
 func (c *candidate) forCompressedRoutes() *candidate {
 	twin := *c
 	twin.origin.block += " (compressed)"

@@ -35,7 +35,8 @@ type Wanted struct {
 	Since uint64
 	// Revision is the Raft index of the newest job version among the members.
 	Revision uint64
-	// InheritedLink is what the operator's defaults add to each member's Link. With Unprobed, only HAProxy can check one.
+	// InheritedLink is what the operator's defaults add to each member's Link. Unprobed means that with those defaults only
+	// HAProxy can check a member, so the daemon makes no probe.
 	InheritedLink plan.Link
 	Unprobed      bool
 	// CanaryPercent is the share of the members marked Canary.
@@ -53,7 +54,7 @@ type Member struct {
 	Link   plan.Link
 	Weight int
 	Canary bool
-	// Settings are those that its own tags and job ask for, or nil if it has no say.
+	// Settings are those that the member's own tags and job ask for. It is nil if those can't be trusted or are not known.
 	Settings *plan.Settings
 	// Pending means that the member's own check is not known yet, so it can't be let in.
 	Pending bool
@@ -61,7 +62,7 @@ type Member struct {
 	Instance *catalog.Instance
 }
 
-// Stranded reports whether Nomad no longer lists the member, which serves only while no other can.
+// Stranded reports whether Nomad no longer lists the member. Such a member serves only while no other member can.
 func (m *Member) Stranded() bool { return m.Instance != nil && m.Instance.Stranded }
 
 // Member returns the member at an address, or nil.
@@ -76,7 +77,7 @@ func (w *Wanted) Member(address netip.AddrPort) *Member {
 
 // sortMembers keeps the first member at each address.
 func (w *Wanted) sortMembers() {
-	// Members are large, so their places are sorted and each is moved once.
+	// A Member is large, so the indexes are sorted, and each member is copied only once.
 	order := make([]int, len(w.Members))
 	for i := range order {
 		order[i] = i
@@ -101,7 +102,7 @@ func (w *Wanted) Emptied() *Wanted {
 	return &empty
 }
 
-// Inherit is the wish to keep a backend as it is, until its service has been read.
+// Inherit returns a Wanted that keeps a stored backend as it is. It is used until the backend's service has been read.
 func Inherit(backend *plan.Backend, routes []route.Rule) *Wanted {
 	w := &Wanted{Variant: VariantOf(backend.Owner), Settings: backend.Settings, Link: backend.Slots[0].Link, Routes: routes}
 	for _, slot := range backend.Slots {

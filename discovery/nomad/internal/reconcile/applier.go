@@ -42,13 +42,13 @@ type applier struct {
 	failures int
 	retry    *backoff.ExponentialBackOff
 
-	// version counts the batches that have ended, and changedIn holds each entry's
-	// last one. Together they tell an observation that a batch has overtaken.
+	// version counts the batches that have ended. changedIn holds the version of the last batch that changed each entry.
+	// Together they show whether an entry has changed since a reading of the worker began.
 	version   uint64
 	changedIn map[*entry]uint64
 	refusals  map[*entry]string
-	// unread holds the entries whose slots are not as their pools believe, since a
-	// change was refused. They wait for the worker to be read.
+	// unread holds the entries for which HAProxy refused a change, so that their pools no longer match the worker. They get no
+	// more changes until the worker has been read again.
 	unread map[*entry]bool
 }
 
@@ -57,7 +57,7 @@ type batch struct {
 	// changes leaves out the backends that the worker lacks.
 	changes []plan.Change
 	parts   []batchPart
-	// newSlots must be made before the changes, which take them for Held.
+	// newSlots must be made before the changes are sent, since the changes expect those slots to exist in the state Held.
 	newSlots []plan.NewSlot
 }
 
@@ -87,7 +87,7 @@ func (a *applier) forget(e *entry) {
 	delete(a.unread, e)
 }
 
-// noteRead lets an entry go on whose slots are known again.
+// noteRead resumes the changes to an entry, now that its slots have been read from the worker.
 func (a *applier) noteRead(e *entry) {
 	if a.unread[e] {
 		delete(a.unread, e)
@@ -170,7 +170,8 @@ func (a *applier) flush(ctx context.Context, worker plan.Worker) {
 	}
 }
 
-// step moves the pools on, which from then on take the batch for made.
+// step advances the pools that have news or are due, and returns their changes. From then on, the pools assume that those
+// changes have been made.
 func (a *applier) step(now time.Time) (b batch) {
 	for e, at := range a.sleeping {
 		if !at.After(now) {
@@ -219,8 +220,8 @@ func (a *applier) add(b *batch, backend *plan.Backend, changes []plan.Change) {
 	}
 }
 
-// overtake keeps the readings that are under way from being taken for an entry's present state.
-func (a *applier) overtake(e *entry) {
+// discardReadings marks an entry as changed, so that readings of the worker that are under way are ignored for that entry.
+func (a *applier) discardReadings(e *entry) {
 	a.changedIn[e] = a.version + 1
 	if !a.sending {
 		a.version++

@@ -26,12 +26,13 @@ type authServices struct {
 	// stale means that the services or the sources have changed since the last look.
 	stale bool
 
-	// backends has the result, and sources the names of all that have each service.
+	// backends holds the backend that was chosen for each service. sources holds the names of all sources that have the service.
 	backends map[authService]string
 	sources  map[authService][]string
 	// entries holds the chosen ones by backend.
 	entries map[string]*entry
-	// wereAsked holds the backends that the stored lists ask. A restart goes on with those before it has read every source.
+	// wereAsked holds the auth backends that the stored lists of policies name. After a restart, those stay in use even before
+	// every source has been read.
 	wereAsked map[string]bool
 }
 
@@ -61,7 +62,7 @@ func (a *authServices) adopt(stored []plan.List) {
 	}
 }
 
-// namesOf gives the policies' services that a service may be.
+// namesOf returns the auth services, as the policies name them, that match a service.
 func (a *authServices) namesOf(key serviceKey) []authService {
 	if len(a.named) == 0 {
 		return nil
@@ -79,7 +80,7 @@ func (a *authServices) serves(backend string) bool {
 	return a.entries[backend] != nil && a.entries[backend].pool.Serves()
 }
 
-// findAuthBackends reports whether any has changed.
+// findAuthBackends chooses the backend for each auth service, and reports whether any choice has changed.
 func (r *registry) findAuthBackends() (changed bool) {
 	a := &r.auth
 	candidates := map[authService][]*service{}

@@ -23,8 +23,8 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	return claim, admitted
 }
 
-// heldOver gives the routes that are moving from an entry to another backend of its service, which
-// does not exist yet. They stay as long as every instance that they reach here will be there too.
+// heldOver returns the routes that are moving from e to another backend of its service, which does not exist yet. Until it
+// does, e keeps serving them, provided that all of e's instances are members of the new backend too.
 func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
 	for _, next := range e.service.entries {
 		isOnlyHere := func(m desired.Member) bool { return next.wanted().Member(m.Address) == nil }
@@ -41,8 +41,8 @@ func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
 	return entries
 }
 
-// homeless gives the refusals of the rules that no entrypoint takes.
-func homeless(e *entry) (refusals []routing.Refusal) {
+// refusalsForNoEntrypoint gives the refusals of the rules that no entrypoint takes.
+func refusalsForNoEntrypoint(e *entry) (refusals []routing.Refusal) {
 	// Rules that were only read from the routes map are nobody's mistake.
 	if len(e.wanted().Members) == 0 || !e.service.interpreted {
 		return nil

@@ -28,7 +28,7 @@ type creatorWishes interface {
 type creatorListener interface {
 	// uncontestedRoutes gives those of an entry's routes that it gets whatever others claim.
 	uncontestedRoutes(*entry, *plan.Backend) route.Table
-	// backendMade is told the generation of the entry's rules that the routes are of.
+	// backendMade is told of a new backend and its routes. generation is that of the rules from which the routes were made.
 	backendMade(e *entry, generation uint64, routes route.Table, now time.Time)
 	// unpinned is told of an entry that may no longer be needed.
 	unpinned(*entry)

@@ -12,7 +12,7 @@ import (
 const (
 	firstDrainPause = 5 * time.Millisecond
 	lastDrainPause  = 500 * time.Millisecond
-	// drainFailuresToReport keeps a reload that crosses a poll from being a problem.
+	// drainFailuresToReport is how many polls in a row must fail before that is reported. A few fail during any reload.
 	drainFailuresToReport = 10
 )
 

@@ -19,10 +19,10 @@ type entryRoutes struct {
 	// logins are those that its tags define. With overBudget, their routes are closed.
 	logins     []jobLogin
 	overBudget bool
-	// active are the entries that were last settled with all of their lists loaded.
+	// active are the route entries that the gate last admitted. They stay in use while the wanted ones wait for a reload.
 	active []route.Entry
 
-	// generation rises with each change of the rules, and published is the last one that HAProxy is known to enforce, or 0.
+	// generation rises with each change of the rules. published is the last generation that HAProxy is known to enforce, or 0.
 	generation, published uint64
 	// isRestricted means that some rule is not for everyone and everywhere.
 	isRestricted bool
@@ -39,10 +39,10 @@ func (r *entryRoutes) setWanted(x edge.Expansion) {
 	r.overBudget = r.overBudget && len(r.logins) > 0
 }
 
-// barsNewcomers is the rule that no instance gets a request before HAProxy has its restrictions.
+// barsNewcomers reports whether new instances must wait. No instance may get a request before HAProxy has its restrictions.
 func (r *entryRoutes) barsNewcomers() bool { return r.isRestricted && r.published != r.generation }
 
-// entries gives the wanted ones, which the caller must not change.
+// entries returns the wanted route entries, with those closed whose logins are over budget. The caller must not change them.
 func (r *entryRoutes) entries() []route.Entry {
 	if !r.overBudget {
 		return r.wanted.Entries
@@ -93,7 +93,8 @@ func (r *entryRoutes) needsReload(backend *plan.Backend) bool {
 		return false
 	}
 	needed := r.neededLists()
-	// A list that a route has left can stay, and a retired one can be used again, unless it bears on the whole backend.
+	// A list that is no longer needed can stay loaded, and a retired list can be used again, both without a reload. The
+	// exception is a list that affects the whole backend.
 	for _, list := range backend.Lists {
 		if isNeeded := hasVersion(needed, list.Version); isNeeded == list.Retired && isSectionWide(list) {
 			return true
@@ -110,7 +111,8 @@ func isSectionWide(list plan.List) bool {
 	return policy.Loaded([]plan.List{list}, list.Version).Any(func(t policy.Traits) bool { return t.SectionWide })
 }
 
-// listsToLoad gives the needed lists, and beside them as retired those of the loaded ones that are still in use.
+// listsToLoad returns the needed lists, followed by the loaded lists that are no longer needed but still in use. The latter
+// are marked as retired.
 func listsToLoad(needed, loaded []plan.List, inUse func(version string) bool) []plan.List {
 	var retired []plan.List
 	for _, list := range loaded {

@@ -30,7 +30,8 @@ func (r *registry) expand(e *entry) {
 	r.hashes.note(e)
 }
 
-// takeRules is for an entry whose rules are not the last ones.
+// takeRules is called when an entry's rules have changed. It expands them, and holds back new instances if the rules
+// restrict.
 func (r *registry) takeRules(e *entry) {
 	e.routes.setRules(e.wanted().Routes)
 	e.notePublished(e.routes.published)

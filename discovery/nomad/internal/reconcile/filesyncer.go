@@ -20,8 +20,8 @@ const (
 	// writeGrace is how long a write or a reload may go on at shutdown.
 	writeGrace = 5 * time.Second
 
-	// With nothing new, the file and the routes are still compared with what they
-	// should be. That takes a 1000th of the time, within these bounds.
+	// Even when nothing has changed, an audit compares the file and the routes with what they should be. The pause between two
+	// audits is auditShare times as long as an audit takes, within these bounds.
 	auditShare       = 1000
 	minAuditInterval = 5 * time.Second
 	maxAuditInterval = time.Minute

@@ -31,7 +31,8 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 	return sortedFrontends(frontends)
 }
 
-// frontendName gives way to an entrypoint of the same name. No entrypoint's name has a dot.
+// frontendName names a TCP port's frontend. If an entrypoint has that name, ".port" is added: no entrypoint's name has a
+// dot.
 func (r *registry) frontendName(port TCPPort) string {
 	name := "tcp-" + strings.NewReplacer("[", "", "]", "", "*", "").Replace(strings.TrimPrefix(port.Bind, ":"))
 	if r.site.Find(name) != nil {

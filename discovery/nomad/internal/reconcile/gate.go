@@ -81,8 +81,8 @@ type gate struct {
 // admission is what the gate lets one backend have.
 type admission struct {
 	entries []route.Entry
-	// active is the next value of entryRoutes.active. It keeps each closing and narrowing,
-	// since a new instance may be let in on the strength of those.
+	// active is the next value of entryRoutes.active. A route that was closed or got a narrower allow-list stays so in it, since
+	// a new instance may have been let in because of that.
 	active []route.Entry
 	// protectsNewcomers means that the entries have every restriction that the wanted ones have.
 	protectsNewcomers bool
@@ -92,7 +92,7 @@ func (g gate) isLoaded(e *entry, wanted route.Entry) bool {
 	return g.loaded.canRun(e, wanted, g.site) && g.upcoming.canRun(e, wanted, g.site)
 }
 
-// admit is for an entry whose backend exists, or is about to.
+// admit decides which route entries e may have now, given the wanted ones. e's backend must exist, or be about to.
 func (g gate) admit(e *entry, wanted []route.Entry) admission {
 	var waiting []string
 	for i := range wanted {
@@ -124,7 +124,8 @@ func findKey(entries []route.Entry, key route.Key) *route.Entry {
 	return nil
 }
 
-// admitWaiting is for the entries of one entrypoint, some of which name a list that is not loaded.
+// admitWaiting adds to a the entries of one entrypoint on which some wanted entry names a list that is not loaded. It keeps
+// the active entries if they can still run.
 func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry) {
 	canKeep := g.loaded.backendOf(e) != nil &&
 		slices.ContainsFunc(active, func(x route.Entry) bool { return x.Closed == nil }) &&
@@ -160,8 +161,8 @@ func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry)
 	}
 }
 
-// keep gives an active entry with those of the wanted restrictions that need no reload.
-// protects means that no request passes it which a new instance has not asked for.
+// keep returns the active entry old, tightened by those restrictions of next that need no reload. protects means that the
+// result lets no request through that next would refuse, so that new instances may serve.
 func (g gate) keep(e *entry, old, next route.Entry) (kept route.Entry, protects bool) {
 	if next.Closed != nil {
 		return next, true
@@ -181,12 +182,14 @@ func (g gate) keep(e *entry, old, next route.Entry) (kept route.Entry, protects 
 		isNew := !slices.ContainsFunc(running, isNamesake) && (!p.Operator || !slices.Contains(old.Policies, p.Name))
 		switch effect := p.Effect(); {
 		case isNew && effect == policy.KeepsOut && g.isStuck(e):
-			// The route was open to those whom this keeps out, and must not stay so for as long as reloads fail.
+			// The new policy can't be loaded while reloads fail. The route is closed, or it would stay open to the clients that the
+			// policy is meant to keep out.
 			return closed(next, problem.AwaitsReload, p.Name+" is new to it, and waits for a reload"), true
 		case isNew:
 			protects = protects && effect == policy.ChangesReply
 		case effect == policy.KeepsOut && !p.Operator:
-			// What the operator's policies do is not an instance's to ask, but what a middleware does is.
+			// A job only names an operator's policy, so any loaded version will do. A job defines its middlewares itself, so exactly the
+			// wanted version must be running.
 			protects = protects && slices.ContainsFunc(running, func(other policy.Policy) bool { return other.Version() == p.Version() })
 		}
 	}

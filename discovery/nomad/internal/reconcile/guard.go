@@ -30,9 +30,8 @@ var errTooSlow = errors.New("no answer")
 // lane admits one call at a time.
 type lane chan struct{}
 
-// guardedTarget gives every call to a Target a deadline. A call that ignores its
-// context is left behind, and keeps its lane: the Target's promise of which calls
-// overlap still holds, and such calls can't pile up.
+// guardedTarget gives every call to a Target a deadline. If a call ignores its context, the caller stops waiting, but the
+// call keeps its lane until it returns. So calls that must not overlap still don't, and hung calls can't pile up.
 type guardedTarget struct {
 	target plan.Target
 
@@ -130,7 +129,8 @@ func (g *guardedTarget) slowCalls(now time.Time) (messages []string) {
 	return messages
 }
 
-// scaled adds to a limit for the size of the configuration, which a config that is given updates.
+// scaled returns a limit plus perBackend for each backend. If config is not nil, it first takes the number of backends from
+// there.
 func (g *guardedTarget) scaled(limit time.Duration, config *plan.Config) time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -42,7 +42,7 @@ type namespacedUserlist struct{ namespace, userlist string }
 
 // hashBudget decides which backends may have their logins.
 type hashBudget struct {
-	// claimants are the entries that have some.
+	// claimants are the entries whose tags define logins.
 	claimants map[*entry]bool
 	admitted  map[namespacedUserlist]bool
 	stale     bool
@@ -76,7 +76,8 @@ func (b *hashBudget) share() (changed []*entry) {
 			}
 		}
 		if e.routes.overBudget == fits {
-			e.routes.overBudget, changed = !fits, append(changed, e)
+			e.routes.overBudget = !fits
+			changed = append(changed, e)
 		}
 	}
 	return changed
@@ -93,8 +94,8 @@ func (b *hashBudget) rank(e *entry) int {
 	return 0
 }
 
-// costOf counts the userlists that have not been let in yet. A rollout that changes a middleware's
-// users has two lists of them for a while, so of a middleware with several the smallest is free.
+// costOf returns the time that HAProxy needs to hash those of an entry's userlists that have not been admitted yet. During a
+// rollout that changes its users, a middleware has two userlists. So if it has several, the cheapest is not counted.
 func (b *hashBudget) costOf(e *entry) (cost time.Duration) {
 	byMiddleware := map[string][]time.Duration{}
 	for _, login := range e.routes.logins {

@@ -8,7 +8,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Ingress is the operator's word on listeners, domains and trust. Its values are safe in a config line.
+// Ingress is the operator's settings for listeners, domains and trust. Its values are safe in a config line.
 type Ingress struct {
 	Edge models.Edge
 	// PassesHeaders names the entrypoints that leave a client's forwarded headers alone.
@@ -19,7 +19,7 @@ type Ingress struct {
 	Own     map[netip.AddrPort]string
 	CertDir string
 	CAFile  string
-	// UnverifiedTransports are those of Traefik's tags that take any certificate.
+	// UnverifiedTransports names the serversTransports, in Traefik's tags, that accept any certificate.
 	UnverifiedTransports []string
 	TCP                  []TCPPort
 	// Domains assigns hosts to namespaces.

@@ -59,12 +59,12 @@ func (l *ledger) allowance(e *entry, checkLimit *int) slots.Usage {
 	return allowed
 }
 
-// checksWithin is how many checked slots an entry may have if all together may have so many.
+// checksWithin returns how many checked slots e may have, given that all backends together may have room.
 func (l *ledger) checksWithin(e *entry, room int) int {
 	return l.usage[e].Checks + max(0, room-l.total.Checks)
 }
 
-// modestSpare is the most spare slots that a backend gets before those that ask for more get any.
+// A backend that asks for at most modestSpare spare slots gets them before the backends that ask for more.
 const modestSpare = 20
 
 // allot shares the budget out anew for a reload, and gives the shape of each entry that may take part in it.
@@ -94,7 +94,8 @@ func (l *ledger) allot(entries iter.Seq[*entry], mayReshape func(*entry) bool, c
 	slices.SortFunc(claims, func(a, b claim) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.wanted().Since, b.wanted().Since), cmp.Compare(a.name, b.name))
 	})
-	// Where a free slot does reserve a descriptor, such slots get half of those that no instance needs.
+	// In some backends even a free slot reserves a file descriptor. Those slots may use half of the descriptors that no instance
+	// needs, and a quarter in any one namespace.
 	checked := newPurse(l.budget)
 	if checkLimit != nil {
 		left := max(0, *checkLimit-needed)

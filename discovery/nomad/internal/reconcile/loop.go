@@ -161,7 +161,8 @@ func (l *Loop) pass(now time.Time) time.Time {
 	return wake
 }
 
-// mayLook is false while a worker that is read in the middle of a change would be taken for the result.
+// mayLook reports whether the observer may read the worker. With no known worker, it must wait for the batch in flight: a
+// reading from the middle of that batch would be mistaken for its result.
 func (l *Loop) mayLook() bool { return l.observer.worker() != "" || l.applier.idle() }
 
 // create starts the making of a backend at run time. It reports whether one is being made, or is about to be.
@@ -173,7 +174,8 @@ func (l *Loop) create() bool {
 		if !l.routes.idle() {
 			return true
 		}
-		if l.creator.make(e, l.observer.worker()); !l.creator.idle() {
+		l.creator.make(e, l.observer.worker())
+		if !l.creator.idle() {
 			return true
 		}
 	}
@@ -185,7 +187,8 @@ func (l *Loop) caughtUp(now time.Time) bool {
 	return l.registry.allRead() && l.applier.settled() && l.routes.settled() && l.reloader.settled(now) && l.file.audited()
 }
 
-// stored reports whether the files have that too, and no instance waits for its first probe.
+// stored reports whether both HAProxy and the files have all that the sources have said, and no instance waits for its first
+// probe.
 func (l *Loop) stored(now time.Time) bool {
 	if !l.caughtUp(now) || !l.file.settled() {
 		return false

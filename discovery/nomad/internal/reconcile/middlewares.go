@@ -38,7 +38,7 @@ func (m *sharedMiddlewares) define(s *service, definitions []traefik.Definitions
 	} else {
 		m.defined[s] = definitions
 	}
-	// Each new instance of a service may date its definitions anew, and mostly changes none of them.
+	// A new instance may change the Revision of its service's definitions and nothing else. So the merged results are compared.
 	before := m.merged
 	m.merged = nil
 	if before != nil && reflect.DeepEqual(before, m.all()) {
@@ -63,7 +63,8 @@ func (m *sharedMiddlewares) setBorrower(s *service, borrows bool) {
 	}
 }
 
-// sourceSwept takes up the services that waited for the middlewares of others.
+// sourceSwept ends a source's first sweep. Services that use other services' middlewares have waited for that, and are
+// interpreted now.
 func (r *registry) sourceSwept(from *source) {
 	if from.swept {
 		return

@@ -12,8 +12,8 @@ import (
 const (
 	// workerInterval bounds how long someone else's reload goes unnoticed.
 	workerInterval = 250 * time.Millisecond
-	// lostInterval replaces it for lostPatience after contact is lost: a master
-	// that reloads does not answer, and its new worker wants repair at once.
+	// For lostPatience after contact is lost, the observer looks every lostInterval instead. A master does not answer while it
+	// reloads, and its new worker may need repair at once.
 	lostInterval = 20 * time.Millisecond
 	lostPatience = 5 * time.Second
 
@@ -25,7 +25,7 @@ const (
 
 // observerListener hears what the observer reads.
 type observerListener interface {
-	// slotsVersion dates a reading against the runtime changes.
+	// slotsVersion counts the batches of runtime changes, so that a reading can be told to be older than a change.
 	slotsVersion() uint64
 	observed(seen observation, now time.Time)
 	surveyed(plan.Surroundings)
@@ -51,7 +51,7 @@ type observer struct {
 	// last is the worker that was read last.
 	last   plan.Worker
 	lostAt time.Time
-	// epoch rises when a look in flight becomes worthless.
+	// epoch rises to discard the result of a look that is under way. A look is one read of the running HAProxy.
 	epoch   uint64
 	looking bool
 	// timedOut means that the last look got no answer in time.
@@ -158,8 +158,8 @@ func (o *observer) newLook(thorough bool) func(context.Context) (then func()) {
 	}
 }
 
-// prepareLook returns one more read of the worker's servers, whose failure is no news. With
-// no known worker it asks for one, since someone else may have started it on an older file.
+// prepareLook returns an extra read of the worker's servers, whose failure is not reported. If no worker is known, the read
+// first asks for one, since someone else may have started HAProxy on an older file.
 func (o *observer) prepareLook() func(context.Context) (then func()) {
 	known, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
 	return func(ctx context.Context) func() {

@@ -97,7 +97,8 @@ func (r *reloader) propose(now time.Time) proposal {
 	}
 	checks, lacksDescriptors := 0, false
 	for e := range r.wishes.entries() {
-		checks, lacksDescriptors = checks+e.pool.Usage().Checks, lacksDescriptors || e.pool.Cramped()
+		checks += e.pool.Usage().Checks
+		lacksDescriptors = lacksDescriptors || e.pool.Cramped()
 	}
 	newNames := map[*entry]string{}
 	for _, c := range r.backendChanges(used, now) {
@@ -112,7 +113,9 @@ func (r *reloader) propose(now time.Time) proposal {
 		}
 		if e := c.entry; e.pool.Backend() == nil {
 			c.name = r.wishes.freeName(e, func(name string) bool { return names[name] })
-			names[c.name], newNames[e], c.required = true, c.name, around.Referenced[c.name]
+			names[c.name] = true
+			newNames[e] = c.name
+			c.required = around.Referenced[c.name]
 		}
 		if c.shape.Links != nil {
 			c.backend = c.reshaped(now)
@@ -169,7 +172,8 @@ func (r *reloader) expired(e *entry, now time.Time) bool {
 	return !r.wishes.isNamed(e) && !slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Backend == backend.Name })
 }
 
-// obstacle foresees a refusal that `haproxy -c` would miss or be slow to trace. checks is how many checked slots there are without the change.
+// obstacle says why a change must be refused, or returns "". It finds faults that `haproxy -c` would miss, or that would
+// take many runs of it to trace. checks is how many checked slots there are without the change.
 func obstacle(c *change, checks int, around plan.Surroundings) string {
 	defaults := c.shape.Settings.Defaults
 	if _, exists := around.Modes[defaults]; !exists && defaults != "" && around.Modes != nil {
@@ -216,7 +220,7 @@ func (r *reloader) frontendChanges(newNames map[*entry]string, used listsInUse, 
 		case overlaps != "":
 			r.refuse(c, overlaps, now)
 		case c.name == convention.RelayFrontend:
-			// The others name it, so validating must come to it first.
+			// The other frontends refer to the relay, so it must be validated first.
 			changes = slices.Insert(changes, 0, c)
 		default:
 			changes = append(changes, c)
@@ -255,7 +259,7 @@ func (p proposal) with(changes []*change) plan.Config {
 	return sorted(config)
 }
 
-// frontendsWith makes the frontend changes, but for those that lead to no backend.
+// frontendsWith returns base with the frontend changes made. It skips a frontend whose backend is not in backends.
 func frontendsWith(base []plan.Frontend, changes []*change, backends []*plan.Backend) []plan.Frontend {
 	frontends := slices.Clone(base)
 	for _, c := range changes {

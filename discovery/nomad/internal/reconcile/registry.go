@@ -143,7 +143,9 @@ func (r *registry) adopt(config plan.Config, table route.Table, now time.Time) {
 		e := &entry{service: s, variant: desired.VariantOf(backend.Owner), pool: slots.AdoptPool(backend, desired.StoredRules(backend, active)), emptySince: now}
 		// Its instances are those that were stored with these routes, so none of them has to wait.
 		e.routes = entryRoutes{active: active, generation: 1}
-		s.entries, s.retireAt, lists = append(s.entries, e), r.retireAt, append(lists, backend.Lists...)
+		s.entries = append(s.entries, e)
+		s.retireAt = r.retireAt
+		lists = append(lists, backend.Lists...)
 		r.ledger.note(e)
 		r.expand(e)
 		r.listener.entryChanged(e)
@@ -210,7 +212,8 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 	}
 	outcome := from.Policy.Interpret(s.latest, site, s.wishes())
 	shared.setBorrower(s, outcome.Borrows)
-	// A start must not close a route just because what it needs has yet to be read.
+	// After a start, keep the stored routes until the other services' middlewares have been read and the auth hosts have
+	// resolved. The outcome would close the routes that need those.
 	if outcome.Borrows && !from.swept || !s.interpreted && len(s.entries) > 0 && awaitsLookup(s.latest) {
 		return
 	}
@@ -228,7 +231,7 @@ func (r *registry) allowance(e *entry) slots.Usage {
 	return r.ledger.allowance(e, r.surroundings.CheckLimit)
 }
 
-// fixSlots has a service grow by reloads from now on.
+// fixSlots stops adding servers to a service at run time. From now on, more slots take a reload.
 func (r *registry) fixSlots(s *service) {
 	s.refusesNewSlots = true
 	r.reinterpret(s, time.Time{})
@@ -337,7 +340,7 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	r.listener.entryChanged(e)
 }
 
-// prune forgets what neither has a backend nor needs one.
+// prune removes a service's entries that neither have a backend nor need one, and then the service if nothing is left of it.
 func (r *registry) prune(s *service) {
 	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool {
 		e.removed = e.pool.Backend() == nil && len(e.wanted().Members) == 0 && !e.pinned

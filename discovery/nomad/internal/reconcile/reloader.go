@@ -72,8 +72,8 @@ type reloader struct {
 	schedule
 
 	stage stage
-	// hasty means that the reload under way did not wait for changes that may belong with it.
-	hasty bool
+	// startedAtOnce means that the reload under way did not wait for further changes that might have shared it.
+	startedAtOnce bool
 	// proposed and accepted are the changes of the reload under way.
 	proposed, accepted []*change
 	// failing means that the last validation or reload failed as a whole.
@@ -136,7 +136,7 @@ func (r *reloader) isStuck(e *entry) bool {
 	return false
 }
 
-// setFailing takes why no reload can be made, or "".
+// setFailing records why no reload can be made. An empty message means that reloads work again.
 func (r *reloader) setFailing(message string) {
 	if r.failing != (message != "") {
 		r.failing = !r.failing
@@ -155,7 +155,7 @@ func (r *reloader) run(now time.Time) (wake time.Time) {
 		if due := r.dueAt(now); due.IsZero() || due.After(now) {
 			return due
 		}
-		r.stage, r.hasty = surveying, r.quiet(now)
+		r.stage, r.startedAtOnce = surveying, r.quiet(now)
 		r.mailbox.spawn(func(ctx context.Context) func() {
 			noteSurroundings := r.listener.survey(ctx)
 			return func() {
@@ -186,7 +186,7 @@ func (r *reloader) awaitsDescriptors(e *entry) bool {
 func (r *reloader) validate(now time.Time) {
 	p := r.propose(now)
 	if !r.worthReloading(p.changes) {
-		// The pause lets writes through, should some need keep coming to nothing.
+		// The pause lets the fileSyncer run, even if an entry keeps asking for a reload that turns out to change nothing.
 		r.stage, r.notBefore = idle, now.Add(holdOff)
 		// What could not be loaded may no longer be wanted.
 		r.setFailing("")
@@ -229,7 +229,7 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 		r.end()
 		return
 	}
-	if r.hasty && r.hasLatecomers(now) {
+	if r.startedAtOnce && r.hasLatecomers(now) {
 		r.busyAt = now
 		r.end()
 		return

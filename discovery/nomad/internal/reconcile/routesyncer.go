@@ -32,7 +32,7 @@ type routeSyncer struct {
 	inputs routeInputs
 
 	settlement
-	// released tells the entries that the next settling must not take for earlier claims.
+	// released holds a test for each release by the operator. The next settling forgets who held the routes that pass a test.
 	released []func(route.Key) bool
 	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
 	stale, unsent bool
@@ -65,7 +65,7 @@ func (r *routeSyncer) settled() bool { return !r.sending && !r.stale }
 
 func (r *routeSyncer) markStale() { r.stale = true }
 
-// resend has the routes set from a time on, even if they have not changed.
+// resend schedules a send of the routes, no earlier than at, even if they have not changed.
 func (r *routeSyncer) resend(at time.Time) { r.stale, r.unsent, r.notBefore = true, true, at }
 
 // distrustWorker is resend for a worker whose routes may be more open than the stored ones.
@@ -77,8 +77,8 @@ func (r *routeSyncer) distrustWorker(now time.Time) {
 	r.resend(now)
 }
 
-// prepare gathers the claims of the backends that exist, and returns how to settle them beside the loop.
-// A route to any other backend would only give 503. visit is told what the gate has admitted of each.
+// prepare gathers the claims of the backends that exist, and returns a function that settles them beside the loop. A route
+// to any other backend would only give 503. visit, if not nil, is called with each entry and what the gate admits for it.
 func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() settlement {
 	var claims []routing.Claim
 	refusals := map[string][]routing.Refusal{}
@@ -88,7 +88,7 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 		}
 		claim, admitted := claimOf(e, g, r.table)
 		claims = append(claims, claim)
-		if refused := homeless(e); refused != nil {
+		if refused := refusalsForNoEntrypoint(e); refused != nil {
 			refusals[claim.Backend] = refused
 		}
 		if visit != nil {
@@ -108,7 +108,8 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 	}
 }
 
-// uncontested gives the routes of a new backend if no other route bears on them, or nil. That takes no time at any size.
+// uncontested returns the routes of a new backend if no existing route can affect them, or else nil. It settles only that
+// backend's claim, so it is fast even with a large table.
 func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) route.Table {
 	if slices.ContainsFunc(e.routes.entries(), func(wanted route.Entry) bool { return routing.Contested(r.table, wanted.Host) }) {
 		return nil
@@ -119,7 +120,8 @@ func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) route.Table {
 	return routing.Settle([]routing.Claim{claim}, nil, r.inputs.routingRules()).Table
 }
 
-// added notes that the worker has got a new backend with these routes, which are those of a generation of its rules.
+// added records that the worker has a new backend with the routes in more. generation is that of the rules from which they
+// were made.
 func (r *routeSyncer) added(e *entry, generation uint64, more route.Table, now time.Time) {
 	if generation != e.routes.generation || len(more) < len(e.wanted().Routes) {
 		r.resend(now)
@@ -208,8 +210,8 @@ func (r *routeSyncer) forget(isReleased func(route.Key) bool, now time.Time) {
 	r.resend(now)
 }
 
-// prepareAhead returns how to store the routes that a reload's sections will have, so that the new worker
-// serves them from its first moment. Whatever comes of that and of the reload, the routes are set again afterwards.
+// prepareAhead returns a function that stores the routes for a reload's sections, so that the new worker serves them from
+// its start. The routes are set again after the reload, whether or not either step succeeds.
 func (r *routeSyncer) prepareAhead(upcoming sections) (store func(context.Context) error) {
 	g := r.inputs.gate()
 	g.upcoming = upcoming

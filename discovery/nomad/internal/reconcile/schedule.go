@@ -11,7 +11,7 @@ import (
 const (
 	// probeWait bounds how long a reload waits for first probes, so that it loads healthy slots enabled.
 	probeWait = 500 * time.Millisecond
-	// frontendWait is how long frontends wait for news of a first sweep, whose reload they would share.
+	// During a first sweep, a reload waits until no service has come for frontendWait, so that frontends and backends share it.
 	frontendWait = 3 * time.Second
 	quietTime    = time.Second
 	roomInterval = 5 * time.Second
@@ -58,7 +58,7 @@ type refusal struct {
 	reason  string
 	pause   time.Duration
 	retryAt time.Time
-	// isTCPPort is set in the refusal of such a frontend.
+	// isTCPPort means that the refused change is to the frontend of a TCP port.
 	isTCPPort bool
 }
 
@@ -74,7 +74,7 @@ func (s *schedule) forget(e *entry) {
 
 func (s *schedule) noteNeed(e *entry, now time.Time) {
 	if e.pool.Cramped() && now.Sub(s.soughtRoomAt) > roomInterval {
-		// That has a proposal made, which may find spare slots to give up.
+		// Setting frontendsStale causes a proposal, which may find spare slots whose file descriptors can be freed.
 		s.soughtRoomAt, s.frontendsStale = now, true
 	}
 	if e.needs() == "" {
@@ -113,11 +113,12 @@ func (s *schedule) retryFrontendsNow() {
 
 // mayReshape reports whether an entry may take part in a reload now.
 func (s *schedule) mayReshape(e *entry, now time.Time) bool {
-	return s.mayAsk(e) && !s.refusals[e].retryAt.After(now)
+	return s.mayAskForReload(e) && !s.refusals[e].retryAt.After(now)
 }
 
-// mayAsk keeps a backend as it is stored until its source has been heard, unless HAProxy lacks it or its policies.
-func (s *schedule) mayAsk(e *entry) bool {
+// mayAskForReload reports whether an entry may cause a reload. Until its source has had its first sweep, a backend stays as
+// it is stored, unless HAProxy lacks the backend or its policies.
+func (s *schedule) mayAskForReload(e *entry) bool {
 	return s.sources.heardFrom(e.service) || e.pool.Needs() == slots.NotLoaded || e.routes.needsReload(e.pool.Backend())
 }
 
@@ -149,14 +150,15 @@ func (s *schedule) dueAt(now time.Time) time.Time {
 		due = earliest(due, refused.retryAt)
 	}
 	for e, refused := range s.refusals {
-		if s.mayAsk(e) && !s.awaiting[e].IsZero() {
+		if s.mayAskForReload(e) && !s.awaiting[e].IsZero() {
 			due = earliest(due, refused.retryAt)
 		}
 	}
 	return due
 }
 
-// quiet reports whether a single need has come after a time without reloads. It is met at once.
+// quiet reports whether at most one entry needs a reload, and there has been none for quietTime. Such a reload starts at
+// once.
 func (s *schedule) quiet(now time.Time) bool {
 	return len(s.awaiting) <= 1 && now.Sub(s.busyAt) >= quietTime
 }

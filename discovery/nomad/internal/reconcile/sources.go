@@ -82,7 +82,8 @@ func (r *registry) setSources(sources []Source, now time.Time) {
 			newByName[name] = r.sources[id]
 		}
 	}
-	// A source in a file gets a new id with a new name, so a deletion is one that comes alone.
+	// Renaming a source in a file also changes its id, which looks like a deletion and an addition. So a source counts as
+	// deleted only if no source was added at the same time.
 	onlyDeleted := len(newByName) == 0
 	for key, s := range r.services {
 		switch successor := newByName[key.sourceName]; {
@@ -137,7 +138,7 @@ func (r *registry) retireOrphans(now time.Time) (wake time.Time) {
 	return r.retireAt
 }
 
-// hiddenFromSources reports whether some source would take a service over, but none of those may read it.
+// hiddenFromSources reports whether some sources would take a service over, but none of their tokens may read its namespace.
 func (r *registry) hiddenFromSources(s *service) (hidden bool) {
 	for _, from := range r.sources {
 		if from.Enabled && from.Policy.Wants(s.key.ServiceID) {

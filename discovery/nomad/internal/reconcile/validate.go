@@ -8,8 +8,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// maxChecks bounds the search for what HAProxy refuses. What is left unsettled
-// is refused with its group for now, and tried again in smaller company.
+// maxChecks bounds the search for the changes that HAProxy refuses. Once it is reached, a group that fails is refused as a
+// whole. Its changes are tried again later, when fewer others are pending.
 const maxChecks = 48
 
 // verdict is what HAProxy made of a proposal.

@@ -74,7 +74,8 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 func (l *Loop) allowance(e *entry) slots.Usage {
 	allowed := l.registry.allowance(e)
 	if room := l.reloader.checkRoom; room > 0 && l.observer.worker() != "" {
-		// A worker can crash if it gets more checks than it has descriptors for, and the reload may not come.
+		// A worker can crash if it gets more checks than it has file descriptors for. The reload that would bring more may fail, so
+		// stay within the present worker's room.
 		allowed.Checks = min(allowed.Checks, l.ledger.checksWithin(e, room))
 	}
 	return allowed
@@ -132,7 +133,7 @@ func (l *Loop) uncontestedRoutes(e *entry, backend *plan.Backend) route.Table {
 }
 
 func (l *Loop) backendMade(e *entry, generation uint64, routes route.Table, now time.Time) {
-	l.applier.overtake(e)
+	l.applier.discardReadings(e)
 	l.applier.markDirty(e)
 	l.reloader.forget(e)
 	l.routes.added(e, generation, routes, now)

@@ -10,11 +10,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Rules are the operator's word on routes.
+// Rules are the operator's settings that decide who gets a route.
 type Rules struct {
 	// Domains maps a host, a host with a path, or "*", to a namespace.
 	Domains map[string]string
-	// Entrypoints keep their default hosts for the namespaces that those name.
+	// Entrypoints have default hosts. One that holds a namespace's name is reserved for that namespace.
 	Entrypoints []models.Entrypoint
 	// KeepsClosedRoutes is false for a Target without entrypoints, which would serve a closed route.
 	KeepsClosedRoutes bool
@@ -40,7 +40,7 @@ func (o owners) assignee(host string) string {
 	return ""
 }
 
-// grant finds the longest path above a route's that the operator has given to a namespace.
+// grant finds the longest path that the operator has assigned to a namespace, among the route's path and its parents.
 func (o owners) grant(key route.Key) (path, namespace string) {
 	for path = strings.TrimSuffix(key.Path, "/"); path != ""; path = path[:max(0, strings.LastIndexByte(path, '/'))] {
 		if namespace, ok := o.assigned[key.Host+path]; ok {
@@ -50,7 +50,8 @@ func (o owners) grant(key route.Key) (path, namespace string) {
 	return "", ""
 }
 
-// take gives a route's host to a namespace, or says why not. A path that is granted, or no host, takes nothing.
+// take makes a namespace the owner of a route's host, or says why the route is refused. A route under a granted path, or one
+// without a host, is allowed without changing any owner.
 func (o owners) take(key route.Key, namespace string) (refusal string) {
 	host, assignee := key.Host, o.assignee(key.Host)
 	path, grantee := o.grant(key)
@@ -74,7 +75,7 @@ func (o owners) take(key route.Key, namespace string) (refusal string) {
 	return ""
 }
 
-// keeps reports whether an earlier route still gives its namespace the host.
+// keeps reports whether a route makes its namespace the owner of the host under the operator's present rules.
 func (o owners) keeps(key route.Key, namespace string) bool {
 	assignee := cmp.Or(o.assignee(key.Host), o.defaultOwner(key.Host))
 	_, grantee := o.grant(key)

@@ -12,7 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// maxPatterns bounds the work that one namespace can cause. Past it, its patterns close all that the highest outranks.
+// maxPatterns bounds the work that one namespace can cause. Its further patterns are merged into one for each entrypoint,
+// which matches every host and path, and has the highest of their priorities.
 const maxPatterns = 64
 
 // pattern is a refused router of Traefik's that names no host, and may be meant to guard any service of its namespace.
@@ -43,7 +44,7 @@ func takePatterns(claims []Claim) map[string][]pattern {
 
 func addPattern(all []pattern, p pattern) []pattern {
 	if len(all) < maxPatterns {
-		// The tags' reader has compiled it before.
+		// Package traefik has checked that the expression compiles.
 		p.hosts, _ = regexp.Compile(p.HostPattern)
 		p.ending = endingOf(p.HostPattern)
 		return append(all, p)
@@ -82,7 +83,8 @@ func (p pattern) outranks(e route.Entry) bool {
 	return e.Entrypoint == p.Entrypoint && e.Closed == nil && overlaps && p.Priority > priorityOf(e) && p.mayMatch(e.Host)
 }
 
-// spreadPatterns closes each pattern's path on the hosts where it would take requests from a route.
+// spreadPatterns turns patterns into closed entries. A pattern's path is closed on each host of its namespace where the
+// pattern outranks an open route.
 func (s *settlement) spreadPatterns(claims []Claim) {
 	patterns, isSpread := takePatterns(claims), map[route.Key]bool{}
 	for _, claim := range claims {

@@ -14,7 +14,8 @@ import (
 // HAProxy takes the longest path that matches. Traefik takes the router with the highest
 // priority. The two agree once each route that a shorter one outranks is left out.
 
-// priorityOf ranks a route without a priority as Traefik would its rule, by length.
+// priorityOf returns an entry's priority. A route from our own tags has none, so it gets the one that Traefik would give to
+// the same route: the length of its rule.
 func priorityOf(e route.Entry) int {
 	switch {
 	case e.Ranked:
@@ -27,7 +28,7 @@ func priorityOf(e route.Entry) int {
 	return len("Host(``) && PathPrefix(``)" + e.Host + e.Path)
 }
 
-// covers reports whether a matches all that b does. Neither matches by segments.
+// covers reports whether a matches every path that b does. Neither may have plan.MatchSegments.
 func covers(a, b route.Entry) bool {
 	if a.Match == plan.MatchExact {
 		return b.Match == plan.MatchExact && a.Path == b.Path
@@ -38,7 +39,7 @@ func covers(a, b route.Entry) bool {
 // hostOn is a host on one entrypoint.
 type hostOn struct{ entrypoint, host string }
 
-// byPriority gives the entries less those that are outranked.
+// byPriority returns the entries without those that are outranked.
 func (s *settlement) byPriority() []route.Entry {
 	hasRanked, tcpRoutes := map[hostOn]bool{}, map[string]int{}
 	for i := range s.entries {
@@ -99,8 +100,9 @@ func (s *settlement) sameNamespace(a, b route.Entry) bool {
 	return first == second || first != nil && second != nil && first.Namespace == second.Namespace
 }
 
-// givesWay reports whether an entry that can't serve has a live one for the same path in its namespace. That happens
-// when a deploy changes a route's tags to another dialect or priority, and the route thus moves to another backend.
+// givesWay reports whether e should yield to another entry, because that one has the same host, path and namespace, and its
+// backend is more ready to serve. That happens when a deploy moves a route to another backend, by changing its priority or
+// by switching between our tags and Traefik's.
 func (s *settlement) givesWay(e, to route.Entry) bool {
 	readiness := func(e route.Entry) int {
 		switch claim := s.claimOf[e.Backend]; {
@@ -122,8 +124,10 @@ func (s *settlement) withoutReplaced(group []route.Entry) []route.Entry {
 	})
 }
 
-// survivors gives those of one host's routes that no other of their namespace outranks. A route
-// without a host is tried last, so it is copied in where one of the host's would take its requests.
+// survivors returns those of one host's routes that no other route of their namespace outranks.
+//
+// HAProxy tries the routes without a host last, whatever their priority. So such a route is copied to this host if one of
+// the host's own routes would otherwise take its requests.
 func (s *settlement) survivors(group, hostless []route.Entry) (kept []route.Entry) {
 	hostless = slices.DeleteFunc(slices.Clone(hostless), func(e route.Entry) bool { return !e.Ranked })
 	group = slices.Clone(group)

@@ -23,7 +23,7 @@ type Claim struct {
 	Entries []route.Entry
 	// Since is lower for an older claim, which wins a host.
 	Since uint64
-	// Idle backends have no instance, and give way to their own namespace's.
+	// Idle means that the backend has no instance. Another backend of its namespace may then take its routes.
 	Idle bool
 	// Standby means that no instance serves, while one of another version of the job may.
 	Standby bool
@@ -52,7 +52,7 @@ type settlement struct {
 	claimOf map[string]*Claim
 	// heldBy has the backend that had each key in the previous table, and takenBy the one that has it now.
 	heldBy, takenBy map[route.Key]string
-	// routed has the hosts whose owner shows in an entry.
+	// routed has the hosts whose owner can be told from one of the entries, so that they need no Held entry.
 	routed map[string]bool
 }
 
@@ -77,7 +77,8 @@ func Settle(claims []Claim, previous route.Table, rules Rules) Routing {
 	return Routing{Table: route.NewTable(s.byPriority()), Refusals: s.refusals}
 }
 
-// recall gives each host back to its owner, and returns by host a backend through which it owns that.
+// recall restores the owners of hosts and the holders of routes from the previous table. For each host, it returns one of
+// the owner's backends that had an entry there.
 func (s *settlement) recall(previous route.Table) (ownedThrough map[string]string) {
 	ownedThrough = map[string]string{}
 	for i := range previous {
@@ -134,7 +135,8 @@ func (s *settlement) usableEntries(claim *Claim) []route.Entry {
 	return usable
 }
 
-// isWorthReporting is false for a route that is closed only to the operator's own frontends, while an entrypoint has it.
+// isWorthReporting reports whether a route is closed, and its job's author should be told. That is not so if it was already
+// closed in the stored map, or if it is closed only in the operator's own frontends while an entrypoint has it.
 func isWorthReporting(e route.Entry, all []route.Entry) bool {
 	if e.Closed == nil || e.Closed.Code == problem.ClosedInMap {
 		return false
@@ -166,7 +168,8 @@ func (s *settlement) refuse(claim *Claim, key route.Key, reason route.Reason) {
 	}
 }
 
-// shieldFromWildcards keeps the paths that a host's owner does not route from another namespace's wildcard.
+// shieldFromWildcards adds an entry without a backend for each owned host that lies under another namespace's wildcard.
+// Without that entry, the wildcard would get the paths that the host's owner does not route.
 func (s *settlement) shieldFromWildcards() {
 	entrypointsOf := map[string][]string{}
 	for _, e := range s.entries {

@@ -31,7 +31,8 @@ func (b Backend) diagnose(hasRoutes bool) (problems []models.Problem) {
 	case !slices.ContainsFunc(slots, func(slot plan.Slot) bool { return serves(slot) && slot.Weight > 0 }):
 		add(true, problem.NoWeight, "every instance that is up has weight 0, so its requests get 503: see the tags weight and canary")
 	case b.Traffic.Fails() && len(failingLogins) == 0:
-		// The 503 of a login that fails counts as the backend's, though no instance has seen the request.
+		// When an auth service fails, HAProxy counts the 503 against this backend, though no instance saw the request. That case is
+		// left to failingLogins.
 		code, cause := likelyCause(b.Traffic.streak, b.Loaded.Settings.Mode, b.Wanted.Members[0].Link)
 		add(true, code, "its last requests have all failed: "+cause)
 	}
@@ -74,7 +75,7 @@ func (b Backend) noneServes() models.Problem {
 	if at := slices.IndexFunc(b.Servers, func(s models.ServerStatus) bool { return s.Detail != "" }); at >= 0 {
 		p.Message += ": " + b.Servers[at].Detail
 	}
-	// Services whose checks fail in different ways must not be told as one.
+	// Kind keeps services whose checks fail in different ways from being grouped into one message.
 	p.Kind = fmt.Sprint(p.Code, b.Failure)
 	return p
 }

@@ -54,7 +54,7 @@ type Backend struct {
 type Login struct {
 	Policy policy.Policy
 	Auth   policy.ForwardAuth
-	// Answers is false if the auth service has no instance that serves, or its last questions have all failed.
+	// Answers is false if the auth service has no instance that serves, or the last requests to it have all failed.
 	Answers bool
 }
 
@@ -94,8 +94,8 @@ func (s Service) Describe(routes Routes, status *models.NomadStatus) {
 	status.Problems = append(status.Problems, s.withOwn(problems)...)
 }
 
-// Foresee gives the problems that Describe would once the plan is carried out.
-// It judges instances by their probes, since no slot has changed.
+// Foresee is for a preview. It returns the problems that Describe would report once the plan is carried out. It judges
+// instances by their probes, since no slot has changed.
 func (s Service) Foresee() []models.Problem {
 	var problems []models.Problem
 	for _, b := range s.Backends {

@@ -9,7 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Setup is a snapshot of those of the operator's settings that name something which is not there, or that work against us.
+// Setup is a snapshot of what is wrong in the operator's settings: names of things that don't exist, and settings that
+// hinder the daemon.
 type Setup struct {
 	// HiddenOrphans are backends whose source is gone, and whose namespace no other source's token may read.
 	HiddenOrphans []Orphan
@@ -19,7 +20,7 @@ type Setup struct {
 	InheritedWarnings []string
 	// UnmatchableFilters are patterns in an allowlist or a denylist.
 	UnmatchableFilters []string
-	// ClientRoom is that of plan.Surroundings, and CheckedSlots how many there are.
+	// ClientRoom is plan.Surroundings.ClientRoom. CheckedSlots counts the checked slots of all backends.
 	ClientRoom   *int
 	CheckedSlots int
 	// UnwrittenEntrypoints are those that the Target can't have.
@@ -48,7 +49,7 @@ type AuthService struct {
 // Port is a TCP port of the operator's.
 type Port struct{ Bind, Service string }
 
-// Problems gives each once, sorted.
+// Problems returns the setup's problems, sorted and without duplicates.
 func (s Setup) Problems() (problems []models.Problem) {
 	warn := func(code problem.Code, kind, name, format string, args ...any) {
 		problems = append(problems, problem.Warning(code, problem.About(kind, name), fmt.Sprintf(format, args...)))

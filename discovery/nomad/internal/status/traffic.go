@@ -9,12 +9,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// A history is five minutes.
+// A History covers five minutes, in 30 periods of 10 seconds.
 const period, periods = 10 * time.Second, 30
 
 // Traffic follows HAProxy's counters. The zero value is ready for use.
 type Traffic struct {
-	// histories are by backend, and hold only those with a request in their time.
+	// histories are by backend. A backend has one only if it had a request in the last five minutes, or is failing.
 	histories map[string]*History
 	// last are the counters of worker at readAt.
 	worker plan.Worker
@@ -75,7 +75,7 @@ func (t *Traffic) Of(backend string) *History {
 	return &snapshot
 }
 
-// ResetFailures is for a backend that has other instances or settings now.
+// ResetFailures forgets a backend's run of failed requests. It is called when the backend's instances or settings change.
 func (t *Traffic) ResetFailures(backend string) {
 	if h := t.histories[backend]; h != nil {
 		h.streak = plan.Counters{}
@@ -129,7 +129,8 @@ func (h *History) Fails() bool {
 	return h != nil && h.streak.Failed >= enough
 }
 
-// givesOnlyClientErrors holds for a backend that expects TLS or another path.
+// givesOnlyClientErrors reports whether a backend has answered nothing but 4xx, as one does that expects TLS or another
+// path.
 func (h *History) givesOnlyClientErrors() bool {
 	const enough = 5
 	return h != nil && !h.hasServed && h.streak.Refused >= enough
