@@ -13,11 +13,15 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 )
 
-// A restriction that reaches only the worker is lost at the next reload, which anyone may start.
-// So the routes map must be writable also on a full disk. Two files beside it keep room for that.
-// When a normal write finds no space, the map is written into one of them, padded with empty lines
-// so that the file keeps its blocks, and the two files trade names. There are two reserves because
-// the first trade leaves only the old map, which may be small, in that reserve's place.
+// A restriction that is in the worker's memory but not in the map's file is lost at the next reload,
+// and other programs can start a reload. So the routes map must be writable even on a full disk.
+// Two reserve files beside the map hold disk space for that.
+//
+// When a normal write finds no space:
+//  1. The new map is written over a reserve, padded with empty lines so that the file keeps its blocks.
+//  2. The reserve and the map exchange names atomically.
+//
+// That reserve is now the old map's file, which may be too small for the next write. Hence the second reserve.
 
 // reserveMargin is what a reserve holds beyond twice the map's size.
 const reserveMargin = 256 << 10

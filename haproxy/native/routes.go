@@ -63,16 +63,18 @@ func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []pla
 	return errors.Join(swapErr, storeErr)
 }
 
-// oldWorkersLimit bounds the wait for workers that are on their way out, which are tried again after oldWorkersPause.
+// oldWorkersLimit bounds the time spent on updating old workers. oldWorkersPause is the wait between attempts.
 const oldWorkersLimit, oldWorkersPause = time.Second, 50 * time.Millisecond
 
-// closeInOldWorkers closes the newly restricted routes of the operator's own frontends. Without the
-// relay's line, such a frontend answers a kept connection's next request from the old worker's map.
+// closeInOldWorkers puts the newly closed routes of the operator's own frontends into the maps of old workers.
+// Unless such a frontend uses the relay, an old worker routes the next request
+// of a keep-alive connection by its own map, where the route would still be open.
 func (t *Target) closeInOldWorkers(ctx context.Context, routes []plan.Route) {
 	closed := map[string]bool{}
 	var fresh []string
 	for _, line := range routemap.ClosedByHand(routes) {
-		if closed[line] = true; !t.closedInOldWorkers[line] {
+		closed[line] = true
+		if !t.closedInOldWorkers[line] {
 			fresh = append(fresh, line)
 		}
 	}

@@ -19,11 +19,12 @@ func DefaultHost(e models.Entrypoint, namespace, service string) string {
 	return host
 }
 
-// DefaultOwners returns a function that gives the namespace which a default host is kept for, in lower case, or "".
+// DefaultOwners returns a function that tells which namespace a host is reserved for, because the host
+// fits an entrypoint's default_host. The function gives the namespace in lower case, or "" for none.
 func DefaultOwners(entrypoints []models.Entrypoint) func(host string) string {
 	var patterns []*regexp.Regexp
 	for _, e := range entrypoints {
-		// Where the namespace shares a label, the host can't be taken apart again.
+		// {namespace} must be a whole label. In "{service}-{namespace}", nothing shows where the namespace starts.
 		if template := strings.ToLower(e.DefaultHost); slices.Contains(strings.Split(template, "."), "{namespace}") {
 			pattern := strings.NewReplacer(`\{service\}`, `.+`, `\{namespace\}`, `([^.*]+)`).Replace(regexp.QuoteMeta(template))
 			patterns = append(patterns, regexp.MustCompile("^"+pattern+"$"))

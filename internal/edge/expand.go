@@ -15,12 +15,14 @@ import (
 
 // This file is the one place where a route's access is worked out.
 //
-// A request should pay only for the policies of its own route, so those run in the route's backend.
-// An entrypoint's policies are the same for all of its routes, so they run in its frontend. But the
-// operator's policies run kind by kind, whoever has named them: an entrypoint's login must not come
-// before a route's CORS. So a route with policies of its own runs the entrypoint's in its backend too.
+// A route's own policies run in its backend, so that other routes' requests don't evaluate their rules.
+// An entrypoint's policies are the same for all of its routes, so they normally run in its frontend.
+//
+// The exception is a route that has both. The operator's policies run interleaved by kind, whether the
+// route or the entrypoint names them: the entrypoint's login must not come before the route's CORS.
+// For such a route, the backend runs the entrypoint's policies as well, and the frontend runs none.
 
-// Expansion is what a backend's rules come to.
+// Expansion is the result of Expand for one backend's rules.
 type Expansion struct {
 	// Entries have no Backend yet.
 	Entries []route.Entry
@@ -60,7 +62,8 @@ func (s Site) expandRule(x *Expansion, chains map[chainKey]chain, rule route.Rul
 	if rule.Entrypoint == "" && rule.Host != plan.AnyHost && !rule.TCP && rule.Redirect == "" {
 		x.Entries = append(x.Entries, s.forOwnFrontends(rule, namespace, service))
 		if rule.Closed != nil && rule.Closed.Code == problem.ClosedInMap {
-			// This rule was read from the map's entry for those frontends. Each entrypoint has its own beside it.
+			// This rule was rebuilt from the stored entry for the operator's own frontends.
+			// Each entrypoint has a stored entry too, which gives a rule of its own.
 			return
 		}
 	}
@@ -90,7 +93,8 @@ func (s Site) checkSpelling(rule route.Rule) *route.Reason {
 	return &route.Reason{Code: problem.BadRestriction, Text: "a path with a %-escape other than %20 can't be restricted: restrict a shorter path, or the host"}
 }
 
-// forOwnFrontends closes a restricted route, since the operator's own frontends would not enforce it.
+// forOwnFrontends gives a rule's entry for the operator's own frontends. They
+// enforce no restrictions, so the entry of a restricted route is closed.
 func (s Site) forOwnFrontends(rule route.Rule, namespace, service string) route.Entry {
 	entry := route.Entry{Key: route.Key{Host: rule.Host, Path: rule.Path}, Action: route.Action{Strip: rule.Strip}, Closed: rule.Closed}
 	if rule.Closed == nil && !rule.IsOpen() {
@@ -136,14 +140,16 @@ type chain struct {
 	closed *route.Reason
 }
 
-// chainKey tells a list of middlewares by where it is in memory.
+// chainKey is the key for caching a chain. The rules of one router share
+// one slice of middlewares, so the slice's address and length identify it.
 type chainKey struct {
 	policies *combination
 	first    *policy.Policy
 	count    int
 }
 
-// withMiddlewares takes each middleware that is one of the operator's policies as that is now.
+// withMiddlewares builds the backend's list from a route's policies and its middlewares.
+// A middleware that names one of the operator's policies gets that policy's current settings.
 func (s Site) withMiddlewares(c *combination, middlewares []policy.Policy) chain {
 	middlewares = slices.Clone(middlewares)
 	for i, m := range middlewares {
@@ -163,7 +169,7 @@ func (s Site) withMiddlewares(c *combination, middlewares []policy.Policy) chain
 	return chain{list: policy.NewList(c.inBackend.All(), middlewares)}
 }
 
-// combination is what some of the operator's policies come to on one entrypoint. At most one of the lists is set.
+// combination is a route's policies merged with those of one entrypoint. At most one of inFrontend and inBackend is set.
 type combination struct {
 	names                 []string
 	allow                 *route.AllowList
@@ -180,7 +186,7 @@ func (s Site) EntrypointList(name string) *policy.List {
 	return nil
 }
 
-// combine joins a route's own policies with its entrypoint's. Many routes have the same, so it keeps each result.
+// combine joins a route's own policies with its entrypoint's. Many routes name the same policies, so results are cached.
 func (s Site) combine(own []string, e models.Entrypoint) *combination {
 	key := e.Name + " " + strings.Join(own, " ")
 	if s.combined[key] != nil {
@@ -197,13 +203,15 @@ func (s Site) combine(own []string, e models.Entrypoint) *combination {
 			err = fmt.Errorf("policy %s needs HTTP: a TCP route can have only allow", name)
 		}
 		c.closed = cmp.Or(c.closed, route.ClosedBy(problem.BadRestriction, err))
-		// In the routes map, an allow-list changes without a reload.
+		// Move the allow-list from the policy to the routes map, where it can change without a reload.
 		if allow, has := policy.Find[policy.Allow](p); has {
-			c.allow, p = c.allow.Intersect(route.NewAllowList(allow)), policy.Without[policy.Allow](p)
+			c.allow = c.allow.Intersect(route.NewAllowList(allow))
+			p = policy.Without[policy.Allow](p)
 		}
 		all = append(all, p)
 		if slices.Contains(e.Policies, name) {
-			// The frontend compresses for all of its routes. The backend would do so for other entrypoints too.
+			// An entrypoint's compression stays in its frontend. In the backend,
+			// it would also apply to the requests from other entrypoints.
 			p = policy.Without[policy.Compress](p)
 		} else {
 			hasOwnRules = hasOwnRules || len(p.Kinds) > 0

@@ -23,7 +23,8 @@ type Listening struct {
 	CertDir    string
 }
 
-// Frontends gives one for each entrypoint, and the relay if any frontend uses it.
+// Frontends plans a frontend for each entrypoint. If any frontend needs the relay, by
+// which an old worker hands requests to the newest, the relay's frontend comes last.
 func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontends []plan.Frontend) {
 	needsRelay := around.RelaysByHand
 	var relayed []plan.List
@@ -44,7 +45,7 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 		case s.HasEntrypoints():
 			frontends = append(frontends, WithListener(f, l))
 		case l.PassesHeaders && l.RedirectPort == 0:
-			// Such a Target knows only the frontends of the two bind flags.
+			// A Target without entrypoints supports only the plain frontends of --http-bind and --https-bind.
 			frontends = append(frontends, f)
 		}
 	}
@@ -88,9 +89,9 @@ func UndoingInherited(f plan.Frontend, around plan.Surroundings) plan.Frontend {
 
 // AnswersChallenges reports whether the frontends that HAProxy has are ready for an ACME order.
 //
-// A CA asks on plain HTTP, so that is the entrypoint which must have the thumbprint. A site without
-// one can't tell where the CA's request will arrive, if it does not use DNS: any of its HTTP
-// entrypoints then counts, and a TCP entrypoint only where it has nothing else.
+// A CA sends its HTTP challenge without TLS, so an entrypoint without TLS must have the thumbprint.
+// If the site has no such entrypoint, we can't tell where the challenge will arrive, or whether it uses DNS.
+// Any HTTP entrypoint with the thumbprint then counts. If there are only TCP entrypoints, any of those counts.
 func (s Site) AnswersChallenges(loaded []plan.Frontend, thumbprint string) bool {
 	hasHTTP := slices.ContainsFunc(s.Entrypoints, func(e models.Entrypoint) bool { return !e.TCP })
 	hasPlain := slices.ContainsFunc(s.Entrypoints, func(e models.Entrypoint) bool { return !e.TLS && !e.TCP })

@@ -13,7 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// Listener is an entrypoint as its frontend is written from. It travels in plan.Frontend.Options.
+// Listener is the settings of an entrypoint that its frontend is built from. It is encoded in plan.Frontend.Options.
 type Listener struct {
 	// Entrypoint is empty in the relay, which serves them all.
 	Entrypoint string   `json:"entrypoint,omitempty"`
@@ -31,8 +31,9 @@ type Listener struct {
 	Thumbprint string `json:"thumbprint,omitempty"`
 }
 
-// RoutesOf names the entrypoint whose routes and policies the listener's requests get. A request that
-// is not redirected came over HTTPS to a trusted proxy, so it gets those of the TLS entrypoint.
+// RoutesOf names the entrypoint whose routes and policies apply to the listener's requests.
+// For a listener that redirects, that is the TLS entrypoint: the only requests that it does
+// not redirect are those which reached a trusted proxy over HTTPS.
 func (l Listener) RoutesOf() string { return cmp.Or(l.RedirectTo, l.Entrypoint) }
 
 // ListenerOf reports false for a frontend that is neither an entrypoint nor the relay.
@@ -62,7 +63,7 @@ func WithLists(f plan.Frontend, lists []plan.List) plan.Frontend {
 	return f
 }
 
-// WithoutRetired gives a frontend less the lists that it keeps only for a while.
+// WithoutRetired gives a frontend without its retired lists, which it keeps only until their routes have moved on.
 func WithoutRetired(f plan.Frontend) plan.Frontend {
 	return WithLists(f, slices.DeleteFunc(ListsOf(f), func(l plan.List) bool { return l.Retired }))
 }

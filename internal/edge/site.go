@@ -38,7 +38,7 @@ func NewSite(defined models.Edge, around plan.Surroundings, authBackend func(mod
 	for name, config := range defined.Policies {
 		p, err := policy.FromConfig(name, config)
 		if err != nil {
-			// As an unknown policy it closes its routes.
+			// A policy that is left out counts as unknown, which closes the routes that name it.
 			continue
 		}
 		if auth, has := policy.Find[policy.ForwardAuth](p); has && auth.Service != "" && authBackend != nil {
@@ -135,10 +135,11 @@ func (s Site) Policy(name string) (policy.Policy, error) {
 	return p, nil
 }
 
-// Policies gives all of the operator's, in no order.
+// Policies gives all of the operator's policies, in no order.
 func (s Site) Policies() iter.Seq[policy.Policy] { return maps.Values(s.policies) }
 
-// AnyKeepsOut reports whether one of the named policies may turn a client away for who it is. An unknown one may be meant to.
+// AnyKeepsOut reports whether one of the named policies has the effect policy.KeepsOut.
+// An unknown name counts too, since it may have been meant as a restriction.
 func (s Site) AnyKeepsOut(names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool {
 		p, defined := s.policies[name]

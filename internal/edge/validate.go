@@ -22,7 +22,7 @@ const (
 	maxUsers                    = 4096
 )
 
-// Check refuses definitions that are not valid, and gives a copy of the others. The binds are the caller's to check.
+// Check validates the operator's definitions, and returns a copy of them. The caller must check the bind addresses.
 func Check(given models.Edge) (models.Edge, error) {
 	if len(given.Entrypoints) > maxEntrypoints || len(given.Policies) > maxPolicies {
 		return given, fmt.Errorf("there can be at most %d entrypoints and %d policies", maxEntrypoints, maxPolicies)

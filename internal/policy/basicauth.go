@@ -17,12 +17,13 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// HAProxy hashes a password in the thread that serves everyone, which takes up to half a
-// second. So a password that has passed is remembered, and its user is never hashed again in
-// that worker. Wrong guesses are limited twice: for each client and user, and for each tenant.
+// Hashing a password takes up to half a second, and blocks a thread that also serves other
+// requests. So after a user's first login, the worker remembers a cheap digest of the password
+// and compares later requests with that. Wrong guesses are limited twice: for each pair of
+// client and user, and for each tenant (see Section.Tenant).
 //
-// Both limits are leaky buckets. A bucket is the time at which it will be empty again. Each
-// guess moves that time on, and a bucket is full while the time is too far ahead.
+// Both limits are leaky buckets. A bucket is stored as the time at which it will be empty. Each
+// wrong guess makes that time later. The bucket is full while that time is too far in the future.
 //
 // All of this is kept in a map. A stick table would take one of a request's three counters, which rate limits need.
 const (
@@ -32,7 +33,8 @@ const (
 	minGuessInterval = 3 * time.Second
 	// clientBuckets bounds the map. Pairs of client and user share a tenant's buckets by a hash.
 	clientBuckets = 4096
-	// A tenant's wrong guesses may take one part in tenantShare of a thread's time, and tenantBurst at once.
+	// Hashing a tenant's wrong guesses may use 1/tenantShare of a thread's time on average,
+	// and up to tenantBurst in a burst.
 	tenantShare = 10
 	tenantBurst = time.Second
 	// clientsToFillTenant is how many clients must keep guessing before others' first logins are refused.
@@ -42,12 +44,12 @@ const (
 // BasicAuth lets in the users that know their password.
 type BasicAuth struct {
 	models.BasicAuth
-	// UserHeader, if set, gets the user's name. HidesPassword removes the header that the client sent.
+	// UserHeader, if set, is a request header that gets the user's name. HidesPassword removes the Authorization header.
 	UserHeader    string `json:"user_header,omitempty"`
 	HidesPassword bool   `json:"hides_password,omitempty"`
 }
 
-// Userlist is the users of a login. Its name follows from them.
+// Userlist is the users of a login. Its name holds a digest of their names and hashes.
 type Userlist struct {
 	Name  string
 	Users []User
@@ -132,7 +134,7 @@ type login struct {
 
 // The variables of a login.
 const (
-	// userKey is the user's key in the map. Under it stands the passwordDigest that has passed.
+	// userKey is the user's key in the map. The map's value is the passwordDigest of the user's correct password.
 	userKey        = "user"
 	passwordDigest = "password"
 	// isKnown is set if the user has passed before, and hasPassed once this request has.
@@ -146,6 +148,7 @@ const (
 func (l login) value(name string) string { return rules.Value(l.Own(name)) }
 func (l login) has(name string) string   { return rules.Has(l.Own(name)) }
 
+// recall is the expression that looks up a key in the map of logins.
 func recall(key string) string { return key + ",map(" + convention.LoginsMap + ")" }
 
 func (l login) remember(key, value, when string) {
@@ -191,8 +194,10 @@ func (l login) guessInterval() time.Duration {
 	return max(minGuessInterval, clientsToFillTenant*tenantShare*l.users.guessTime())
 }
 
-// refuseGuesser also refuses the right password, or guessing could go on at full speed.
-// The exception keeps a guesser from ending the session of a user who shares its address.
+// refuseGuesser answers 429 while the client's bucket is full. It refuses the right password
+// too, since otherwise the reply would still tell a right guess from a wrong one.
+// The exception is the right password from the address of the user's first login. That keeps
+// a guesser at the same address from locking the user out.
 func (l login) refuseGuesser() {
 	hasLoggedInHere := l.has(hasPassed) + rules.Equals(recall(l.firstClientKey()), "guesser")
 	l.Mark(l.Own("throttled"), l.When+l.fullerThan(clientBucket, (quickGuesses-1)*l.guessInterval()))
@@ -207,7 +212,8 @@ func (l login) askForPassword(when string) {
 // checkFirstLogin hashes the password of a user who has not passed in this worker yet.
 func (l login) checkFirstLogin() {
 	isFirst := l.When + rules.Not(l.has(isKnown))
-	// An unknown name costs no hashing. It fills no bucket either, or one client could fill all.
+	// A name that is not in the userlist is refused without hashing. It fills no bucket either:
+	// by making up names, one client could otherwise fill every client bucket.
 	for some := range slices.Chunk(l.users.Users, rules.MaxPerTest) {
 		var names []string
 		for _, user := range some {

@@ -44,13 +44,16 @@ func (CORS) Traits() Traits {
 	return Traits{Key: "cors", Summary: "CORS", Effect: ChangesReply, Public: true}
 }
 
-// Render implements Kind. Of a route's CORS policies, just one gives a reply its
-// headers: the last that names the origin, or else the first that takes any.
+// Render implements Kind. If a route has several CORS policies, only one sets the reply's
+// headers: the last that lists the request's origin, or else the first that allows "*".
+// The variable "cors" records which one that is.
 func (c CORS) Render(b *Builder) {
 	const hasOrigin = " { req.fhdr(origin) -m found }"
-	matches, origin := b.When+rules.Test("req.fhdr(origin)", "str "+strings.Join(c.Origins, " ")), "req.fhdr(origin)"
+	matches := b.When + rules.Test("req.fhdr(origin)", "str "+strings.Join(c.Origins, " "))
+	origin := "req.fhdr(origin)"
 	if slices.Contains(c.Origins, "*") {
-		matches, origin = b.When+hasOrigin+rules.Not(rules.Has("cors")), "str(*)"
+		matches = b.When + hasOrigin + rules.Not(rules.Has("cors"))
+		origin = "str(*)"
 	}
 	b.Set("origin", origin, matches)
 	b.Set("cors", "str("+b.Own("step")+")", matches)
@@ -58,7 +61,7 @@ func (c CORS) Render(b *Builder) {
 	preflight := b.When + " { method OPTIONS }" + hasOrigin + " { req.fhdr(access-control-request-method) -m found }"
 	b.Set("methods", "req.fhdr(access-control-request-method)", preflight)
 	b.Set("headers", "req.fhdr(access-control-request-headers)", preflight)
-	// The origin may be one that only a later policy names.
+	// The preflight is answered after all CORS policies, since a later one may list this origin.
 	b.AtEndOfStage(func() { b.Answer(http.StatusNoContent, preflight) })
 
 	b.After(b.When, native.HTTPAfterResponseRule{Type: "add-header", HdrName: "Vary", HdrFormat: "Origin"})

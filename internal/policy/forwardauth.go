@@ -17,15 +17,16 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// AuthServerPrefix starts the name of an AuthServer's backend. It has a dot where no service's name can.
+// AuthServerPrefix starts the name of an AuthServer's backend. No service's backend
+// has a dot at this position, so the names can't collide.
 const AuthServerPrefix = convention.BackendPrefix + ".auth-"
 
 // ForwardAuth lets in the requests that an auth service accepts. A Lua script asks it.
 type ForwardAuth struct {
 	models.ForwardAuth
-	// Backend is where Service is. While it is empty, nobody gets in.
+	// Backend names the backend of Service. While Service has none, every request gets 503.
 	Backend string `json:"backend,omitempty"`
-	// IP, if set, is where the host of URL is.
+	// IP, if set, is the address to connect to in place of the host of URL.
 	IP string `json:"ip,omitempty"`
 }
 
@@ -79,7 +80,7 @@ func (a ForwardAuth) checkURL() error {
 	return nil
 }
 
-// address is for a URL that has passed checkURL.
+// address parses URL, which must have passed checkURL.
 func (a ForwardAuth) address() *url.URL {
 	address, _ := url.Parse(a.URL)
 	return address
@@ -105,7 +106,7 @@ func (a ForwardAuth) server() AuthServer {
 	return server
 }
 
-// Traits implements Kind. A URL or a path may hold a key.
+// Traits implements Kind. The kind is not Public, since its URL or path may hold an API key.
 func (ForwardAuth) Traits() Traits {
 	return Traits{Key: "forward_auth", Summary: "forward auth", Effect: KeepsOut}
 }
@@ -130,6 +131,6 @@ func (a ForwardAuth) Render(b *Builder) {
 	b.Request(b.When, native.HTTPRequestRule{Type: "lua", LuaAction: "nomad_forward_auth"})
 	// HAProxy makes the map for the script's results only if some rule names it.
 	b.Set("auth_passed", "str(unused),map("+convention.AuthResultsMap+")", "{ always_false }")
-	// Whatever goes wrong in the script, HAProxy goes on to the next rule.
+	// HAProxy goes on to the next rule even if the script fails. So refuse unless the script has set auth_passed.
 	b.Deny(http.StatusServiceUnavailable, b.When+rules.Not(rules.Has("auth_passed")))
 }

@@ -88,7 +88,8 @@ func (l Userlist) SlowestHash() (slowest time.Duration) {
 	return slowest
 }
 
-// SHA-crypt and MD5-crypt take longer for a longer password: up to five times for longPassword. The other schemes don't.
+// SHA-crypt and MD5-crypt are slower for longer passwords: at longPassword bytes they take up to
+// longPasswordFactor times the estimate of HashTime. The other schemes don't depend on the length.
 const (
 	shortPassword, longPassword = 72, 256
 	longPasswordFactor          = 5
@@ -114,7 +115,7 @@ func (l Userlist) dependsOnLength() bool {
 	return slices.ContainsFunc(l.Users, func(user User) bool { return strings.ContainsAny(user.Hash[1:2], "156") })
 }
 
-// Userlists gives those of some policies, by name.
+// Userlists gives the userlists of the policies' logins, by the userlist's name.
 func Userlists(policies []Policy) map[string]Userlist {
 	lists := map[string]Userlist{}
 	for _, p := range policies {
@@ -126,7 +127,8 @@ func Userlists(policies []Policy) map[string]Userlist {
 	return lists
 }
 
-// checkLoginsOfRequest counts a userlist once however often it is named, since its second use finds the login remembered.
+// checkLoginsOfRequest refuses logins that together take too long to hash for one request.
+// A userlist that several policies use counts once, since only the first of them hashes the password.
 func checkLoginsOfRequest(policies []Policy) error {
 	var total time.Duration
 	for _, list := range Userlists(policies) {

@@ -89,8 +89,9 @@ func (kinds *Kinds) UnmarshalJSON(encoded []byte) error {
 	return nil
 }
 
-// ReleasedKeys are the kinds that a Target is taken to enforce if it has entrypoints and
-// lists no kinds. A new kind does not belong here: each Target lists it once it works there.
+// ReleasedKeys are the kinds that a Target is assumed to enforce if it has entrypoints but
+// leaves plan.Surroundings.Enforces nil. Don't add a new kind here: each Target adds the
+// kind to its own Enforces once the kind works there.
 func ReleasedKeys() []string {
 	return []string{
 		"allow", "rate_limit", "cors", "basic_auth", "forward_auth", "max_body", "request_headers", "response_headers",
@@ -98,7 +99,7 @@ func ReleasedKeys() []string {
 	}
 }
 
-// Lacking gives plan.Surroundings.Lacks for kinds that don't work somewhere.
+// Lacking builds a value for plan.Surroundings.Lacks. where completes the message "<kind> does not work ...".
 func Lacking(where string, kinds ...Kind) map[string]string {
 	lacks := map[string]string{}
 	for _, kind := range kinds {

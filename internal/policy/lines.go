@@ -62,15 +62,16 @@ func (l Lines) Render(b *Builder) {
 	}
 }
 
-// renderCapture adds a line that HAProxy takes only in a frontend. There it applies to
-// every route, also to those whose backend runs the entrypoint's policies.
+// renderCapture adds an "http-request capture" line, which HAProxy accepts only in a frontend.
+// The line is not tied to a list, so it also covers the routes that run the entrypoint's
+// policies in their backend.
 func renderCapture(b *Builder, capture *native.HTTPRequestRule) {
 	if !b.Section.IsBackend && !b.Retired {
 		b.Requests = append(b.Requests, capture)
 	}
 }
 
-// Captures reports whether a line has an effect only in the policy of an entrypoint.
+// Captures reports whether there is a capture line. Such a line works only in the policy of an entrypoint.
 func (l Lines) Captures() bool {
 	return slices.ContainsFunc(l, func(line string) bool {
 		request, _, _ := parseLine(line)
@@ -104,7 +105,8 @@ func parseLine(line string) (request *native.HTTPRequestRule, response *native.H
 			written = "http-response " + action.String()
 		}
 	}
-	// client-native drops the words that it does not know. It may spell an option its own way, as "deny_status" for "status".
+	// client-native silently drops the words that it does not know. To detect that, compare the number of
+	// words. The text itself may differ: client-native writes "deny_status" for "status", for example.
 	if written == "" || len(strings.Fields(written)) < len(strings.Fields(line)) {
 		return nil, nil, unsupported
 	}

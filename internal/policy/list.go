@@ -26,9 +26,11 @@ const (
 // List is all that one section runs for a route. It is never modified once made.
 type List struct {
 	Format int `json:"format"`
-	// FixedVersion is set in a list from record format 2, which the routes map knows under that name.
+	// FixedVersion is set only in a list that was read from record format 2. The routes map
+	// already names such a list by this version, so it is used in place of a digest.
 	FixedVersion string `json:"version,omitempty"`
-	// Policies run first, together and kind by kind, so that the order of their names can't matter.
+	// Policies run first, interleaved by kind: all their allow-lists, then all their rate
+	// limits, and so on. So a policy's name does not decide whether its login precedes another's CORS.
 	Policies []Policy `json:"policies,omitempty"`
 	// Middlewares then run one after the other. Some may be the operator's policies.
 	Middlewares []Policy `json:"middlewares,omitempty"`
@@ -86,7 +88,7 @@ func (l *List) checkStored() error {
 	return nil
 }
 
-// Loaded finds one version among a section's lists, or gives nil.
+// Loaded parses the list that has this version. It returns nil if that list is missing or damaged.
 func Loaded(lists []plan.List, version string) *List {
 	for _, stored := range lists {
 		if stored.Version != version {
@@ -102,7 +104,7 @@ func Loaded(lists []plan.List, version string) *List {
 // Stored gives the list as a Target gets it.
 func (l *List) Stored() plan.List { return l.stored }
 
-// Version is all that the routes map says of the list. It is empty for a nil list.
+// Version is the name by which the routes map refers to the list. It is empty for a nil list.
 func (l *List) Version() string {
 	if l == nil {
 		return ""
@@ -125,7 +127,7 @@ func (l *List) Any(has func(Traits) bool) bool {
 	})
 }
 
-// CheckTogether refuses policies that are too much for one request.
+// CheckTogether refuses policies that together need more stick counters or more hashing time than one request may use.
 func CheckTogether(policies []Policy) error {
 	counters := 0
 	for _, p := range policies {

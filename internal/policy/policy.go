@@ -1,9 +1,9 @@
 // Package policy is what can happen to a request between its route and an instance.
 //
 // A Kind is one behaviour, such as a login or a rate limit, and has a file of its own.
-// A Policy is some kinds under a name: one that the operator defines, or a middleware
-// from Traefik's tags. A List is all the policies that one section runs for a route,
-// and Render turns lists into HAProxy's rules. The package does no I/O.
+// A Policy is a named set of kinds. The operator defines it, or it is a middleware from
+// Traefik's tags. A List is all the policies that one section (a frontend or a backend)
+// runs for a route, and Render turns lists into HAProxy's rules. The package does no I/O.
 package policy
 
 import (
@@ -26,11 +26,12 @@ type Kind interface {
 	Render(*Builder)
 }
 
-// Traits are what the rest of the program must know of a kind. Each zero value is the cautious answer.
+// Traits are what the rest of the program must know of a kind. A kind that leaves Effect, Public
+// and WorksOnTCP unset is treated as one that restricts access, holds secrets and needs HTTP.
 type Traits struct {
 	// Key names the kind in the config file, in a stored list and in plan.Surroundings.
 	Key string
-	// Summary says what it does to a person, without any secret.
+	// Summary describes the kind for a human reader. It holds no secret.
 	Summary string
 	Effect  Effect
 	// Public means that its settings hold no secret.
@@ -39,16 +40,16 @@ type Traits struct {
 	WorksOnTCP bool
 	// SectionWide means that it changes a whole section or table, so that two versions of it can't run side by side.
 	SectionWide bool
-	// Counters is how many of a request's three stick counters it takes.
+	// Counters is how many stick counters the kind uses. HAProxy has three for each request.
 	Counters int
 }
 
-// Effect is the most that a kind does to a request.
+// Effect classifies a kind by the strongest thing that it can do to a request.
 type Effect int
 
 // The effects, strongest first.
 const (
-	// KeepsOut may turn a client away for who it is.
+	// KeepsOut may refuse a client because of its address or its credentials.
 	KeepsOut Effect = iota
 	// ChangesRequest may change, limit or redirect a request, and does so for any client alike.
 	ChangesRequest
@@ -56,7 +57,7 @@ const (
 	ChangesReply
 )
 
-// Policy is some kinds under a name. It is never modified once made.
+// Policy is a named set of kinds. It is never modified once made.
 type Policy struct {
 	Name string `json:"name"`
 	// Operator is false for a middleware, which a job defines.
@@ -64,10 +65,11 @@ type Policy struct {
 	Kinds    Kinds `json:"kinds"`
 }
 
-// FromConfig checks one of the operator's policies.
+// FromConfig converts one of the operator's policies from the config file, and checks it.
 func FromConfig(name string, config models.Policy) (Policy, error) {
 	p := Policy{Name: name, Operator: true}
-	// Going through JSON makes a key without a kind an error, where a list of fields could forget it.
+	// The conversion goes through JSON so that a field of models.Policy with no matching Kind
+	// is an error. Copying field by field could silently drop a new restriction.
 	encoded, err := json.Marshal(config)
 	if err == nil {
 		err = json.Unmarshal(encoded, &p.Kinds)
@@ -109,7 +111,7 @@ func (p Policy) Summary() string {
 	return cmp.Or(strings.Join(slices.Compact(parts), ", "), "nothing")
 }
 
-// Find returns a policy's kind of one type.
+// Find returns the policy's kind of type K, if it has one.
 func Find[K Kind](p Policy) (found K, has bool) {
 	for _, kind := range p.Kinds {
 		if found, has = kind.(K); has {
@@ -119,7 +121,7 @@ func Find[K Kind](p Policy) (found K, has bool) {
 	return found, has
 }
 
-// Without returns a policy less its kind of one type.
+// Without returns a copy of the policy that has no kind of type K.
 func Without[K Kind](p Policy) Policy {
 	p.Kinds = slices.DeleteFunc(slices.Clone(p.Kinds), func(kind Kind) bool {
 		_, is := kind.(K)

@@ -24,8 +24,8 @@ type StripPrefix []string
 
 // Check implements Kind.
 func (s StripPrefix) Check() error {
-	isOdd := func(path string) bool { return !plainPath.MatchString(path) }
-	if len(s) == 0 || len(s) > maxPrefixes || slices.ContainsFunc(s, isOdd) {
+	isInvalid := func(path string) bool { return !plainPath.MatchString(path) }
+	if len(s) == 0 || len(s) > maxPrefixes || slices.ContainsFunc(s, isInvalid) {
 		return fmt.Errorf("prefixes must be 1 to %d paths of letters, digits and ._~@+-/", maxPrefixes)
 	}
 	return nil
@@ -50,7 +50,7 @@ func (s StripPrefix) Render(b *Builder) {
 	stripped := b.When + rules.Has(found)
 	b.SetPath(rules.Format(rules.Value(rest)), stripped)
 	b.AddHeader("X-Forwarded-Prefix", rules.Format(rules.Value(found)), stripped)
-	// Stripping "/api" from "/api../x" must not leave the route either.
+	// Stripping can create a ".." segment that the frontend's check did not see: "/api../x" becomes "/../x".
 	b.Deny(http.StatusBadRequest, stripped+" "+rules.HasParentSegment)
 }
 

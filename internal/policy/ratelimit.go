@@ -23,7 +23,7 @@ type RateLimit models.RateLimit
 type Table struct {
 	Name   string
 	Period time.Duration
-	// Retired is Builder.Retired.
+	// Retired means that the rate limit is in a list which a newer one is about to replace.
 	Retired bool
 }
 
@@ -64,7 +64,9 @@ func (l RateLimit) Render(b *Builder) {
 		return when
 	}
 	b.Deny(http.StatusServiceUnavailable, b.When+tracked(maxCounters))
-	// Tracking does nothing where a counter is taken. Going from the last to the first thus takes just the first free one.
+	// Use only the first free counter. The rule for counter n requires all lower counters to be in use, and
+	// HAProxy ignores it if n is in use too. The rules go from the highest counter down, since in
+	// the other order each rule would make the condition of the next one true.
 	for counter := int64(maxCounters - 1); counter >= 0; counter-- {
 		b.Request(b.When+tracked(counter), native.HTTPRequestRule{
 			Type: "track-sc", TrackScStickCounter: new(counter), TrackScKey: rules.Value(key), TrackScTable: table,

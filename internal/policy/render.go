@@ -15,15 +15,17 @@ import (
 // Section is the frontend or backend that runs some lists.
 type Section struct {
 	Name string
-	// Tenant is who pays for the hashing of wrong passwords: a backend's namespace, or a frontend's entrypoint.
+	// Tenant is a backend's namespace, or a frontend's entrypoint. Sections with
+	// the same Tenant share one limit on the time spent hashing wrong passwords.
 	Tenant    string
 	IsBackend bool
-	// Variable holds, during a request, what the route's entry says of the list to run. That is
-	// VersionPrefix and a version, or for the list ByName the names of policies between commas.
+	// Variable names the HAProxy variable that selects the list for a request. Its value comes from
+	// the route's entry, and is VersionPrefix followed by the list's version. For the list ByName,
+	// the value is the names of policies instead, as in ",a,b,".
 	Variable, VersionPrefix string
 }
 
-// Needs is what some rules need beside themselves.
+// Needs is what the rendered rules depend on: other sections, the Lua script and settings.
 type Needs struct {
 	Userlists []Userlist
 	Tables    []Table
@@ -42,13 +44,14 @@ type Builder struct {
 	*rules.Rules
 	Needs   *Needs
 	Section Section
-	// Policy has the kind, and When holds for the requests that it applies to.
+	// Policy is the policy whose kind is being rendered. When is the condition that selects its requests.
 	Policy Policy
 	When   string
-	// Retired means that a newer list is about to replace this one, and has the say on what they share.
+	// Retired means that a newer list is about to replace this one. The newer list
+	// decides the settings that both share, such as compression or a table's period.
 	Retired bool
 
-	// step tells this use of a kind from all others in its list.
+	// step numbers the kinds of a list as they are rendered. Own puts it in the names of variables.
 	step         int
 	isMiddleware bool
 	endOfStage   []func()
@@ -65,11 +68,11 @@ func (b *Builder) sectionMark() string {
 	return "f"
 }
 
-// AtEndOfStage adds rules once the other policies of the list have had their turn with the same kind.
+// AtEndOfStage calls add after the current kind has been rendered for all policies that run together.
 func (b *Builder) AtEndOfStage(add func()) { b.endOfStage = append(b.endOfStage, add) }
 
-// OnReply is When for the rules that change a reply. A policy changes every reply of its
-// route. A middleware changes only the replies to requests that got as far as itself.
+// OnReply gives the condition for rules that change a reply. A policy changes every reply of its
+// route. A middleware changes a reply only if no earlier rule has ended the request.
 func (b *Builder) OnReply() string {
 	if !b.isMiddleware {
 		return b.When
@@ -79,7 +82,7 @@ func (b *Builder) OnReply() string {
 }
 
 // RefuseOtherLists ends each request whose entry names a list that the section lacks.
-// That happens only if the routes map is ahead of the section.
+// That happens only if the routes map has changed before the section was reloaded.
 func RefuseOtherLists(r *rules.Rules, section Section, lists []plan.List) {
 	var known []string
 	for _, stored := range lists {
@@ -127,7 +130,7 @@ func (b *Builder) renderList(l *List) {
 	}
 }
 
-// renderTogether runs each policy's first kind, then each one's second, and so on.
+// renderTogether renders stage by stage: the Allow of every policy, then the RateLimit of every policy, and so on.
 func (b *Builder) renderTogether(l *List, policies []Policy) {
 	for _, s := range stages() {
 		for _, p := range policies {

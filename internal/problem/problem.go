@@ -103,8 +103,9 @@ const (
 	CertificateExpiring Code = "certificate-expiring"
 )
 
-// NamesOneCause is false for a code under which only the message says what to mend, and for no code at all.
-// Grouping those problems by their code would hide a rare cause behind a common one.
+// NamesOneCause reports whether all problems with this code have the same cause, and so may be grouped.
+// It is false for the empty code, and for broad codes where only the message says what to fix.
+// Grouping those problems would hide a rare cause behind a common one.
 func (c Code) NamesOneCause() bool {
 	return !slices.Contains([]Code{"", BadTag, UnknownTag, IgnoredTag, BadRestriction, RouterRefused, RouterPartial, BackendRefused, InheritedLine}, c)
 }

@@ -12,10 +12,10 @@ import (
 
 // Access is who may use a route, and what is done to their requests. The zero value lets everyone in.
 type Access struct {
-	// Policies are the names of the operator's, sorted.
+	// Policies are names of the operator's policies, sorted.
 	Policies []string
-	// Middlewares run after the policies, in their order. Of one that is the
-	// operator's only the name counts, so that it follows the operator's changes.
+	// Middlewares run after the policies, in their order. If a middleware is one of the operator's
+	// policies, only its name is used. Its settings are looked up anew, so the operator's changes apply.
 	Middlewares []policy.Policy
 	Allow       *AllowList
 	// Closed, if set, makes the route answer 404, so that its requests reach no other route.
@@ -36,7 +36,7 @@ func ClosedBy(code problem.Code, err error) *Reason {
 	return &Reason{Code: code, Text: err.Error()}
 }
 
-// Tighten gives the access that lets in only the requests which both let in. It is the only way to combine two.
+// Tighten combines a and more, so that a request must pass both. Combine Access values only with Tighten.
 func (a Access) Tighten(more Access) Access {
 	if len(more.Policies) > 0 {
 		a.Policies = slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.Policies, more.Policies))))
@@ -97,7 +97,7 @@ func (l *AllowList) String() string {
 	return l.text
 }
 
-// Networks is for a list that is not nil.
+// Networks gives the allowed networks. l must not be nil.
 func (l *AllowList) Networks() []netip.Prefix { return l.networks }
 
 // Intersect gives the clients that are on both lists.

@@ -15,11 +15,11 @@ type Entry struct {
 	// HostPattern is that of the Rule. No Target gets an entry that has one.
 	HostPattern string
 
-	// Backend is empty in an entry that only keeps a wildcard off its host.
+	// Backend is empty in an entry that exists only so that requests for Host don't match a wildcard route.
 	Backend string
-	// Namespace and Service own Backend. Only the operator's own frontends are told.
+	// Namespace and Service own Backend. They are set only in entries for the operator's own frontends.
 	Namespace, Service string
-	// Held routes nothing: it records that Backend still owns Host.
+	// Held marks an entry that routes no request, and only records that Backend still owns Host.
 	Held bool
 
 	// Policies names the operator's policies, of the tags, the namespace and the entrypoint.
@@ -34,7 +34,8 @@ type Entry struct {
 // Serves reports whether the entry leads to a backend.
 func (e Entry) Serves() bool { return e.Backend != "" && !e.Held && e.Closed == nil }
 
-// IsSoleCopy marks the second entry that a TCP entrypoint's only route has.
+// IsSoleCopy reports whether this is the extra entry of a TCP entrypoint's only route.
+// The frontend finds that entry without waiting for a TLS server name.
 func (e Entry) IsSoleCopy() bool { return e.TCP && e.Path != "" }
 
 // Lists are the versions of the lists of policies that a request runs. Either may be empty.
@@ -45,8 +46,8 @@ type Lists struct {
 // Chain gives the two versions as plan.Route.Chain has them, with a dot between them.
 func (l Lists) Chain() string { return l.Frontend + "." + l.Backend }
 
-// ParseLists reads plan.Route.Chain. Without
-// the dot it has its first meaning: the frontend runs the policies by name, and the backend that chain.
+// ParseLists reads plan.Route.Chain, which is "<frontend's version>.<backend's version>". A Chain without
+// a dot has the older form: it is the backend's version alone, and the frontend runs r.Policies by name.
 func ParseLists(r plan.Route) Lists {
 	frontend, backend, hasVersions := strings.Cut(r.Chain, ".")
 	switch {

@@ -15,7 +15,8 @@ import (
 
 // Key is the requests that a route matches.
 type Key struct {
-	// Entrypoint is empty in a Rule for the default ones, and in an Entry for the operator's own frontends.
+	// Entrypoint may be empty. In a Rule, that means the default entrypoints. In an Entry,
+	// it means the operator's own frontends: hand-written ones that look up the routes map.
 	Entrypoint string
 	// Host is in lower case, and may be a wildcard or plan.AnyHost.
 	Host string

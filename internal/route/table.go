@@ -72,7 +72,8 @@ func (t Table) Lookup(request Request) *Entry {
 		var best *Entry
 		longest, entries := noMatch, t.OfHost(host)
 		for i, e := range entries {
-			if length := e.matchLength(request.Path); e.Entrypoint == request.Entrypoint && !e.Held && length > longest {
+			length := e.matchLength(request.Path)
+			if e.Entrypoint == request.Entrypoint && !e.Held && length > longest {
 				best, longest = &entries[i], length
 			}
 		}
@@ -88,7 +89,8 @@ const noMatch = -1
 // Matches reports whether a path is one of the entry's.
 func (e Entry) Matches(path string) bool { return e.matchLength(path) != noMatch }
 
-// matchLength is the length of the entry's key in the map, which counts the character that ends a segment or the path.
+// matchLength ranks a match as HAProxy does, by the length of the path in the entry's map key, or gives noMatch.
+// A key that matches whole segments or an exact path ends with "/" or "?", and that character counts.
 func (e Entry) matchLength(path string) int {
 	rest, isUnder := strings.CutPrefix(path, e.Path)
 	switch {

@@ -15,7 +15,8 @@ const (
 	// MaxPerTest is how many patterns one test may have, since a line can hold only 64 words.
 	MaxPerTest = 32
 
-	// Scheme is that of the client's own request, once an entrypoint has put the forwarded headers in order.
+	// Scheme is the expression for the scheme that the client used. It can be
+	// trusted only after an entrypoint's rules have set X-Forwarded-Proto.
 	Scheme = "req.fhdr(x-forwarded-proto)"
 	// HostName is the Host header without its port.
 	HostName = "req.fhdr(host),regsub(:[0-9]*$,)"

@@ -1,7 +1,7 @@
 // Package rules builds HAProxy's HTTP rules as client-native models.
 //
-// Each method that adds a rule takes its condition as "when". That is a run of
-// tests which must all hold, as Is and Not give them, or empty for always.
+// Each method that adds a rule takes its condition as "when". A condition is tests from Is, Has,
+// Not and the like, joined with +. All of them must hold. An empty condition always holds.
 // Variables are named without their common prefix.
 package rules
 
@@ -17,7 +17,7 @@ import (
 type Rules struct {
 	Requests  []*models.HTTPRequestRule
 	Responses []*models.HTTPResponseRule
-	// Afters also apply to the replies that HAProxy itself gives.
+	// Afters are http-after-response rules. Unlike Responses, they also apply to HAProxy's own replies.
 	Afters []*models.HTTPAfterResponseRule
 }
 

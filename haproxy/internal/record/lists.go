@@ -35,7 +35,8 @@ func withListIDs(carried options.Carried, lists []plan.List) options.Carried {
 	return carried.With(listsKey, strings.Join(current, ",")).With(retiredKey, strings.Join(retired, ","))
 }
 
-// takeLists is the inverse of withListIDs. It leaves out a list that has no definition, so its section refuses it.
+// takeLists is the inverse of withListIDs. It leaves out a list that has no
+// definition, so the section refuses the requests whose entry names that list.
 func takeLists(carried options.Carried, defined map[string]plan.List) (rest options.Carried, lists []plan.List) {
 	for _, key := range []string{listsKey, retiredKey} {
 		for id := range strings.SplitSeq(carried.Get(key), ",") {

@@ -21,7 +21,7 @@ import (
 // description, unlike a comment, survives every way of writing a configuration.
 const (
 	prefix = "haproxy-nomad/"
-	// plainVersion is written while it can hold everything, as every release reads it.
+	// plainVersion is written whenever the record has no options, since every release can read it.
 	plainVersion = "1"
 	// optionsVersion adds options, which a release that knows only version 1 must not drop.
 	optionsVersion = "2"
@@ -110,7 +110,7 @@ func backendFields(o *plan.Owner, s *plan.Settings) []field {
 	}
 }
 
-// laterBackendFields are stored among the options, which only version 2 has.
+// laterBackendFields were added after version 1. They are stored among the options, which need version 2 or later.
 func laterBackendFields(o *plan.Owner, s *plan.Settings) []field {
 	return []field{text(options.Variant, &o.Variant), text(options.OwnHost, &s.Check.OwnHost), text(options.Requests, &s.Check.Requests)}
 }

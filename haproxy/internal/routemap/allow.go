@@ -9,7 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// AllowPrefix starts the keys of an allow-list. They go on with its id, the length of an address in hex digits, and the digits of a network.
+// AllowPrefix starts the keys of an allow-list. A key is "allow:<id>:<length>:<digits>". length is that of
+// a whole address in hex digits, 8 or 32. digits is what the network's addresses start with, in hex.
 const AllowPrefix = "allow:"
 
 // allowID is how an entry names its allow-list.
@@ -35,7 +36,8 @@ func allowLines(list string) (lines []string) {
 			for _, prefix := range hexPrefixes(form) {
 				key := fmt.Sprintf("%s:%d:%s", start, form.Addr().BitLen()/4, prefix)
 				if !seen[key] {
-					seen[key], lines = true, append(lines, key+" "+network.String())
+					seen[key] = true
+					lines = append(lines, key+" "+network.String())
 				}
 			}
 		}
@@ -43,7 +45,8 @@ func allowLines(list string) (lines []string) {
 	return lines
 }
 
-// hexPrefixes gives what the addresses of a network start with. Where it ends inside a digit, there are several.
+// hexPrefixes gives the hex digits that a network's addresses start with. If the prefix
+// length is no multiple of 4, there are several: 10.0.0.0/7 gives "0A" and "0B".
 func hexPrefixes(network netip.Prefix) (prefixes []string) {
 	digits, whole := fmt.Sprintf("%X", network.Addr().AsSlice()), network.Bits()/4
 	if network.Bits()%4 == 0 {

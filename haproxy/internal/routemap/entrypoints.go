@@ -17,8 +17,9 @@ import (
 const (
 	FieldBackend = iota + 1
 	FieldStrip
-	// FieldFrontendList is VersionPrefix and a version, which may be empty. A frontend of format 2 takes that
-	// for an unknown policy, and so refuses. In an entry of format 2 it is names of policies, between commas.
+	// FieldFrontendList is VersionPrefix and the version of the frontend's list, which may be empty.
+	// In format 2, the field held names of policies instead, as in ",a,b,". A frontend of
+	// format 2 reads the newer form as an unknown policy, and so refuses the request.
 	FieldFrontendList
 	FieldAllow
 	FieldBackendList
@@ -36,7 +37,8 @@ const (
 	flagCompress = "c"
 	flagTCP      = "t"
 	flagPrefix   = "p"
-	// flagSecondEntry marks the entry for just the path itself, beside the one for all that is under it.
+	// A route for "/api" has two entries: "/api/" for the paths under it, and "/api?" for
+	// the path itself. flagSecondEntry marks the latter, so that Read gives the route only once.
 	flagSecondEntry = "2"
 )
 

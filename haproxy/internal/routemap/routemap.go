@@ -74,7 +74,7 @@ func Lines(routes []plan.Route) []string {
 	return lines
 }
 
-// ClosedByHand gives the entries that keep the operator's own frontends from a route.
+// ClosedByHand gives the map's lines for the routes that are closed on the operator's own, hand-written frontends.
 func ClosedByHand(routes []plan.Route) (lines []string) {
 	for _, entry := range routes {
 		if entry.Entrypoint == "" && entry.Refusal != "" {
@@ -153,11 +153,17 @@ func (r *reader) read(key, value string) (ok bool) {
 		return false
 	}
 	entry := plan.Route{Host: key[:slash], Path: key[slash : len(key)-1]}
-	if backend, refused := strings.CutPrefix(value, None); !refused {
+	backend, refused := strings.CutPrefix(value, None)
+	switch {
+	case !refused:
 		entry.Backend, _, entry.Strip = strings.Cut(value, ":")
 		ok = entry.Backend != ""
-	} else if ok = backend != "" || entry.Path == ""; backend != "" {
+	case backend != "":
 		entry.Backend, entry.Refusal = backend, storedRefusal
+		ok = true
+	default:
+		// None alone keeps a host from matching a wildcard route, and is valid only for a whole host.
+		ok = entry.Path == ""
 	}
 	r.routes = append(r.routes, entry)
 	return ok

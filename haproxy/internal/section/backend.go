@@ -93,7 +93,8 @@ func httpCheckRules(b *plan.Backend) (checks []*models.HTTPCheck) {
 		if request.Body != "" {
 			send.BodyLogFormat = options.LogFormat(request.Body)
 		}
-		// HAProxy takes Early Hints for the reply. As after a redirect, Nomad is then asked for the rest.
+		// HAProxy treats 103 Early Hints as the final reply, so 103 must pass. As with a
+		// redirect, HAProxy does not see the real outcome, and Nomad is asked for that.
 		checks = append(checks, send, &models.HTTPCheck{Type: "expect", Match: "status", Pattern: "103,200-399"})
 	}
 	return checks
@@ -166,7 +167,7 @@ func ServerArguments(slot plan.NewSlot) string {
 	built := Backend(&single)
 	line := configuration.SerializeServer(*built.Servers[0])
 	// Consistent hashing goes by the id, which a reload gives by position.
-	// The pool's options are a file's defaults. Without them, HAProxy 2.6 makes a new connection for each request.
+	// The pool-* values are what a server in a config file gets by default. Without them, HAProxy 2.6 makes a new connection for each request.
 	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), "pool-max-conn -1 pool-purge-delay 5s", slot.Inherited.ServerWords}
 	if defaults := built.Backend.DefaultServer; defaults != nil {
 		line.Params = append(configuration.SerializeServer(models.Server{ServerParams: defaults.ServerParams}).Params, line.Params...)
@@ -177,7 +178,8 @@ func ServerArguments(slot plan.NewSlot) string {
 		}
 	}
 	words = strings.Fields(strings.Join(words, " "))
-	// In a file, a check of the server's own port connects as its requests do. Here that must be said.
+	// In a config file, a check of the server's own port inherits the server's TLS and PROXY settings.
+	// With `add server` it does not, so they are added here.
 	if check := single.Settings.Check; check.Kind != plan.CheckOff && !check.Direct && single.Slots[0].CheckPort == 0 {
 		if slices.Contains(words, "ssl") {
 			words = append(words, "check-ssl")

@@ -21,7 +21,7 @@ func sameLines(stored haproxycfg.Section, text string) bool {
 	return (ours.From == "" || ours.From == stored.From) && slices.Equal(outline(stored), outline(ours))
 }
 
-// outlined is a line in its one spelling. Lines of one group keep their order.
+// outlined is a line in normalised form. Lines are sorted by group, so their order matters only within a group.
 type outlined struct{ group, text string }
 
 func outline(section haproxycfg.Section) []outlined {

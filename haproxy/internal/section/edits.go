@@ -20,7 +20,7 @@ type Edit struct {
 	// Drifted means that the stored lines are not those that we write for the
 	// section's own record: someone edited them, or another release wrote them.
 	Drifted bool
-	// SameStructure means that a worker on the stored section needs no reload for this edit, drift aside.
+	// SameStructure means that a worker which has loaded the stored section needs no reload for this edit, unless Drifted is set.
 	SameStructure bool
 	// SamePlan means that the stored record and servers are as wanted, so the edit only repairs drift.
 	SamePlan bool
@@ -39,7 +39,7 @@ func (e Edit) Models() *Section {
 }
 
 // Edits lists what makes our sections among the stored ones equal to a config.
-// It compares what is rendered, so a changed line shows whoever changed it.
+// It compares the rendered text, so it also finds lines that someone else has changed.
 func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit, error) {
 	ours, theirs := map[ID]*haproxycfg.Section{}, map[string]bool{}
 	for i := range stored {
@@ -67,7 +67,7 @@ func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit
 		case edit.Stored != nil && sameLines(*edit.Stored, edit.Text):
 			continue
 		case edit.isSupport:
-			// A userlist's name follows from its lines, so other lines are not ours.
+			// A userlist's name is a digest of its content, so different lines under the same name are drift.
 			edit.Drifted = edit.Stored != nil && edit.Kind == Userlists
 		case text.frontend != nil:
 			edit.forFrontend(*text.frontend)

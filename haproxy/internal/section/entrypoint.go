@@ -19,7 +19,7 @@ import (
 const (
 	isHTTPS        = " { " + rules.Scheme + " -m str https }"
 	challengesPath = "/.well-known/acme-challenge/"
-	// oddPath holds for a path that has another, plainer spelling.
+	// oddPath holds for a path that a server may normalise to another: one with "%", "//", "/./" or ";".
 	oddPath = " { path -m sub % // /./ ; }"
 )
 
@@ -50,9 +50,10 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 	}
 	s.findRoute(f.RoutesMap, "")
 	s.notFound(rules.Not(hasBackend))
-	// Every request pays for these two rules, so they spare it what tests they can.
+	// The next two rules run for every request, so they must be cheap. Here a
+	// substring test comes first, and most paths skip the regular expression.
 	s.Deny(http.StatusBadRequest, "{ path -m sub .. % } "+rules.HasParentSegment+" ||"+rules.Not(plainHost)+" ||"+rules.Not(plainURL))
-	// Most entries are a backend alone, and need none of the rules that follow.
+	// Most entries hold only a backend's name. "allow" skips the remaining http-request rules for them.
 	s.Request(rules.Not(hasDetails)+rules.Not(oddPath), models.HTTPRequestRule{Type: "allow"})
 	s.applyEntry(f, l)
 	s.use(routedBackend, hasBackend)
@@ -90,12 +91,13 @@ func (s *Section) applyEntry(f plan.Frontend, l edge.Listener) {
 	s.Set("ip", "src,hex", restricted)
 	s.Set("ip_length", rules.Value("ip")+",length", restricted)
 	s.Mark("forbidden", restricted+rules.Not(rules.Test(allowLookup(f.RoutesMap), "found")))
+	// If only the backend has a list, the backend redirects or forbids: see redirectOrForbid.
 	s.Mark("left_to_backend", rules.Has(backendListVariable)+rules.Not(rules.Has(frontendListVariable)))
 	s.redirectOrForbid(rules.Not(rules.Has("left_to_backend")))
 
-	host, lists := frontendHost(f.Name, l), edge.ListsOf(f)
-	policy.RefuseOtherLists(&s.Rules, host, lists)
-	s.runLists(host, lists)
+	section, lists := frontendSection(f.Name, l), edge.ListsOf(f)
+	policy.RefuseOtherLists(&s.Rules, section, lists)
+	s.runLists(section, lists)
 
 	strips := rules.Has("strip")
 	s.Set("stripped", rules.Value("strip")+`,concat(:,txn.nomad_path),regsub(\"^([^:]*):\\1/?\",/)`, strips)
@@ -120,17 +122,19 @@ func (s *Section) readEntry() {
 // closed or has other restrictions. Both routes may lead to one server.
 func (s *Section) refuseOtherSpellings(routesMap string) {
 	const (
-		// These steps only shorten the path, so none of it is lost to the size of a buffer.
+		// tidy decodes ".", "/" and ";", drops ";parameters", and collapses "//" and "/./".
+		// These steps only shorten the path, so they can't overflow a buffer.
 		tidy = "regsub(%2e,.,gi),regsub(%2f,/,gi),regsub(%3b,;,gi),regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
-		// This is more than any route's path takes, even with every character escaped.
+		// start keeps the beginning of the path: more than any route's path takes, even with every character escaped.
 		start = "bytes(0,1024)"
 		// Decoding would fail at a "%" that starts no escape, and some servers stop reading at a null byte. So the path is cut there.
-		cut    = "regsub(%00.*,),regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
+		cut = "regsub(%00.*,),regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
+		// decode decodes all escapes but convention.KeptEscapes, which it protects by escaping their "%" first.
 		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
 	)
 	s.Set("plain_path", "path,"+tidy+","+start+","+cut+","+decode, rules.Has("entry")+oddPath)
 	isOdd := rules.Has("plain_path")
-	// A limit on the size of variables, say, must not skip the test.
+	// If plain_path could not be set, as with a limit on the size of variables, refuse rather than skip the test.
 	s.Deny(http.StatusBadRequest, rules.Has("entry")+oddPath+rules.Not(isOdd))
 	s.lookUp(routesMap, "plain_route", "plain_path", isOdd)
 
@@ -142,7 +146,8 @@ func (s *Section) refuseOtherSpellings(routesMap string) {
 	isOtherRoute := rules.Not(rules.Equals(rules.Value("plain_route"), "route"))
 	otherIsClosed := rules.Is("plain_route", "reg ^-[^:]") + isOtherRoute
 	otherRestricts := rules.Test(plainRestrictions, "reg [^:-]") + rules.Not(rules.Equals(plainRestrictions, "restrictions"))
-	// Traefik would have given the request to the other route, whatever that is.
+	// A ranked route comes from Traefik's tags. Traefik would have given the
+	// request to the other route, so refuse even if that route is open.
 	isRanked := isOdd + rules.Is("flags", "sub "+routemap.FlagRanked) + isOtherRoute
 	s.Deny(http.StatusBadRequest, otherIsClosed+" ||"+otherRestricts+" ||"+isRanked)
 }

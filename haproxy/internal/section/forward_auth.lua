@@ -5,7 +5,7 @@
 -- Where the server needs more than plain HTTP/1, such as TLS, it asks through the relay instead.
 -- A connection to the relay counts against maxconn, so the script makes none when HAProxy is full.
 
-local patience = 5 -- seconds, for the whole exchange
+local timeout = 5 -- seconds, for the whole exchange
 local most_headers = 100
 local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
 local most_kept = 64 -- idle connections to one server, in each thread
@@ -110,7 +110,7 @@ end
 
 local function connect(address, port)
   local socket = core.tcp()
-  socket:settimeout(patience)
+  socket:settimeout(timeout)
   -- HAProxy tells a call with a port from one without by the number of arguments.
   local connected
   if port then
@@ -131,9 +131,10 @@ end
 
 -- The exchange --------------------------------------------------------------
 
+-- question builds the HTTP request to the auth service. more is extra header lines, each ending in CRLF.
 local function question(txn, settings, headers, more)
   local host = txn.sf:req_fhdr("host"):lower():gsub("%.+(:?%d*)$", function(port)
-    -- Only the dot that ends a name goes, as in the look-up of its route.
+    -- Remove only the dots at the end of the host name, as the look-up of the route does. Returning false keeps the match.
     return (port == "" or port:sub(1, 1) == ":") and port
   end)
   local lines = {
@@ -203,7 +204,8 @@ local function read_chunks(socket, room, deadline)
   end
 end
 
--- read_body returns the body, or nothing if it is larger than room or cut short; and whether the reply has been read to its end.
+-- read_body returns two values. The first is the body, or nil if the body is larger than room or cut short.
+-- The second is whether the reply has been read to its end.
 local function read_body(socket, reply, room, deadline)
   if reply.status == 204 or reply.status == 304 then
     return "", true
@@ -250,9 +252,9 @@ local function keep(backend, address, socket)
   end
 end
 
--- The question is a GET, so it may be repeated.
+-- ask_directly asks a server of the backend. The request is a GET, so it is safe to retry.
 local function ask_directly(txn, backend, text)
-  local deadline, failed, tries = now() + patience, {}, 0
+  local deadline, failed, tries = now() + timeout, {}, 0
   while tries < most_tries and now() < deadline - 1 do
     if now() >= backend.refresh_at or tries > 0 then
       refresh(txn, backend)
@@ -279,7 +281,8 @@ end
 
 local relayed = 0
 
--- has_room leaves a margin for the questions that HAProxy has yet to accept.
+-- has_room reports whether maxconn allows one more connection to the relay.
+-- relayed counts this thread's connections that are still being opened, which CurrConns may lack.
 local function has_room()
   local info = core.get_info()
   return tonumber(info.CurrConns) + relayed + 1 < tonumber(info.Maxconn)
@@ -292,15 +295,15 @@ local function ask_through_relay(text)
   relayed = relayed + 1
   local socket = connect("abns@nomad-" .. relay.socket)
   relayed = relayed - 1
-  local reply = socket and exchange(socket, "PROXY UNKNOWN\r\n" .. text, now() + patience)
+  local reply = socket and exchange(socket, "PROXY UNKNOWN\r\n" .. text, now() + timeout)
   if reply and reply.is_reusable then
     socket:close()
   end
   return reply
 end
 
--- report tells the daemon of a backend that does not answer, which HAProxy's own counters can't know of.
--- It writes each failure, and the first answer after one.
+-- report writes a backend's results to a map that the daemon reads. HAProxy's own counters miss direct connections.
+-- It writes on each failure, on the first success, and on the first success after a failure.
 local function report(backend, reply)
   local has_failed = not reply or reply.status >= 500
   if has_failed then

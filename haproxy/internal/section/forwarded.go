@@ -12,7 +12,8 @@ import (
 // maxHops is how many trusted proxies in a row are looked past for the client's address.
 const maxHops = 4
 
-// forwardHeaders believes the forwarded headers of trusted proxies and replaces all others. It makes src the client's address.
+// forwardHeaders keeps the forwarded headers that a trusted proxy sends, and replaces those from
+// anyone else. Afterwards HAProxy's src is the client's address, not the proxy's.
 func (s *Section) forwardHeaders(trusted []netip.Prefix, ownScheme string) {
 	// Without trusted proxies, every header has just been removed, so each is set without a test.
 	untrusted, absent := "", func(string) string { return "" }
@@ -41,11 +42,13 @@ func (s *Section) forwardHeaders(trusted []netip.Prefix, ownScheme string) {
 	s.SetHeader("X-Forwarded-Port", "%[req.fhdr(host),regsub(^.*:,)]", setsPort+" { req.fhdr(host) -m reg :[0-9]+$ }")
 }
 
-// findClientBehind reads X-Forwarded-For from the right, whose last entry is the proxy that connected.
+// findClientBehind sets src to the first address in X-Forwarded-For, read from the right, that is no
+// trusted proxy. The header's last entry is the peer that connected, which forwardHeaders has just added.
 func (s *Section) findClientBehind(trusted []netip.Prefix) {
 	setSource := func(expression, when string) {
 		s.Request(when, models.HTTPRequestRule{Type: "set-src", Expr: expression})
 	}
+	// A single entry is our own, so the proxy sent no X-Forwarded-For. X-Real-Ip is used instead.
 	setSource("req.hdr_ip(x-real-ip)", "{ req.hdr_cnt(x-forwarded-for) eq 1 }")
 
 	behindProxy := rules.Has("trusted")
@@ -55,7 +58,7 @@ func (s *Section) findClientBehind(trusted []netip.Prefix) {
 	s.SetHeader("X-Forwarded-Proto", "https", behindProxy+" { req.hdr(x-forwarded-proto,1) -m str -i https wss }")
 	for hop := range maxHops {
 		entry := fmt.Sprintf("(x-forwarded-for,-%d)", hop+2)
-		// A client that a proxy calls "unknown" must not pass for that proxy.
+		// An entry such as "unknown" gives 0.0.0.0, or the client would keep the proxy's address.
 		setSource("ipv4(0.0.0.0)", behindProxy+rules.Test("req.hdr"+entry, "found"))
 		setSource("req.hdr_ip"+entry, behindProxy)
 		// An entry that is no address ends the walk: the client itself may have written what stands before it.

@@ -40,7 +40,7 @@ func Frontend(f plan.Frontend) *Section {
 	case hasListener:
 		s.serveEntrypoint(f, l)
 	default:
-		s.serveAsByHand(f)
+		s.serveWithoutEntrypoint(f)
 	}
 	return s.numbered()
 }
@@ -69,8 +69,8 @@ func (s *Section) listen(f plan.Frontend, l edge.Listener) {
 	}
 }
 
-// serveAsByHand is for a frontend that is no entrypoint. It routes as an operator's own does.
-func (s *Section) serveAsByHand(f plan.Frontend) {
+// serveWithoutEntrypoint is for a frontend that is no entrypoint. It gets the same rules as an operator's hand-written frontend.
+func (s *Section) serveWithoutEntrypoint(f plan.Frontend) {
 	s.Frontend.Forwardfor = &models.Forwardfor{Enabled: new(options.Enabled)}
 	s.SetHeader("X-Forwarded-Proto", ownScheme(f), "")
 	s.Requests = slices.Concat(s.Requests, lookupRules(f.RoutesMap, ""), guardRules())

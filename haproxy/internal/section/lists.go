@@ -18,30 +18,31 @@ const (
 )
 
 // runLists adds the rules of a section's lists, and notes what they need.
-func (s *Section) runLists(host policy.Section, lists []plan.List) {
-	s.needs = policy.Render(&s.Rules, host, lists)
+func (s *Section) runLists(section policy.Section, lists []plan.List) {
+	s.needs = policy.Render(&s.Rules, section, lists)
 	s.lists = lists
 }
 
-// frontendHost describes a frontend to the policies that it runs.
-func frontendHost(name string, l edge.Listener) policy.Section {
+// frontendSection describes a frontend to the policies that it runs.
+func frontendSection(name string, l edge.Listener) policy.Section {
 	return policy.Section{Name: name, Tenant: "entrypoint " + l.RoutesOf(), Variable: frontendListVariable, VersionPrefix: routemap.VersionPrefix}
 }
 
 // runBackendLists gives an HTTP backend the rules of its routes.
 func (s *Section) runBackendLists(b *plan.Backend) {
-	host := policy.Section{Name: b.Name, Tenant: "namespace " + b.Owner.Namespace, IsBackend: true, Variable: backendListVariable}
-	policy.RefuseOtherLists(&s.Rules, host, b.Lists)
+	section := policy.Section{Name: b.Name, Tenant: "namespace " + b.Owner.Namespace, IsBackend: true, Variable: backendListVariable}
+	policy.RefuseOtherLists(&s.Rules, section, b.Lists)
 	if len(b.Lists) == 0 {
 		return
 	}
 	s.redirectOrForbid("")
-	s.runLists(host, b.Lists)
+	s.runLists(section, b.Lists)
 	s.Backend.Compression = s.needs.Compression
 }
 
-// redirectOrForbid carries out what the frontend has found in a route's entry. The section
-// that runs the operator's policies does this, so that these replies get their headers too.
+// redirectOrForbid sends the entry's redirect, or 403 to a client that is not on the entry's allow-list.
+// The frontend has set the variables for both. The rules go in the section that runs the
+// operator's policies, so that the policies' response headers are added to these replies too.
 func (s *Section) redirectOrForbid(when string) {
 	location := rules.Format(rules.Scheme) + "://" + rules.Format(rules.Value("redirect")) + rules.Format(rules.Value("port")) + "%[pathq]"
 	s.Redirect(location, true, rules.Has("redirect")+when)

@@ -118,7 +118,7 @@ func (p *Printer) Print(config plan.Config) ([]Text, error) {
 	return slices.Concat(p.supportTexts, texts), nil
 }
 
-// printSupport prints the sections that some frontends and backends need, unless they are the last ones again.
+// printSupport prints the support sections that these frontends and backends need, unless they are unchanged since the last call.
 func (p *Printer) printSupport(users []Text) error {
 	needed := newSupport()
 	var relay plan.Frontend
@@ -147,7 +147,7 @@ func (p *Printer) printSupport(users []Text) error {
 	return nil
 }
 
-// Retain forgets the backends that a config lacks, once they are many.
+// Retain drops the cached backends that a config lacks, once the cache is more than twice the config's size.
 func (p *Printer) Retain(config plan.Config) {
 	if len(p.backends) <= 2*len(config.Backends) {
 		return
@@ -196,7 +196,7 @@ func (p *Printer) print(sections []*Section) (map[ID]string, error) {
 	written, err := p.write(func(parser Parser) error {
 		for _, s := range sections {
 			if from := s.From(); from != "" {
-				// client-native refuses to name a defaults section that it lacks. An error means that it has it.
+				// client-native refuses to name a defaults section that it lacks. An error here means that the section exists already.
 				_ = parser.SectionsCreate(configparser.Defaults, from)
 			}
 			if err := s.Put(parser); err != nil {

@@ -21,13 +21,14 @@ import (
 // over an abstract socket, with the client's address in a PROXY header. Any local
 // process can reach such a socket, so the request also carries a secret.
 //
-// The relay can't make HAProxy hang. A request only ever goes to a newer worker, which has a maxconn of its
-// own, and there it holds nothing until it is accepted. No worker waits for a listener of its own.
+// The relay can't deadlock on maxconn. A request only ever goes to a newer worker, which has its own
+// maxconn, and the request uses nothing there until it is accepted. No worker ever waits for itself.
 const (
 	relayKeyHeader     = "X-Nomad-Relay-Key"
 	relayBackendHeader = "X-Nomad-Relay-To"
 	relayEntryHeader   = "X-Nomad-Relay-Entry"
-	// relaySpareHeader takes what inherited lines add on the way to the relay, since they add it again at its end.
+	// relaySpareHeader is a throwaway header. Inherited options such as forwardfor would add their header twice,
+	// before the relay and after it. The relay's backend points them at this header, and its frontend removes it.
 	relaySpareHeader = "X-Nomad-Relay-Spare"
 	// legacyCompressBackend is a second way to the relay, which files of record format 2 have.
 	legacyCompressBackend = convention.RelayBackend + "-compress"
@@ -69,13 +70,13 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 // handOver has an old worker pass every request on, before any route or policy of its own applies.
 func (s *Section) handOver() {
 	isOld := "{ stopping }" + rules.Not(isLastWorker)
-	// The other end logs the request, with its server.
+	// The newer worker logs the request, and knows which server it went to.
 	s.Request(isOld, models.HTTPRequestRule{Type: "set-log-level", LogLevel: "silent"})
 	s.Request(isOld, models.HTTPRequestRule{Type: "allow"})
 	s.use(convention.RelayBackend, isOld)
 }
 
-// relayBackend builds the way to the relay's frontend, whose record it shares.
+// relayBackend builds the backend through which an old worker connects to the relay's frontend. Both have the same record.
 func relayBackend(f plan.Frontend) *Section {
 	const off, name = "disabled", convention.RelayBackend
 	carried := options.Carried(f.Options)
@@ -116,7 +117,8 @@ func undoInRelay(b *models.Backend, carried options.Carried) {
 		b.Originalto = &models.Originalto{Enabled: new(options.Enabled), Header: relaySpareHeader}
 	}
 	if carried.Undoes("cookie") {
-		// No server has this one. The operator's would be taken out of the request.
+		// Override the inherited cookie with a name that nothing uses. Otherwise
+		// this backend would remove the operator's cookie from the request.
 		b.Cookie = &models.Cookie{Name: new(convention.RelayBackend)}
 	}
 }

@@ -26,7 +26,8 @@ const (
 	hostExpr      = "req.hdr(host),field(1,:/),lower,rtrim(.)"
 )
 
-// A server may resolve what HAProxy compares as text, and so be led out of the route.
+// HAProxy compares the host and the path as text, but a server may normalise them.
+// An unusual Host or URL could then reach something outside the route that matched.
 const (
 	// plainHost is one name, with or without a port.
 	plainHost = `{ req.fhdr(host) -m reg '^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]*)?$' }`
@@ -53,7 +54,7 @@ func lookupRules(routesMap, when string) []*models.HTTPRequestRule {
 }
 
 // applyRoute adds the rules of every HTTP backend. Rules cost memory in each
-// backend, so the guard is among them only where some frontend lacks it.
+// backend, so guardRules are added only if some frontend may not have them.
 func (s *Section) applyRoute(b *plan.Backend) {
 	if options.Carried(b.Settings.Options).Has(options.GuardsPaths) {
 		s.Requests = guardRules()

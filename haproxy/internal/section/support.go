@@ -70,7 +70,7 @@ func (s *support) add(lists []plan.List, needs policy.Needs) {
 	}
 }
 
-// sections builds them, sorted. They take their defaults and their socket from the relay's frontend.
+// sections builds the support sections, sorted. They take their defaults and their socket from the relay's frontend.
 func (s *support) sections(relay plan.Frontend) (all []*Section) {
 	for list := range s.lists {
 		all = append(all, definitionOf(list))

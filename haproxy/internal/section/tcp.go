@@ -23,9 +23,13 @@ func (s *Section) routeByName(f plan.Frontend, l edge.Listener) {
 	set := func(name, expression, when string) {
 		content(when, models.TCPRequestRule{Action: "set-var", VarScope: "txn", VarName: rules.Prefix + name, Expr: expression})
 	}
-	entry, lookup, missed := "str("+routemap.EntrypointPrefix+l.Entrypoint+":", ",map_beg("+f.RoutesMap+")", rules.Not(hasRoute)
+	// entry opens a str( expression, which each use closes.
+	entry := "str(" + routemap.EntrypointPrefix + l.Entrypoint + ":"
+	lookup := ",map_beg(" + f.RoutesMap + ")"
+	missed := rules.Not(hasRoute)
 	s.TCPRequests = append(s.TCPRequests, &models.TCPRequestRule{Type: "inspect-delay", Timeout: options.Millis(5 * time.Second)})
-	// An entrypoint's only route has an entry of its own. It needs no name, so its server may speak first.
+	// If the entrypoint has only one route, an extra entry finds it without a TLS server name.
+	// HAProxy then does not wait for the client, so protocols in which the server sends first work.
 	set("route", entry+plan.AnyHost+":"+convention.SoleRoutePath+")"+",map("+f.RoutesMap+")", "")
 	name := "ssl_fc_sni"
 	if f.CertDir == "" {
