@@ -118,6 +118,9 @@ func (a BasicAuth) Render(b *Builder) {
 	l.checkFirstLogin()
 	l.refuseWrongPassword()
 	if a.UserHeader != "" {
+		// Some servers take "_" for "-", so the client may send the header in neither spelling.
+		anySpelling := strings.NewReplacer("-", "[-_]", "_", "[-_]").Replace(regexp.QuoteMeta(a.UserHeader))
+		b.Request(b.When, native.HTTPRequestRule{Type: "del-header", HdrName: "'(?i)^" + anySpelling + "$'", HdrMethod: "reg"})
 		b.SetHeader(a.UserHeader, "%[http_auth_user]", b.When)
 	}
 	if a.HidesPassword {

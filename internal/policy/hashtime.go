@@ -132,7 +132,7 @@ func Userlists(policies []Policy) map[string]Userlist {
 func checkLoginsOfRequest(policies []Policy) error {
 	var total time.Duration
 	for _, list := range Userlists(policies) {
-		total += list.SlowestHash()
+		total += list.guessTime()
 	}
 	if total > maxRequestHashTime {
 		return errors.New("its logins together take too long to hash for one request: use fewer, or cheaper hashes")

@@ -37,6 +37,7 @@ func (Lines) Traits() Traits {
 func (l Lines) Render(b *Builder) {
 	const holds = "when"
 	b.Set("scheme", rules.Scheme, b.When)
+	when := b.When
 	for _, line := range l {
 		// A request that came through the relay has no TLS of its own.
 		line = strings.ReplaceAll(line, "{ ssl_fc }", strings.TrimSpace(rules.Is("scheme", "str https")))
@@ -49,7 +50,13 @@ func (l Lines) Render(b *Builder) {
 			b.Requests = append(b.Requests, &native.HTTPRequestRule{
 				Type: "set-var", VarScope: "txn", VarName: rules.Prefix + holds, VarExpr: "bool(1)", Cond: request.Cond, CondTest: request.CondTest,
 			})
-			b.Request(b.When+rules.Has(holds), *request)
+			if request.Type == "allow" {
+				// HAProxy's own "allow" would also skip the route's other policies. Here it skips only the rest of these lines.
+				b.Mark(b.Own("allowed"), when+rules.Has(holds))
+				when = b.When + rules.Not(rules.Has(b.Own("allowed")))
+				continue
+			}
+			b.Request(when+rules.Has(holds), *request)
 		case response != nil:
 			b.Responses = append(b.Responses,
 				&native.HTTPResponseRule{Type: "unset-var", VarScope: "txn", VarName: rules.Prefix + holds},

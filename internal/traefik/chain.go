@@ -100,9 +100,9 @@ func (r *resolver) addPolicy(c *chain, name string, tcp bool) error {
 }
 
 func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
-	m, defined := r.own[at.String()]
+	m, defined := r.own[at.key()]
 	if !defined {
-		m, defined = r.Borrow()[at.String()]
+		m, defined = r.Borrow()[at.key()]
 	}
 	switch {
 	case !defined:

@@ -32,9 +32,16 @@ type match struct {
 	hostPattern string
 }
 
+// routerOfJob is one router, in all versions of its job.
+type routerOfJob struct {
+	job string
+	element
+}
+
 // routerTerm is one alternative of a router's rule, on one entrypoint.
 type routerTerm struct {
 	match
+	router   routerOfJob
 	tcp, tls bool
 	chain    *chain
 	closed   *route.Reason
@@ -47,10 +54,12 @@ func Merge(services []*Service) map[string]Routing {
 		from *Service
 	}
 	chosen, order := map[match]*choice{}, map[string][]*choice{}
+	versions := routerVersions(services)
 	// A canary takes only what no other instance has asked for.
 	for _, canaries := range []bool{false, true} {
 		for _, s := range services {
 			for _, term := range s.terms {
+				term = guardedForOtherVersions(term, s, versions[term.router])
 				switch known := chosen[term.match]; {
 				case s.isCanary != canaries:
 				case known == nil:
@@ -73,6 +82,42 @@ func Merge(services []*Service) map[string]Routing {
 		merged[name] = routing
 	}
 	return merged
+}
+
+// routerVersion is a router as one set of tags has it.
+type routerVersion struct {
+	service *Service
+	// term is any one of its terms, since all have the same chain.
+	term routerTerm
+}
+
+func routerVersions(services []*Service) map[routerOfJob][]routerVersion {
+	versions := map[routerOfJob][]routerVersion{}
+	for _, s := range services {
+		for _, term := range s.terms {
+			known := versions[term.router]
+			if len(known) == 0 || known[len(known)-1].service != s {
+				versions[term.router] = append(known, routerVersion{s, term})
+			}
+		}
+	}
+	return versions
+}
+
+// guardedForOtherVersions gives a term the guards that its router has in other versions of the job. A rollout may add a
+// login and change the rule or the priority at once, and the old rule leads to the new instances too.
+func guardedForOtherVersions(term routerTerm, own *Service, versions []routerVersion) routerTerm {
+	for _, other := range versions {
+		if other.service == own || other.service.Name != own.Name || other.term.closed != nil && !other.service.keepsOut {
+			continue
+		}
+		tightened := stricter(term, other.term, true)
+		term.closed = tightened.closed
+		if missing := term.chain.lacking(tightened.chain); len(missing.all()) > 0 {
+			term.chain = term.chain.withGuards(missing)
+		}
+	}
+	return term
 }
 
 func routingOf(terms []routerTerm) (r Routing) {

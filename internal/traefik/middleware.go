@@ -35,7 +35,7 @@ func (c *Config) Middlewares(locate Locate) Middlewares {
 			m = Middleware{Fault: err.Error()}
 		}
 		m.Name = at.name
-		all[at.String()] = m
+		all[at.key()] = m
 	}
 	return all
 }

@@ -20,9 +20,9 @@ import (
 
 // Scope is what an instance's tags are read against.
 type Scope struct {
-	Namespace, Service string
-	Site               edge.Site
-	AllowsHostless     bool
+	Namespace, Service, Job string
+	Site                    edge.Site
+	AllowsHostless          bool
 	// UnverifiedTransports names the serversTransports that take any certificate.
 	UnverifiedTransports []string
 	// Own are the instance's haproxy.* tags, which win. Parse reads such tags.
@@ -240,7 +240,7 @@ func (r *resolver) addTerms(router *router, all []*router) {
 	if !r.AllowsHostless && slices.Contains(router.hosts(), "") {
 		router.fault = cmp.Or(router.fault, fmt.Errorf(`a route without a host needs the operator's grant: "*": %s under domains`, r.Namespace))
 	}
-	base := routerTerm{tcp: router.tcp, tls: router.tls, chain: &router.chain}
+	base := routerTerm{router: routerOfJob{r.Job, router.element}, tcp: router.tcp, tls: router.tls, chain: &router.chain}
 	base.Ranked, base.Priority = true, router.priority
 	if router.fault != nil {
 		base.closed = &route.Reason{Code: problem.RouterRefused, Text: r.refuse(router, router.fault)}

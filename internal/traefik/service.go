@@ -29,7 +29,7 @@ type Service struct {
 }
 
 func (r *resolver) readService(at element, values map[string]string) *Service {
-	s := &Service{Name: at.String(), Tags: options.Raw{"mode": {"http"}}}
+	s := &Service{Name: at.key(), Tags: options.Raw{"mode": {"http"}}}
 	set := func(key, value string) {
 		if value != "" {
 			s.Tags[key] = []string{value}

@@ -27,9 +27,18 @@ type element struct {
 }
 
 func (e element) compare(other element) int {
-	return cmp.Or(cmp.Compare(e.name, other.name), cmp.Compare(e.String(), other.String()))
+	return cmp.Or(cmp.Compare(e.name, other.name), cmp.Compare(e.key(), other.key()))
 }
 
+// key tells the element from every other of its kind.
+func (e element) key() string {
+	if e.tcp {
+		return e.name + " (TCP)"
+	}
+	return e.name
+}
+
+// String is for messages, so it shortens a long name.
 func (e element) String() string {
 	if e.tcp {
 		return fmt.Sprintf("%.64s (TCP)", e.name)

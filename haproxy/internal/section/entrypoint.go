@@ -9,7 +9,6 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
@@ -19,8 +18,6 @@ import (
 const (
 	isHTTPS        = " { " + rules.Scheme + " -m str https }"
 	challengesPath = "/.well-known/acme-challenge/"
-	// oddPath holds for a path that a server may normalise to another: one with "%", "//", "/./" or ";".
-	oddPath = " { path -m sub % // /./ ; }"
 )
 
 // serveEntrypoint gives a frontend the rules of an HTTP entrypoint.
@@ -84,7 +81,9 @@ func field(number int) string { return fmt.Sprintf("%s,field(%d,:)", rules.Value
 // applyEntry refuses, redirects or restricts a request as its entry says.
 func (s *Section) applyEntry(f plan.Frontend, l edge.Listener) {
 	s.readEntry()
-	s.refuseOtherSpellings(f.RoutesMap)
+	for _, r := range readings() {
+		s.refuseOtherSpellings(f.RoutesMap, r)
+	}
 
 	s.Set("port", "req.fhdr(host),regsub(^[^:]*,)", rules.Has("redirect"))
 	restricted := rules.Has("allow")
@@ -116,40 +115,6 @@ func (s *Section) readEntry() {
 	read("allow", routemap.FieldAllow)
 	read(backendListVariable, routemap.FieldBackendList)
 	read("redirect", routemap.FieldRedirect)
-}
-
-// refuseOtherSpellings refuses a path that a server may read as that of another route, if that route is
-// closed or has other restrictions. Both routes may lead to one server.
-func (s *Section) refuseOtherSpellings(routesMap string) {
-	const (
-		// tidy decodes ".", "/" and ";", drops ";parameters", and collapses "//" and "/./".
-		// These steps only shorten the path, so they can't overflow a buffer.
-		tidy = "regsub(%2e,.,gi),regsub(%2f,/,gi),regsub(%3b,;,gi),regsub(;[^/]*,,g),regsub(/[./]*/,/,g)"
-		// start keeps the beginning of the path: more than any route's path takes, even with every character escaped.
-		start = "bytes(0,1024)"
-		// Decoding would fail at a "%" that starts no escape, and some servers stop reading at a null byte. So the path is cut there.
-		cut = "regsub(%00.*,),regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
-		// decode decodes all escapes but convention.KeptEscapes, which it protects by escaping their "%" first.
-		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
-	)
-	s.Set("plain_path", "path,"+tidy+","+start+","+cut+","+decode, rules.Has("entry")+oddPath)
-	isOdd := rules.Has("plain_path")
-	// If plain_path could not be set, as with a limit on the size of variables, refuse rather than skip the test.
-	s.Deny(http.StatusBadRequest, rules.Has("entry")+oddPath+rules.Not(isOdd))
-	s.lookUp(routesMap, "plain_route", "plain_path", isOdd)
-
-	// These fields are the frontend's list, the allow-list and the backend's list.
-	restrictions := fmt.Sprintf(",field(%d,:,%d)", routemap.FieldFrontendList, routemap.FieldBackendList-routemap.FieldFrontendList+1)
-	s.Set("restrictions", rules.Value("route")+restrictions, isOdd)
-	plainRestrictions := rules.Value("plain_route") + restrictions
-
-	isOtherRoute := rules.Not(rules.Equals(rules.Value("plain_route"), "route"))
-	otherIsClosed := rules.Is("plain_route", "reg ^-[^:]") + isOtherRoute
-	otherRestricts := rules.Test(plainRestrictions, "reg [^:-]") + rules.Not(rules.Equals(plainRestrictions, "restrictions"))
-	// A ranked route comes from Traefik's tags. Traefik would have given the
-	// request to the other route, so refuse even if that route is open.
-	isRanked := isOdd + rules.Is("flags", "sub "+routemap.FlagRanked) + isOtherRoute
-	s.Deny(http.StatusBadRequest, otherIsClosed+" ||"+otherRestricts+" ||"+isRanked)
 }
 
 // allowLookup has a value if the client's address is on the entry's allow-list.

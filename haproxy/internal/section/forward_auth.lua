@@ -8,6 +8,7 @@
 local timeout = 5 -- seconds, for the whole exchange
 local most_headers = 100
 local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
+local longest_head = 16384
 local most_kept = 64 -- idle connections to one server, in each thread
 local most_tries = 3
 local refresh_interval = 0.05 -- seconds for which the list of healthy servers is believed
@@ -55,7 +56,7 @@ local function settings_of(txn)
   local text = txn:get_var("txn.nomad_auth_settings")
   if not parsed_settings[text] then
     local name, path, headers = text:match("^(%S+) (%S+)(.*)$")
-    parsed_settings[text] = { backend = backend_named(txn, name), path = path, copied = set_of(headers:lower()) }
+    parsed_settings[text] = { backend = backend_named(txn, name), path = path, copied = set_of(headers:lower()), reserved = set_of((headers:lower():gsub("_", "-"))) }
   end
   return parsed_settings[text]
 end
@@ -132,17 +133,23 @@ end
 -- The exchange --------------------------------------------------------------
 
 -- question builds the HTTP request to the auth service. more is extra header lines, each ending in CRLF.
+-- requested_host is the Host header without the dots that may end a name, which the look-up of the route ignores too.
+local function requested_host(txn)
+  local name, port = txn.sf:req_fhdr("host"):lower():match("^([^:]*)(.*)$")
+  local last = #name
+  while last > 0 and name:sub(last, last) == "." do
+    last = last - 1
+  end
+  return name:sub(1, last) .. port
+end
+
 local function question(txn, settings, headers, more)
-  local host = txn.sf:req_fhdr("host"):lower():gsub("%.+(:?%d*)$", function(port)
-    -- Remove only the dots at the end of the host name, as the look-up of the route does. Returning false keeps the match.
-    return (port == "" or port:sub(1, 1) == ":") and port
-  end)
   local lines = {
     "GET " .. settings.path .. " HTTP/1.1",
     "Host: " .. txn:get_var("txn.nomad_auth_host"),
     "X-Forwarded-Method: " .. txn.sf:method(),
     "X-Forwarded-Proto: " .. txn.sf:req_fhdr("x-forwarded-proto"),
-    "X-Forwarded-Host: " .. host,
+    "X-Forwarded-Host: " .. requested_host(txn),
     "X-Forwarded-Uri: " .. txn.sf:pathq(),
     "X-Forwarded-For: " .. txn.sf:src(),
   }
@@ -157,17 +164,50 @@ local function question(txn, settings, headers, more)
   return table.concat(lines, "\r\n") .. "\r\n" .. more .. "\r\n"
 end
 
+-- receive_exactly returns nothing if the connection ends or stalls first.
+local function receive_exactly(socket, size)
+  local data = size == 0 and "" or socket:receive(size)
+  return data and #data == size and data or nil
+end
+
+-- HAProxy can read a line of any length, or a fixed number of bytes, but not whatever has arrived. A line that never ends
+-- would fill its memory. So a text is read in steps, each of which is the fewest bytes that can still complete its ending.
+local line_end = { text = "\r\n", missing_after = { ["\r"] = 1 } }
+local head_end = { text = "\r\n\r\n", missing_after = { ["\r"] = 3, ["\r\n"] = 2, ["\r\n\r"] = 1 } }
+
+-- receive_until returns the text up to and with its ending, or nothing if that is longer than limit, or late.
+local function receive_until(socket, ending, limit, deadline)
+  local parts, size, recent = {}, 0, ""
+  local whole = #ending.text
+  local missing = whole
+  while size < limit do
+    local data = socket:receive(missing)
+    if not data or #data < missing or #parts % 8 == 7 and now() > deadline then
+      return
+    end
+    parts[#parts + 1], size = data, size + missing
+    recent = missing == whole and data or (recent .. data):sub(-whole)
+    if recent == ending.text then
+      return table.concat(parts)
+    end
+    missing = whole
+    if recent:find("\r", 1, true) then
+      local after = ending.missing_after
+      missing = after[recent:sub(-3)] or after[recent:sub(-2)] or after[recent:sub(-1)] or whole
+    end
+  end
+end
+
 -- read_head returns a reply with its status and its headers as pairs; or nothing.
 local function read_head(socket, deadline)
-  local minor, status = (socket:receive("*l") or ""):match("^HTTP/1%.(%d) (%d%d%d)")
+  local minor, status, lines = (receive_until(socket, head_end, longest_head, deadline) or ""):match("^HTTP/1%.(%d) (%d%d%d)[^\n]*\n(.*)\r\n$")
+  if not status then
+    return
+  end
   local reply = { status = tonumber(status), headers = {}, closes = minor == "0" }
-  while reply.status and #reply.headers <= most_headers and now() <= deadline do
-    local line = socket:receive("*l")
-    if line == "" then
-      return reply
-    end
-    local name, value = (line or ""):match("^([^:]+):%s*(.*)$")
-    if not name then
+  for line in lines:gmatch("([^\n]*)\n") do
+    local name, value = line:match("^([^:%s]+):[ \t]*([^\r]*)\r?$")
+    if not name or #reply.headers > most_headers then
       return
     end
     name = name:lower()
@@ -180,24 +220,19 @@ local function read_head(socket, deadline)
       reply.closes = true
     end
   end
-end
-
--- receive_exactly returns nothing if the connection ends or stalls first.
-local function receive_exactly(socket, size)
-  local data = size == 0 and "" or socket:receive(size)
-  return data and #data == size and data or nil
+  return reply
 end
 
 local function read_chunks(socket, room, deadline)
   local body = ""
   while now() <= deadline do
-    local size = tonumber((socket:receive("*l") or ""):match("^%x+") or "", 16)
+    local size = tonumber((receive_until(socket, line_end, 256, deadline) or ""):match("^%x+") or "", 16)
     if size == 0 then
       -- With trailers, the connection is not used again.
-      return body, socket:receive("*l") == ""
+      return body, socket:receive(2) == "\r\n"
     end
     local chunk = size and size > 0 and size <= room - #body and receive_exactly(socket, size)
-    if not chunk or socket:receive("*l") ~= "" then
+    if not chunk or socket:receive(2) ~= "\r\n" then
       return
     end
     body = body .. chunk
@@ -226,7 +261,7 @@ end
 local function exchange(socket, text, deadline)
   local reply = socket:send(text) and read_head(socket, deadline)
   while reply and reply.status < 200 do
-    reply = read_head(socket, deadline)
+    reply = now() <= deadline and read_head(socket, deadline)
   end
   if reply then
     local room = longest_reply
@@ -279,22 +314,31 @@ local function ask_directly(txn, backend, text)
   end
 end
 
-local relayed = 0
+-- connecting holds a deadline for each connection to the relay that HAProxy has yet to accept.
+-- A plain count would never come down for a client that leaves meanwhile, since HAProxy then just drops the script's run.
+local connecting = {}
 
--- has_room reports whether maxconn allows one more connection to the relay.
--- relayed counts this thread's connections that are still being opened, which CurrConns may lack.
 local function has_room()
+  local waiting, time = 0, now()
+  for attempt, deadline in pairs(connecting) do
+    if deadline < time then
+      connecting[attempt] = nil
+    else
+      waiting = waiting + 1
+    end
+  end
   local info = core.get_info()
-  return tonumber(info.CurrConns) + relayed + 1 < tonumber(info.Maxconn)
+  return tonumber(info.CurrConns) + waiting + 1 < tonumber(info.Maxconn)
 end
 
 local function ask_through_relay(text)
   if not has_room() then
     return
   end
-  relayed = relayed + 1
+  local attempt = {}
+  connecting[attempt] = now() + timeout
   local socket = connect("abns@nomad-" .. relay.socket)
-  relayed = relayed - 1
+  connecting[attempt] = nil
   local reply = socket and exchange(socket, "PROXY UNKNOWN\r\n" .. text, now() + timeout)
   if reply and reply.is_reusable then
     socket:close()
@@ -345,7 +389,7 @@ core.register_action("nomad_forward_auth", { "http-req" }, function(txn)
   local copied = settings.copied
   -- Some servers take "_" for "-", so a client may send neither spelling.
   for name in pairs(headers) do
-    if name ~= "authorization" and name ~= "cookie" and (copied[name] or copied[(name:gsub("_", "-"))]) then
+    if name ~= "authorization" and name ~= "cookie" and settings.reserved[(name:gsub("_", "-"))] then
       txn.http:req_del_header(name)
       headers[name] = nil
     end

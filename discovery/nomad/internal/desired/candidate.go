@@ -42,6 +42,8 @@ type candidate struct {
 	closed error
 	// jobAccess is what the job of a canary asks for, which its canary tags can't loosen.
 	jobAccess *options.Parsed
+	// jobTags gives our tags as its job has them, before Nomad interpolates them. It is nil if the job is not known.
+	jobTags func() options.Raw
 	// jobDomains are those of a canary's job, as opposed to its canary tags.
 	jobDomains []string
 	Judgement
@@ -115,8 +117,9 @@ func (p *Policy) newCandidate(instance *catalog.Instance, own options.Raw) *cand
 		wearsCanaryTags := len(spec.CanaryTags) > 0 &&
 			slices.EqualFunc(spec.CanaryTags, instance.Tags, catalog.CouldExpandTo) &&
 			!slices.EqualFunc(spec.Tags, instance.Tags, catalog.CouldExpandTo)
+		c.jobTags = func() options.Raw { return options.Overlay(meta, p.tags.Collect(spec.Tags)) }
 		if flagged || wearsCanaryTags {
-			c.jobAccess = new(p.tags.Parse(options.Overlay(meta, p.tags.Collect(spec.Tags)), ""))
+			c.jobAccess = new(p.tags.Parse(c.jobTags(), ""))
 		}
 		switch {
 		case flagged:
@@ -144,13 +147,15 @@ func (c *candidate) asksAs(other *candidate) bool {
 }
 
 func literals(templates []string) []string {
-	return slices.DeleteFunc(slices.Clone(templates), func(tag string) bool { return strings.Contains(tag, "${") })
+	return slices.DeleteFunc(slices.Clone(templates), isTemplate)
 }
+
+func isTemplate(tag string) bool { return strings.Contains(tag, "${") }
 
 // inherit copies from the leading stable instance the tags that can't be read from a canary's own job, either because the
 // job is not known or because Nomad interpolates them.
 func (c *candidate) inherit(leader *candidate) {
-	if c.jobAccess == nil || c.jobAccess.Closed != nil {
+	if c.jobAccess == nil || c.jobAccess.Closed != nil && leader.hasTemplatesOf(c) {
 		// The job's tags may hold ${...}. The leader's registration has them with the values filled in.
 		c.jobAccess = &options.Parsed{Tags: *leader.tags, Closed: leader.closed}
 	}
@@ -165,6 +170,21 @@ func (c *candidate) inherit(leader *candidate) {
 	delete(inherited, "weight")
 	delete(inherited, "backup")
 	c.raw = options.Overlay(inherited, c.raw)
+}
+
+// hasTemplatesOf reports whether the candidate's job has each of another's tags that Nomad interpolates. A restriction that only
+// the other's version of the job has can't be read from this candidate.
+func (c *candidate) hasTemplatesOf(other *candidate) bool {
+	if c.jobTags == nil {
+		return false
+	}
+	own := c.jobTags()
+	for key, values := range other.jobTags() {
+		if slices.ContainsFunc(values, isTemplate) && !slices.Equal(values, own[key]) {
+			return false
+		}
+	}
+	return true
 }
 
 // byPrecedence puts first the instance whose settings count: stable before

@@ -165,7 +165,7 @@ func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate
 func (in *interpretation) resolve(c *candidate) traefik.Resolved {
 	config := cmp.Or(c.traefik, traefik.Read([]string{"traefik.enable=true"}))
 	resolved := config.Resolve(traefik.Scope{
-		Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Site: in.site.Edge, AllowsHostless: in.site.AllowsHostless,
+		Namespace: in.service.ID.Namespace, Service: in.service.ID.Name, Job: c.instance.JobID, Site: in.site.Edge, AllowsHostless: in.site.AllowsHostless,
 		UnverifiedTransports: in.site.UnverifiedTransports,
 		Own:                  c.raw, Parse: func(raw options.Raw) options.Parsed { return in.policy.tags.Parse(raw, in.site.CAFile) }, Locate: in.policy.locator(in.service),
 		Borrow: func() traefik.Middlewares {

@@ -23,7 +23,7 @@ func TestNoSpellingOfARestrictedPathReachesItsOpenParent(t *testing.T) {
 			s.Await(visit{URL: "http://site.test/admin", Status: 403}, visit{URL: "http://site.test/", Status: 200}, visit{URL: "http://site.test/admin/my%20docs", Status: 200})
 			for path, want := range map[string]int{
 				"/%61dmin": 400, "//admin": 400, "/./admin": 400, "/admin;x": 400, "/admin%2fusers": 400, "/%61dmin/%zz": 400, "/%61dmin/%": 400,
-				"/admin%00.png": 400, "/a%00b": 200,
+				"/admin%00.png": 400, "/a%00b": 200, "/;a%2fb/admin": 400, `/admin\users`: 400, "/admin%5Cusers": 400, `/\admin`: 400, `/a\b`: 200, "/a;b=%2fc": 200,
 				"/admin/a%20b": 403, "/a%20b": 200, "//docs": 200, "/docs;id=1": 200, "/administrator;x": 200, "/admin/my%20docs/a": 200,
 				"/top%20secret": 403, "//top%20secret": 400, "/%74op%20secret": 400, "/caf%C3%A9": 404,
 			} {

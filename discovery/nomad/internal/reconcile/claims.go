@@ -23,6 +23,35 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	return claim, admitted
 }
 
+// withGuardsOfMissingBackends adds claims that close the restricted routes of backends which do not exist yet. A shorter
+// path or a wildcard may lead to the same server, and the reload that makes such a backend may never come.
+func withGuardsOfMissingBackends(claims []routing.Claim, missing []*entry) []routing.Claim {
+	var isTaken map[string]bool
+	for _, e := range missing {
+		var guards []route.Entry
+		for _, wanted := range e.routes.entries() {
+			if e.routes.keepsOut(wanted) {
+				guards = append(guards, closed(wanted, problem.AwaitsReload, "its backend waits for a reload"))
+			}
+		}
+		// Another backend of the same service holds on to the routes that are moving: see heldOver.
+		if len(guards) == 0 || len(e.wanted().Members) == 0 || len(e.service.entries) > 1 {
+			continue
+		}
+		if isTaken == nil {
+			isTaken = map[string]bool{}
+			for _, claim := range claims {
+				isTaken[claim.Backend] = true
+			}
+		}
+		name, key := desired.BackendName(e.owner(), func(name string) bool { return isTaken[name] }), e.service.key
+		isTaken[name] = true
+		// As an idle claim, it takes no route away from a backend that serves.
+		claims = append(claims, routing.Claim{Backend: name, Namespace: key.Namespace, Service: key.Name, Entries: guards, Since: e.wanted().Since, Idle: true})
+	}
+	return claims
+}
+
 // heldOver returns the routes that are moving from e to another backend of its service, which does not exist yet. Until it
 // does, e keeps serving them, provided that all of e's instances are members of the new backend too.
 func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {

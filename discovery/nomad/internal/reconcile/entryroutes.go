@@ -57,6 +57,12 @@ func (r *entryRoutes) entries() []route.Entry {
 	return entries
 }
 
+// keepsOut reports whether one of the wanted entries is for only some clients, by more than its entrypoint's own policies.
+func (r *entryRoutes) keepsOut(wanted route.Entry) bool {
+	isGuard := func(t policy.Traits) bool { return t.Effect == policy.KeepsOut }
+	return wanted.Closed != nil || wanted.Allow != nil || r.wanted.List(wanted.Lists.Backend).Any(isGuard)
+}
+
 func closed(e route.Entry, code problem.Code, reason string) route.Entry {
 	e.Lists, e.Closed = route.Lists{}, &route.Reason{Code: code, Text: reason}
 	return e

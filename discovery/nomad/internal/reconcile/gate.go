@@ -172,7 +172,7 @@ func (g gate) keep(e *entry, old, next route.Entry) (kept route.Entry, protects 
 		return old, true
 	}
 	running := policy.Loaded(g.loaded.backendOf(e).Lists, old.Lists.Backend).All()
-	wanted := e.routes.wanted.List(next.Lists.Backend).All()
+	wanted := e.service.wantedList(next.Lists.Backend).All()
 	if next.Lists.Frontend != "" {
 		wanted = append(wanted, g.site.EntrypointList(next.Entrypoint).All()...)
 	}

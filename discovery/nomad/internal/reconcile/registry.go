@@ -330,7 +330,7 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	} else if wasEmpty != isEmpty {
 		r.hashes.note(e)
 	}
-	if claimsOtherwise && (e.pool.Backend() != nil || len(s.entries) > 1) {
+	if claimsOtherwise && (e.pool.Backend() != nil || len(s.entries) > 1 || slices.ContainsFunc(e.routes.entries(), e.routes.keepsOut)) {
 		r.listener.routesChanged()
 	}
 	if before.Settings != wanted.Settings || before.Link != wanted.Link || before.Growth != wanted.Growth {

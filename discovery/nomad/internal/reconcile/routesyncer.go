@@ -81,9 +81,11 @@ func (r *routeSyncer) distrustWorker(now time.Time) {
 // to any other backend would only give 503. visit, if not nil, is called with each entry and what the gate admits for it.
 func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() settlement {
 	var claims []routing.Claim
+	var missing []*entry
 	refusals := map[string][]routing.Refusal{}
 	for e := range r.inputs.entries() {
 		if g.upcoming.backendOf(e) == nil {
+			missing = append(missing, e)
 			continue
 		}
 		claim, admitted := claimOf(e, g, r.table)
@@ -95,6 +97,7 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 			visit(e, admitted)
 		}
 	}
+	claims = withGuardsOfMissingBackends(claims, missing)
 	previous, rules := r.table, r.inputs.routingRules()
 	for _, isReleased := range r.released {
 		previous = slices.DeleteFunc(slices.Clone(previous), func(e route.Entry) bool { return isReleased(e.Key) })

@@ -9,6 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -48,6 +49,17 @@ func (s *service) entry(variant desired.Variant) *entry {
 
 // main is the entry that has the service's plain name, or nil.
 func (s *service) main() *entry { return s.entry(desired.Variant{}) }
+
+// wantedList finds a list that one of the service's backends needs, or gives nil. A backend that holds on to a route for
+// another has that one's entries.
+func (s *service) wantedList(version string) *policy.List {
+	for _, e := range s.entries {
+		if list := e.routes.wanted.List(version); list != nil {
+			return list
+		}
+	}
+	return nil
+}
 
 // wishes gives what each of the service's backends was last asked to be.
 func (s *service) wishes() []*desired.Wanted {

@@ -28,6 +28,9 @@ func (l *Loop) entryRemoved(e *entry) {
 	l.drainer.forget(e)
 	l.reloader.forget(e)
 	l.creator.forget(e)
+	if len(e.routes.entries()) > 0 {
+		l.routes.markStale()
+	}
 	l.meter.traffic.ResetFailures(e.name())
 	l.ledger.note(e)
 }

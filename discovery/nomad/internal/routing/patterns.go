@@ -97,6 +97,10 @@ func (s *settlement) spreadPatterns(claims []Claim) {
 				}
 				closed := p.Entry
 				closed.Host, closed.HostPattern = e.Host, ""
+				if granted, _ := s.hosts.grant(e.Key); len(granted) > len(closed.Path) {
+					// The rest of the host may be another namespace's.
+					closed.Path, closed.Match = granted, plan.MatchSegments
+				}
 				if !isSpread[closed.Key] {
 					isSpread[closed.Key] = true
 					p.claim.Entries = append(p.claim.Entries, closed)

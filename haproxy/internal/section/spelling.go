@@ -1,0 +1,75 @@
+package section
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
+)
+
+const (
+	// backslash is how a regular expression in a converter names one.
+	backslash = `\\x5c`
+	// oddPath holds for a path that a server may normalise to another: one with "%", "//", "/./", ";" or a backslash.
+	oddPath = ` { path -m sub % // /./ ; '\' }`
+)
+
+// reading is one way in which servers normalise a path.
+type reading struct {
+	// name starts the names of its variables.
+	name string
+	// when holds for the paths that need it.
+	when string
+	// tidy only shortens a path, so it can't overflow a buffer.
+	tidy string
+}
+
+func readings() []reading {
+	const (
+		decodeSeparators = "regsub(%2e,.,gi),regsub(%2f,/,gi),regsub(%3b,;,gi)"
+		dropParameters   = "regsub(;[^/]*,,g)"
+		collapse         = "regsub(/[./]*/,/,g)"
+	)
+	return []reading{
+		{name: "plain", when: oddPath, tidy: decodeSeparators + "," + dropParameters + "," + collapse},
+		// Servlet containers drop parameters before they decode, and servers on Windows take a backslash for a slash.
+		{
+			name: "other", when: ` { path -m sub -i ; %5c '\' }`,
+			tidy: dropParameters + "," + decodeSeparators + ",regsub(%5c,/,gi),regsub(" + backslash + ",/,g)," + collapse,
+		},
+	}
+}
+
+// refuseOtherSpellings refuses a path that a server may read as that of another route, if that route is
+// closed or has other restrictions. Both routes may lead to one server.
+func (s *Section) refuseOtherSpellings(routesMap string, r reading) {
+	const (
+		// start keeps the beginning of the path: more than any route's path takes, even with every character escaped.
+		start = "bytes(0,1024)"
+		// Decoding would fail at a "%" that starts no escape, and some servers stop reading at a null byte. So the path is cut there.
+		cut = "regsub(%00.*,),regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
+		// decode decodes all escapes but convention.KeptEscapes, which it protects by escaping their "%" first.
+		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
+	)
+	plainPath, plainRoute := r.name+"_path", r.name+"_route"
+	s.Set(plainPath, "path,"+r.tidy+","+start+","+cut+","+decode, rules.Has("entry")+r.when)
+	isOdd := rules.Has(plainPath)
+	// If the variable could not be set, as with a limit on the size of variables, refuse rather than skip the test.
+	s.Deny(http.StatusBadRequest, rules.Has("entry")+r.when+rules.Not(isOdd))
+	s.lookUp(routesMap, plainRoute, plainPath, isOdd)
+
+	// These fields are the frontend's list, the allow-list and the backend's list.
+	restrictions := fmt.Sprintf(",field(%d,:,%d)", routemap.FieldFrontendList, routemap.FieldBackendList-routemap.FieldFrontendList+1)
+	s.Set("restrictions", rules.Value("route")+restrictions, isOdd)
+	plainRestrictions := rules.Value(plainRoute) + restrictions
+
+	isOtherRoute := rules.Not(rules.Equals(rules.Value(plainRoute), "route"))
+	otherIsClosed := rules.Is(plainRoute, "reg ^-[^:]") + isOtherRoute
+	otherRestricts := rules.Test(plainRestrictions, "reg [^:-]") + rules.Not(rules.Equals(plainRestrictions, "restrictions"))
+	// A ranked route comes from Traefik's tags. Traefik would have given the
+	// request to the other route, so refuse even if that route is open.
+	isRanked := isOdd + rules.Is("flags", "sub "+routemap.FlagRanked) + isOtherRoute
+	s.Deny(http.StatusBadRequest, otherIsClosed+" ||"+otherRestricts+" ||"+isRanked)
+}
