@@ -6,6 +6,10 @@
 -- A connection to the relay counts against maxconn, so the script makes none when HAProxy is full.
 
 local timeout = 5 -- seconds, for the whole exchange
+-- At a socket's timeout, HAProxy may end only its own half of the connection. A server that then gives up may answer with an
+-- empty 200, which is no verdict. So a socket's timeout always lies past the deadline for its reply, by at least this margin.
+local margin = 0.25
+local longest_idle = 2 -- seconds, after which a kept connection is not used again
 local most_headers = 100
 local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
 local longest_head = 16384
@@ -82,8 +86,8 @@ local function refresh(txn, backend)
   for address, sockets in pairs(backend.kept) do
     if not addresses[address] then
       backend.kept[address] = nil
-      for _, socket in ipairs(sockets) do
-        socket:close()
+      for _, kept in ipairs(sockets) do
+        kept.socket:close()
       end
     end
   end
@@ -111,7 +115,7 @@ end
 
 local function connect(address, port)
   local socket = core.tcp()
-  socket:settimeout(timeout)
+  socket:settimeout(timeout + margin)
   -- HAProxy tells a call with a port from one without by the number of arguments.
   local connected
   if port then
@@ -188,7 +192,7 @@ local function receive_until(socket, ending, limit, deadline)
     parts[#parts + 1], size = data, size + missing
     recent = missing == whole and data or (recent .. data):sub(-whole)
     if recent == ending.text then
-      return table.concat(parts)
+      return now() <= deadline and table.concat(parts) or nil
     end
     missing = whole
     if recent:find("\r", 1, true) then
@@ -277,11 +281,28 @@ local function exchange(socket, text, deadline)
   return reply
 end
 
+-- take_kept returns the connection that was used last, or nothing.
+local function take_kept(backend, address)
+  local sockets = backend.kept[address] or {}
+  while #sockets > 0 do
+    local kept = table.remove(sockets)
+    local idle = now() - kept.since
+    if idle <= longest_idle then
+      if idle > margin / 2 then
+        -- The socket's timeout may count from its last reply.
+        kept.socket:settimeout(idle + timeout + margin)
+      end
+      return kept.socket
+    end
+    kept.socket:close()
+  end
+end
+
 local function keep(backend, address, socket)
   local sockets = backend.kept[address] or {}
   backend.kept[address] = sockets
   if #sockets < most_kept then
-    sockets[#sockets + 1] = socket
+    sockets[#sockets + 1] = { socket = socket, since = now() }
   else
     socket:close()
   end
@@ -298,7 +319,7 @@ local function ask_directly(txn, backend, text)
     if not address then
       return
     end
-    local kept = backend.kept[address] and table.remove(backend.kept[address])
+    local kept = take_kept(backend, address)
     local socket = kept or connect_to_server(address)
     local reply = socket and exchange(socket, text, deadline)
     if reply then

@@ -159,6 +159,11 @@ func TestAnAuthServiceThatNeverEndsItsReplyIsCutOff(t *testing.T) {
 			if err != nil {
 				return
 			}
+			go func() {
+				// HAProxy may end only its own half, and discard what still comes.
+				_, _ = io.Copy(io.Discard, conn)
+				_ = conn.Close()
+			}()
 			_, err = io.WriteString(conn, "HTTP/1.1 200 OK\r\nX-Long: ")
 			for sent, part := 0, bytes.Repeat([]byte("a"), 1<<16); sent < endless && err == nil; sent += len(part) {
 				_, err = conn.Write(part)

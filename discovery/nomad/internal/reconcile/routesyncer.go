@@ -32,6 +32,8 @@ type routeSyncer struct {
 	inputs routeInputs
 
 	settlement
+	// ahead holds the entries that the reload under way has stored.
+	ahead map[*entry][]route.Entry
 	// released holds a test for each release by the operator. The next settling forgets who held the routes that pass a test.
 	released []func(route.Key) bool
 	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
@@ -218,8 +220,21 @@ func (r *routeSyncer) forget(isReleased func(route.Key) bool, now time.Time) {
 func (r *routeSyncer) prepareAhead(upcoming sections) (store func(context.Context) error) {
 	g := r.inputs.gate()
 	g.upcoming = upcoming
-	settle := r.prepare(g, nil)
+	r.ahead = map[*entry][]route.Entry{}
+	settle := r.prepare(g, func(e *entry, admitted admission) { r.ahead[e] = admitted.active })
 	return func(ctx context.Context) error { return r.target.SetRoutes(ctx, "", settle().routes) }
+}
+
+// reloadEnded takes the routes that were stored ahead for the active ones, if a worker has loaded them. The next change may
+// come before the next settling, and must find them to keep.
+func (r *routeSyncer) reloadEnded(loaded bool, now time.Time) {
+	if loaded {
+		for e, active := range r.ahead {
+			e.routes.active = active
+		}
+	}
+	r.ahead = nil
+	r.resend(now)
 }
 
 func (r *routeSyncer) flush(ctx context.Context) error {

@@ -199,6 +199,6 @@ func (l *Loop) reloadEnded(worker plan.Worker, err error, now time.Time) {
 	if err == nil {
 		l.journal.resolve(topicSave)
 	}
-	l.routes.resend(now)
+	l.routes.reloadEnded(err == nil, now)
 	l.file.markStale(now)
 }
