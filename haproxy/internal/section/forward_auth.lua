@@ -6,10 +6,11 @@
 -- A connection to the relay counts against maxconn, so the script makes none when HAProxy is full.
 
 local timeout = 5 -- seconds, for the whole exchange
--- At a socket's timeout, HAProxy may end only its own half of the connection. A server that then gives up may answer with an
--- empty 200, which is no verdict. So a socket's timeout always lies past the deadline for its reply, by at least this margin.
-local margin = 0.25
-local longest_idle = 2 -- seconds, after which a kept connection is not used again
+-- A socket's own timer must never fire while its reply is still awaited, so a connection is used again only while it is young.
+-- If the timer fires between the arrival of a reply and our reading of it, HAProxy 2.6 stops reading from that socket. And at the
+-- timeout, a later HAProxy ends only its own half of the connection, which a server that gives up may answer with an empty 200.
+local longest_reuse = 1 -- seconds from the opening of a connection
+local socket_timeout = longest_reuse + timeout + 0.25
 local most_headers = 100
 local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
 local longest_head = 16384
@@ -115,7 +116,7 @@ end
 
 local function connect(address, port)
   local socket = core.tcp()
-  socket:settimeout(timeout + margin)
+  socket:settimeout(socket_timeout)
   -- HAProxy tells a call with a port from one without by the number of arguments.
   local connected
   if port then
@@ -281,30 +282,32 @@ local function exchange(socket, text, deadline)
   return reply
 end
 
+-- A connection is a socket with the time at which it was opened.
+local function open(address)
+  local opened_at = now()
+  local socket = connect_to_server(address)
+  return socket and { socket = socket, opened_at = opened_at }
+end
+
 -- take_kept returns the connection that was used last, or nothing.
 local function take_kept(backend, address)
   local sockets = backend.kept[address] or {}
   while #sockets > 0 do
     local kept = table.remove(sockets)
-    local idle = now() - kept.since
-    if idle <= longest_idle then
-      if idle > margin / 2 then
-        -- The socket's timeout may count from its last reply.
-        kept.socket:settimeout(idle + timeout + margin)
-      end
-      return kept.socket
+    if now() - kept.opened_at <= longest_reuse then
+      return kept
     end
     kept.socket:close()
   end
 end
 
-local function keep(backend, address, socket)
+local function keep(backend, address, connection)
   local sockets = backend.kept[address] or {}
   backend.kept[address] = sockets
   if #sockets < most_kept then
-    sockets[#sockets + 1] = { socket = socket, since = now() }
+    sockets[#sockets + 1] = connection
   else
-    socket:close()
+    connection.socket:close()
   end
 end
 
@@ -320,11 +323,11 @@ local function ask_directly(txn, backend, text)
       return
     end
     local kept = take_kept(backend, address)
-    local socket = kept or connect_to_server(address)
-    local reply = socket and exchange(socket, text, deadline)
+    local connection = kept or open(address)
+    local reply = connection and exchange(connection.socket, text, deadline)
     if reply then
       if reply.is_reusable then
-        keep(backend, address, socket)
+        keep(backend, address, connection)
       end
       return reply
     end
