@@ -41,7 +41,9 @@ const (
 	KeptEscapes = "[89a-f]|2[0-9a]|3[acde]|5[bde]|60|7[bcd]"
 	// LoginsMap holds a worker's remembered logins, and AuthResultsMap how its auth services have answered.
 	// Before 3.0 HAProxy needs a file for each map, and takes each spelling of a path for a map of its own.
-	LoginsMap, AuthResultsMap = "/dev/./null", "/dev/././null"
+	LoginsMap = "/dev/./null"
+	// AuthResultsMap is another spelling of that path, and so another map.
+	AuthResultsMap = "/dev/././null"
 	// MaxOldWorkers is a line of a global section that bounds the workers which reloads leave behind.
 	MaxOldWorkers = "mworker-max-reloads 16"
 	// MaxOldWorkerAge bounds their life.

@@ -113,7 +113,7 @@ func (w *way) whyNoRoute(e models.Entrypoint) {
 		switch {
 		case !other.Serves() || other.Host != w.host:
 		case other.Entrypoint == e.Name:
-			hints = append(hints, "the host has the route "+other.Key.String())
+			hints = append(hints, "the host has the route "+other.String())
 		case other.Entrypoint != "" && other.Matches(w.path):
 			hints = append(hints, "it has a route on entrypoint "+other.Entrypoint)
 		}

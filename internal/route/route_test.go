@@ -20,7 +20,9 @@ func letsIn(a Access, client netip.Addr) bool {
 }
 
 func TestTightenLetsInJustThoseWhomBothLetIn(t *testing.T) {
-	address := rapid.Custom(func(t *rapid.T) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, rapid.ByteMax(15).Draw(t, "host")}) })
+	address := rapid.Custom(func(t *rapid.T) netip.Addr {
+		return netip.AddrFrom4([4]byte{192, 0, 2, rapid.ByteMax(15).Draw(t, "host")})
+	})
 	network := rapid.Custom(func(t *rapid.T) netip.Prefix {
 		return netip.PrefixFrom(address.Draw(t, "address"), rapid.IntRange(28, 32).Draw(t, "bits")).Masked()
 	})

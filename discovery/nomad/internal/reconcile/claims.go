@@ -77,9 +77,9 @@ func refusalsForNoEntrypoint(e *entry) (refusals []routing.Refusal) {
 		return nil
 	}
 	for _, rule := range e.routes.wanted.Homeless {
-		reason := *cmp.Or(rule.Closed, &route.Reason{Code: problem.NoEntrypoint, Text: "no entrypoint takes " + rule.Key.String()})
+		reason := *cmp.Or(rule.Closed, &route.Reason{Code: problem.NoEntrypoint, Text: "no entrypoint takes " + rule.String()})
 		if !slices.ContainsFunc(refusals, func(known routing.Refusal) bool { return known.Reason == reason }) {
-			refusals = append(refusals, routing.Refusal{Route: rule.Key.String(), Reason: reason})
+			refusals = append(refusals, routing.Refusal{Route: rule.String(), Reason: reason})
 		}
 	}
 	return refusals

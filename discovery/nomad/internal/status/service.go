@@ -65,7 +65,7 @@ type Routes map[string][]string
 func RoutesOf(table route.Table) Routes {
 	routes := Routes{}
 	for _, e := range table {
-		if name := e.Key.String(); e.Serves() && !e.IsSoleCopy() && !slices.Contains(routes[e.Backend], name) {
+		if name := e.String(); e.Serves() && !e.IsSoleCopy() && !slices.Contains(routes[e.Backend], name) {
 			routes[e.Backend] = append(routes[e.Backend], name)
 		}
 	}
