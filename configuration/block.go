@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -51,6 +52,33 @@ func (n *Nomads) Sources(path string) ([]models.Nomad, error) {
 		return nil, fmt.Errorf("%s: service_discovery.nomads, entry %w", path, err)
 	}
 	return d.file.Sources, nil
+}
+
+// Settings is the block `haproxy_nomad` as a field of another program's configuration struct, as Nomads is for the sources:
+//
+//	HAProxyNomad *configuration.Settings `yaml:"haproxy_nomad,omitempty"`
+type Settings struct{ value hostValue }
+
+// UnmarshalYAML keeps the block, and judges nothing in it.
+func (s *Settings) UnmarshalYAML(unmarshal func(any) error) error {
+	return s.value.UnmarshalYAML(unmarshal)
+}
+
+// MarshalYAML gives the block back.
+func (s Settings) MarshalYAML() (any, error) { return s.value.MarshalYAML() }
+
+// File reads the block as Load would in the file at path, and the files of users that it names. A nil block sets nothing.
+func (s *Settings) File(path string) (*File, error) {
+	dir, err := filepath.Abs(filepath.Dir(path))
+	d := decoder{dir: dir, file: File{Path: path}}
+	if s == nil || err != nil {
+		return &d.file, err
+	}
+	if err := d.fields(entry{key: "haproxy_nomad", value: s.value.node(0)}, d.setting); err != nil {
+		// The host's parser gives no line numbers.
+		return nil, fmt.Errorf("%s: haproxy_nomad: %s", path, strings.TrimPrefix(err.Error(), "0: "))
+	}
+	return &d.file, nil
 }
 
 // hostValue is a value as a host's YAML parser gave it. At most one field is set.

@@ -8,7 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"path/filepath"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -16,21 +16,29 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/api"
 	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/native"
+	"github.com/haproxynomad/haproxy-nomad/internal/certs"
+	"github.com/haproxynomad/haproxy-nomad/internal/metrics"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
 // Options describe the host. Give it either Host or Target.
 type Options struct {
-	// ConfigFile is the host's own config file, and Nomads the block that it read there.
+	// ConfigFile is the host's own config file, and Nomads and Settings the blocks that it read there.
 	ConfigFile string
 	Nomads     *configuration.Nomads
-	// StateDir is an existing folder for the sources made over REST.
+	Settings   *configuration.Settings
+	// StateDir is an existing folder for the sources made over REST, and for certificates.
 	StateDir string
 
 	// Host is for a host on client-native v5. Its RoutesMap defaults to nomad.map in StateDir.
 	Host native.HostOptions
 	// Target is for any other host.
 	Target nomad.Target
+
+	// ACME comes from the package embedded/acme. Without it, no certificate can be ordered.
+	ACME ACME
 
 	// Authenticate checks Basic credentials. If it is nil, nobody gets in.
 	Authenticate func(user, password string) bool
@@ -40,10 +48,21 @@ type Options struct {
 	Logger logrus.FieldLogger
 }
 
+// ACME orders certificates.
+type ACME = certs.Client
+
+// Login makes Options.Authenticate from the Data Plane API's AuthenticateUser.
+func Login[Principal any](authenticate func(user, password string) (Principal, error)) func(user, password string) bool {
+	return func(user, password string) bool {
+		_, err := authenticate(user, password)
+		return err == nil
+	}
+}
+
 // Discovery is a provider that runs, with its REST routes.
 type Discovery struct {
 	Provider *nomad.Provider
-	routes   http.Handler
+	routes   routes
 	cancel   func()
 	stopped  chan struct{}
 }
@@ -56,7 +75,7 @@ func Start(ctx context.Context, options Options) (*Discovery, error) {
 	if options.Logger == nil {
 		options.Logger = logrus.StandardLogger()
 	}
-	sources, err := options.Nomads.Sources(options.ConfigFile)
+	s, err := options.settings()
 	if err != nil {
 		return nil, err
 	}
@@ -66,40 +85,62 @@ func Start(ctx context.Context, options Options) (*Discovery, error) {
 			return nil, err
 		}
 	}
+	var measures *metrics.Metrics
 	provider, err := nomad.New(nomad.Options{
-		Target: options.Target, Store: configuration.NewStore(options.StateDir), ReloadDelay: options.ReloadDelay, Logger: options.Logger,
+		Target: options.Target, Store: configuration.NewStore(options.StateDir), Logger: options.Logger,
+		ReloadDelay: time.Duration(s.reloadDelay), SweepInterval: time.Duration(s.sweepInterval),
+		OnPropagation: func(d time.Duration) { measures.ObservePropagation(d) },
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := provider.SetFileSources(cmp.Or(options.ConfigFile, "the host's configuration"), sources); err != nil {
+	instance := operator.NewInstance(provider, options.Target, options.Logger)
+	measures = metrics.New(instance)
+
+	ctx, cancel := context.WithCancel(ctx)
+	// A Target may lead to the host's own API, which does not listen yet.
+	err = instance.Configure(ctx, s.Settings)
+	waitsForStorage := errors.Is(err, plan.ErrUnavailable)
+	if err != nil && !waitsForStorage {
+		cancel()
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	d := &Discovery{
-		Provider: provider, cancel: cancel, stopped: make(chan struct{}),
-		routes: api.New(api.Options{Provider: provider, Authenticate: options.Authenticate, Logger: options.Logger}),
-	}
+	d := &Discovery{Provider: provider, cancel: cancel, stopped: make(chan struct{}), routes: routes{
+		authenticate: options.Authenticate,
+		api: api.New(api.Options{
+			Provider: instance, Authenticate: options.Authenticate, FilesDir: s.filesDir, Metrics: measures.Handler(), Explain: instance.Explain, Logger: options.Logger,
+		}),
+	}}
 	go func() {
 		defer close(d.stopped)
-		if err := provider.Run(ctx); err != nil {
+		defer instance.Wait()
+		defer cancel()
+		if err := options.run(ctx, instance, s, waitsForStorage); err != nil {
 			options.Logger.WithError(err).Error("Nomad service discovery has stopped")
 		}
 	}()
 	return d, nil
 }
 
-// Wrap returns a handler that serves /v2 and /v3/service_discovery/nomad, and passes all else to the host's.
-func (d *Discovery) Wrap(host http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		path := r.URL.Path + "/"
-		if strings.HasPrefix(path, "/v2/service_discovery/nomad/") || strings.HasPrefix(path, "/v3/service_discovery/nomad/") {
-			d.routes.ServeHTTP(w, r)
-		} else {
-			host.ServeHTTP(w, r)
+func (o Options) run(ctx context.Context, instance *operator.Instance, s settings, waitsForStorage bool) error {
+	if waitsForStorage {
+		if err := instance.ConfigureOnceReachable(ctx, s.Settings); err != nil {
+			return err
 		}
-	})
+	}
+	var following sync.WaitGroup
+	defer following.Wait()
+	followCtx, stopFollowing := context.WithCancel(ctx)
+	defer stopFollowing()
+	if o.Settings != nil {
+		following.Go(func() { o.followUsers(followCtx, instance, s) })
+	}
+	return instance.Run(ctx)
 }
+
+// Wrap returns a handler that serves /v2 and /v3/service_discovery/nomad with all below them, and adds those routes to the
+// host's specification. It passes everything else to the host's handler.
+func (d *Discovery) Wrap(host http.Handler) http.Handler { return d.routes.wrap(host) }
 
 // Stop ends the provider, and returns once it has stored what was pending. Call it before the host exits.
 func (d *Discovery) Stop() {

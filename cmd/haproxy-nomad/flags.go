@@ -8,6 +8,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/internal/cli"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
 // commandLine has one set of flags for all commands, so that the line that runs
@@ -36,7 +37,7 @@ type commandLine struct {
 }
 
 func choiceMapper() kong.Option {
-	return kong.TypeMapper(reflect.TypeFor[daemon.Choice](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+	return kong.TypeMapper(reflect.TypeFor[operator.Choice](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
 		var value string
 		err := ctx.Scan.PopValueInto("choice", &value)
 		target.SetString(strings.ToLower(value))
@@ -46,10 +47,10 @@ func choiceMapper() kong.Option {
 
 // listMapper lets a flag be given more than once.
 func listMapper() kong.Option {
-	return kong.TypeMapper(reflect.TypeFor[daemon.List](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+	return kong.TypeMapper(reflect.TypeFor[operator.List](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
 		var value string
 		err := ctx.Scan.PopValueInto("list", &value)
-		target.SetString(strings.Trim(target.String()+","+strings.Join(strings.Fields(strings.ReplaceAll(value, ",", " ")), ","), ","))
+		target.SetString(string(operator.List(target.String()).With(value)))
 		return err
 	}))
 }
@@ -59,7 +60,7 @@ func repeatedFlags(parsed *kong.Context) (names []string) {
 	seen := map[*kong.Flag]bool{}
 	for _, step := range parsed.Path {
 		if flag := step.Flag; flag != nil && !step.Resolved {
-			if seen[flag] && flag.Target.Type() != reflect.TypeFor[daemon.List]() {
+			if seen[flag] && flag.Target.Type() != reflect.TypeFor[operator.List]() {
 				names = append(names, flag.Name)
 			}
 			seen[flag] = true

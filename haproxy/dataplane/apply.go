@@ -43,7 +43,7 @@ func (s runtimeServer) isAt(address netip.AddrPort) bool {
 	return err == nil && netip.AddrPortFrom(ip, s.Port) == address
 }
 
-// applier is one call of Apply.
+// applier is one call of Apply or AddSlots.
 type applier struct {
 	*Target
 	dialect dialect
@@ -56,14 +56,10 @@ type applier struct {
 // Apply makes the changes in the worker. The API reports success for some of
 // what HAProxy refuses, so each result is read back.
 func (t *Target) Apply(ctx context.Context, worker plan.Worker, changes []plan.Change) error {
-	if err := t.confirm(ctx, worker); err != nil {
-		return err
-	}
-	d, err := t.api.dialect(ctx)
+	a, err := t.newApplier(ctx, worker)
 	if err != nil {
 		return err
 	}
-	a := applier{Target: t, dialect: d, worker: worker, refused: plan.Refusals{}, skipped: map[slotID]bool{}}
 	for len(changes) > 0 {
 		n := independent(changes)
 		if err := a.apply(ctx, changes[:n]); err != nil {
@@ -71,11 +67,23 @@ func (t *Target) Apply(ctx context.Context, worker plan.Worker, changes []plan.C
 		}
 		changes = changes[n:]
 	}
+	return a.result(ctx)
+}
+
+func (t *Target) newApplier(ctx context.Context, worker plan.Worker) (*applier, error) {
+	if err := t.confirm(ctx, worker); err != nil {
+		return nil, err
+	}
+	d, err := t.api.dialect(ctx)
+	return &applier{Target: t, dialect: d, worker: worker, refused: plan.Refusals{}, skipped: map[slotID]bool{}}, err
+}
+
+func (a *applier) result(ctx context.Context) error {
 	if len(a.skipped) == 0 {
 		return nil
 	}
 	// A worker that has gone looks like a refusal of everything.
-	return cmp.Or(t.confirm(ctx, worker), error(a.refused))
+	return cmp.Or(a.confirm(ctx, a.worker), error(a.refused))
 }
 
 // independent counts the leading changes that can all be tuned before any of
@@ -116,7 +124,7 @@ var errNoEffect = errors.New("the change had no effect")
 // judge records an error that concerns only one change, and returns any other.
 func (a *applier) judge(c plan.Change, err error) error {
 	if !errors.Is(err, errNoEffect) &&
-		!hasStatus(err, http.StatusBadRequest, http.StatusNotFound, http.StatusUnprocessableEntity, http.StatusInternalServerError) {
+		!hasStatus(err, http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity, http.StatusInternalServerError) {
 		return err
 	}
 	a.refuse(c, err)

@@ -47,7 +47,7 @@ func TestTheDaemonDrivesADataPlaneAPI(t *testing.T) {
 		if check := command("check"); check.ExitCode() != 0 {
 			t.Fatalf("check says:\n%s", check.Log())
 		}
-		if stored, err := connect(t, url).findRoutesMap(t.Context(), request{path: storagePath}); stored != "" || err != nil {
+		if stored, err := connect(t, url).find(t.Context(), request{path: mapsStorage}, routesFile); stored != "" || err != nil {
 			t.Errorf("plan or check has uploaded %q (%v)", stored, err)
 		}
 

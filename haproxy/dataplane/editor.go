@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 )
 
@@ -23,6 +24,7 @@ func newEditor() *editor {
 func (e *editor) edits(doc *document, config plan.Config) ([]section.Edit, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.printer.Inherited = func() map[string]plan.Inheritance { return scanner.Surroundings(doc.sections, doc.sections).Inherited }
 	all, err := e.printer.Edits(doc.sections, config)
 	if err != nil {
 		return nil, err

@@ -82,6 +82,7 @@ func (f *fake) serveRuntime() {
 		}
 		return answer(w, http.StatusOK, servers)
 	}, "runtime/servers", "runtime/backends/{backend}/servers")
+	f.handle("POST", f.addServer, "runtime/servers", "runtime/backends/{backend}/servers")
 	f.handle("PUT", f.putServer, "runtime/servers/{name}", "runtime/backends/{backend}/servers/{name}")
 }
 
@@ -120,7 +121,7 @@ func (f *fake) getStats(w http.ResponseWriter, r *http.Request) error {
 		field := func(name string) string { return fields[slices.Index(columns, name)] }
 		stat := &models.NativeStat{Name: fields[0], Type: strings.ToLower(fields[1]), Stats: &models.NativeStatStats{
 			Addr: field("addr"), Status: field("status"), Weight: number(field("weight")),
-			Throttle: number(field("throttle")), Scur: number(field("scur")), Qcur: number(field("qcur")),
+			Throttle: number(field("throttle")), Scur: number(field("scur")), Qcur: number(field("qcur")), Chkfail: number(field("chkfail")),
 		}}
 		if field("type") == "2" {
 			stat.Type, stat.BackendName, stat.Name = "server", fields[0], fields[1]
@@ -169,6 +170,28 @@ func (f *fake) server(backend, name string) (fakeServer, error) {
 		return servers[i], nil
 	}
 	return fakeServer{}, fmt.Errorf("no data for %s/%s: not found", backend, name)
+}
+
+// addServer passes on only one option, as version 2 does. No version starts the server's check.
+func (f *fake) addServer(w http.ResponseWriter, r *http.Request) error {
+	server, err := decode[models.RuntimeAddServer](r)
+	if err != nil {
+		return err
+	}
+	option := "enabled"
+	if server.Check == "enabled" {
+		option = "check"
+	} else if server.Maintenance == "enabled" {
+		option = "disabled"
+	}
+	reply, err := f.command("add server", parameter(r, "backend")+"/"+server.Name, fmt.Sprintf("%s:%d", server.Address, *server.Port), option)
+	switch {
+	case strings.Contains(fmt.Sprint(reply, err), "Already exists"):
+		return failure{http.StatusConflict, fmt.Sprint(reply, err)}
+	case err != nil:
+		return err
+	}
+	return answer(w, http.StatusCreated, server)
 }
 
 func (f *fake) putServer(w http.ResponseWriter, r *http.Request) error {

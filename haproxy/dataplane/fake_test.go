@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -27,7 +26,8 @@ type fake struct {
 	url     string
 	dialect dialect
 	haproxy *testbed.HAProxy
-	mapsDir string
+	// storage holds a folder for each kind of file.
+	storage string
 	mux     *http.ServeMux
 
 	// mu makes requests take turns, and guards all below.
@@ -58,13 +58,13 @@ func startFake(t *testing.T, h *testbed.HAProxy, d dialect) *fake {
 		options.UsePersistentTransactions, options.UseModelsValidation, options.UseMd5Hash, options.MasterWorker)
 	testbed.Must(t, err)
 	f := &fake{
-		t: t, dialect: d, haproxy: h, mapsDir: filepath.Join(dir, "maps"), mux: http.NewServeMux(), config: config,
+		t: t, dialect: d, haproxy: h, storage: dir, mux: http.NewServeMux(), config: config,
 		lastKnownGood: testbed.ReadFile(t, h.ConfigFile), reload: func() error { return reloadAndWait(h) },
 	}
-	testbed.Must(t, os.Mkdir(f.mapsDir, 0o700))
 	f.serveConfiguration()
 	f.serveSections()
 	f.serveRuntime()
+	f.serveStorage()
 	f.serveMaps()
 
 	server := httptest.NewServer(f)

@@ -30,8 +30,10 @@ type slotStats struct {
 	Throttle    *int
 	CheckStatus int    `json:"check_code"`
 	CheckResult string `json:"check_status"`
-	Sessions    int    `json:"scur"`
-	Queued      int    `json:"qcur"`
+	// FailedChecks is missing for a server that has no check.
+	FailedChecks *int `json:"chkfail"`
+	Sessions     int  `json:"scur"`
+	Queued       int  `json:"qcur"`
 }
 
 // showsWeight reports whether Weight is the one that was set. In maintenance it stays as it was.
@@ -43,7 +45,7 @@ func (s slotStats) server() plan.Server {
 	return plan.Server{
 		Address: address, CheckStatus: s.CheckStatus, CheckResult: runtime.CheckResult(s.CheckResult),
 		Weight: s.Weight, Maintenance: status == "MAINT", Drain: status == "DRAIN",
-		Up: status == "UP" || status == "DRAIN" || s.Status == "no check",
+		Missing: s.Status == "", Up: status == "UP" || status == "DRAIN" || s.Status == "no check",
 	}
 }
 
@@ -109,6 +111,8 @@ func (t *Target) complete(ctx context.Context, worker plan.Worker, backend strin
 		id, server := slotID{backend, i}, stats.server()
 		slot, known := t.memory.recall(worker, id)
 		server.CheckPort = slot.checkPort
+		// Servers are only ever added after those from the file.
+		server.Added = stats.FailedChecks == nil && slots[0].FailedChecks != nil
 		if known && !stats.showsWeight() {
 			server.Weight = slot.weight
 		}

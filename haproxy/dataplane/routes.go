@@ -33,7 +33,7 @@ func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []pla
 func (t *Target) updateMap(ctx context.Context, routes []plan.Route) error {
 	// The API takes our map for an unmanaged one if its maps_dir ends in a slash.
 	list := request{path: "runtime/maps"}.with("include_unmanaged", "true")
-	if loaded, err := t.findRoutesMap(ctx, list); loaded == "" || err != nil {
+	if loaded, err := t.find(ctx, list, routesFile); loaded == "" || err != nil {
 		return ignoreNotFound(err)
 	}
 	d, err := t.api.dialect(ctx)

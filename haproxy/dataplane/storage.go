@@ -14,38 +14,57 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
+// storedFile is one of our files in the API's storage.
+type storedFile struct {
+	// storage is the path of the API's routes for its kind.
+	storage, name string
+	// placeholder stands for the path of a file that a read-only target does not create. The API tells the path of a storage
+	// only for a file in it.
+	placeholder string
+}
+
 const (
 	routesFile  = "haproxy-nomad.map"
-	storagePath = "storage/maps"
-	// missingRoutesMap stands for the path of a routes map that a read-only target
-	// does not create. The API tells the path of its storage only for a file in it.
-	missingRoutesMap = "MAPS_DIR/" + routesFile
+	mapsStorage = "storage/maps"
 )
 
-type mapFile struct{ File string }
+func routesMap() storedFile { return storedFile{mapsStorage, routesFile, "MAPS_DIR/" + routesFile} }
 
-// findRoutesMap gives the path of the routes map if a list of maps has it.
-func (t *Target) findRoutesMap(ctx context.Context, list request) (string, error) {
-	files, err := fetch[[]mapFile](ctx, t.api, list)
+func relayKey() storedFile {
+	const name = "haproxy-nomad-relay.map"
+	return storedFile{mapsStorage, name, "MAPS_DIR/" + name}
+}
+
+func authScript() storedFile {
+	const name = "haproxy-nomad.lua"
+	return storedFile{"storage/general", name, "GENERAL_STORAGE_DIR/" + name}
+}
+
+// listedFile is an item in a list of the API's.
+type listedFile struct{ File string }
+
+// find gives the path of a file if a list has it.
+func (t *Target) find(ctx context.Context, list request, name string) (string, error) {
+	files, err := fetch[[]listedFile](ctx, t.api, list)
 	for _, f := range files {
-		if path.Base(f.File) == routesFile {
+		if path.Base(f.File) == name {
 			return f.File, convention.CheckPath(f.File)
 		}
 	}
 	return "", err
 }
 
-// ensureRoutesMap returns the path of the routes map, which it creates if need be.
-func (t *Target) ensureRoutesMap(ctx context.Context) (file string, err error) {
+// ensure returns the path of a file, which it creates with a text if need be.
+func (t *Target) ensure(ctx context.Context, f storedFile, text func() string) (file string, err error) {
 	err = retry(ctx, contended, func() error {
-		if file, err = t.findRoutesMap(ctx, request{path: storagePath}); file != "" || err != nil {
+		if file, err = t.find(ctx, request{path: f.storage, long: true}, f.name); file != "" || err != nil {
 			return err
 		}
 		if t.readOnly {
-			file = missingRoutesMap
+			file = f.placeholder
 			return nil
 		}
-		created, err := fetch[mapFile](ctx, t.api, upload(routemap.Text(nil)))
+		created, err := fetch[listedFile](ctx, t.api, upload(http.MethodPost, f.storage, f.name, text()))
 		if err != nil {
 			return err
 		}
@@ -55,26 +74,33 @@ func (t *Target) ensureRoutesMap(ctx context.Context) (file string, err error) {
 	return file, err
 }
 
-func upload(text string) request {
+func upload(method, route, name, text string) request {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
 	// Writes to a buffer cannot fail.
-	part, _ := form.CreateFormFile("file_upload", routesFile)
+	part, _ := form.CreateFormFile("file_upload", name)
 	_, _ = io.WriteString(part, text)
 	_ = form.Close()
-	return request{method: http.MethodPost, path: storagePath, contentType: form.FormDataContentType(), body: body.Bytes()}
+	return request{method: method, path: route, contentType: form.FormDataContentType(), body: body.Bytes(), long: true}
 }
 
-func (t *Target) routesText(ctx context.Context) (string, error) {
-	if file, err := t.ensureRoutesMap(ctx); err != nil || file == missingRoutesMap {
-		return "", err
+// open ensures a file and reads it. The text is empty if a read-only target has not found it.
+func (t *Target) open(ctx context.Context, f storedFile, initial func() string) (file, text string, err error) {
+	if file, err = t.ensure(ctx, f, initial); err != nil || file == f.placeholder {
+		return file, "", err
 	}
-	text, err := t.api.do(ctx, request{path: join(storagePath, routesFile), long: true})
-	return string(text), err
+	body, err := t.api.do(ctx, request{path: join(f.storage, f.name), long: true})
+	return file, string(body), err
+}
+
+func noRoutes() string { return routemap.Text(nil) }
+
+func (t *Target) ensureRoutesMap(ctx context.Context) (string, error) {
+	return t.ensure(ctx, routesMap(), noRoutes)
 }
 
 func (t *Target) storedRoutes(ctx context.Context) ([]plan.Route, error) {
-	text, err := t.routesText(ctx)
+	_, text, err := t.open(ctx, routesMap(), noRoutes)
 	if err != nil {
 		return nil, err
 	}
@@ -87,10 +113,10 @@ func (t *Target) storedRoutes(ctx context.Context) ([]plan.Route, error) {
 
 func (t *Target) storeRoutes(ctx context.Context, routes []plan.Route) error {
 	text := routemap.Text(routes)
-	if stored, err := t.routesText(ctx); err != nil || stored == text {
+	if _, stored, err := t.open(ctx, routesMap(), noRoutes); err != nil || stored == text {
 		return err
 	}
-	replace := request{method: http.MethodPut, path: join(storagePath, routesFile), long: true}
+	replace := request{method: http.MethodPut, path: join(mapsStorage, routesFile), long: true}
 	_, err := t.api.do(ctx, replace.with(string(skipReload), "true").withText(text))
 	return err
 }

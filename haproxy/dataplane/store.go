@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -28,18 +29,26 @@ func (t *Target) Load(ctx context.Context) (plan.Config, []plan.Route, error) {
 	return config, routes, err
 }
 
-// Surroundings describes the sections that are not ours. It creates the routes
-// map if that is missing, since only then does the API tell its path.
+// Surroundings describes the sections that are not ours. It creates those of our files
+// that are missing, since only then does the API tell their paths.
 func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	doc, err := t.recent(ctx)
 	if err != nil {
 		return plan.Surroundings{}, err
 	}
 	surroundings := scanner.Surroundings(doc.sections, doc.sections)
-	surroundings.Lacks = policy.Lacking("through a Data Plane API", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
-	surroundings.Enforces = policy.ReleasedKeys()
-	surroundings.RoutesMap, err = t.ensureRoutesMap(ctx)
-	return surroundings, err
+	if surroundings.RoutesMap, err = t.ensureRoutesMap(ctx); err != nil {
+		return plan.Surroundings{}, err
+	}
+	support, err := t.ensureSupport(ctx, surroundings.RoutesMap)
+	if err != nil {
+		return plan.Surroundings{}, err
+	}
+	relayDefaults := surroundings.Relay.Defaults
+	surroundings.Relay = support.relay
+	surroundings.Relay.Defaults = relayDefaults
+	surroundings.Lacks, surroundings.Enforces, surroundings.SharedFile = support.lacks(doc.sections), policy.ReleasedKeys(), true
+	return surroundings, nil
 }
 
 // Advise implements plan.Adviser.
@@ -61,6 +70,9 @@ func (t *Target) Diff(ctx context.Context, config plan.Config) ([]plan.Differenc
 	return section.Differences(edits), err
 }
 
+// namesNoCause matches the refusal of version 2, which tells only how HAProxy's check has ended.
+var namesNoCause = regexp.MustCompile(`exit status [0-9]+$`)
+
 // Check has the API validate the file as it would be.
 func (t *Target) Check(ctx context.Context, config plan.Config) error {
 	doc, err := t.read(ctx)
@@ -71,13 +83,46 @@ func (t *Target) Check(ctx context.Context, config plan.Config) error {
 	if err != nil {
 		return err
 	}
-	// A read-only target may have left the routes map uncreated.
-	text := strings.ReplaceAll(doc.edited(edits), "("+missingRoutesMap+")", "("+os.DevNull+")")
+	// A read-only target may have left our files uncreated.
+	text := strings.NewReplacer(
+		"("+routesMap().placeholder+")", "("+os.DevNull+")", "("+relayKey().placeholder+")", "("+os.DevNull+")",
+		" crt "+missingCertificates+" ssl", "",
+	).Replace(doc.edited(edits))
 	_, err = t.api.do(ctx, push(doc.version, text, onlyValidate))
-	if hasStatus(err, http.StatusBadRequest) && t.cannotValidate(ctx, doc) {
+	switch {
+	case !hasStatus(err, http.StatusBadRequest):
+		return err
+	case t.cannotValidate(ctx, doc):
 		return nil
 	}
+	if !namesNoCause.MatchString(err.Error()) {
+		return asInvalid(err)
+	}
+	if causes := t.causesOfRefusal(ctx, doc, text); causes != "" {
+		return fmt.Errorf("%w: %s", plan.ErrInvalid, causes)
+	}
 	return asInvalid(err)
+}
+
+// causesOfRefusal gives HAProxy's own words for a text that the API has refused without any, or "".
+func (t *Target) causesOfRefusal(ctx context.Context, doc *document, text string) string {
+	unlock, err := t.lockWriting(ctx)
+	if err != nil {
+		return ""
+	}
+	defer unlock()
+	// The version is that of the text, so that no other editor's write can be overwritten.
+	_, err = t.api.do(ctx, push(doc.version, section.WithCertainFault(text), skipReload))
+	if err == nil {
+		// The API's validation command takes anything.
+		_, _ = t.api.do(context.WithoutCancel(ctx), push(doc.version+1, doc.text, skipReload))
+		return ""
+	}
+	if id := section.TransactionIn(err.Error()); id != "" {
+		// The API keeps each failed transaction, and this one is of no interest.
+		t.abandon(ctx, id)
+	}
+	return section.CausesIn(err.Error())
 }
 
 // cannotValidate reports whether the API refuses the file whatever we put in it.

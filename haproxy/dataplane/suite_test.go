@@ -56,7 +56,7 @@ func connect(t *testing.T, url string) *Target {
 
 func TestSuite(t *testing.T) {
 	onEveryAPI(t, func(t *testing.T, start startAPI) {
-		targettest.Run(t, func(t *testing.T, operatorConfig string) (func() plan.Target, *testbed.HAProxy) {
+		targettest.Run(t, "Through the API", func(t *testing.T, operatorConfig string) (func() plan.Target, *testbed.HAProxy) {
 			h := startHAProxy(t, operatorConfig)
 			url := start(t, h)
 			var target *Target

@@ -34,11 +34,13 @@ type Target struct {
 
 	// writing is held for each write of the configuration, since every write
 	// makes all others that are under way fail.
-	writing   chan struct{}
-	document  atomic.Pointer[document]
-	abandoned abandonedTransactions
-	workers   workerHistory
-	memory    slotMemory
+	writing      chan struct{}
+	document     atomic.Pointer[document]
+	support      atomic.Pointer[supportFiles]
+	certificates certificateMemory
+	abandoned    abandonedTransactions
+	workers      workerHistory
+	memory       slotMemory
 }
 
 var _ plan.Target = (*Target)(nil)

@@ -89,6 +89,7 @@ func New(options Options) (target *Target, err error) {
 	if err != nil {
 		return nil, errors.Join(err, f.close())
 	}
+	f.printer.Inherited = f.inherited
 	dir := filepath.Join(options.StateDir, "native")
 	return &Target{
 		socket: f.socket, storage: f, routesMap: options.RoutesMap, readOnly: options.ReadOnly, relay: relay,

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,9 +16,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // maxConflicts bounds the tries when the host's other writers keep committing first.
@@ -63,6 +64,10 @@ func NewHosted(options HostOptions) (target *Target, err error) {
 	}
 	relay, err := openRelay(options.RoutesMap, false)
 	if err != nil {
+		return nil, err
+	}
+	// The operator's global section may load the script, so it must always be there.
+	if err := writeIfDifferent(scriptPath(options.RoutesMap), section.Script(relayKeyPath(options.RoutesMap))); err != nil {
 		return nil, err
 	}
 	dir, name := filepath.Split(options.RoutesMap)
@@ -119,8 +124,14 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 
 func (hosted) canCopyDefaults() bool { return false }
 
-func (hosted) lacks(context.Context) map[string]string {
-	return policy.Lacking("in a host's own configuration", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
+func (h hosted) lacks(_ context.Context, others []haproxycfg.Section) map[string]string {
+	return section.LackingScript(others, scriptPath(h.RoutesMap))
+}
+
+// printAgainst has the printer follow the defaults sections of a file. The caller holds the parsing lock.
+func (h hosted) printAgainst(all []haproxycfg.Section) *section.Printer {
+	h.printer.Inherited = func() map[string]plan.Inheritance { return scanner.Surroundings(all, all).Inherited }
+	return h.printer
 }
 
 // frontends has none to add, since others includes them.
@@ -152,7 +163,8 @@ func (h hosted) transact(edit func(configuration.Configuration, section.Parser) 
 }
 
 func (h hosted) check(_ context.Context, config plan.Config) error {
-	return h.transact(func(client configuration.Configuration, parsed section.Parser) (bool, error) {
+	isRefused := false
+	err := h.transact(func(client configuration.Configuration, parsed section.Parser) (bool, error) {
 		before := parsed.String()
 		if _, err := h.put(parsed, config); err != nil {
 			return false, err
@@ -161,8 +173,37 @@ func (h hosted) check(_ context.Context, config plan.Config) error {
 		if err != nil && client.PostRawConfiguration(&before, 0, true, true) != nil {
 			return false, nil //nolint:nilerr // This check ignores the host's other files and validation command. The commit will not.
 		}
+		isRefused = err != nil
 		return false, err
 	})
+	if isRefused {
+		return cmp.Or(h.causeOfRefusal(config), err)
+	}
+	return err
+}
+
+// causeOfRefusal gives HAProxy's own words for a config that it has refused, or nil.
+func (h hosted) causeOfRefusal(config plan.Config) error {
+	before, err := h.load()
+	if err != nil {
+		return nil //nolint:nilerr // The refusal stands without its cause.
+	}
+	fault := section.CertainFault()
+	err = h.transact(func(_ configuration.Configuration, parsed section.Parser) (bool, error) {
+		_, err := h.put(parsed, config)
+		return true, errors.Join(err, fault.Put(parsed))
+	})
+	if err == nil {
+		// The host's validation command takes anything, so the commit must be undone.
+		return h.transact(func(_ configuration.Configuration, parsed section.Parser) (bool, error) {
+			_, err := h.put(parsed, before)
+			return true, errors.Join(err, parsed.SectionsDelete(fault.Kind, fault.Name))
+		})
+	}
+	if causes := section.CausesIn(err.Error()); causes != "" {
+		return fmt.Errorf("%w: %s", plan.ErrInvalid, causes)
+	}
+	return nil
 }
 
 func (h hosted) edits(config plan.Config) ([]section.Edit, error) {
@@ -172,7 +213,7 @@ func (h hosted) edits(config plan.Config) ([]section.Edit, error) {
 	}
 	h.parsing.Lock()
 	defer h.parsing.Unlock()
-	return h.printer.Edits(all, config)
+	return h.printAgainst(all).Edits(all, config)
 }
 
 func (h hosted) drifted(config plan.Config) (bool, error) {
@@ -196,7 +237,8 @@ func (h hosted) snapshot() (restore func() error, err error) {
 
 // put makes our sections in a parser those of config, and reports whether any differed.
 func (h hosted) put(parsed section.Parser, config plan.Config) (changed bool, err error) {
-	edits, err := h.printer.Edits(haproxycfg.Scan(parsed.String()), config)
+	all := haproxycfg.Scan(parsed.String())
+	edits, err := h.printAgainst(all).Edits(all, config)
 	for _, edit := range edits {
 		if edit.Stored != nil {
 			err = errors.Join(err, parsed.SectionsDelete(edit.Kind, edit.Name))

@@ -42,7 +42,7 @@ func reopener(t *testing.T, open func() (*native.Target, error)) func() plan.Tar
 
 func TestOwnFile(t *testing.T) {
 	t.Parallel()
-	targettest.Run(t, func(t *testing.T, operatorConfig string) (func() plan.Target, *testbed.HAProxy) {
+	targettest.Run(t, "The daemon", func(t *testing.T, operatorConfig string) (func() plan.Target, *testbed.HAProxy) {
 		h := testbed.NewHAProxy(t)
 		testbed.WriteFile(t, h.ConfigFile, operatorConfig)
 		h.Start()
@@ -75,7 +75,7 @@ func startHost(t *testing.T, operatorConfig string) (native.HostOptions, *testbe
 
 func TestHosted(t *testing.T) {
 	// Not parallel: client-native sets a global variable when it parses a defaults section.
-	targettest.Run(t, func(t *testing.T, operatorConfig string) (func() plan.Target, *testbed.HAProxy) {
+	targettest.Run(t, "Embedded", func(t *testing.T, operatorConfig string) (func() plan.Target, *testbed.HAProxy) {
 		options, h := startHost(t, operatorConfig)
 		return reopener(t, func() (*native.Target, error) { return native.NewHosted(options) }), h
 	})

@@ -18,15 +18,28 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
-func (f *ownFile) scriptPath() string {
-	dir, name := filepath.Split(f.RoutesMap)
-	if f.ReadOnly && missing(dir+"."+name+".lua") {
-		dir = f.scratch + "/"
-	}
+func scriptPath(routesMap string) string {
+	dir, name := filepath.Split(routesMap)
 	return dir + "." + name + ".lua"
 }
 
-func (f *ownFile) lacks(ctx context.Context) map[string]string {
+func (f *ownFile) scriptPath() string {
+	path := scriptPath(f.RoutesMap)
+	if f.ReadOnly && missing(path) {
+		return filepath.Join(f.scratch, filepath.Base(path))
+	}
+	return path
+}
+
+func (f *ownFile) inherited() map[string]plan.Inheritance {
+	// If the operator's files can't be read, validation says so.
+	all, before, _ := f.others()
+	inherited := scanner.Surroundings(all, before).Inherited
+	inherited[plainDefaults] = inherited[""]
+	return inherited
+}
+
+func (f *ownFile) lacks(ctx context.Context, _ []haproxycfg.Section) map[string]string {
 	if !f.hasLua.get(ctx, f.HAProxyBin, "feature(LUA)") {
 		return policy.Lacking("with this HAProxy, which was built without Lua", policy.ForwardAuth{})
 	}
@@ -53,25 +66,15 @@ func (a *ability) get(ctx context.Context, program, condition string) bool {
 // scriptSection gives the global section that loads the forward-auth script, and writes the
 // script. It is for the config that was last printed, and gives nothing if that needs no script.
 func (f *ownFile) scriptSection() ([]string, error) {
-	var operators []haproxycfg.Section
-	asked, direct := f.printer.AuthBackends(func() map[string]plan.Inheritance {
-		// If the operator's files can't be read, validation says so.
-		all, before, _ := f.others()
-		operators = all
-		inherited := scanner.Surroundings(all, before).Inherited
-		inherited[plainDefaults] = inherited[""]
-		return inherited
-	})
-	if len(asked) == 0 {
+	if !f.printer.NeedsScript() {
 		return nil, nil
 	}
+	// If the operator's files can't be read, validation says so.
+	operators, _, _ := f.others()
 	global, path := "global\n", f.scriptPath()
 	if scanner.Global(operators, "lua-load")+scanner.Global(operators, "lua-load-per-thread")+scanner.Global(operators, "tune.lua.bool-sample-conversion") == "" {
 		// From 3.1 on, the first script gives a warning without this.
 		global += "  .if version_atleast(3.1)\n  tune.lua.bool-sample-conversion normal\n  .endif\n"
-	}
-	if len(direct) > 0 {
-		global += "  set-var " + section.DirectBackendsVariable + " str(" + strings.Join(direct, "/") + ")\n"
 	}
 	texts := []string{global + "  lua-load-per-thread " + path + "\n"}
 	if f.ReadOnly && !missing(path) {

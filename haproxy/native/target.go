@@ -28,7 +28,7 @@ type storage interface {
 	// canCopyDefaults reports whether sections may inherit plainDefaults.
 	canCopyDefaults() bool
 	// lacks is plan.Surroundings.Lacks.
-	lacks(ctx context.Context) map[string]string
+	lacks(ctx context.Context, others []haproxycfg.Section) map[string]string
 	// frontends returns ours, as last loaded or saved.
 	frontends() []plan.Frontend
 	// edits compares what is stored with a config.
@@ -190,8 +190,10 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	}
 	if f, isOwnFile := t.storage.(*ownFile); isOwnFile {
 		s.MakesH2Slots = f.makesH2Slots.get(ctx, f.HAProxyBin, "version_atleast(3.0)")
+	} else {
+		s.SharedFile = true
 	}
-	s.Lacks, s.Enforces = t.storage.lacks(ctx), policy.ReleasedKeys()
+	s.Lacks, s.Enforces = t.storage.lacks(ctx, all), policy.ReleasedKeys()
 	if t.relay.Name == "" {
 		s.Lacks = policy.Lacking("with a routes map at this path", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
 	}

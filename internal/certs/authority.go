@@ -2,31 +2,21 @@ package certs
 
 import (
 	"context"
-	"crypto"
 	"crypto/rand"
 	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"time"
-
-	"github.com/caddyserver/certmagic"
-	"github.com/mholt/acmez/v3/acme"
-	"go.uber.org/zap"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // LetsEncrypt is the default directory.
-const LetsEncrypt = certmagic.LetsEncryptProductionCA
+const LetsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
 
 // ACME says where certificates are ordered. It is off without an Email.
 type ACME struct {
+	// Client is needed with an Email.
+	Client                            Client
 	Email, Directory, CAFile, DNSHook string
 	// KeyID and HMAC bind the account to one that the operator has with the CA.
 	KeyID, HMAC string
@@ -35,28 +25,25 @@ type ACME struct {
 	Namespace string
 }
 
-// authority orders from the CA with one account.
-type authority struct {
-	thumbprint string
-	// byDNS is nil without a hook.
-	byHTTP, byDNS *certmagic.ACMEIssuer
-	decoy         net.Listener
+// Client speaks ACME. Package acme has the only one.
+type Client interface {
+	// Thumbprint gives that of an account's key.
+	Thumbprint(keyPEM string) (string, error)
+	// Open gives the CA for an account. It may keep files in folder.
+	Open(options ACME, folder, keyPEM string) (Authority, error)
+	// IsPublicName reports whether a public CA could issue a certificate for a host.
+	IsPublicName(host string) bool
 }
 
-func parseAccount(keyPEM string) (account acme.Account, thumbprint string, err error) {
-	block, _ := pem.Decode([]byte(keyPEM))
-	if block == nil {
-		return account, "", errors.New("the ACME account has no key")
-	}
-	key, err := x509.ParsePKCS8PrivateKey(block.Bytes)
-	if account.PrivateKey, _ = key.(crypto.Signer); err != nil || account.PrivateKey == nil {
-		return account, "", errors.New("the ACME account's key is damaged")
-	}
-	thumbprint, err = account.Thumbprint()
-	return account, thumbprint, err
+// Authority is a CA, for one account.
+type Authority interface {
+	// Obtain returns a new chain, as PEM.
+	Obtain(ctx context.Context, host Host, request *x509.CertificateRequest) ([]byte, error)
+	Close() error
 }
 
-func (a ACME) roots() (*x509.CertPool, error) {
+// Roots gives the pool of CAFile, or nil for the system's.
+func (a ACME) Roots() (*x509.CertPool, error) {
 	if a.CAFile == "" {
 		return nil, nil
 	}
@@ -68,102 +55,27 @@ func (a ACME) roots() (*x509.CertPool, error) {
 	return roots, err
 }
 
-func newAuthority(options ACME, folder, keyPEM string) (*authority, error) {
-	account, thumbprint, err := parseAccount(keyPEM)
-	roots, rootsErr := options.roots()
-	if err = errors.Join(err, rootsErr); err != nil {
-		return nil, err
-	}
-	// HAProxy answers the challenges. certmagic would listen for them too, unless it finds its port served.
-	decoy, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		for conn, err := decoy.Accept(); err == nil; conn, err = decoy.Accept() {
-			conn.Close()
-		}
-	}()
-	// This storage holds only the account's URL, which the CA gives again to whoever has the key.
-	config := &certmagic.Config{Storage: &certmagic.FileStorage{Path: filepath.Join(folder, "account-"+thumbprint)}, Logger: zap.NewNop()}
-	template := certmagic.ACMEIssuer{
-		CA: options.Directory, Email: options.Email, Agreed: true, TrustedRoots: roots, Logger: config.Logger,
-		DisableTLSALPNChallenge: true, DisableDistributedSolvers: true, ListenHost: "127.0.0.1", AltHTTPPort: decoy.Addr().(*net.TCPAddr).Port,
-		NewAccountFunc: func(_ context.Context, _ *certmagic.ACMEIssuer, fresh acme.Account) (acme.Account, error) {
-			fresh.PrivateKey = account.PrivateKey
-			return fresh, nil
-		},
-	}
-	if options.KeyID != "" {
-		template.ExternalAccount = &acme.EAB{KeyID: options.KeyID, MACKey: options.HMAC}
-	}
-	a := &authority{thumbprint: thumbprint, decoy: decoy, byHTTP: certmagic.NewACMEIssuer(config, template)}
-	if options.DNSHook != "" {
-		template.DNS01Solver = dnsHook(options.DNSHook)
-		a.byDNS = certmagic.NewACMEIssuer(config, template)
-	}
-	return a, nil
-}
-
-// obtain returns a new chain and key. A host that fails HTTP-01 may be private, so DNS-01 is tried next.
-func (a *authority) obtain(ctx context.Context, host Host) (keyAndChain string, err error) {
-	if a.byDNS == nil || !host.Private && !host.isWildcard() {
-		if keyAndChain, err = issue(ctx, a.byHTTP, host.Name); err == nil || a.byDNS == nil {
-			return keyAndChain, err
-		}
-	}
-	keyAndChain, byDNS := issue(ctx, a.byDNS, host.Name)
-	if byDNS == nil {
-		return keyAndChain, nil
-	}
-	return "", errors.Join(err, byDNS)
-}
-
-func issue(ctx context.Context, issuer *certmagic.ACMEIssuer, host string) (string, error) {
+// obtain returns a new chain with its new key.
+func obtain(ctx context.Context, ca Authority, host Host) (string, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {
 		return "", err
 	}
-	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{DNSNames: []string{host}}, key)
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{DNSNames: []string{host.Name}}, key)
 	if err != nil {
 		return "", err
 	}
 	request, err := x509.ParseCertificateRequest(der)
-	if err = errors.Join(err, issuer.PreCheck(ctx, []string{host}, false)); err != nil {
-		return "", err
-	}
-	issued, err := issuer.Issue(ctx, request)
 	if err != nil {
 		return "", err
 	}
-	c, err := parse([]byte(string(issued.Certificate) + "\n" + keyPEM))
+	chain, err := ca.Obtain(ctx, host, request)
+	if err != nil {
+		return "", err
+	}
+	c, err := parse([]byte(string(chain) + "\n" + keyPEM))
 	if err != nil {
 		return "", fmt.Errorf("the CA's certificate: %w", err)
 	}
 	return c.pem, nil
-}
-
-// dnsHook is the operator's command. It returns once the record is published.
-type dnsHook string
-
-func (h dnsHook) Present(ctx context.Context, c acme.Challenge) error {
-	return h.run(ctx, "present", c)
-}
-
-func (h dnsHook) CleanUp(ctx context.Context, c acme.Challenge) error {
-	return h.run(context.WithoutCancel(ctx), "cleanup", c)
-}
-
-func (h dnsHook) run(ctx context.Context, action string, c acme.Challenge) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
-	defer cancel()
-	// The host and the value are arguments, never shell text.
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(h)+` "$@"`, "sh", action, c.DNS01TXTRecordName()+".", c.DNS01KeyAuthorization())
-	cmd.Env, cmd.WaitDelay = convention.WithoutSecrets(os.Environ()), time.Second
-	// Its output may hold the DNS provider's secrets, so it goes to the operator and not into status.
-	cmd.Stderr = os.Stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("--acme-dns-hook %s: %w", action, err)
-	}
-	return nil
 }

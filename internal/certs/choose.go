@@ -46,6 +46,10 @@ func (m *Manager) scan(now time.Time) (names []string) {
 		}
 		return slices.Sorted(maps.Keys(m.files))
 	}
+	// The folder may be the very storage that a Mirror writes to.
+	found = slices.DeleteFunc(found, func(paths []string) bool {
+		return strings.HasPrefix(filepath.Base(paths[0]), convention.MirroredPrefix)
+	})
 	files := map[string]*watched{}
 	for _, paths := range found {
 		name := servedName(rankFile, paths[0])
@@ -110,6 +114,7 @@ func (m *Manager) refresh(ctx context.Context) error {
 		}
 	}
 	err := m.served.sync(ctx, wanted)
+	err = errors.Join(err, m.mirror(ctx))
 	var serving []*certificate
 	for _, name := range slices.Sorted(maps.Keys(m.served.stored)) {
 		c := m.served.stored[name]
@@ -124,4 +129,15 @@ func (m *Manager) refresh(ctx context.Context) error {
 	defer m.mu.Unlock()
 	m.fromFiles, m.serving = fromFiles, serving
 	return err
+}
+
+func (m *Manager) mirror(ctx context.Context) error {
+	if m.options.Mirror == nil {
+		return nil
+	}
+	texts := make(map[string]string, len(m.served.stored))
+	for name, c := range m.served.stored {
+		texts[name] = c.pem
+	}
+	return m.options.Mirror(ctx, texts)
 }

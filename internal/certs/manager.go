@@ -27,7 +27,9 @@ type Options struct {
 	ACME                     ACME
 	// HAProxy may be nil.
 	HAProxy HAProxy
-	Log     logrus.FieldLogger
+	// Mirror, if set, gets the whole served folder after each look at it, as PEM by file name. It is for an HAProxy on another machine.
+	Mirror func(context.Context, map[string]string) error
+	Log    logrus.FieldLogger
 }
 
 // Manager keeps the served folder and HAProxy up to date.
@@ -69,7 +71,7 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	if m.served, err = openServed(options.Served, options.HAProxy); err != nil {
 		return nil, err
 	}
-	if _, err := options.ACME.roots(); err != nil {
+	if _, err := options.ACME.Roots(); err != nil {
 		return nil, err
 	}
 	if options.ACME.Email != "" {
@@ -80,7 +82,7 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 		}
 		m.rescueServed(ctx)
 		// There is none before the first run.
-		_, m.thumbprint, _ = parseAccount(records[accountKey].PEM)
+		m.thumbprint, _ = options.ACME.Client.Thumbprint(records[accountKey].PEM)
 	}
 	return m, m.refresh(ctx)
 }
@@ -149,18 +151,19 @@ func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, 
 }
 
 func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) ([]Host, error), answers func(context.Context) bool, accountChanged func()) {
-	var ca *authority
+	var ca Authority
 	var orders sync.WaitGroup
 	var nextTry time.Time
 	interval := scanInterval
 	for ; ctx.Err() == nil; sleep(ctx, interval) {
 		if ca == nil && m.options.ACME.Email != "" && time.Now().After(nextTry) {
+			var thumbprint string
 			var err error
-			ca, err = m.openAccount(ctx)
+			ca, thumbprint, err = m.openAccount(ctx)
 			m.report(accountFault, err)
 			if nextTry = time.Now().Add(time.Second); ca != nil {
 				m.mu.Lock()
-				m.thumbprint, interval = ca.thumbprint, hostsInterval
+				m.thumbprint, interval = thumbprint, hostsInterval
 				m.mu.Unlock()
 				accountChanged()
 				if err := m.share(ctx); err != nil {
@@ -180,7 +183,7 @@ func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) (
 		}
 	}
 	if orders.Wait(); ca != nil {
-		ca.decoy.Close()
+		ca.Close()
 	}
 }
 

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddyserver/certmagic"
-
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
@@ -21,7 +19,8 @@ type Host struct {
 	Private bool
 }
 
-func (h Host) isWildcard() bool { return strings.HasPrefix(h.Name, "*") }
+// IsWildcard reports whether the name starts with "*".
+func (h Host) IsWildcard() bool { return strings.HasPrefix(h.Name, "*") }
 
 // ordersAtOnce is for each lane.
 const ordersAtOnce = 8
@@ -33,7 +32,7 @@ type lane struct {
 }
 
 func (m *Manager) laneOf(host Host) lane {
-	return lane{host.Namespace, m.options.ACME.DNSHook != "" && (host.Private || host.isWildcard()), m.issued[host.Name] != nil}
+	return lane{host.Namespace, m.options.ACME.DNSHook != "" && (host.Private || host.IsWildcard()), m.issued[host.Name] != nil}
 }
 
 // obstacle says why a host can't be ordered.
@@ -41,9 +40,9 @@ func (m *Manager) obstacle(host Host) string {
 	switch acme := m.options.ACME; {
 	case acme.Email == "":
 		return "put one into --cert-dir, or set --acme-email"
-	case acme.Directory == LetsEncrypt && (!certmagic.SubjectQualifiesForPublicCert(host.Name) || !strings.Contains(host.Name, ".")):
+	case acme.Directory == LetsEncrypt && !acme.Client.IsPublicName(host.Name):
 		return "it is no public name, so Let's Encrypt issues none"
-	case host.isWildcard() && acme.DNSHook == "":
+	case host.IsWildcard() && acme.DNSHook == "":
 		return "a wildcard needs --acme-dns-hook"
 	}
 	return ""
@@ -54,7 +53,7 @@ func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
 	// A wildcard that is being renewed covers its hosts until that has failed for long.
 	covers := map[string]bool{}
 	for _, host := range hosts {
-		if c := m.issued[host.Name]; host.isWildcard() && c != nil && now.Before(c.lastPart(10)) {
+		if c := m.issued[host.Name]; host.IsWildcard() && c != nil && now.Before(c.lastPart(10)) {
 			covers[host.Name] = true
 		}
 	}
@@ -68,7 +67,7 @@ func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
 	return due
 }
 
-func (m *Manager) startOrders(ctx context.Context, ca *authority, orders *sync.WaitGroup) {
+func (m *Manager) startOrders(ctx context.Context, ca Authority, orders *sync.WaitGroup) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now, busy := time.Now(), map[lane]int{}
@@ -82,7 +81,8 @@ func (m *Manager) startOrders(ctx context.Context, ca *authority, orders *sync.W
 		m.ordering[host.Name] = host
 		busy[m.laneOf(host)]++
 		orders.Go(func() {
-			err := order{host: host, store: m.shared, limitsDomains: m.options.ACME.Directory == LetsEncrypt, obtain: ca.obtain, keep: m.keep}.run(ctx)
+			obtainFromCA := func(ctx context.Context, host Host) (string, error) { return obtain(ctx, ca, host) }
+			err := order{host: host, store: m.shared, limitsDomains: m.options.ACME.Directory == LetsEncrypt, obtain: obtainFromCA, keep: m.keep}.run(ctx)
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			if r := m.records[host.Name]; err != nil && ctx.Err() == nil {
@@ -153,11 +153,11 @@ func (m *Manager) share(ctx context.Context) error {
 }
 
 // openAccount takes the shared account, or else offers this replica's own, or a new one.
-func (m *Manager) openAccount(ctx context.Context) (*authority, error) {
+func (m *Manager) openAccount(ctx context.Context) (ca Authority, thumbprint string, err error) {
 	_, fresh, keyErr := newKey()
 	own, err := m.local.update(ctx, accountKey, unchanged)
 	if err = errors.Join(keyErr, err); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	if own.PEM != "" {
 		fresh = own.PEM
@@ -175,8 +175,12 @@ func (m *Manager) openAccount(ctx context.Context) (*authority, error) {
 	if err == nil {
 		_, err = m.local.update(ctx, accountKey, func(r *record) bool { r.PEM = shared.PEM; return own.PEM != shared.PEM })
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		thumbprint, err = m.options.ACME.Client.Thumbprint(shared.PEM)
 	}
-	return newAuthority(m.options.ACME, m.local.folder, shared.PEM)
+	if err != nil {
+		return nil, "", err
+	}
+	ca, err = m.options.ACME.Client.Open(m.options.ACME, m.local.folder, shared.PEM)
+	return ca, thumbprint, err
 }

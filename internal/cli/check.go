@@ -17,6 +17,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -45,7 +46,7 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 			findings = append(findings, daemon.Found(daemon.Failed, "TLS", problem.Message, "mend or remove that file"))
 		}
 	}
-	if certificates != nil && setup.ACMEEmail != "" && setup.ACMEDNSHook == "" && !daemon.TakesChallenges(setup.Ingress()) {
+	if certificates != nil && setup.ACMEEmail != "" && setup.ACMEDNSHook == "" && !operator.TakesChallenges(setup.Ingress()) {
 		findings = append(findings, daemon.Found(daemon.Warned, "ACME", "no entrypoint without TLS can answer the CA's challenge", "add --http-bind :80, or --acme-dns-hook"))
 	}
 	// newSlots is the least that the services without a backend would take.

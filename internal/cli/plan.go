@@ -11,6 +11,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
 // Plan prints the difference that the daemon would make.
@@ -58,7 +59,7 @@ func Plan(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 
 	diff := sections.String() + unified("routes map", routeLines(routes), routeLines(preview.Routes))
 	if certificates != nil {
-		for _, host := range certificates.Due(daemon.TLSHosts(setup.Ingress(), preview.Routes, preview.Config.Backends)) {
+		for _, host := range certificates.Due(operator.TLSHosts(setup.Ingress(), preview.Routes, preview.Config.Backends)) {
 			diff += "Would order a certificate for " + host.Name + "\n"
 		}
 	}

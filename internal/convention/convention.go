@@ -44,6 +44,9 @@ const (
 	LoginsMap = "/dev/./null"
 	// AuthResultsMap is another spelling of that path, and so another map.
 	AuthResultsMap = "/dev/././null"
+	// MirroredPrefix starts the names of our files in a Data Plane API's certificate storage. It sorts them last, so that they
+	// never become the default of an operator's bind that loads the whole folder.
+	MirroredPrefix = "zz-nomad-"
 	// MaxOldWorkers is a line of a global section that bounds the workers which reloads leave behind.
 	MaxOldWorkers = "mworker-max-reloads 16"
 	// MaxOldWorkerAge bounds their life.
@@ -52,9 +55,13 @@ const (
 	QuickReloads = "httpclient.ssl.verify none"
 )
 
-// FreeAddress is the address on the server line of a free slot.
-func FreeAddress() netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 80)
+// FreeAddress is the address on the server line of a free slot. It is loopback's broadcast address, to which no TCP
+// connection can be made. So a free slot takes no request, even if a command that crosses a reload enables it.
+func FreeAddress() netip.AddrPort { return netip.MustParseAddrPort("127.255.255.255:1") }
+
+// IsFreeAddress also knows the address that files from earlier releases have.
+func IsFreeAddress(address netip.AddrPort) bool {
+	return address == FreeAddress() || address == netip.MustParseAddrPort("127.0.0.1:80")
 }
 
 // StoredAddress is the address on a slot's server line.

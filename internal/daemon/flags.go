@@ -1,46 +1,28 @@
 package daemon
 
-import (
-	"fmt"
-	"strconv"
-	"time"
-)
+import "github.com/haproxynomad/haproxy-nomad/internal/operator"
 
 // Flags are the daemon's flags. One without a default here gets it in Setup.Complete, since it depends on other flags.
 type Flags struct {
 	File     string `short:"f" placeholder:"FILE" help:"Config file with a service_discovery block. Default: one source from Nomad's NOMAD_* variables."`
 	StateDir string `placeholder:"DIR" help:"Sources made over REST, and other state. Default: /var/lib/haproxy-nomad."`
 
-	ConfigFile             string  `group:"HAProxy" short:"c" placeholder:"FILE" help:"Your haproxy.cfg, which is only read. Default: /etc/haproxy/haproxy.cfg."`
-	BackendsFile           string  `group:"HAProxy" placeholder:"FILE" help:"Our file, which HAProxy loads with a later -f. Default: nomad.cfg beside haproxy.cfg."`
-	RoutesMap              string  `group:"HAProxy" placeholder:"FILE" help:"The routes map. Default: the backends file with the extension .map."`
-	MasterRuntime          string  `group:"HAProxy" short:"m" placeholder:"SOCKET" help:"HAProxy's master socket. Default: /run/haproxy-master.sock."`
-	HAProxyBin             string  `group:"HAProxy" name:"haproxy-bin" short:"b" default:"haproxy" help:"HAProxy's program, for haproxy -c."`
-	ReloadCmd              string  `group:"HAProxy" short:"r" placeholder:"COMMAND" help:"Reload with this shell command. Default: through the master socket."`
-	ReloadDelay            seconds `group:"HAProxy" short:"d" default:"1s" help:"Least time between reloads."`
-	DynamicBackends        bool    `group:"HAProxy" help:"Add backends without a reload, on HAProxy 3.4 and later."`
-	SpareSlots             uint32  `group:"HAProxy" default:"5000" help:"The most free slots in all backends together."`
-	SpareSlotsPerNamespace uint32  `group:"HAProxy" default:"3000" help:"The most free slots in the backends of one namespace."`
-	AccessLog              bool    `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
-	StartHAProxy           bool    `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
+	ConfigFile             string           `group:"HAProxy" short:"c" placeholder:"FILE" help:"Your haproxy.cfg, which is only read. Default: /etc/haproxy/haproxy.cfg."`
+	BackendsFile           string           `group:"HAProxy" placeholder:"FILE" help:"Our file, which HAProxy loads with a later -f. Default: nomad.cfg beside haproxy.cfg."`
+	RoutesMap              string           `group:"HAProxy" placeholder:"FILE" help:"The routes map. Default: the backends file with the extension .map."`
+	MasterRuntime          string           `group:"HAProxy" short:"m" placeholder:"SOCKET" help:"HAProxy's master socket. Default: /run/haproxy-master.sock."`
+	HAProxyBin             string           `group:"HAProxy" name:"haproxy-bin" short:"b" default:"haproxy" help:"HAProxy's program, for haproxy -c."`
+	ReloadCmd              string           `group:"HAProxy" short:"r" placeholder:"COMMAND" help:"Reload with this shell command. Default: through the master socket."`
+	ReloadDelay            operator.Seconds `group:"HAProxy" short:"d" default:"1s" help:"Least time between reloads."`
+	DynamicBackends        bool             `group:"HAProxy" help:"Add backends without a reload, on HAProxy 3.4 and later."`
+	SpareSlots             uint32           `group:"HAProxy" default:"5000" help:"The most free slots in all backends together."`
+	SpareSlotsPerNamespace uint32           `group:"HAProxy" default:"3000" help:"The most free slots in the backends of one namespace."`
+	AccessLog              bool             `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
+	StartHAProxy           bool             `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
 
-	HTTPBind             List   `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags. Repeatable."`
-	HTTPSBind            List   `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
-	HTTPSRedirect        bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
-	TrustedProxies       List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
-	TraefikTags          bool   `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
-	UnverifiedTransports List   `group:"Routing" placeholder:"NAMES" help:"Traefik's serversTransports that take any certificate. Use default for services that name no transport."`
-	CertDir              string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
-	BackendCAFile        string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
-
-	ACMEEmail     string `group:"ACME" name:"acme-email" placeholder:"ADDRESS" help:"Order certificates for the routed hosts of TLS entrypoints. This accepts the CA's terms."`
-	ACMEDirectory string `group:"ACME" name:"acme-directory" placeholder:"URL" help:"The ACME server. Default: Let's Encrypt."`
-	ACMECAFile    string `group:"ACME" name:"acme-ca-file" placeholder:"FILE" help:"CA of that server's own certificate. Default: the system's."`
-	ACMEStorage   Choice `group:"ACME" name:"acme-storage" default:"state-dir" enum:"state-dir,nomad" help:"One of state-dir, or nomad to share certificates among replicas."`
-	ACMENamespace string `group:"ACME" name:"acme-namespace" default:"default" help:"The namespace of those Nomad Variables."`
-	ACMEDNSHook   string `group:"ACME" name:"acme-dns-hook" placeholder:"COMMAND" help:"Sets and removes TXT records. It gets present or cleanup, the name and the value."`
-	ACMEKeyID     string `group:"ACME" name:"acme-eab-key-id" placeholder:"ID" help:"Key id for external account binding."`
-	ACMEHMAC      string `group:"ACME" name:"acme-eab-hmac" placeholder:"KEY" help:"Its HMAC key, in base64url."`
+	operator.Routing
+	TraefikTags bool `group:"Routing" help:"Read traefik.* tags too. With a config file, each source has traefik_tags."`
+	operator.ACME
 
 	Host           string `group:"REST API" default:"127.0.0.1" help:"Address to listen on."`
 	Port           uint16 `group:"REST API" default:"5556" help:"Port to listen on."`
@@ -56,30 +38,8 @@ type Flags struct {
 	DataplanePassword string `group:"Data Plane API" placeholder:"PASSWORD" help:"That user's password."`
 	DataplaneCAFile   string `group:"Data Plane API" name:"dataplane-ca-file" placeholder:"FILE" help:"CA of its certificate."`
 
-	SweepInterval seconds `default:"2m" help:"Longest time between two sweeps of Nomad."`
-	Pprof         bool    `help:"Serve Go's profiles at /debug/pprof/ on the status socket in --state-dir."`
-	LogLevel      Choice  `default:"info" enum:"trace,debug,info,warning,warn,error" help:"One of debug, info, warning, error."`
-	LogFormat     Choice  `default:"text" enum:"text,json" help:"One of text, json."`
+	SweepInterval operator.Seconds `default:"2m" help:"Longest time between two sweeps of Nomad."`
+	Pprof         bool             `help:"Serve Go's profiles at /debug/pprof/ on the status socket in --state-dir."`
+	LogLevel      operator.Choice  `default:"info" enum:"trace,debug,info,warning,warn,error" help:"One of debug, info, warning, error."`
+	LogFormat     operator.Choice  `default:"text" enum:"text,json" help:"One of text, json."`
 }
-
-// seconds is a duration that may also be a bare number, as in the Data Plane API's flags.
-type seconds time.Duration
-
-func (s *seconds) UnmarshalText(text []byte) error {
-	value := string(text)
-	if _, err := strconv.ParseFloat(value, 64); err == nil {
-		value += "s"
-	}
-	d, err := time.ParseDuration(value)
-	if err != nil || d < 0 {
-		return fmt.Errorf("%q is not a time such as 5 or 500ms", text)
-	}
-	*s = seconds(d)
-	return nil
-}
-
-// Choice is a choice that may be typed in any case.
-type Choice string
-
-// List is the values, with commas, of a flag that may be repeated.
-type List string

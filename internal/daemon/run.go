@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -15,7 +16,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/metrics"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
 // Run is the daemon. It calls reread on SIGHUP, and returns when ctx ends.
@@ -42,10 +45,12 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	st := &state{Provider: provider, target: target, log: log}
-	defer st.keeping.Wait()
+	st := operator.NewInstance(provider, target, log)
+	defer st.Wait()
 	defer cancel()
-	if err := st.configure(ctx, s); err != nil {
+	err = st.Configure(ctx, s.settings())
+	waitsForStorage := errors.Is(err, plan.ErrUnavailable)
+	if err != nil && !waitsForStorage {
 		return err
 	}
 	measures = metrics.New(st)
@@ -77,6 +82,11 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 	})
 	// Neither Nomad nor HAProxy need be up: the daemon waits for both.
 	notify(systemd.SdNotifyReady, log)
+	if waitsForStorage {
+		if err := st.ConfigureOnceReachable(ctx, s.settings()); err != nil {
+			return err
+		}
+	}
 	if err := provider.Run(ctx); err != nil {
 		return err
 	}
@@ -115,11 +125,11 @@ func lockStateDir(dir string) (*flock.Flock, error) {
 }
 
 // reconfigure re-reads the config file. A fault in it changes nothing.
-func reconfigure(ctx context.Context, atStart Setup, reread func() (Setup, error), st *state, logger *logrus.Logger) {
+func reconfigure(ctx context.Context, atStart Setup, reread func() (Setup, error), st *operator.Instance, logger *logrus.Logger) {
 	log := logger.WithField("ServiceDiscovery", "Nomad")
 	s, err := reread()
 	if err == nil {
-		err = st.configure(ctx, s)
+		err = st.Configure(ctx, s.settings())
 	}
 	if err != nil {
 		log.Error("the configuration stays as it was: " + err.Error())

@@ -19,6 +19,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/api"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
 const statusSocketName = "status.sock"
@@ -32,7 +33,7 @@ func (s *Setup) RESTAddress() string {
 }
 
 // serve starts the REST API, and a twin on a private socket that only reads and releases routes.
-func serve(s Setup, provider *state, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
+func serve(s Setup, provider *operator.Instance, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
 	listener, err := s.ListenREST()
 	if err != nil {
 		return nil, fmt.Errorf("the REST API: %w", err)
@@ -62,13 +63,13 @@ func serve(s Setup, provider *state, metrics http.Handler, log *logrus.Entry) (s
 		start(open, s.metricsRoutes(metrics, stdlog.New(errorLog, "", 0)))
 	}
 	users := newUsers(s.UserlistFile, s.Userlist, log)
-	start(listener, api.New(api.Options{Provider: provider, Authenticate: users.authenticate, FilesDir: s.FilesDir, Metrics: metrics, Explain: provider.explain, Logger: log}))
+	start(listener, api.New(api.Options{Provider: provider, Authenticate: users.authenticate, FilesDir: s.FilesDir, Metrics: metrics, Explain: provider.Explain, Logger: log}))
 
 	if local, err := listenPrivately(s.StatusSocket()); err != nil {
 		log.WithError(err).Warn("`haproxy-nomad status` will need --user and --password")
 	} else {
 		private := http.NewServeMux()
-		private.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Explain: provider.explain, Logger: log}))
+		private.Handle("GET /", api.New(api.Options{Provider: provider, SkipAuth: true, Metrics: metrics, Explain: provider.Explain, Logger: log}))
 		private.HandleFunc("POST /release", func(w http.ResponseWriter, r *http.Request) {
 			if err := provider.Release(r.Context(), r.FormValue("route")); err != nil {
 				http.Error(w, err.Error(), http.StatusConflict)

@@ -5,16 +5,15 @@ package daemon
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/internal/acme"
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -24,8 +23,6 @@ const (
 	systemStateDir = "/var/lib/haproxy-nomad"
 )
 
-var base64URL = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
-
 // Setup is the flags and the config file.
 type Setup struct {
 	Flags
@@ -33,8 +30,8 @@ type Setup struct {
 	Parsed configuration.File
 	// builtIn is true if ConfigFile is the base config that we write.
 	builtIn bool
-	// servedCerts is the folder of certificates that HAProxy loads, and thumbprint that of the ACME account.
-	servedCerts, thumbprint string
+	// These are the fields of operator.Settings with the same names.
+	certCopies, servedCerts, thumbprint string
 }
 
 // Complete checks the flags together, and fills in the defaults that depend on others.
@@ -42,20 +39,6 @@ func (s *Setup) Complete() error {
 	switch {
 	case s.StartHAProxy && s.DataplaneURL != "":
 		return errors.New("--start-haproxy and --dataplane-url exclude each other")
-	case s.usesTLS() && s.CertDir == "" && s.ACMEEmail == "":
-		return errors.New("--https-bind needs --cert-dir or --acme-email, as does an entrypoint with tls")
-	case s.ACMEEmail != "" && s.DataplaneURL != "":
-		return errors.New("ACME does not work through a Data Plane API: put certificates into its storage, and name that folder in --cert-dir")
-	case s.ACMEEmail != "" && (!s.usesTLS() || !strings.Contains(s.ACMEEmail, "@")):
-		return errors.New("--acme-email needs an email address, and --https-bind or an entrypoint with tls")
-	case s.ACMEDirectory != "" && !strings.HasPrefix(s.ACMEDirectory, "https://"):
-		return errors.New("--acme-directory must be an https URL")
-	case (s.ACMEKeyID == "") != (s.ACMEHMAC == ""):
-		return errors.New("--acme-eab-key-id and --acme-eab-hmac go together")
-	case !base64URL.MatchString(s.ACMEHMAC):
-		return errors.New("--acme-eab-hmac must be in base64url without padding, as the CA gives it")
-	case s.HTTPSRedirect && (s.HTTPBind == "" || s.HTTPSBind == ""):
-		return errors.New("--https-redirect needs --http-bind and --https-bind")
 	case s.TraefikTags && s.File != "":
 		return errors.New("with a config file, set traefik_tags: true in each source instead of --traefik-tags")
 	case s.TLSKey != "" && s.TLSCertificate == "":
@@ -81,20 +64,19 @@ func (s *Setup) Complete() error {
 	s.BackendsFile = cmp.Or(s.BackendsFile, filepath.Join(filepath.Dir(s.ConfigFile), "nomad.cfg"))
 	s.MasterRuntime = cmp.Or(s.MasterRuntime, "/run/haproxy-master.sock")
 	s.UserlistFile = cmp.Or(s.UserlistFile, s.ConfigFile)
-	if s.servedCerts = s.CertDir; s.DataplaneURL == "" && s.usesTLS() {
-		// HAProxy can read the folder of the backends file, also from another container.
-		var err error
-		s.servedCerts, err = filepath.Abs(strings.TrimSuffix(s.BackendsFile, filepath.Ext(s.BackendsFile)) + "-certs")
-		if own, _ := filepath.Abs(s.CertDir); s.CertDir != "" && strings.HasPrefix(own+"/", s.servedCerts+"/") {
-			return fmt.Errorf("--cert-dir can't be in %s, where the daemon keeps its copies: choose another folder", s.servedCerts)
-		}
+	// HAProxy can read the folder of the backends file, also from another container.
+	copies := strings.TrimSuffix(s.BackendsFile, filepath.Ext(s.BackendsFile)) + "-certs"
+	if s.DataplaneURL != "" {
+		copies = filepath.Join(s.StateDir, "certs")
+	}
+	var err error
+	if s.certCopies, err = filepath.Abs(copies); err != nil {
 		return err
 	}
-	return nil
-}
-
-func (s *Setup) usesTLS() bool {
-	return s.HTTPSBind != "" || slices.ContainsFunc(s.Parsed.Edge.Entrypoints, func(e models.Entrypoint) bool { return e.TLS })
+	if s.servedCerts = s.CertDir; s.DataplaneURL == "" && s.settings().UsesTLS() {
+		s.servedCerts = s.certCopies
+	}
+	return s.settings().Check()
 }
 
 // userStateDir is a state folder that whoever runs us can write. In a Nomad task
@@ -125,24 +107,16 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 	return "the NOMAD_* environment variables", []models.Nomad{source}, err
 }
 
-// Ingress returns what the operator has set about listeners and hosts.
-func (s *Setup) Ingress() nomad.Ingress {
-	ingress := nomad.Ingress{
-		HTTPBind: string(s.HTTPBind), HTTPSBind: string(s.HTTPSBind), CertDir: s.servedCerts, ACMEThumbprint: s.thumbprint, BackendCAFile: s.BackendCAFile,
-		Domains: map[string]string{}, Edge: s.Parsed.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBinds: []string{s.RESTAddress(), s.MetricsBind},
+// settings gives the part of the setup that a host can have too.
+func (s *Setup) settings() operator.Settings {
+	return operator.Settings{
+		Routing: s.Routing, ACME: s.ACME, File: s.Parsed, Sources: s.Sources, StateDir: s.StateDir, Client: acme.Client{},
+		CertCopies: s.certCopies, ServedCerts: s.servedCerts, Thumbprint: s.thumbprint, APIBinds: []string{s.RESTAddress(), s.MetricsBind},
 	}
-	ingress.UnverifiedTransports = strings.FieldsFunc(strings.ToLower(string(s.UnverifiedTransports)), func(r rune) bool { return r == ',' || r == ' ' })
-	if networks := strings.Split(string(s.TrustedProxies), ","); s.TrustedProxies != "" {
-		ingress.TrustedProxies = slices.DeleteFunc(networks, func(word string) bool { return strings.EqualFold(word, "none") })
-	}
-	for _, port := range s.Parsed.TCP {
-		ingress.TCP = append(ingress.TCP, nomad.TCPPort(port))
-	}
-	for _, domain := range s.Parsed.Domains {
-		ingress.Domains[domain.Host] = domain.Namespace
-	}
-	return ingress
 }
+
+// Ingress returns what the operator has set about listeners and hosts.
+func (s *Setup) Ingress() nomad.Ingress { return s.settings().Ingress() }
 
 // FindDaemon sets StateDir, unless it is given, to where a running daemon has its socket.
 func (s *Setup) FindDaemon() error {

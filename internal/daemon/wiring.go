@@ -63,7 +63,7 @@ func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger) (*nomad.Pro
 	if err != nil {
 		return nil, err
 	}
-	return provider, s.configure(provider)
+	return provider, s.settings().Apply(provider)
 }
 
 func (s *Setup) emptyProvider(target nomad.Target, log *logrus.Logger, propagated func(time.Duration)) (*nomad.Provider, error) {
@@ -72,21 +72,4 @@ func (s *Setup) emptyProvider(target nomad.Target, log *logrus.Logger, propagate
 		ReloadDelay: time.Duration(s.ReloadDelay), SweepInterval: time.Duration(s.SweepInterval),
 		StartsHAProxy: s.StartHAProxy, SpareSlots: int(s.SpareSlots), SpareSlotsPerNamespace: int(s.SpareSlotsPerNamespace),
 	})
-}
-
-// configure gives a provider what the operator has set.
-func (s *Setup) configure(provider *nomad.Provider) error {
-	origin, sources, err := s.Sources()
-	if err != nil {
-		return err
-	}
-	// The ingress is checked first, so that an error changes nothing.
-	ingress := s.Ingress()
-	if err := ingress.Validate(); err != nil {
-		return err
-	}
-	if err := provider.SetFileSources(origin, sources); err != nil {
-		return err
-	}
-	return provider.SetIngress(ingress)
 }

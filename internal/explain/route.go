@@ -31,8 +31,9 @@ func (w *way) follow(e models.Entrypoint) {
 	case !e.TCP && parentSegment.MatchString(w.path):
 		w.fail("route", `the path has "..", so the reply is 400`)
 		return
-	case !e.TCP && w.isOtherSpelling(e.Name, found):
-		w.fail("route", "a server may read the path as %s, which has another route, so the reply is 400", plainPath(w.path))
+	}
+	if reading, isRefused := w.refusedReading(e.Name, found); isRefused && !e.TCP {
+		w.fail("route", "a server may read the path as %s, which has another route, so the reply is 400", reading)
 		return
 	}
 	w.tell("route", "%s, to %s", found.Key, found.Backend)

@@ -13,23 +13,42 @@ var (
 	keptEscape    = regexp.MustCompile(`(?i)%(` + convention.KeptEscapes + `)`)
 	parentSegment = regexp.MustCompile(`(?i)` + convention.ParentSegment)
 	parameter     = regexp.MustCompile(`;[^/]*`)
+	backslash     = regexp.MustCompile(`(?i)\\|%5c`)
 	emptyStep     = regexp.MustCompile(`/[./]*/`)
 )
 
+// readings gives the paths that servers may take a path for, as section.readings has an entrypoint work them out.
+func readings(path string) []string {
+	withSlashes := backslash.ReplaceAllString(parameter.ReplaceAllString(path, ""), "/")
+	// The parameters are gone, so a semicolon that was escaped starts none.
+	return []string{plainPath(path, true), plainPath(withSlashes, false)}
+}
+
 // plainPath decodes and tidies a path, as an entrypoint does for its second look at the routes.
-func plainPath(path string) string {
+func plainPath(path string, dropsParameters bool) string {
 	// The path comes from a parsed URL, so each of its escapes is whole.
 	path, _ = url.PathUnescape(keptEscape.ReplaceAllString(path, "%25$1"))
-	path = emptyStep.ReplaceAllString(parameter.ReplaceAllString(path, ""), "/")
+	if dropsParameters {
+		path = parameter.ReplaceAllString(path, "")
+	}
+	path = emptyStep.ReplaceAllString(path, "/")
 	path, _, _ = strings.Cut(path, "\x00")
 	// In the routes map, "?" marks the end of a path.
 	path, _, _ = strings.Cut(path, "?")
 	return path
 }
 
-// isOtherSpelling reports whether an entrypoint refuses the path as another spelling of one that has another route.
-func (w *way) isOtherSpelling(entrypoint string, found *route.Entry) bool {
-	other := w.lookUp(entrypoint, plainPath(w.path))
+// refusedReading gives the reading of the path for which an entrypoint refuses it, since that has another route.
+func (w *way) refusedReading(entrypoint string, found *route.Entry) (reading string, isRefused bool) {
+	for _, reading := range readings(w.path) {
+		if isOtherRoute(w.lookUp(entrypoint, reading), found) {
+			return reading, true
+		}
+	}
+	return "", false
+}
+
+func isOtherRoute(other, found *route.Entry) bool {
 	if other == nil || other == found {
 		return false
 	}

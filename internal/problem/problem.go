@@ -107,7 +107,7 @@ const (
 // It is false for the empty code, and for broad codes where only the message says what to fix.
 // Grouping those problems would hide a rare cause behind a common one.
 func (c Code) NamesOneCause() bool {
-	return !slices.Contains([]Code{"", BadTag, UnknownTag, IgnoredTag, BadRestriction, RouterRefused, RouterPartial, BackendRefused, InheritedLine}, c)
+	return !slices.Contains([]Code{"", BadTag, IgnoredTag, BadRestriction, RouterRefused, RouterPartial, BackendRefused, InheritedLine}, c)
 }
 
 // The kinds of models.Subject.

@@ -30,6 +30,13 @@ type SlotMaker interface {
 	MakeSlots(ctx context.Context, worker Worker, slots []NewSlot) error
 }
 
+// SlotAdder is a Target that can add only plain servers without a check at run time. A backend whose slots run out gets
+// such servers, and the provider checks those itself until the next reload.
+type SlotAdder interface {
+	// AddSlots appends servers in maintenance. It is called as Apply is, and fails as Apply does.
+	AddSlots(ctx context.Context, worker Worker, slots []NewSlot) error
+}
+
 // NewSlot is a server to make, as Backend.Slots has it at Index.
 type NewSlot struct {
 	Backend *Backend

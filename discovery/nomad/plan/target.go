@@ -102,8 +102,10 @@ type Server struct {
 	Maintenance bool
 	Drain       bool
 	Up          bool
-	// Missing marks a gap among the slots, and Unchecked a server without a check. Only a SlotMaker sets them.
+	// Missing marks a gap among the slots, and Unchecked a server without a check. Only a SlotMaker sets Unchecked.
 	Missing, Unchecked bool
+	// Added marks a server of a SlotAdder that HAProxy does not check.
+	Added bool
 	// CheckStatus is the HTTP status that its last check got, or 0 if that was not read this time.
 	CheckStatus int
 	// CheckResult is HAProxy's word for how that check ended, such as L4CON, or empty if it was not read.
@@ -142,6 +144,8 @@ type Surroundings struct {
 	Relay Frontend
 	// RelaysByHand means that a frontend of the operator's uses it.
 	RelaysByHand bool
+	// SharedFile means that others edit the file which holds our sections, and that each write of ours can make theirs fail.
+	SharedFile bool
 	// Lacks says, by kind of policy, why the Target can't enforce it. If it is nil, the
 	// Target has no entrypoints or policies at all, and a restricted service gets no route.
 	Lacks map[string]string

@@ -119,8 +119,14 @@ func (a *applier) tryAddresses(ctx context.Context, changes []plan.Change) ([]st
 func (a *applier) setStates(ctx context.Context, changes []plan.Change) error {
 	groups := make([][]string, len(changes))
 	for i, c := range changes {
-		if !a.misplaced[slotOf(c)] {
-			groups[i] = commandsFor(c)
+		if a.misplaced[slotOf(c)] {
+			continue
+		}
+		groups[i] = commandsFor(c)
+		if a.socket.direct.Load() && !isEnabled(c.From) && isEnabled(c.To) {
+			// A stats socket can't name its worker, so someone's reload may have put another address into the slot meanwhile.
+			// The commands of one group reach one worker.
+			groups[i] = slices.Insert(groups[i], 0, addressCommand(c))
 		}
 	}
 	replies, err := a.socket.runGroups(ctx, a.worker, groups)
@@ -150,6 +156,8 @@ func addressCommand(change plan.Change) string {
 	return setServer(change, fmt.Sprintf("addr %s port %d", change.To.Address.Addr(), change.To.Address.Port()))
 }
 
+func isEnabled(slot plan.Slot) bool { return slot.State != plan.Free && slot.State != plan.Held }
+
 // commandsFor gives the runtime commands of a change, but for its address. A
 // slot enters service only after the rest is set.
 func commandsFor(change plan.Change) []string {
@@ -160,8 +168,7 @@ func commandsFor(change plan.Change) []string {
 			commands = append(commands, setServer(change, arg))
 		}
 	}
-	enabled := func(slot plan.Slot) bool { return slot.State != plan.Free && slot.State != plan.Held }
-	if enabled(from) && !enabled(to) {
+	if isEnabled(from) && !isEnabled(to) {
 		set("state maint")
 	}
 	if to.CheckPort != from.CheckPort {

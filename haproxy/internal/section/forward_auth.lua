@@ -48,9 +48,9 @@ end
 
 local backends, parsed_settings = {}, {}
 
-local function backend_named(txn, name)
+local function backend_named(name)
   if not backends[name] then
-    local is_direct = set_of(txn:get_var("DIRECT_VARIABLE") or "")[name]
+    local is_direct = core.backends["DIRECT_PREFIX" .. name] ~= nil
     backends[name] = { name = name, is_direct = is_direct, healthy = {}, refresh_at = 0, kept = {}, served = 0, failed = 0 }
   end
   return backends[name]
@@ -61,7 +61,7 @@ local function settings_of(txn)
   local text = txn:get_var("txn.nomad_auth_settings")
   if not parsed_settings[text] then
     local name, path, headers = text:match("^(%S+) (%S+)(.*)$")
-    parsed_settings[text] = { backend = backend_named(txn, name), path = path, copied = set_of(headers:lower()), reserved = set_of((headers:lower():gsub("_", "-"))) }
+    parsed_settings[text] = { backend = backend_named(name), path = path, copied = set_of(headers:lower()), reserved = set_of((headers:lower():gsub("_", "-"))) }
   end
   return parsed_settings[text]
 end

@@ -56,6 +56,9 @@ func (t Text) build() *Section {
 // backends. So only the sections that changed go through one, and the printer
 // remembers the rest. It is not safe for concurrent use.
 type Printer struct {
+	// Inherited, if set, gives plan.Surroundings.Inherited. Without it, each auth service is asked through the relay.
+	Inherited func() map[string]plan.Inheritance
+
 	// write lets fill add sections to an empty configuration, and returns its text.
 	write     func(fill func(Parser) error) (string, error)
 	backends  map[string]Text
@@ -128,6 +131,7 @@ func (p *Printer) printSupport(users []Text) error {
 			relay = *users[i].frontend
 		}
 	}
+	needed.direct = p.directBackends(needed)
 	sections := needed.sections(relay)
 	p.support = needed
 	if slices.EqualFunc(p.supportTexts, sections, func(last Text, s *Section) bool { return reflect.DeepEqual(last.support, s) }) {

@@ -135,7 +135,7 @@ func readSlot(address string, words []string) (plan.Slot, error) {
 			return slot, fmt.Errorf("%s: %w", option, err)
 		}
 	}
-	if slot.State == plan.Held && slot.Address == convention.FreeAddress() {
+	if slot.State == plan.Held && convention.IsFreeAddress(slot.Address) {
 		slot.State, slot.Address = plan.Free, netip.AddrPort{}
 	}
 	return slot, nil

@@ -2,46 +2,71 @@ package section
 
 import (
 	_ "embed"
-	"maps"
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/haproxytech/client-native/v5/models"
+
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 //go:embed forward_auth.lua
 var forwardAuthScript string
 
-// DirectBackendsVariable lists, with slashes between them, the backends whose servers the script connects to itself.
-const DirectBackendsVariable = "proc.nomad_direct"
+// directPrefix starts the name of an empty backend which tells the script that it may connect to the servers of the backend
+// that the rest of the name names. Unlike the script's own text, such a marker is always loaded together with those servers.
+const directPrefix = "nomad-direct-"
 
 // Script gives the forward-auth script for the relay whose secret is in a file.
 func Script(keyMap string) string {
-	return strings.NewReplacer("KEY_MAP", keyMap, "RESULTS_MAP", convention.AuthResultsMap, "DIRECT_VARIABLE", DirectBackendsVariable).Replace(forwardAuthScript)
+	return strings.NewReplacer("KEY_MAP", keyMap, "RESULTS_MAP", convention.AuthResultsMap, "DIRECT_PREFIX", directPrefix).Replace(forwardAuthScript)
 }
 
-// AuthBackends lists, sorted, the backends that the script asks in the config that was last printed.
-// direct has those of them that it can ask without the relay. inherited is plan.Surroundings.Inherited.
-func (p *Printer) AuthBackends(inherited func() map[string]plan.Inheritance) (all, direct []string) {
-	all = slices.Sorted(maps.Keys(p.support.authBackends))
-	if len(all) == 0 {
-		return nil, nil
+// ScriptKeyword loads the script in a global section.
+const ScriptKeyword = "lua-load-per-thread"
+
+// LackingScript gives plan.Surroundings.Lacks for a Target that can't write a global section. It is empty if the operator's loads the script.
+func LackingScript(operators []haproxycfg.Section, path string) map[string]string {
+	for _, s := range operators {
+		loadsIt := func(words []string) bool { return slices.Equal(words, []string{ScriptKeyword, path}) }
+		if s.Kind == "global" && slices.ContainsFunc(s.Lines, loadsIt) {
+			return map[string]string{}
+		}
 	}
-	for server := range p.support.authServers {
+	return policy.Lacking(fmt.Sprintf("until your global section has the line `%s %s`", ScriptKeyword, path), policy.ForwardAuth{})
+}
+
+// NeedsScript reports whether the config that was last printed does.
+func (p *Printer) NeedsScript() bool { return len(p.support.authBackends) > 0 }
+
+// directBackends lists, sorted, those of the auth backends that the script can ask without the relay.
+func (p *Printer) directBackends(needed *support) (direct []string) {
+	for server := range needed.authServers {
 		if server.TLSName == "" {
 			direct = append(direct, server.Backend)
 		}
 	}
-	byDefaults := inherited()
-	for _, name := range all {
-		if b := p.backends[name].backend; b != nil && isPlain(b, byDefaults[b.Settings.Defaults]) {
-			direct = append(direct, name)
+	if len(needed.authBackends) > 0 && p.Inherited != nil {
+		byDefaults := p.Inherited()
+		for name := range needed.authBackends {
+			if b := p.backends[name].backend; b != nil && isPlain(b, byDefaults[b.Settings.Defaults]) {
+				direct = append(direct, name)
+			}
 		}
 	}
 	slices.Sort(direct)
-	return all, direct
+	return direct
+}
+
+func directMarker(backend, defaults string) *Section {
+	name := directPrefix + backend
+	return &Section{ID: ID{Backends, name}, Backend: &models.Backend{Name: name, From: defaults, Description: record.Placeholder}}
 }
 
 // isPlain reports whether a plain HTTP/1 connection to a backend's servers does what HAProxy's own would.

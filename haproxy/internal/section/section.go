@@ -64,8 +64,8 @@ type Section struct {
 	ServerSwitches []*models.ServerSwitchingRule
 	Users          []*models.User
 	Tables         []*models.Table
-	// LocalPeer is HAProxy itself in a peers section, where it takes its address from Binds.
-	LocalPeer *models.Server
+	// LocalPeer is HAProxy itself in a peers section.
+	LocalPeer *models.PeerEntry
 
 	// lists are those that the section runs, and needs what they need of other sections.
 	lists []plan.List
@@ -178,12 +178,12 @@ func (s *Section) putUsers(parser Parser) error {
 	return parser.Set(s.Kind, s.Name, "user", lines)
 }
 
-// putLocalPeer does not validate. The model demands an address, which HAProxy refuses beside a bind line.
+// putLocalPeer does not validate. The model refuses the variable that names HAProxy itself.
 func (s *Section) putLocalPeer(parser Parser) error {
 	if s.LocalPeer == nil {
 		return nil
 	}
-	return parser.Set(s.Kind, s.Name, "server", []types.Server{configuration.SerializeServer(*s.LocalPeer)})
+	return parser.Set(s.Kind, s.Name, "peer", []types.Peer{configuration.SerializePeerEntry(*s.LocalPeer)})
 }
 
 func putList[Model, Line any, Pointer interface {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/record"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
@@ -22,7 +23,7 @@ import (
 // rateTableSize is how many pairs of client and backend one rate limit counts at once.
 const rateTableSize = "200k"
 
-var supportName = regexp.MustCompile(`^((` + policy.UserlistPrefix + `|` + definitionPrefix + `|` + regexp.QuoteMeta(policy.AuthServerPrefix) + `)[0-9a-f]{20}|` + policy.PeersName + `)$`)
+var supportName = regexp.MustCompile(`^((` + policy.UserlistPrefix + `|` + definitionPrefix + `|` + regexp.QuoteMeta(policy.AuthServerPrefix) + `)[0-9a-f]{20}|` + policy.PeersName + `|` + directPrefix + convention.BackendPrefix + `.+)$`)
 
 // IsSupport reports whether a stored section is one of our support sections.
 func IsSupport(stored haproxycfg.Section) bool {
@@ -37,6 +38,8 @@ type support struct {
 	authServers map[policy.AuthServer]bool
 	// authBackends are those that the forward-auth script asks.
 	authBackends map[string]bool
+	// direct holds those of them that it asks without the relay.
+	direct       []string
 	holdsSecrets bool
 }
 
@@ -81,6 +84,9 @@ func (s *support) sections(relay plan.Frontend) (all []*Section) {
 	for server := range s.authServers {
 		all = append(all, authBackend(server, relay.Defaults))
 	}
+	for _, name := range s.direct {
+		all = append(all, directMarker(name, relay.Defaults))
+	}
 	if len(s.tables) > 0 {
 		all = append(all, peers(s.tables, relay.Bind+"-peers"))
 	}
@@ -99,9 +105,9 @@ func userlist(users policy.Userlist) *Section {
 // peers has HAProxy itself as its only peer, which is how an old worker hands its counts to the new one.
 func peers(tables map[string]policy.Table, socket string) *Section {
 	s := &Section{
-		ID:        ID{Peers, policy.PeersName},
-		Binds:     []*models.Bind{{Address: socket}},
-		LocalPeer: &models.Server{Name: `"$HAPROXY_LOCALPEER"`},
+		ID: ID{Peers, policy.PeersName},
+		// A peer line must have a port. To HAProxy, it is just the end of the socket's name.
+		LocalPeer: &models.PeerEntry{Name: `"$HAPROXY_LOCALPEER"`, Address: &socket, Port: new(int64(1))},
 	}
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
 		period := tables[name].Period.Milliseconds()

@@ -22,6 +22,7 @@ import (
 type bench struct {
 	*testing.T
 	start     Start
+	column    string
 	newTarget func() plan.Target
 	haproxy   *testbed.HAProxy
 	target    plan.Target
@@ -164,7 +165,7 @@ func (b *bench) observe(backend *plan.Backend) []plan.Server {
 	}
 	for i := range servers {
 		// A Target need not tell these.
-		servers[i].CheckStatus, servers[i].CheckResult, servers[i].Unchecked = 0, "", false
+		servers[i].CheckStatus, servers[i].CheckResult, servers[i].Unchecked, servers[i].Added = 0, "", false, false
 	}
 	return servers
 }

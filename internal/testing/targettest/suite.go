@@ -14,7 +14,8 @@ import (
 type Start func(t *testing.T, operatorConfig string) (newTarget func() plan.Target, haproxy *testbed.HAProxy)
 
 // Run tests a Target. The tests run one by one, each on an HAProxy of its own.
-func Run(t *testing.T, start Start) {
+// column is the Target's in the table of docs/dataplane.md, or empty.
+func Run(t *testing.T, column string, start Start) {
 	for _, test := range []struct {
 		name string
 		run  func(*bench)
@@ -42,9 +43,20 @@ func Run(t *testing.T, start Start) {
 		{"routes match hosts and paths", routesMatch},
 		{"routes change without a reload or a gap", routesChange},
 		{"routes serve an operator's frontend", routesForOperator},
+		{"entrypoints redirect, answer probes and set forwarded headers", entrypointsServe},
+		{"a TCP entrypoint routes by name", namesRouteTCP},
+		{"every kind of policy holds, and is stored whole", policiesHold},
+		{"forward auth holds once it has its script", forwardAuthHolds},
+		{"an allow-list changes without a reload", allowListChanges},
+		{"a new list of policies loads beside the old", listsChange},
+		{"an old worker hands its clients on", oldWorkerHandsOn},
+		{"a backend grows without a reload", backendGrows},
+		{"a free slot takes no request, even if it is enabled", freeSlotTakesNothing},
+		{"Check names the cause of a refusal", refusalNamesCause},
+		{"the manual lists what the Target lacks", manualListsLacks},
 		{"the operator's sections are left alone", operatorLeftAlone},
 		{"Surroundings describes the operator's sections", surroundings},
 	} {
-		t.Run(test.name, func(t *testing.T) { test.run(&bench{T: t, start: start}) })
+		t.Run(test.name, func(t *testing.T) { test.run(&bench{T: t, start: start, column: column}) })
 	}
 }

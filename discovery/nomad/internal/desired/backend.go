@@ -28,6 +28,7 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		w.Routes = leader.routed.Routes
 	}
 	w.InheritedLink, w.Unprobed, w.Revision, w.origins = in.site.Link, in.site.Unprobed, 0, nil
+	w.TakesPlainServers = in.site.AddsSlots && in.site.needsOnlyPlainServers(w.Settings)
 	w.Members = make([]Member, 0, len(candidates))
 	percentChosen := false
 	var own *plan.Settings
@@ -145,6 +146,12 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	}
 	s.ForceMode = s.Mode != "" && (t.Mode != "" || s.Mode != inherited)
 	return s
+}
+
+// needsOnlyPlainServers reports whether neither a backend's settings nor its defaults give its servers an option, but for the check.
+func (s Site) needsOnlyPlainServers(settings plan.Settings) bool {
+	inheritsNothing := s.Link == plan.Link{} && s.ServerWords == "" && !s.Unprobed && !s.FixedSlots && !s.DynamicCookie
+	return inheritsNothing && settings.Balance != staticBalance && settings.MaxConn == 0 && settings.Cookie == ""
 }
 
 // staticBalance takes neither new servers nor new weights at run time.

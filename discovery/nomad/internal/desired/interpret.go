@@ -31,7 +31,9 @@ type Site struct {
 	// MakesSlots means that the Target can add servers at run time, and MakesH2Slots that this includes HTTP/2 servers.
 	// GuardsPaths means that backends must check a request's path.
 	MakesSlots, MakesH2Slots, GuardsPaths bool
-	Edge                                  edge.Site
+	// AddsSlots means that the Target is a plan.SlotAdder.
+	AddsSlots bool
+	Edge      edge.Site
 	// AllowsHostless means that the service's namespace may have routes without a host.
 	AllowsHostless bool
 	// Own says which of our own listeners is at an address, or "". It may be nil.

@@ -39,6 +39,8 @@ type Wanted struct {
 	// HAProxy can check a member, so the daemon makes no probe.
 	InheritedLink plan.Link
 	Unprobed      bool
+	// TakesPlainServers means that a server with nothing but an address and a weight may be added at run time.
+	TakesPlainServers bool
 	// CanaryPercent is the share of the members marked Canary.
 	CanaryPercent int
 	// Members are sorted by address, which is unique.

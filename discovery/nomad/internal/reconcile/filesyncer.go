@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -17,6 +18,9 @@ const (
 	minSaveRest    = 100 * time.Millisecond
 	saveRestFactor = 19
 	maxSaveRest    = 10 * time.Second
+	// sharedFilePatience is how long an addition waits where each write makes other editors' writes fail. In a rolling deploy, the
+	// removal that follows stores it too.
+	sharedFilePatience = 10 * time.Second
 	// writeGrace is how long a write or a reload may go on at shutdown.
 	writeGrace = 5 * time.Second
 
@@ -32,15 +36,20 @@ func auditInterval(cost time.Duration) time.Duration {
 }
 
 // fileSyncer keeps the stored sections equal to the running ones, between reloads.
+//
+// Anyone may reload HAProxy from the file at any time. So a change without which that reload would send requests astray is
+// stored at once. Any other waits while the disk rests.
 type fileSyncer struct {
 	tools
 	config func() plan.Config
 
-	stale   bool
-	saving  bool
-	saveAt  time.Time
-	auditAt time.Time
-	retry   *backoff.ExponentialBackOff
+	// urgentAt is when an urgent change is to be stored, and staleAt any other. Both are zero while the file is up to date.
+	urgentAt, staleAt time.Time
+	// restUntil holds back the changes that are not urgent, and retryAt all of them.
+	restUntil, retryAt time.Time
+	saving             bool
+	auditAt            time.Time
+	retry              *backoff.ExponentialBackOff
 }
 
 func newFileSyncer(t tools, config func() plan.Config) *fileSyncer {
@@ -49,32 +58,60 @@ func newFileSyncer(t tools, config func() plan.Config) *fileSyncer {
 
 func (f *fileSyncer) idle() bool { return !f.saving }
 
-func (f *fileSyncer) settled() bool { return !f.saving && !f.stale }
+func (f *fileSyncer) isStale() bool { return !f.urgentAt.IsZero() || !f.staleAt.IsZero() }
+
+func (f *fileSyncer) settled() bool { return !f.saving && !f.isStale() }
 
 // audited reports whether the stored lines have been compared once, or could not be.
 func (f *fileSyncer) audited() bool { return !f.auditAt.IsZero() }
 
 // markStale notes that the file is behind.
-func (f *fileSyncer) markStale(now time.Time) {
-	if !f.stale {
-		f.saveAt = latest(f.saveAt, now.Add(holdOff))
+func (f *fileSyncer) markStale(now time.Time) { f.staleAt = earliest(f.staleAt, now.Add(holdOff)) }
+
+// slotsChanged notes that a backend's slots have changed in the worker. isShared is plan.Surroundings.SharedFile.
+func (f *fileSyncer) slotsChanged(before, after []plan.Slot, isShared bool, now time.Time) {
+	switch {
+	case isUrgent(before, after):
+		f.urgentAt = earliest(f.urgentAt, now.Add(holdOff))
+	case isShared && f.audited():
+		f.staleAt = earliest(f.staleAt, now.Add(sharedFilePatience))
+	default:
+		f.markStale(now)
 	}
-	f.stale = true
+}
+
+// isUrgent reports whether a reload from the earlier slots would bring back a server that is to get no request, or leave the
+// backend without any.
+func isUrgent(before, after []plan.Slot) bool {
+	serves := func(slot plan.Slot) bool { return slot.State == plan.Serving && slot.Weight > 0 }
+	for i, was := range before {
+		if serves(was) && (i >= len(after) || !serves(after[i]) || after[i].Address != was.Address) {
+			return true
+		}
+	}
+	return !slices.ContainsFunc(before, serves) && slices.ContainsFunc(after, serves)
+}
+
+func (f *fileSyncer) dueAt() time.Time {
+	var unhurried time.Time
+	switch {
+	case !f.isStale():
+		unhurried = latest(f.auditAt, f.restUntil)
+	case !f.staleAt.IsZero():
+		unhurried = latest(f.staleAt, f.restUntil)
+	}
+	return latest(earliest(f.urgentAt, unhurried), f.retryAt)
 }
 
 func (f *fileSyncer) run(now time.Time) (wake time.Time) {
-	due := latest(f.saveAt, f.auditAt)
-	if f.stale {
-		due = f.saveAt
-	}
-	switch {
+	switch due := f.dueAt(); {
 	case f.saving:
 		return time.Time{}
 	case due.After(now):
 		return due
 	}
 	config := f.config()
-	f.saving, f.stale = true, false
+	f.saving, f.urgentAt, f.staleAt = true, time.Time{}, time.Time{}
 	f.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		err := f.target.Save(ctx, sorted(config))
 		return func() { f.saved(err, time.Since(now)) }
@@ -86,17 +123,17 @@ func (f *fileSyncer) saved(err error, cost time.Duration) {
 	now := time.Now()
 	f.saving, f.auditAt = false, now.Add(auditInterval(cost))
 	if err != nil {
-		f.stale, f.saveAt = true, now.Add(f.retry.NextBackOff())
+		f.urgentAt, f.retryAt = now, now.Add(f.retry.NextBackOff())
 		f.journal.raise(topicSave, problem.SaveFailed, "the backends could not be stored, so a reload would undo recent changes until they are repaired: "+err.Error())
 		return
 	}
-	f.saveAt = now.Add(min(max(minSaveRest, saveRestFactor*cost), maxSaveRest))
+	f.restUntil = now.Add(min(max(minSaveRest, saveRestFactor*cost), maxSaveRest))
 	f.retry.Reset()
 	f.journal.resolve(topicSave)
 }
 
 func (f *fileSyncer) flush(ctx context.Context) error {
-	if !f.stale {
+	if !f.isStale() {
 		return nil
 	}
 	return f.target.Save(ctx, sorted(f.config()))

@@ -186,12 +186,17 @@ func (g *guardedTarget) Apply(ctx context.Context, worker plan.Worker, changes [
 }
 
 func (g *guardedTarget) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan.NewSlot) error {
-	maker, able := g.target.(plan.SlotMaker)
-	if !able {
+	var makeSlots func(context.Context, plan.Worker, []plan.NewSlot) error
+	switch able := g.target.(type) {
+	case plan.SlotMaker:
+		makeSlots = able.MakeSlots
+	case plan.SlotAdder:
+		makeSlots = able.AddSlots
+	default:
 		return errors.ErrUnsupported
 	}
 	limit := applyLimit + time.Duration(len(slots))*applyPerChange
-	return g.do(ctx, "making servers", limit, g.applying, func(ctx context.Context) error { return maker.MakeSlots(ctx, worker, slots) })
+	return g.do(ctx, "making servers", limit, g.applying, func(ctx context.Context) error { return makeSlots(ctx, worker, slots) })
 }
 
 func (g *guardedTarget) makesBackends() bool {

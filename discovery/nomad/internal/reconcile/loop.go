@@ -84,6 +84,7 @@ func New(options Options) *Loop {
 	l.ledger = newLedger(options.Spare)
 	l.registry = newRegistry(l.journal, l.ledger, l)
 	_, l.registry.makesSlots = options.Target.(plan.SlotMaker)
+	_, l.registry.addsSlots = options.Target.(plan.SlotAdder)
 	l.creator = newCreator(l.tools, l.registry, l)
 	l.observer, l.meter = newObserver(l.tools, l), &meter{tools: l.tools}
 	if options.StartsHAProxy {

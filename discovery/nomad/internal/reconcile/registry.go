@@ -44,6 +44,8 @@ type registry struct {
 	ledger *ledger
 	// makesSlots means that the Target can make servers at run time.
 	makesSlots bool
+	// addsSlots means that it can add only servers without a check.
+	addsSlots bool
 
 	// patterned holds the entries with a route that bears on other hosts of their namespace.
 	patterned map[*entry]bool
@@ -206,6 +208,7 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 		Defaults: defaults, Mode: r.surroundings.Modes[defaults], Inheritance: r.surroundings.Inherited[defaults],
 		// The forward-auth script can connect only to servers that HAProxy has had from its start.
 		MakesSlots:   r.makesSlots && !s.refusesNewSlots && !r.auth.mayAsk(s.key),
+		AddsSlots:    r.addsSlots && !s.refusesNewSlots && !r.auth.mayAsk(s.key),
 		MakesH2Slots: r.surroundings.MakesH2Slots, GuardsPaths: r.surroundings.RoutesByHand,
 		Edge: r.site, AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener, Middlewares: shared.all,
 		CAFile: r.ingress.CAFile, UnverifiedTransports: r.ingress.UnverifiedTransports, HasTCPPort: r.ingress.mapsTCP(s.key),

@@ -70,7 +70,7 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.reloader.noteNeed(e, now)
 	if len(step.Changes) > 0 || step.Grown {
-		l.file.markStale(now)
+		l.file.slotsChanged(step.Before, e.pool.Backend().Slots, l.registry.surroundings.SharedFile, now)
 	}
 }
 
@@ -111,7 +111,7 @@ func (l *Loop) observed(seen observation, now time.Time) {
 			l.applier.markDirty(e)
 		}
 		if e.pool.Backend() != backend {
-			l.file.markStale(now)
+			l.file.slotsChanged(backend.Slots, e.pool.Backend().Slots, l.registry.surroundings.SharedFile, now)
 		}
 	}
 	l.applier.confirm()

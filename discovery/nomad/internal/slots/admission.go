@@ -135,9 +135,9 @@ func (p *Pool) dueProbes(now time.Time) (probes []Probe, wake time.Time) {
 			a.nomad.question = p.probes
 			probes = append(probes, Probe{Member: m.Address, Check: m.Check, First: a.nomad.verdict == unknown, Instance: m.Instance, number: p.probes})
 		}
-		leftToHAProxy := a.verdict == failing && a.state == plan.Checking && now.After(a.probeUntil)
+		leftToHAProxy := a.verdict == failing && a.state == plan.Checking && now.After(a.probeUntil) && !p.isUnchecked(a)
 		switch {
-		case a.probe != 0 || a.verdict == healthy && !p.checksAlone(m) || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
+		case a.probe != 0 || a.verdict == healthy && !p.checksAlone(m) && !p.isUnchecked(a) || a.drained || m.Pending || leftToHAProxy || p.wanted.Unprobed:
 		case a.verdict != unknown && now.Before(a.nextProbe):
 			wake = earlier(wake, a.nextProbe)
 		default:
@@ -178,7 +178,8 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 		a.nextProbe = now.Add(probe.Check.Interval)
 	}
 	// The daemon may have no way to an instance, and HAProxy notices a closed port by itself.
-	if err == nil || !probe.repeats || isDialError(err) {
+	p.reachable = p.reachable || err == nil
+	if err == nil || !probe.repeats || isDialError(err) && !p.isUnchecked(a) {
 		a.misses = 0
 	} else {
 		a.misses++

@@ -23,13 +23,14 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 		return !wasAbsent
 	}
 	servers = p.withoutGaps(servers)
-	redirected := p.noteRedirects(servers)
+	needsStep := p.noteRedirects(servers)
+	needsStep = p.noteAdded(servers) || needsStep
 	defer p.noteCheckResults(servers)
 	believe := !newWorker && !wasAbsent || p.unobserved
 	pastUnknown := p.unobserved || p.drainsGuessed
 	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, p.agrees) {
 		// A failed check changes no slot, but may end the wait of new settings.
-		return redirected || p.holdsSettings && p.wanted.Unprobed
+		return needsStep || p.holdsSettings && p.wanted.Unprobed
 	}
 
 	before := p.backend.Slots
@@ -41,7 +42,7 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 			was = before[i]
 		}
 		slots[i] = p.slotOf(server, was)
-		usedBefore := !server.Missing && server.Address != convention.StoredAddress(plan.Slot{})
+		usedBefore := !server.Missing && !convention.IsFreeAddress(server.Address)
 		if slots[i].State == plan.Free && (was.State != plan.Free || p.freed[i].busy || pastUnknown && usedBefore) {
 			p.releases++
 			p.freed[i] = freedSlot{order: p.releases, busy: true, address: server.Address}

@@ -62,6 +62,11 @@ type Pool struct {
 	// sizedFor is the least number of slots that was asked for at the last reload.
 	sizedFor int
 
+	// firstAdded is the index of the first slot that HAProxy does not check, since a SlotAdder has added it. It is 0 if there is none.
+	firstAdded int
+	// reachable means that some member has passed the daemon's own probe.
+	reachable bool
+
 	holdsSettings bool
 	// revision is that of the job behind the backend's settings, and outlivedAt since when only older ones run.
 	revision   uint64
@@ -147,7 +152,9 @@ func (p *Pool) SetOwner(owner plan.Owner) {
 type Step struct {
 	// Changes are in a safe order: whatever adds capacity comes first.
 	Changes []plan.Change
-	Probes  []Probe
+	// Before holds the slots as they were.
+	Before []plan.Slot
+	Probes []Probe
 	// Grown means that the backend has more slots than before.
 	Grown bool
 	// Wake is when to step again even if nothing happens, or the zero time.
@@ -161,11 +168,13 @@ func (p *Pool) Step(now time.Time) Step {
 	p.dismissStranded()
 	var step Step
 	if p.backend != nil {
+		step.Before = p.backend.Slots
 		if p.grows() {
-			before := p.backend
 			p.grow()
-			step.Grown = p.backend != before
+		} else if p.addsPlainServers() {
+			p.addPlainServers()
 		}
+		step.Grown = len(p.backend.Slots) > len(step.Before)
 		slots := slices.Clone(p.backend.Slots)
 		leavers, wake := p.place(slots, now)
 		step.Wake = earlier(wake, p.release(slots, leavers, now))

@@ -52,7 +52,7 @@ func (p *Pool) Needs() Reason {
 	case p.backend.Settings != p.settings():
 		return ChangedSettings
 	case p.grows():
-	case len(p.backend.Slots) < len(w.Members):
+	case len(p.backend.Slots) < len(w.Members) && !p.canAddForAll():
 		return MoreSlots
 	case len(p.backend.Slots) < w.Growth.Base && w.Growth.Base != p.sizedFor && w.Growth.Base-len(w.Members) <= p.allowance.Spare:
 		return MoreSlots
@@ -230,6 +230,7 @@ func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Tim
 // Loaded tells the pool that a new worker has started from this backend.
 func (p *Pool) Loaded(backend *plan.Backend) {
 	p.backend, p.freed = backend, make([]freedSlot, len(backend.Slots))
+	p.firstAdded = 0
 	p.absent, p.starved, p.unobserved, p.sizedFor = false, false, false, p.wanted.Growth.Base
 	freeAreBare := p.grows() && backend.Settings.Check.Kind != plan.CheckOff
 	slots := slices.Clone(backend.Slots)

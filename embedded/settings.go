@@ -1,0 +1,128 @@
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/operator"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// usersInterval is how often the files of users are read again. A host has no signal to spare for that.
+const usersInterval = 2 * time.Second
+
+// settings is what the host's blocks come to.
+type settings struct {
+	operator.Settings
+	// These have effect only at the start.
+	reloadDelay, sweepInterval operator.Seconds
+	filesDir                   string
+}
+
+func (o Options) settings() (settings, error) {
+	file, err := o.Settings.File(o.ConfigFile)
+	if err != nil {
+		return settings{}, err
+	}
+	copies, err := filepath.Abs(filepath.Join(o.StateDir, "nomad-certs"))
+	if err != nil {
+		return settings{}, err
+	}
+	s := settings{reloadDelay: operator.Seconds(o.ReloadDelay), Settings: operator.Settings{
+		File: *file, StateDir: o.StateDir, CertCopies: copies, Client: o.ACME, ACME: operator.ACME{ACMENamespace: "default"},
+		Sources: func() (string, []models.Nomad, error) {
+			sources, err := o.Nomads.Sources(o.ConfigFile)
+			return cmp.Or(o.ConfigFile, "the host's configuration"), sources, err
+		},
+	}}
+	setters := s.setters(filepath.Dir(o.ConfigFile))
+	keys := slices.Sorted(maps.Keys(setters))
+	for _, option := range file.Options {
+		err := errors.New("only the daemon has this key, if anything does. Here there are entrypoints, policies, namespace_policies, domains, tcp, " + strings.Join(keys, ", "))
+		if at := slices.IndexFunc(keys, option.Is); at >= 0 {
+			err = setters[keys[at]](option.Value)
+		}
+		if err != nil {
+			return settings{}, fmt.Errorf("%s: haproxy_nomad: %s: %w", o.ConfigFile, option.Key, err)
+		}
+	}
+	return s, s.Check()
+}
+
+type setter func(value string) error
+
+// setters has one for each of the daemon's flags that makes sense in a host. A relative path starts at dir.
+func (s *settings) setters(dir string) map[string]setter {
+	text := func(field *string) setter { return func(value string) error { *field = value; return nil } }
+	path := func(field *string) setter {
+		return func(value string) (err error) {
+			if *field = value; value != "" && !filepath.IsAbs(value) {
+				*field, err = filepath.Abs(filepath.Join(dir, value))
+			}
+			return err
+		}
+	}
+	list := func(field *operator.List) setter {
+		return func(value string) error { *field = field.With(value); return nil }
+	}
+	duration := func(field *operator.Seconds) setter {
+		return func(value string) error { return field.UnmarshalText([]byte(value)) }
+	}
+	return map[string]setter{
+		"http_bind": list(&s.HTTPBind), "https_bind": list(&s.HTTPSBind), "https_redirect": s.setRedirect,
+		"trusted_proxies": list(&s.TrustedProxies), "unverified_transports": list(&s.UnverifiedTransports),
+		"cert_dir": path(&s.CertDir), "backend_ca_file": path(&s.BackendCAFile),
+		"acme_email": text(&s.ACMEEmail), "acme_directory": text(&s.ACMEDirectory), "acme_ca_file": path(&s.ACMECAFile),
+		"acme_storage": s.setStorage, "acme_namespace": text(&s.ACMENamespace), "acme_dns_hook": text(&s.ACMEDNSHook),
+		"acme_eab_key_id": text(&s.ACMEKeyID), "acme_eab_hmac": text(&s.ACMEHMAC),
+		"reload_delay": duration(&s.reloadDelay), "sweep_interval": duration(&s.sweepInterval), "files_dir": path(&s.filesDir),
+	}
+}
+
+func (s *settings) setRedirect(value string) error {
+	value = strings.ToLower(value)
+	s.HTTPSRedirect = slices.Contains([]string{"true", "yes", "1"}, value)
+	if !s.HTTPSRedirect && !slices.Contains([]string{"false", "no", "0"}, value) {
+		return errors.New("should be true or false")
+	}
+	return nil
+}
+
+func (s *settings) setStorage(value string) error {
+	s.ACMEStorage = operator.Choice(strings.ToLower(value))
+	if s.ACMEStorage != "state-dir" && s.ACMEStorage != "nomad" {
+		return errors.New("should be state-dir or nomad")
+	}
+	return nil
+}
+
+// followUsers applies the settings anew whenever a file of users has changed, until ctx ends. A fault changes nothing.
+func (o Options) followUsers(ctx context.Context, instance *operator.Instance, applied settings) {
+	reported := ""
+	for {
+		select {
+		case <-time.After(usersInterval):
+		case <-ctx.Done():
+			return
+		}
+		s, err := o.settings()
+		if err == nil && !reflect.DeepEqual(s.File.Edge, applied.File.Edge) {
+			if err = instance.Configure(ctx, s.Settings); err == nil {
+				applied = s
+				o.Logger.Info("re-read the users of the policies")
+			}
+		}
+		if err != nil && err.Error() != reported && ctx.Err() == nil {
+			o.Logger.Error("the policies stay as they were: " + err.Error())
+		}
+		reported = fmt.Sprint(err)
+	}
+}

@@ -1,0 +1,188 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/certs"
+	"github.com/haproxynomad/haproxy-nomad/internal/explain"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// Instance is a provider with its settings and its certificates. The API and the metrics read this.
+type Instance struct {
+	*nomad.Provider
+	target nomad.Target
+	log    logrus.FieldLogger
+
+	// configuring is held during Configure, which may wait for a Data Plane API. mu guards the fields below.
+	configuring, mu sync.Mutex
+	settings        Settings
+	// certificates is nil until there is a TLS entrypoint.
+	certificates *certs.Manager
+	keeping      sync.WaitGroup
+}
+
+// NewInstance takes a provider and its Target. The caller runs the provider.
+func NewInstance(provider *nomad.Provider, target nomad.Target, log logrus.FieldLogger) *Instance {
+	return &Instance{Provider: provider, target: target, log: log}
+}
+
+// Wait returns once the context of Configure has ended, and the work on certificates with it.
+func (in *Instance) Wait() { in.keeping.Wait() }
+
+func (in *Instance) current() (Settings, *certs.Manager) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.settings, in.certificates
+}
+
+// Configure applies settings. Certificates are kept until ctx ends. An error changes nothing, and wraps plan.ErrUnavailable
+// if the Target's certificate storage could not be reached.
+func (in *Instance) Configure(ctx context.Context, s Settings) error {
+	in.configuring.Lock()
+	defer in.configuring.Unlock()
+	opened, err := in.prepareCertificates(ctx, &s)
+	if err != nil {
+		return err
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	manager := cmp.Or(in.certificates, opened)
+	if manager != nil {
+		s.Thumbprint = manager.Thumbprint()
+	}
+	if err := s.Apply(in.Provider); err != nil {
+		return err
+	}
+	in.settings, in.certificates = s, manager
+	if manager != nil {
+		manager.SetFolder(s.CertDir)
+	}
+	if opened != nil {
+		in.keeping.Go(func() { opened.Run(ctx, in.hostFinder(), in.answersChallenges(), in.announceAccount) })
+	}
+	return nil
+}
+
+// ConfigureOnceReachable is Configure, but waits for the Target's certificate storage. It returns nil if ctx ends first.
+func (in *Instance) ConfigureOnceReachable(ctx context.Context, s Settings) error {
+	for hasWarned := false; ; hasWarned = true {
+		err := in.Configure(ctx, s)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // Being stopped is no failure.
+		}
+		if !errors.Is(err, plan.ErrUnavailable) {
+			return err
+		}
+		if !hasWarned {
+			in.log.WithError(err).Warn("waiting for the certificate storage")
+		}
+		select {
+		case <-time.After(storageRetry):
+		case <-ctx.Done():
+		}
+	}
+}
+
+const storageRetry = 250 * time.Millisecond
+
+func (in *Instance) announceAccount() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if thumbprint := in.certificates.Thumbprint(); thumbprint != in.settings.Thumbprint {
+		in.settings.Thumbprint = thumbprint
+		if err := in.SetIngress(in.settings.Ingress()); err != nil {
+			in.log.WithError(err).Error("ACME challenges can't be answered")
+		}
+	}
+}
+
+// answersChallenges returns a function that stops asking once HAProxy has had the account.
+func (in *Instance) answersChallenges() func(context.Context) bool {
+	var answered string
+	return func(ctx context.Context) bool {
+		settings, _ := in.current()
+		if settings.Thumbprint != answered {
+			if answers, _ := in.AnswersChallenges(ctx); !answers {
+				return false
+			}
+			answered = settings.Thumbprint
+		}
+		return true
+	}
+}
+
+// hostFinder returns a function that works the hosts out anew only when the routes have changed.
+func (in *Instance) hostFinder() func(context.Context) ([]certs.Host, error) {
+	var known []plan.Route
+	var hosts []certs.Host
+	return func(ctx context.Context) ([]certs.Host, error) {
+		settings, _ := in.current()
+		routes, err := in.Routes(ctx)
+		if err != nil || len(routes) == len(known) && (len(routes) == 0 || &routes[0] == &known[0]) {
+			return hosts, err
+		}
+		backends, err := in.Backends(ctx)
+		if err == nil {
+			known, hosts = routes, TLSHosts(settings.Ingress(), routes, backends)
+		}
+		return hosts, err
+	}
+}
+
+// Status adds entrypoints and certificates.
+func (in *Instance) Status(ctx context.Context, id string) (models.NomadStatus, error) {
+	status, err := in.Provider.Status(ctx, id)
+	if err != nil {
+		return status, err
+	}
+	settings, certificates := in.current()
+	for _, e := range settings.Ingress().Entrypoints() {
+		status.Entrypoints = append(status.Entrypoints, models.EntrypointStatus{Name: e.Name, Bind: e.Bind, TLS: e.TLS})
+	}
+	if certificates == nil {
+		return status, nil
+	}
+	own := map[[2]string]bool{{}: true}
+	for _, service := range status.Services {
+		own[[2]string{service.Namespace, service.Service}] = true
+	}
+	var problems []models.Problem
+	status.Certificates, problems = certificates.Status()
+	for _, problem := range problems {
+		if own[[2]string{problem.Namespace, problem.Service}] {
+			status.Problems = append(status.Problems, problem)
+		}
+	}
+	return status, nil
+}
+
+// Explain tells the way of a request for a URL.
+func (in *Instance) Explain(ctx context.Context, url string) ([]models.Explanation, error) {
+	settings, certificates := in.current()
+	ingress := settings.Ingress()
+	facts := explain.Facts{Entrypoints: ingress.Entrypoints(), Policies: ingress.Edge.Policies, AnswersChallenges: settings.Thumbprint != "", KnowsCertificates: certificates != nil}
+	routes, routesErr := in.Routes(ctx)
+	backends, backendsErr := in.Backends(ctx)
+	facts.Routes, facts.Backends = route.TableOf(routes), backends
+	if err := cmp.Or(routesErr, backendsErr); err != nil {
+		return nil, err
+	}
+	for _, source := range in.Sources() {
+		status, err := in.Status(ctx, source.ID)
+		if err != nil {
+			return nil, err
+		}
+		facts.Statuses = append(facts.Statuses, status)
+	}
+	return facts.Explain(url)
+}
