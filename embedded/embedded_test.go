@@ -27,25 +27,32 @@ func (a reloadAgent) ForceReload() error {
 	return nil
 }
 
-func TestOneCallStartsTheSourcesOfTheHostsBlock(t *testing.T) {
-	nomad, h := testbed.StartNomad(t, testbed.NomadOptions{}), testbed.NewHAProxy(t)
+func startHAProxy(t *testing.T) *testbed.HAProxy {
+	h := testbed.NewHAProxy(t)
 	testbed.WriteFile(t, h.ConfigFile, testbed.BaseConfig+"\nfrontend entrance\n  bind "+testbed.Loopback(testbed.Port(t))+"\n")
 	h.Start(h.ConfigFile)
+	return h
+}
+
+func hostOptions(t *testing.T, h *testbed.HAProxy) native.HostOptions {
+	client, err := configuration.New(t.Context(), options.ConfigurationFile(h.ConfigFile), options.HAProxyBin(h.Binary),
+		options.TransactionsDir(filepath.Join(h.Dir, "transactions")), options.MasterWorker)
+	testbed.Must(t, err)
+	return native.HostOptions{Configuration: func() (configuration.Configuration, error) { return client, nil }, ReloadAgent: reloadAgent{h}, Socket: h.MasterSocket}
+}
+
+func TestOneCallStartsTheSourcesOfTheHostsBlock(t *testing.T) {
+	nomad, h := testbed.StartNomad(t, testbed.NomadOptions{}), startHAProxy(t)
 	origin := httptest.NewServer(http.NotFoundHandler())
 	defer origin.Close()
 	nomad.Run(testbed.Job{ID: "web", Services: testbed.At(testbed.Service{Name: "web"}, origin.Listener.Addr().String())})
 
 	var hostConfig struct{ Nomads *nomadconfig.Nomads }
 	testbed.Must(t, yaml.Unmarshal([]byte("nomads: [{name: prod, Address: '"+nomad.Address+"'}]"), &hostConfig))
-	client, err := configuration.New(t.Context(), options.ConfigurationFile(h.ConfigFile), options.HAProxyBin(h.Binary),
-		options.TransactionsDir(filepath.Join(h.Dir, "transactions")), options.MasterWorker)
-	testbed.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	discovery, err := embedded.Start(ctx, embedded.Options{
 		ConfigFile: "dataplaneapi.yaml", Nomads: hostConfig.Nomads, StateDir: h.Dir,
-		Host: native.HostOptions{
-			Configuration: func() (configuration.Configuration, error) { return client, nil }, ReloadAgent: reloadAgent{h}, Socket: h.MasterSocket,
-		},
+		Host:         hostOptions(t, h),
 		Authenticate: func(user, _ string) bool { return user == "admin" },
 	})
 	testbed.Must(t, err)

@@ -18,7 +18,7 @@ import (
 const (
 	certificateStorage = "storage/ssl_certificates"
 	// missingCertificates stands for the folder of an empty storage, which the API does not tell.
-	missingCertificates = "SSL_CERTS_DIR"
+	missingCertificates = "/SSL_CERTS_DIR"
 )
 
 // certificateMemory holds the PEM text of each of our files in the storage, by name, as far as it is known.

@@ -14,13 +14,18 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
-// The built daemon between a real Nomad, a Data Plane API and a real HAProxy.
-func TestTheDaemonDrivesADataPlaneAPI(t *testing.T) {
+func buildDaemon(t *testing.T) string {
 	program := filepath.Join(t.TempDir(), "haproxy-nomad")
 	if output, err := exec.Command("go", "build", "-o", program, "../../cmd/haproxy-nomad").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
+	return program
+}
+
+// The built daemon between a real Nomad, a Data Plane API and a real HAProxy.
+func TestTheDaemonDrivesADataPlaneAPI(t *testing.T) {
 	nomad := testbed.StartNomad(t, testbed.NomadOptions{})
+	program := buildDaemon(t)
 	serve := func(t *testing.T, body string) {
 		origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) }))
 		t.Cleanup(origin.Close)

@@ -22,7 +22,7 @@ var severe = regexp.MustCompile(`^\[[0-3]\]:`)
 // command runs a command on the stats socket. Only a severe reply is an error.
 func (f *fake) command(words ...string) (string, error) {
 	line := strings.Join(words, " ")
-	socket := testbed.HAProxy{MasterSocket: statsSocket(f.haproxy)}
+	socket := testbed.HAProxy{MasterSocket: f.haproxy.StatsSocket()}
 	reply, err := socket.Master("set severity-output number;" + line)
 	if reply = strings.TrimSpace(reply); severe.MatchString(reply) {
 		err = errors.New(reply)

@@ -143,7 +143,7 @@ func (f *fake) loadCertificate(path string, text []byte, isNew bool) int {
 }
 
 func (f *fake) expectReply(want, command string) error {
-	reply, err := (&testbed.HAProxy{MasterSocket: statsSocket(f.haproxy)}).Master(command)
+	reply, err := (&testbed.HAProxy{MasterSocket: f.haproxy.StatsSocket()}).Master(command)
 	if err == nil && !strings.Contains(reply, want) {
 		err = errors.New(reply)
 	}

@@ -46,17 +46,17 @@ func serving(port uint16) plan.Slot {
 	return plan.Slot{State: plan.Serving, Address: netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port), Weight: 128}
 }
 
-// rig is a Target on a fake, with the backend "old" in service.
-type rig struct {
+// fixture is a Target on a fake, with the backend "old" in service.
+type fixture struct {
 	*fake
 	target *Target
 	worker plan.Worker
 	old    *plan.Backend
 }
 
-func newRig(t *testing.T, d dialect) *rig {
+func newFixture(t *testing.T, d dialect) *fixture {
 	f := startFake(t, startHAProxy(t, operatorConfig(t)), d)
-	r := &rig{fake: f, target: connect(t, f.url), old: backendNamed("old", serving(1001), plan.Slot{Weight: 128})}
+	r := &fixture{fake: f, target: connect(t, f.url), old: backendNamed("old", serving(1001), plan.Slot{Weight: 128})}
 	var err error
 	r.worker, err = r.target.Reload(t.Context(), configWith(r.old))
 	testbed.Must(t, err)
@@ -64,19 +64,19 @@ func newRig(t *testing.T, d dialect) *rig {
 	return r
 }
 
-func (r *rig) reloadWithNew(ctx context.Context) error {
+func (r *fixture) reloadWithNew(ctx context.Context) error {
 	_, err := r.target.Reload(ctx, configWith(backendNamed("new"), r.old))
 	return err
 }
 
-func (r *rig) expectInFile(want bool, text string) {
+func (r *fixture) expectInFile(want bool, text string) {
 	r.t.Helper()
 	if file := testbed.ReadFile(r.t, r.haproxy.ConfigFile); strings.Contains(file, text) != want {
 		r.t.Errorf("want %q in the file: %t\n%s", text, want, file)
 	}
 }
 
-func (r *rig) expectCalls(prefix string, want int) {
+func (r *fixture) expectCalls(prefix string, want int) {
 	r.t.Helper()
 	if got := r.count(prefix); got != want {
 		r.t.Errorf("%d calls of %q, want %d", got, prefix, want)
@@ -84,7 +84,7 @@ func (r *rig) expectCalls(prefix string, want int) {
 }
 
 // onceBefore runs an event ahead of the first call with a prefix.
-func (r *rig) onceBefore(prefix string, event func() error) {
+func (r *fixture) onceBefore(prefix string, event func() error) {
 	done := false
 	r.intercept(func(call string) error {
 		if done || !strings.HasPrefix(call, prefix) {
@@ -96,12 +96,12 @@ func (r *rig) onceBefore(prefix string, event func() error) {
 }
 
 // rivalWrites adds the backend "rival" without a transaction.
-func (r *rig) rivalWrites() error {
+func (r *fixture) rivalWrites() error {
 	version, err := r.config.GetVersion("")
 	return errors.Join(err, r.config.CreateBackend(&models.Backend{Name: "rival"}, "", version))
 }
 
-func (r *rig) rivalCommits() error {
+func (r *fixture) rivalCommits() error {
 	version, _ := r.config.GetVersion("")
 	transaction, err := r.config.StartTransaction(version)
 	if err != nil {
@@ -112,7 +112,7 @@ func (r *rig) rivalCommits() error {
 
 func TestReloadIsOneTransactionOnWhatDiffers(t *testing.T) {
 	for _, d := range []dialect{v2, v3} {
-		r := newRig(t, d)
+		r := newFixture(t, d)
 		testbed.Must(t, r.reloadWithNew(t.Context()))
 		r.expectCalls(startCall, 1)
 		r.expectCalls("POST configuration/backends", 1)
@@ -122,7 +122,7 @@ func TestReloadIsOneTransactionOnWhatDiffers(t *testing.T) {
 }
 
 func TestLargeChangeIsOnePush(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	_, err := r.target.Reload(t.Context(), configWith(backendNamed("large", make([]plan.Slot, maxCalls)...)))
 	testbed.Must(t, err)
 	r.expectCalls(startCall, 0)
@@ -132,7 +132,7 @@ func TestLargeChangeIsOnePush(t *testing.T) {
 }
 
 func TestRefusedModelGoesAsText(t *testing.T) {
-	r := newRig(t, v3)
+	r := newFixture(t, v3)
 	r.onceBefore("POST configuration/backends", func() error { return failure{http.StatusUnprocessableEntity, "no such field"} })
 	testbed.Must(t, r.reloadWithNew(t.Context()))
 	r.expectCalls(pushCall, 1)
@@ -142,14 +142,14 @@ func TestRefusedModelGoesAsText(t *testing.T) {
 func TestReloadRetriesAfterAnotherWriter(t *testing.T) {
 	for name, c := range map[string]struct {
 		before string
-		rival  func(*rig) error
+		rival  func(*fixture) error
 	}{
-		"409 at the start":  {startCall, (*rig).rivalWrites},
-		"409 at the commit": {commitCall, (*rig).rivalWrites},
-		"406 at the commit": {commitCall, (*rig).rivalCommits},
+		"409 at the start":  {startCall, (*fixture).rivalWrites},
+		"409 at the commit": {commitCall, (*fixture).rivalWrites},
+		"406 at the commit": {commitCall, (*fixture).rivalCommits},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, v2)
+			r := newFixture(t, v2)
 			r.onceBefore(c.before, func() error { return c.rival(r) })
 			testbed.Must(t, r.reloadWithNew(t.Context()))
 			r.expectCalls(startCall, 2)
@@ -160,7 +160,7 @@ func TestReloadRetriesAfterAnotherWriter(t *testing.T) {
 }
 
 func TestReloadRetriesWithinBoundsOn429(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	var ids []string
 	r.onceBefore(startCall, func() error {
 		version, _ := r.config.GetVersion("")
@@ -192,16 +192,16 @@ func TestReloadRetriesWithinBoundsOn429(t *testing.T) {
 }
 
 func TestSaveAndApplyKeepAnotherWritersChange(t *testing.T) {
-	for name, write := range map[string]func(*rig) error{
-		"Save": func(r *rig) error {
+	for name, write := range map[string]func(*fixture) error{
+		"Save": func(r *fixture) error {
 			return r.target.Save(t.Context(), configWith(backendNamed("old", serving(1001), serving(1002))))
 		},
-		"Apply": func(r *rig) error {
+		"Apply": func(r *fixture) error {
 			return r.target.Apply(t.Context(), r.worker, []plan.Change{{Backend: r.old.Name, Index: 1, To: serving(1002)}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, v2)
+			r := newFixture(t, v2)
 			r.onceBefore(pushCall, r.rivalWrites)
 			testbed.Must(t, write(r))
 			r.expectCalls(pushCall, 2)
@@ -211,7 +211,7 @@ func TestSaveAndApplyKeepAnotherWritersChange(t *testing.T) {
 }
 
 func TestSaveKeepsAnEditThatTheAPIMissed(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	_, err := r.target.Surroundings(t.Context())
 	testbed.Must(t, err)
 	testbed.WriteFile(t, r.haproxy.ConfigFile, testbed.ReadFile(t, r.haproxy.ConfigFile)+"\n# about the edit\nbackend by-hand\n")
@@ -221,7 +221,7 @@ func TestSaveKeepsAnEditThatTheAPIMissed(t *testing.T) {
 }
 
 func TestCancelledReloadLeavesNoTransaction(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	for _, call := range []string{startCall, "POST configuration/backends", "POST configuration/servers"} {
 		ctx, cancel := context.WithCancel(t.Context())
 		r.onceBefore(call, func() error { cancel(); return nil })
@@ -242,7 +242,7 @@ func TestCancelledReloadLeavesNoTransaction(t *testing.T) {
 }
 
 func TestTransactionIsDeletedOnceTheAPIIsBack(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	gone := false
 	r.intercept(func(call string) error {
 		if gone = gone || call == "POST configuration/servers"; gone {
@@ -266,7 +266,7 @@ func TestFailedReloadRestoresEverythingWrittenBefore(t *testing.T) {
 		"the command does nothing": func() error { return nil },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, v2)
+			r := newFixture(t, v2)
 			r.target.workerTimeout = 100 * time.Millisecond
 			r.onceBefore("GET storage", r.rivalWrites)
 			r.setReload(reload)
@@ -281,7 +281,7 @@ func TestFailedReloadRestoresEverythingWrittenBefore(t *testing.T) {
 }
 
 func TestReloadAfterSomeoneElsesFailedReload(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	r.onceBefore("GET storage", func() error {
 		return errors.Join(r.rivalWrites(), os.WriteFile(r.haproxy.ConfigFile, []byte(r.lastKnownGood), 0o600))
 	})
@@ -290,7 +290,7 @@ func TestReloadAfterSomeoneElsesFailedReload(t *testing.T) {
 }
 
 func TestWorkerThatMissedAStoreIsOutdated(t *testing.T) {
-	r := newRig(t, v3)
+	r := newFixture(t, v3)
 	r.intercept(func(call string) error {
 		if call == "GET "+infoPath {
 			return errors.New("no runtime")
@@ -310,7 +310,7 @@ func TestWorkerThatMissedAStoreIsOutdated(t *testing.T) {
 }
 
 func TestReloadDuringApplyLeavesNoSlotOnAWrongAddress(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	r.onceBefore("PUT runtime/servers", func() error { return reloadAndWait(r.haproxy) })
 	err := r.target.Apply(t.Context(), r.worker, []plan.Change{{Backend: r.old.Name, Index: 1, To: serving(1002)}})
 	if !errors.Is(err, plan.ErrUnavailable) {
@@ -322,7 +322,7 @@ func TestReloadDuringApplyLeavesNoSlotOnAWrongAddress(t *testing.T) {
 }
 
 func TestRemovalGoesOnWhileTheFileIsRefused(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	testbed.WriteFile(t, r.haproxy.ConfigFile, testbed.ReadFile(t, r.haproxy.ConfigFile)+"\nbackend broken\n  nonsense\n")
 	r.onceBefore("", func() error { return r.config.Parser().LoadData(r.haproxy.ConfigFile) })
 	err := r.target.Apply(t.Context(), r.worker, []plan.Change{
@@ -342,7 +342,7 @@ func TestRemovalGoesOnWhileTheFileIsRefused(t *testing.T) {
 }
 
 func TestApplyWaitsForAnAddressThatIsSetLate(t *testing.T) {
-	r := newRig(t, v2)
+	r := newFixture(t, v2)
 	late := backendNamed("late")
 	worker, err := r.target.Reload(t.Context(), configWith(r.old, late))
 	testbed.Must(t, err)
@@ -369,7 +369,7 @@ func TestApplyWaitsForAnAddressThatIsSetLate(t *testing.T) {
 func TestManyChangesTakeFewWrites(t *testing.T) {
 	for d, writes := range map[dialect]int{v2: 2, v3: 0} {
 		t.Run(fmt.Sprint("v", d), func(t *testing.T) {
-			r := newRig(t, d)
+			r := newFixture(t, d)
 			wide := backendNamed("wide", make([]plan.Slot, 40)...)
 			worker, err := r.target.Reload(t.Context(), configWith(r.old, wide))
 			testbed.Must(t, err)

@@ -2,11 +2,7 @@ package dataplane
 
 import (
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -59,29 +55,9 @@ func reloadAndWait(h *testbed.HAProxy) error {
 
 // startReal runs the Data Plane API in DATAPLANEAPI_BIN in front of an HAProxy, and returns its URL.
 func startReal(t *testing.T, h *testbed.HAProxy) string {
-	dir, port := testbed.Dir(t), testbed.Port(t)
-	in := func(name string) string { return filepath.Join(dir, name) }
-	testbed.WriteFile(t, in("users.cfg"), "userlist controller\n  user "+testUser+" insecure-password "+testPassword+"\n")
 	self, err := os.Executable()
 	testbed.Must(t, err)
-	reload := self + " " + reloadArgument + " " + h.MasterSocket
-
-	cmd := exec.Command(testbed.Program(t, "DATAPLANEAPI_BIN", "dataplaneapi"),
-		"-f", in("dataplaneapi.yaml"), "--scheme", "http", "--host", "127.0.0.1", "--port", strconv.Itoa(port),
-		"--config-file", h.ConfigFile, "--haproxy-bin", h.Binary,
-		"--reload-cmd", reload, "--restart-cmd", reload, "--userlist-file", in("users.cfg"),
-		"--transaction-dir", in("transactions"), "--backups-dir", in("backups"), "--maps-dir", in("maps"),
-		"--ssl-certs-dir", in("ssl"), "--general-storage-dir", in("general"),
-		"--spoe-dir", in("spoe"), "--spoe-transaction-dir", in("spoe-transactions"), "--log-to", "stdout")
-	// Under the race detector, a program waits a second before it exits.
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GORACE=atexit_sleep_ms=0")
-	testbed.Start(t, cmd)
-	testbed.Eventually(t, "the Data Plane API listens", func() error {
-		conn, err := net.Dial("tcp", testbed.Loopback(port))
-		if err == nil {
-			conn.Close()
-		}
-		return err
-	})
-	return "http://" + testbed.Loopback(port)
+	return testbed.StartDataPlaneAPI(t, h, testbed.DataPlaneOptions{
+		Program: testbed.Program(t, "DATAPLANEAPI_BIN", "dataplaneapi"), ReloadCommand: self + " " + reloadArgument + " " + h.MasterSocket,
+	}).URL
 }

@@ -3,7 +3,6 @@ package dataplane
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,8 +12,8 @@ import (
 )
 
 const (
-	testUser     = "admin"
-	testPassword = "correct-horse"
+	testUser     = testbed.DataPlaneUser
+	testPassword = testbed.DataPlanePassword
 )
 
 // startAPI puts a Data Plane API in front of an HAProxy, and returns its URL.
@@ -35,13 +34,9 @@ func onEveryAPI(t *testing.T, test func(*testing.T, startAPI)) {
 	})
 }
 
-func statsSocket(h *testbed.HAProxy) string { return filepath.Join(h.Dir, "stats.sock") }
-
 func startHAProxy(t *testing.T, config string) *testbed.HAProxy {
 	h := testbed.NewHAProxy(t)
-	// The API cannot read the replies of a 2.6 master socket.
-	socket := "global\n  stats socket " + statsSocket(h) + " level admin\n"
-	testbed.WriteFile(t, h.ConfigFile, strings.Replace(config, "global\n", socket, 1))
+	testbed.WriteFile(t, h.ConfigFile, strings.Replace(config, "global\n", "global\n"+testbed.StatsSocketLine(h), 1))
 	h.Start(h.ConfigFile)
 	return h
 }

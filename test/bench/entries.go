@@ -31,6 +31,9 @@ const (
 	// dynamic is the daemon with --dynamic-backends, and certificates the daemon with a folder of them.
 	dynamic      entryName = "dynamic"
 	certificates entryName = "certificates"
+	// embedded is a Data Plane API with the provider in it, and stockAPI the daemon driving one without.
+	embedded entryName = "embedded"
+	stockAPI entryName = "stock-api"
 	// sweeping is the daemon while it sweeps Nomad without pause.
 	sweeping entryName = "sweeping"
 	// floor is the least that any tool must do: one event, one read, one runtime command.
@@ -77,6 +80,8 @@ func start(a arena, entry entryName) proxy {
 	case certificates:
 		d := newDaemon(a, "")
 		d.start(a.nomad.Address, defaultRetryTimeout, "--https-bind", testbed.Loopback(testbed.Port(a)), "--cert-dir", writeCertificates(a, a.idle...))
+	case embedded, stockAPI:
+		startDataPlaneAPI(a, entry)
 	case floor:
 		startFloor(a)
 	}

@@ -14,21 +14,23 @@ import (
 )
 
 type settings struct {
-	Daemon      string        `default:"bin/haproxy-nomad" help:"The daemon's program."`
-	Sizes       []int         `default:"1,1000,10000" help:"Numbers of services in the cluster."`
-	Entries     []entryName   `default:"haproxy-nomad,dynamic,sweeping,certificates,floor,template,traefik" enum:"haproxy-nomad,dynamic,sweeping,certificates,floor,template,traefik" help:"Who takes part."`
-	Rounds      int           `default:"20" help:"How often an instance is added and removed."`
-	Starts      int           `default:"5" help:"How many cold starts are timed."`
-	Rest        time.Duration `default:"1s" help:"The least pause before each change."`
-	LongAt      int           `default:"1000" help:"The size at which the mass stop, the churn, growth and throughput are measured."`
-	Mass        int           `default:"600" help:"Registrations in the job that is stopped."`
-	Idle        time.Duration `default:"130s" help:"How long idling is measured. The default includes a sweep."`
-	Churn       time.Duration `default:"5m" help:"How long 20 changes a second go on."`
-	Load        time.Duration `default:"10s" help:"How long each of three runs of wrk lasts."`
-	NewServices int           `default:"7" help:"How many new services, and new HTTPS hosts, are timed."`
-	Crowd       int           `help:"Further instances of the measured service, with weight 0."`
-	NewHAProxy  string        `name:"new-haproxy" help:"HAProxy 3.4 or later, without which the entry dynamic is left out."`
-	Chart       string        `default:"bin/bench.svg" help:"Where to draw the chart."`
+	Daemon       string        `default:"bin/haproxy-nomad" help:"The daemon's program."`
+	Sizes        []int         `default:"1,1000,10000" help:"Numbers of services in the cluster."`
+	Entries      []entryName   `default:"haproxy-nomad,dynamic,sweeping,certificates,embedded,stock-api,floor,template,traefik" enum:"haproxy-nomad,dynamic,sweeping,certificates,embedded,stock-api,floor,template,traefik" help:"Who takes part."`
+	Rounds       int           `default:"20" help:"How often an instance is added and removed."`
+	Starts       int           `default:"5" help:"How many cold starts are timed."`
+	Rest         time.Duration `default:"1s" help:"The least pause before each change."`
+	LongAt       int           `default:"1000" help:"The size at which the mass stop, the churn, growth and throughput are measured."`
+	Mass         int           `default:"600" help:"Registrations in the job that is stopped."`
+	Idle         time.Duration `default:"130s" help:"How long idling is measured. The default includes a sweep."`
+	Churn        time.Duration `default:"5m" help:"How long 20 changes a second go on."`
+	Load         time.Duration `default:"10s" help:"How long each of three runs of wrk lasts."`
+	NewServices  int           `default:"7" help:"How many new services, and new HTTPS hosts, are timed."`
+	Crowd        int           `help:"Further instances of the measured service, with weight 0."`
+	NewHAProxy   string        `name:"new-haproxy" help:"HAProxy 3.4 or later, without which the entry dynamic is left out."`
+	EmbeddedHost string        `help:"A Data Plane API 2.9 with the provider embedded, without which the entry embedded is left out."`
+	DataPlaneAPI string        `name:"dataplaneapi" help:"A stock Data Plane API 2.9, without which the entry stock-api is left out."`
+	Chart        string        `default:"bin/bench.svg" help:"Where to draw the chart."`
 
 	OnlyThroughput bool       `help:"Measure only requests a second, at the size of --long-at, and draw no chart."`
 	Cases          []caseName `default:"plain,tls,login,compression,forward-auth,1-policy,256-policies" enum:"plain,tls,login,compression,forward-auth,1-policy,256-policies" help:"The routes whose throughput is measured."`
@@ -75,7 +77,8 @@ func run(t testbed.T, s settings) (results []result) {
 			t.Logf("registering %d services", size)
 			c := newCluster(t, size, s.Crowd)
 			for _, entry := range s.Entries {
-				if entry == dynamic && s.NewHAProxy == "" || entry == certificates && size != s.LongAt {
+				lacksProgram := map[entryName]bool{dynamic: s.NewHAProxy == "", embedded: s.EmbeddedHost == "", stockAPI: s.DataPlaneAPI == ""}
+				if lacksProgram[entry] || entry == certificates && size != s.LongAt {
 					continue
 				}
 				testbed.Part(t, func(t testbed.T) {

@@ -11,6 +11,7 @@ import (
 func (e entryName) label() string {
 	return map[entryName]string{
 		dynamic: "with --dynamic-backends", certificates: "with a certificate for each",
+		embedded: "embedded in a Data Plane API", stockAPI: "through a stock Data Plane API",
 		ours: "haproxy-nomad", sweeping: "haproxy-nomad while sweeping", floor: "the floor", template: "template + reload", traefik: "Traefik",
 	}[e]
 }

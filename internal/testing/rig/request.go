@@ -87,7 +87,7 @@ func (s *Rig) AnswersOnly(host string, addresses ...string) {
 	s.Helper()
 	s.Eventually(fmt.Sprint(host, " is answered by ", addresses), func() error {
 		seen := map[string]bool{}
-		for range 12 {
+		for range max(12, 3*len(addresses)) {
 			seen[Ask(s.Ingress, host, "/").Body] = true
 		}
 		return Same(fmt.Sprint(slices.Sorted(maps.Keys(seen))), fmt.Sprint(slices.Sorted(slices.Values(addresses))))

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -214,5 +215,40 @@ func TestTheRegistryRetiresOrphansOnlyAfterACompleteRead(t *testing.T) {
 		expectMembers("while its namespace is denied", 1)
 		r.registry.sourceRead(r.source, nil, time.Now())
 		expectMembers("after a complete read", 0)
+	})
+}
+
+func TestARemovalIsStoredAtOnceAndAnAdditionToASharedFileWaits(t *testing.T) {
+	withRig(t, func(r *rig) {
+		f, saves := newFileSyncer(r.tools, func() plan.Config { return plan.Config{} }), 0
+		r.stub.save = func() error {
+			time.Sleep(time.Second)
+			saves++
+			return nil
+		}
+		serving := func(port uint16) plan.Slot {
+			return plan.Slot{State: plan.Serving, Weight: 1, Address: netip.AddrPortFrom(netip.IPv6Loopback(), port)}
+		}
+		none, one, two := []plan.Slot{{}, {}}, []plan.Slot{serving(1), {}}, []plan.Slot{serving(1), serving(2)}
+		const enoughForOne = 1100 * time.Millisecond
+		r.drive(enoughForOne, f.run)
+		for _, c := range []struct {
+			name          string
+			before, after []plan.Slot
+			wait          time.Duration
+			saves         int
+		}{
+			{"a removal", two, one, enoughForOne, 1},
+			{"another, while the disk would rest", one, none, enoughForOne, 1},
+			{"the first instance", none, one, enoughForOne, 1},
+			{"one more", one, two, sharedFilePatience / 2, 0},
+			{"the same, later", two, two, sharedFilePatience, 1},
+		} {
+			saves = 0
+			f.slotsChanged(c.before, c.after, true, time.Now())
+			if r.drive(c.wait, f.run); saves != c.saves {
+				r.Errorf("%s: %d saves", c.name, saves)
+			}
+		}
 	})
 }
