@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -50,6 +51,8 @@ type fileSyncer struct {
 	saving             bool
 	auditAt            time.Time
 	retry              *backoff.ExponentialBackOff
+	// stored holds the backends of the last save, sorted by name. It is nil while the file may hold anything else.
+	stored []*plan.Backend
 }
 
 func newFileSyncer(t tools, config func() plan.Config) *fileSyncer {
@@ -68,10 +71,21 @@ func (f *fileSyncer) audited() bool { return !f.auditAt.IsZero() }
 // markStale notes that the file is behind.
 func (f *fileSyncer) markStale(now time.Time) { f.staleAt = earliest(f.staleAt, now.Add(holdOff)) }
 
+// rewritten notes that a reload may have changed the file.
+func (f *fileSyncer) rewritten(now time.Time) {
+	f.stored = nil
+	f.markStale(now)
+}
+
 // slotsChanged notes that a backend's slots have changed in the worker. isShared is plan.Surroundings.SharedFile.
-func (f *fileSyncer) slotsChanged(before, after []plan.Slot, isShared bool, now time.Time) {
+func (f *fileSyncer) slotsChanged(before []plan.Slot, after *plan.Backend, isShared bool, now time.Time) {
+	// The loss of an instance that was never stored, as by someone's reload, needs no write.
+	byName := func(b *plan.Backend, name string) int { return cmp.Compare(b.Name, name) }
+	if i, found := slices.BinarySearchFunc(f.stored, after.Name, byName); found {
+		before = f.stored[i].Slots
+	}
 	switch {
-	case isUrgent(before, after):
+	case isUrgent(before, after.Slots):
 		f.urgentAt = earliest(f.urgentAt, now.Add(holdOff))
 	case isShared && f.audited():
 		f.staleAt = earliest(f.staleAt, now.Add(sharedFilePatience))
@@ -111,15 +125,15 @@ func (f *fileSyncer) run(now time.Time) (wake time.Time) {
 		return due
 	}
 	config := f.config()
-	f.saving, f.urgentAt, f.staleAt = true, time.Time{}, time.Time{}
+	f.saving, f.urgentAt, f.staleAt, f.stored = true, time.Time{}, time.Time{}, nil
 	f.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		err := f.target.Save(ctx, sorted(config))
-		return func() { f.saved(err, time.Since(now)) }
+		return func() { f.saved(config, err, time.Since(now)) }
 	})
 	return time.Time{}
 }
 
-func (f *fileSyncer) saved(err error, cost time.Duration) {
+func (f *fileSyncer) saved(config plan.Config, err error, cost time.Duration) {
 	now := time.Now()
 	f.saving, f.auditAt = false, now.Add(auditInterval(cost))
 	if err != nil {
@@ -127,6 +141,7 @@ func (f *fileSyncer) saved(err error, cost time.Duration) {
 		f.journal.raise(topicSave, problem.SaveFailed, "the backends could not be stored, so a reload would undo recent changes until they are repaired: "+err.Error())
 		return
 	}
+	f.stored = config.Backends
 	f.restUntil = now.Add(min(max(minSaveRest, saveRestFactor*cost), maxSaveRest))
 	f.retry.Reset()
 	f.journal.resolve(topicSave)

@@ -220,7 +220,8 @@ func TestTheRegistryRetiresOrphansOnlyAfterACompleteRead(t *testing.T) {
 
 func TestARemovalIsStoredAtOnceAndAnAdditionToASharedFileWaits(t *testing.T) {
 	withRig(t, func(r *rig) {
-		f, saves := newFileSyncer(r.tools, func() plan.Config { return plan.Config{} }), 0
+		running := &plan.Backend{Name: "web", Slots: make([]plan.Slot, 2)}
+		f, saves := newFileSyncer(r.tools, func() plan.Config { return plan.Config{Backends: []*plan.Backend{running}} }), 0
 		r.stub.save = func() error {
 			time.Sleep(time.Second)
 			saves++
@@ -231,6 +232,7 @@ func TestARemovalIsStoredAtOnceAndAnAdditionToASharedFileWaits(t *testing.T) {
 		}
 		none, one, two := []plan.Slot{{}, {}}, []plan.Slot{serving(1), {}}, []plan.Slot{serving(1), serving(2)}
 		const enoughForOne = 1100 * time.Millisecond
+		running.Slots = two
 		r.drive(enoughForOne, f.run)
 		for _, c := range []struct {
 			name          string
@@ -241,11 +243,14 @@ func TestARemovalIsStoredAtOnceAndAnAdditionToASharedFileWaits(t *testing.T) {
 			{"a removal", two, one, enoughForOne, 1},
 			{"another, while the disk would rest", one, none, enoughForOne, 1},
 			{"the first instance", none, one, enoughForOne, 1},
-			{"one more", one, two, sharedFilePatience / 2, 0},
+			{"one more", one, two, enoughForOne, 0},
+			{"its loss by a reload from the file", two, one, enoughForOne, 0},
+			{"its return", one, two, enoughForOne, 0},
 			{"the same, later", two, two, sharedFilePatience, 1},
 		} {
 			saves = 0
-			f.slotsChanged(c.before, c.after, true, time.Now())
+			running = &plan.Backend{Name: "web", Slots: c.after}
+			f.slotsChanged(c.before, running, true, time.Now())
 			if r.drive(c.wait, f.run); saves != c.saves {
 				r.Errorf("%s: %d saves", c.name, saves)
 			}

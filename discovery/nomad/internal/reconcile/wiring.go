@@ -70,7 +70,7 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.reloader.noteNeed(e, now)
 	if len(step.Changes) > 0 || step.Grown {
-		l.file.slotsChanged(step.Before, e.pool.Backend().Slots, l.registry.surroundings.SharedFile, now)
+		l.file.slotsChanged(step.Before, e.pool.Backend(), l.registry.surroundings.SharedFile, now)
 	}
 }
 
@@ -111,7 +111,7 @@ func (l *Loop) observed(seen observation, now time.Time) {
 			l.applier.markDirty(e)
 		}
 		if e.pool.Backend() != backend {
-			l.file.slotsChanged(backend.Slots, e.pool.Backend().Slots, l.registry.surroundings.SharedFile, now)
+			l.file.slotsChanged(backend.Slots, e.pool.Backend(), l.registry.surroundings.SharedFile, now)
 		}
 	}
 	l.applier.confirm()
@@ -187,6 +187,7 @@ func (l *Loop) runtimeIdle() bool { return l.applier.idle() && l.routes.idle() }
 
 func (l *Loop) reloadBegins(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (storeRoutes func(context.Context) error) {
 	l.observer.discardLook()
+	l.file.rewritten(time.Now())
 	return l.routes.prepareAhead(plannedSections(backends, frontends))
 }
 
@@ -200,5 +201,5 @@ func (l *Loop) reloadEnded(worker plan.Worker, err error, now time.Time) {
 		l.journal.resolve(topicSave)
 	}
 	l.routes.reloadEnded(err == nil, now)
-	l.file.markStale(now)
+	l.file.rewritten(now)
 }
