@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,6 +36,29 @@ func callAPI(api *testbed.DataPlaneAPI, method, path, contentType, body string) 
 	defer response.Body.Close()
 	text, _ := io.ReadAll(response.Body)
 	return response.StatusCode, string(text)
+}
+
+// postRaw replaces the whole file by what edit makes of it, and reloads.
+func postRaw(api *testbed.DataPlaneAPI, edit func(present string) string) error {
+	const path = "/services/haproxy/configuration/raw"
+	var present struct {
+		Version int `json:"_version"`
+		Data    string
+	}
+	_, reply := callAPI(api, http.MethodGet, path, "", "")
+	if err := json.Unmarshal([]byte(reply), &present); err != nil {
+		return err
+	}
+	status, reply := callAPI(api, http.MethodPost, fmt.Sprint(path, "?force_reload=true&version=", present.Version), "text/plain", edit(present.Data))
+	if status != http.StatusCreated {
+		return errors.New(reply)
+	}
+	return nil
+}
+
+// ourSections picks the sections whose names start with "nomad-".
+func ourSections(config string) string {
+	return "\n" + strings.Join(regexp.MustCompile(`(?m)^\w+ nomad-.*\n( .*\n)*`).FindAllString(config, -1), "")
 }
 
 // keepEditing commits a backend and reloads, again and again, with two seconds between its read and its write.
@@ -73,8 +98,9 @@ func TestTheProductionExampleBesideAnotherEditor(t *testing.T) {
 
 func tryProductionExample(t *testing.T, apiProgram string, isEmbedded bool) {
 	nomad, h := testbed.StartNomad(t, testbed.NomadOptions{}), testbed.NewHAProxy(t)
-	testbed.WriteFile(t, h.ConfigFile, strings.Replace(testbed.BaseConfig, "global\n", "global\n"+testbed.StatsSocketLine(h), 1)+
-		"\nfrontend own\n  bind "+testbed.Loopback(testbed.Port(t))+"\n")
+	inGit := strings.Replace(testbed.BaseConfig, "global\n", "global\n"+testbed.StatsSocketLine(h), 1) +
+		"\nfrontend own\n  bind " + testbed.Loopback(testbed.Port(t)) + "\n"
+	testbed.WriteFile(t, h.ConfigFile, inGit)
 	h.Start(h.ConfigFile)
 	r, ca := &rig.Rig{T: t, HAProxy: h}, testbed.NewCA(t)
 	secure, users, certDir := r.Listener(), filepath.Join(h.Dir, "staff.users"), filepath.Join(h.Dir, "certs")
@@ -113,12 +139,9 @@ func tryProductionExample(t *testing.T, apiProgram string, isEmbedded bool) {
 		return rig.Visit{To: secure, TLS: ca.Config("client"), URL: "https://" + host + ".example.com/", From: from, Sends: sends, Status: status}
 	}
 	r.Await(https("api", "", 200), https("wiki", "", 404))
-	r.Eventually("the operator has added the script's line", func() error {
-		_, version := callAPI(api, http.MethodGet, "/services/haproxy/configuration/version", "", "")
-		text := strings.Replace(testbed.ReadFile(t, h.ConfigFile), "\nglobal\n", "\nglobal\n  lua-load-per-thread "+script+"\n", 1)
-		status, _ := callAPI(api, http.MethodPost, "/services/haproxy/configuration/raw?force_reload=true&version="+strings.TrimSpace(version), "text/plain", text)
-		return rig.Same(status, http.StatusCreated)
-	})
+	// The first post drops our sections, and they must come back.
+	inGit = strings.Replace(inGit, "global\n", "global\n  lua-load-per-thread "+script+"\n", 1)
+	r.Eventually("the operator has added the script's line", func() error { return postRaw(api, func(string) string { return inGit }) })
 	visits := []rig.Visit{
 		https("www", "", 200), https("admin", "", 403, rig.AnnsLogin), https("admin", "127.0.0.6", 401), https("admin", "127.0.0.6", 200, rig.AnnsLogin),
 		https("wiki", "", 302), https("wiki", "", 200, "Cookie: session=good"),
@@ -153,6 +176,10 @@ func tryProductionExample(t *testing.T, apiProgram string, isEmbedded bool) {
 	reloads := h.Reloads()
 	r.Eventually("the other editor has reloaded twice more", func() error { return rig.Same(h.Reloads() >= reloads+2, true) })
 	stopEditing()
+	r.Eventually("the file from Git is posted as the manual says", func() error {
+		return postRaw(api, func(present string) string { return inGit + ourSections(present) })
+	})
+	r.WaitForOneWorker()
 	patrol.Stop()
 
 	if isEmbedded {

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
@@ -126,7 +127,7 @@ func TestOneNamespaceCannotUseUpTheSpareSlots(t *testing.T) {
 	s.runMany("greedy", "grows", 10, address, "haproxy.slots=1000")
 	s.runMany("greedy", "fixed", 9, address, "haproxy.slots=1000", "haproxy.balance=static-rr")
 	s.eventually("each has a backend", func() error { return same(s.storedCount(address), 19) })
-	if free := s.storedCount("127.0.0.1:80 "); free > 1500 {
+	if free := s.storedCount(convention.FreeAddress().String() + " "); free > 1500 {
 		t.Errorf("%d free slots", free)
 	}
 	s.web(address)
