@@ -18,7 +18,7 @@ func NewTable(entries []Entry) Table {
 }
 
 func compareEntries(a, b Entry) int {
-	if order := a.Key.Compare(b.Key); order != 0 {
+	if order := a.Compare(b.Key); order != 0 {
 		return order
 	}
 	return cmp.Compare(a.Backend, b.Backend)

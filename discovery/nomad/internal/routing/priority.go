@@ -138,7 +138,7 @@ func (s *settlement) survivors(group, hostless []route.Entry) (kept []route.Entr
 		}
 	}
 	slices.SortStableFunc(group, func(a, b route.Entry) int {
-		return cmp.Or(cmp.Compare(priorityOf(b), priorityOf(a)), cmp.Compare(openness(a), openness(b)), a.Key.Compare(b.Key), cmp.Compare(a.Backend, b.Backend))
+		return cmp.Or(cmp.Compare(priorityOf(b), priorityOf(a)), cmp.Compare(openness(a), openness(b)), a.Compare(b.Key), cmp.Compare(a.Backend, b.Backend))
 	})
 	for _, e := range group {
 		outranks := func(other route.Entry) bool {
