@@ -6,9 +6,12 @@ WITH = scripts/with-programs
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
 
+# Without one of these, the tests that need it are skipped.
+OPTIONAL = old-nomad traefik chromium pebble promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
+
 # The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
 test:
-	$(WITH) haproxy nomad --optional old-nomad traefik chromium pebble promtool -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
+	$(WITH) haproxy nomad --optional $(OPTIONAL) -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
 
 # The tests that need no program but HAProxy, without the race detector. They too mostly wait.
 test-quick:

@@ -126,7 +126,8 @@ func (d *decoder) forwardAuth(block entry) (*models.ForwardAuth, error) {
 	var auth models.ForwardAuth
 	_, err := d.fill(block, setters{
 		"service": into(&auth.Service, entry.text), "source": into(&auth.Source, entry.text), "url": into(&auth.URL, entry.text),
-		"path": into(&auth.Path, entry.text), "copy_headers": into(&auth.CopyHeaders, d.texts),
+		"path": into(&auth.Path, entry.text), "copy_headers": into(&auth.CopyHeaders, d.texts), "copy_cookies": into(&auth.CopyCookies, d.texts),
+		"login_paths": into(&auth.LoginPaths, d.texts), "ca_file": into(&auth.CAFile, d.path),
 	})
 	return &auth, err
 }

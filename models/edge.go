@@ -59,6 +59,12 @@ type ForwardAuth struct {
 	CopyHeaders []string `json:"copy_headers,omitempty"`
 	// Source names the source of Service. It is needed where several have that service.
 	Source string `json:"source,omitempty"`
+	// LoginPaths are prefixes that go to the auth service itself, with no login, on each host that has the policy.
+	LoginPaths []string `json:"login_paths,omitempty"`
+	// CopyCookies names the cookies of a 2xx reply that go on to the client.
+	CopyCookies []string `json:"copy_cookies,omitempty"`
+	// CAFile verifies an https URL, in place of the system's roots.
+	CAFile string `json:"ca_file,omitempty"`
 }
 
 // RateLimit bounds the requests of each client to each service.

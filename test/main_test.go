@@ -16,6 +16,10 @@ import (
 const programsVariable = "E2E_PROGRAMS"
 
 func TestMain(m *testing.M) {
+	if os.Getenv(insideVariable) != "" {
+		// The programs have been built outside.
+		os.Exit(m.Run())
+	}
 	dir, err := os.MkdirTemp("", "hn")
 	if err == nil {
 		err = build(dir)

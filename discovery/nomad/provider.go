@@ -80,7 +80,7 @@ func New(options Options) (*Provider, error) {
 	p := &Provider{options: options, log: options.Logger.WithField("ServiceDiscovery", "Nomad")}
 	p.loop = reconcile.New(reconcile.Options{
 		Target: options.Target, Probe: probe.Run, MaxProbes: probe.Limit(), Log: p.log, ReloadDelay: options.ReloadDelay, Propagated: options.OnPropagation,
-		AskNomad: p.askNomad, StartsHAProxy: options.StartsHAProxy,
+		AskNomad: p.askNomad, Resolve: resolve, StartsHAProxy: options.StartsHAProxy,
 		Spare: reconcile.SpareBudget{Overall: options.SpareSlots, PerNamespace: options.SpareSlotsPerNamespace},
 	})
 	if options.Store == nil {

@@ -137,10 +137,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
 			return nomad.Stream(ctx, namespace)
 		},
-		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns,
-		Lookup: func(ctx context.Context, host string) ([]netip.Addr, error) {
-			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		},
+		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns, Lookup: resolve,
 	})
 	s.catalog.Store(watching)
 	watching.Run(ctx, known, p.loop.Sink(s.policy))
@@ -155,4 +152,8 @@ func (p *Provider) askNomad(ctx context.Context, sourceID string, about slots.Pr
 		return fmt.Errorf("%w: its source is not watched", slots.ErrNoVerdict)
 	}
 	return s.asker.Ask(ctx, s.client.Load(), about.Instance)
+}
+
+func resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 }

@@ -42,7 +42,7 @@ func (t *Target) ensureSupport(ctx context.Context, routesMap string) (*supportF
 		return nil, err
 	}
 	// An API without a general storage can do everything else.
-	files.scriptPath, files.scriptFault = t.storeScript(ctx, section.Script(keyPath))
+	files.scriptPath, files.scriptFault = t.storeScript(ctx, section.Script(keyPath, section.DefaultBufferSize))
 	if _, isAnswer := errors.AsType[*statusError](files.scriptFault); files.scriptFault != nil && (!isAnswer || errors.Is(files.scriptFault, plan.ErrUnavailable)) {
 		return nil, files.scriptFault
 	}

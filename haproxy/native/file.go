@@ -55,9 +55,9 @@ type ownFile struct {
 	socket *runtime.Socket
 	lock   *flock.Flock
 	// scratch is a folder for transactions and for candidates to validate.
-	scratch                            string
-	printer                            *section.Printer
-	hasLua, hasTemplates, makesH2Slots ability
+	scratch                                               string
+	printer                                               *section.Printer
+	hasLua, hasTemplates, makesH2Slots, setsClientTimeout ability
 	// written is the backends file as we last left it, or nil.
 	written fs.FileInfo
 

@@ -67,7 +67,7 @@ func NewHosted(options HostOptions) (target *Target, err error) {
 		return nil, err
 	}
 	// The operator's global section may load the script, so it must always be there.
-	if err := writeIfDifferent(scriptPath(options.RoutesMap), section.Script(relayKeyPath(options.RoutesMap))); err != nil {
+	if err := writeIfDifferent(scriptPath(options.RoutesMap), section.Script(relayKeyPath(options.RoutesMap), section.DefaultBufferSize)); err != nil {
 		return nil, err
 	}
 	dir, name := filepath.Split(options.RoutesMap)

@@ -15,6 +15,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
@@ -41,9 +42,20 @@ func (f *ownFile) inherited() map[string]plan.Inheritance {
 
 func (f *ownFile) lacks(ctx context.Context, _ []haproxycfg.Section) map[string]string {
 	if !f.hasLua.get(ctx, f.HAProxyBin, "feature(LUA)") {
-		return policy.Lacking("with this HAProxy, which was built without Lua", policy.ForwardAuth{})
+		return policy.Lacking("with this HAProxy, which was built without Lua", policy.ForwardAuth{}, policy.CountedBody(0))
 	}
 	return map[string]string{}
+}
+
+// addAbilities adds what only a Target can do that knows HAProxy's program and writes a file of its own. A host's parser has no
+// line for a Lua filter.
+func (f *ownFile) addAbilities(ctx context.Context, s *plan.Surroundings, before []haproxycfg.Section) {
+	s.MakesH2Slots = f.makesH2Slots.get(ctx, f.HAProxyBin, "version_atleast(3.0)")
+	s.Enforces = append(s.Enforces, policy.CountedBody(0).Traits().Key)
+	if f.setsClientTimeout.get(ctx, f.HAProxyBin, "version_atleast(2.9)") {
+		// Each entrypoint gets the relay's options.
+		s.Relay.Options = string(options.Carried(s.Relay.Options).With(options.StreamTimeout, scanner.TunnelTimeout(before)))
+	}
 }
 
 // ability is an answer of HAProxy's program, which is asked once.
@@ -63,7 +75,7 @@ func (a *ability) get(ctx context.Context, program, condition string) bool {
 	return a.has
 }
 
-// scriptSection gives the global section that loads the forward-auth script, and writes the
+// scriptSection gives the global section that loads our Lua script, and writes the
 // script. It is for the config that was last printed, and gives nothing if that needs no script.
 func (f *ownFile) scriptSection() ([]string, error) {
 	if !f.printer.NeedsScript() {
@@ -80,7 +92,7 @@ func (f *ownFile) scriptSection() ([]string, error) {
 	if f.ReadOnly && !missing(path) {
 		return texts, nil
 	}
-	return texts, writeIfDifferent(path, section.Script(relayKeyPath(f.RoutesMap)))
+	return texts, writeIfDifferent(path, section.Script(relayKeyPath(f.RoutesMap), scanner.BufferSize(operators)))
 }
 
 // isSupport reports whether a section without a record is one that we write.

@@ -188,18 +188,18 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
 		scanner.AvoidRules(&s, plainDefaults, forFrontends)
 	}
-	if f, isOwnFile := t.storage.(*ownFile); isOwnFile {
-		s.MakesH2Slots = f.makesH2Slots.get(ctx, f.HAProxyBin, "version_atleast(3.0)")
-	} else {
-		s.SharedFile = true
-	}
 	s.Lacks, s.Enforces = t.storage.lacks(ctx, all), policy.ReleasedKeys()
 	if t.relay.Name == "" {
-		s.Lacks = policy.Lacking("with a routes map at this path", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{})
+		s.Lacks = policy.Lacking("with a routes map at this path", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{}, policy.CountedBody(0))
 	}
 	relayDefaults := s.Relay.Defaults
 	s.Relay = t.relay
 	s.Relay.Defaults = relayDefaults
+	if f, isOwnFile := t.storage.(*ownFile); isOwnFile {
+		f.addAbilities(ctx, &s, before)
+	} else {
+		s.SharedFile = true
+	}
 	t.socket.SetBufferSize(scanner.BufferSize(all))
 	return s, nil
 }

@@ -51,6 +51,14 @@ const (
 	MaxOldWorkers = "mworker-max-reloads 16"
 	// MaxOldWorkerAge bounds their life.
 	MaxOldWorkerAge = "hard-stop-after 1h"
+	// LargeBuffers bounds the head of a request or reply. Of that, RoomForHeaders is kept free of a body, for headers that are
+	// added. Single sign-on brings cookies of 20 KB, and tokens of 4 KB each.
+	LargeBuffers   = "tune.bufsize 49152"
+	RoomForHeaders = "tune.maxrewrite 16384"
+	// ManyHeaders replaces HAProxy's limit of 101 headers.
+	ManyHeaders = "tune.http.maxhdr 512"
+	// WideUploadWindow lets an HTTP/2 client send a megabyte in each round trip. HAProxy 3.1 widens the window by itself.
+	WideUploadWindow = "tune.h2.initial-window-size 1048576"
 	// QuickReloads keeps HAProxy from reading the system's CAs, three times in each reload, for an HTTP client of its own that we don't use.
 	QuickReloads = "httpclient.ssl.verify none"
 )

@@ -37,7 +37,14 @@ func metricsSocket(configFile string) string {
 }
 
 func writeBaseConfig(path string, accessLog bool) error {
-	global, logging, metrics := "  "+convention.MaxOldWorkers+"\n  "+convention.MaxOldWorkerAge+"\n  "+convention.QuickReloads+"\n", "", ""
+	var global, logging, metrics string
+	for _, line := range []string{
+		convention.MaxOldWorkers, convention.MaxOldWorkerAge, convention.QuickReloads,
+		convention.LargeBuffers, convention.RoomForHeaders, convention.ManyHeaders,
+		".if version_before(3.1)", convention.WideUploadWindow, ".endif",
+	} {
+		global += "  " + line + "\n"
+	}
 	if os.Geteuid() == 0 {
 		global += "  uid 65534\n  gid 65534\n"
 	}
@@ -63,9 +70,10 @@ global
 
 defaults
   mode http
+  option abortonclose
 `+logging+`  timeout connect 5s
   timeout client 60s
-  timeout server 60s
+  timeout server 1h
   timeout queue 30s
   timeout http-request 10s
   timeout http-keep-alive 30s

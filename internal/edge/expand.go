@@ -186,6 +186,12 @@ func (s Site) EntrypointList(name string) *policy.List {
 	return nil
 }
 
+// BaseEntry gives the restrictions of a route that has none but those of its entrypoint, which must exist.
+func (s Site) BaseEntry(entrypoint string) route.Entry {
+	entry, _ := s.onEntrypoint(nil, route.Rule{}, *s.Find(entrypoint))
+	return entry
+}
+
 // combine joins a route's own policies with its entrypoint's. Many routes name the same policies, so results are cached.
 func (s Site) combine(own []string, e models.Entrypoint) *combination {
 	key := e.Name + " " + strings.Join(own, " ")

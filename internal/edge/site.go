@@ -21,7 +21,8 @@ type Site struct {
 	// NamespacePolicies names the policies of every route in a namespace.
 	NamespacePolicies map[string][]string
 
-	policies map[string]policy.Policy
+	policies      map[string]policy.Policy
+	hasLoginPaths bool
 	// lacks and enforces are those of plan.Surroundings.
 	lacks    map[string]string
 	enforces []string
@@ -29,8 +30,8 @@ type Site struct {
 	combined map[string]*combination
 }
 
-// NewSite takes definitions that have passed Check. authBackend gives the backend of a forward_auth's service, and may be nil.
-func NewSite(defined models.Edge, around plan.Surroundings, authBackend func(models.ForwardAuth) string) Site {
+// NewSite takes definitions that have passed Check. locate sets a forward_auth's Backend or IP, and may be nil.
+func NewSite(defined models.Edge, around plan.Surroundings, locate func(*policy.ForwardAuth)) Site {
 	s := Site{
 		Entrypoints: defined.Entrypoints, NamespacePolicies: defined.NamespacePolicies,
 		policies: make(map[string]policy.Policy, len(defined.Policies)), lacks: around.Lacks, enforces: around.Enforces, combined: map[string]*combination{},
@@ -41,14 +42,26 @@ func NewSite(defined models.Edge, around plan.Surroundings, authBackend func(mod
 			// A policy that is left out counts as unknown, which closes the routes that name it.
 			continue
 		}
-		if auth, has := policy.Find[policy.ForwardAuth](p); has && auth.Service != "" && authBackend != nil {
-			auth.Backend = authBackend(auth.ForwardAuth)
+		if auth, has := policy.Find[policy.ForwardAuth](p); has && locate != nil {
+			locate(&auth)
 			p = p.With(auth)
+			s.hasLoginPaths = s.hasLoginPaths || len(auth.LoginPaths) > 0
+		}
+		if limit, has := policy.Find[policy.MaxBody](p); has && s.countsBodies() {
+			p = policy.Without[policy.MaxBody](p).With(policy.CountedBody(limit))
 		}
 		s.policies[name] = p
 	}
 	return s
 }
+
+func (s Site) countsBodies() bool {
+	key := policy.CountedBody(0).Traits().Key
+	return slices.Contains(s.enforces, key) && s.lacks[key] == ""
+}
+
+// HasLoginPaths reports whether a forward_auth has any.
+func (s Site) HasLoginPaths() bool { return s.hasLoginPaths }
 
 // HasEntrypoints is false on a Target that has no entrypoints or policies at all.
 func (s Site) HasEntrypoints() bool { return s.lacks != nil }

@@ -41,6 +41,9 @@ func (w *way) follow(e models.Entrypoint) {
 		w.tell("redirect", "to the same path on %s", found.Redirect)
 		return
 	}
+	if found.IsLoginPath() {
+		w.tell("login", "this is one of a forward_auth's login_paths, so it goes to the auth service without that login")
+	}
 	w.restrictions(found)
 	w.instances(found.Backend)
 }

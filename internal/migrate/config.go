@@ -60,6 +60,7 @@ type policyBlock struct {
 	ForwardAuth struct {
 		URL         string   `yaml:"url"`
 		CopyHeaders []string `yaml:"copy_headers,omitempty,flow"`
+		CopyCookies []string `yaml:"copy_cookies,omitempty,flow"`
 	} `yaml:"forward_auth,omitempty"`
 	RateLimit       *models.RateLimit `yaml:"rate_limit,omitempty,flow"`
 	RequestHeaders  map[string]string `yaml:"request_headers,omitempty"`
@@ -88,6 +89,7 @@ func policyBlockOf(p models.Policy, usersFile string) policyBlock {
 	}
 	if p.ForwardAuth != nil {
 		block.ForwardAuth.URL, block.ForwardAuth.CopyHeaders = p.ForwardAuth.URL, p.ForwardAuth.CopyHeaders
+		block.ForwardAuth.CopyCookies = p.ForwardAuth.CopyCookies
 	}
 	return block
 }

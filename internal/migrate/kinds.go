@@ -45,6 +45,9 @@ func addKind(config *models.Policy, kind policy.Kind) error {
 		}
 		return setOnce(&config.BasicAuth, kind.BasicAuth)
 	case policy.ForwardAuth:
+		if len(kind.HeaderPatterns) > 0 {
+			return errors.New("a policy has no authResponseHeadersRegex: list those headers in authResponseHeaders")
+		}
 		return setOnce(&config.ForwardAuth, kind.ForwardAuth)
 	case policy.RateLimit:
 		return setOnce(&config.RateLimit, models.RateLimit(kind))

@@ -6,6 +6,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -23,18 +24,18 @@ func TLSHosts(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Backe
 	entrypoints := ingress.Entrypoints()
 	isPublic := func(e models.Entrypoint) bool { return e.Default == nil || *e.Default }
 	takesChallenges := TakesChallenges(ingress)
-	for _, route := range routes {
-		at := slices.IndexFunc(entrypoints, func(e models.Entrypoint) bool { return e.Name == route.Entrypoint && e.TLS })
-		owner, known := owners[route.Backend]
-		if at < 0 || !known || route.Refusal != "" || route.Host == plan.AnyHost {
+	for _, r := range routes {
+		at := slices.IndexFunc(entrypoints, func(e models.Entrypoint) bool { return e.Name == r.Entrypoint && e.TLS })
+		owner, known := owners[r.Backend]
+		if at < 0 || !known || r.Refusal != "" || r.Host == plan.AnyHost || route.EntryOf(r).IsLoginPath() {
 			continue
 		}
 		private := !takesChallenges || !isPublic(entrypoints[at])
 		// Routes are sorted by host.
-		if last := len(hosts) - 1; last >= 0 && hosts[last].Name == route.Host {
+		if last := len(hosts) - 1; last >= 0 && hosts[last].Name == r.Host {
 			hosts[last].Private = hosts[last].Private && private
 		} else {
-			hosts = append(hosts, certs.Host{Name: route.Host, Namespace: owner.Namespace, Service: owner.Service, Private: private})
+			hosts = append(hosts, certs.Host{Name: r.Host, Namespace: owner.Namespace, Service: owner.Service, Private: private})
 		}
 	}
 	return hosts

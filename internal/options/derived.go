@@ -28,6 +28,8 @@ const (
 	Chains   = "_chains"
 	// RelayKey is the path of the map that holds the relay's secret.
 	RelayKey = "_relay"
+	// StreamTimeout is the milliseconds for which a frontend lets a gRPC client be quiet. It needs HAProxy 2.9.
+	StreamTimeout = "_stream"
 )
 
 // Has reports whether a key is set.
@@ -50,7 +52,7 @@ func (c Carried) Undoes(keyword string) bool {
 func GrowsAtRunTime(settings plan.Settings) bool { return Carried(settings.Options).Has(Grows) }
 
 func isDerived(key string) bool {
-	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant, OwnHost, Requests, Listener, Chains}, key)
+	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant, OwnHost, Requests, Listener, Chains, StreamTimeout}, key)
 }
 
 // OfSite keeps what follows from the operator's configuration, and so is the same for all of a source's services.

@@ -99,6 +99,10 @@ func renderTLS(s *models.ServerParams, link plan.Link, check plan.Check) {
 }
 
 func renderProtocol(s *models.ServerParams, link plan.Link, check plan.Check) {
+	if link.H2 {
+		// Few apps take a WebSocket over HTTP/2.
+		s.Ws = "h1"
+	}
 	switch {
 	case !link.H2:
 	case !link.TLS:

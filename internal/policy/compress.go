@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	native "github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
 // Compress makes text replies smaller with gzip. HAProxy does so for a whole section or not at all,
@@ -20,13 +22,40 @@ func (Compress) Traits() Traits {
 
 // Render implements Kind.
 func (Compress) Render(b *Builder) {
-	if b.Retired {
+	if b.Retired || b.Needs.Compression != nil {
 		return
 	}
 	b.Needs.Compression = &native.Compression{Algorithms: []string{"gzip"}, Types: []string{
 		"text/html", "text/plain", "text/css", "text/csv", "text/xml", "text/javascript", "image/svg+xml",
 		"application/json", "application/javascript", "application/xml", "application/wasm",
 	}}
+	keepETags(b)
+}
+
+// weakenedMark ends each ETag that was strong before its reply was compressed.
+const weakenedMark = "-haproxy-gzip"
+
+// keepETags gives an app its own ETags back.
+//
+// HAProxy makes the ETag of a compressed reply weak, and a weak one fails every If-Match. Just removing each "W/" from requests
+// would break the apps whose own ETags are weak. So the ETags that HAProxy is about to weaken get a mark, and only those are restored.
+func keepETags(b *Builder) {
+	hasMark := func(fetch string) string { return rules.Test(fetch, "sub -- "+weakenedMark) }
+	b.Mark("revalidates_compressed", hasMark("req.fhdr(if-none-match)"))
+	for _, name := range []string{"if-match", "if-none-match"} {
+		b.Request(hasMark("req.fhdr("+name+")"), native.HTTPRequestRule{
+			Type: "replace-value", HdrName: name, HdrMatch: `'^(?:W/)?"(.*)` + weakenedMark + `"$'`, HdrFormat: `'"\1"'`,
+		})
+	}
+	mark := func(prefix, when string) {
+		rule := &native.HTTPResponseRule{Type: "replace-header", HdrName: "etag", HdrMatch: `'^"(.*)"$'`, HdrFormat: `'` + prefix + `"\1` + weakenedMark + `"'`}
+		// A frontend and a backend may both compress.
+		rule.Cond, rule.CondTest = rules.If(when + rules.Not(hasMark("res.fhdr(etag)")))
+		b.Responses = append(b.Responses, rule)
+	}
+	mark("", " { res.comp }")
+	// A cache takes a 304 only for the ETag that it has.
+	mark("W/", " { status 304 }"+rules.Has("revalidates_compressed"))
 }
 
 // Compresses reports whether one of the policies does.

@@ -28,7 +28,14 @@ type ForwardAuth struct {
 	Backend string `json:"backend,omitempty"`
 	// IP, if set, is the address to connect to in place of the host of URL.
 	IP string `json:"ip,omitempty"`
+	// HeaderPatterns choose further headers to copy. The client's own go to the auth service, but not to the app.
+	HeaderPatterns []NamePattern `json:"header_patterns,omitempty"`
+	// ResolvesLocation makes a relative Location in a refusal one on URL, as Traefik does.
+	ResolvesLocation bool `json:"resolves_location,omitempty"`
 }
+
+// maxCopiedCookies is how many cookies one reply of an auth service can pass on. Each takes a rule.
+const maxCopiedCookies = 8
 
 // AuthServer is the host of a ForwardAuth's URL.
 type AuthServer struct {
@@ -37,11 +44,16 @@ type AuthServer struct {
 	Address string
 	// TLSName is the name that its certificate must have, or empty for plain HTTP.
 	TLSName string
+	// CAFile is empty for the system's roots.
+	CAFile string
 }
 
 var (
 	serviceName = regexp.MustCompile(`^[A-Za-z0-9-]{1,128}/[A-Za-z0-9_.-]{1,128}$`)
-	authHost    = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
+	cookieName  = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+	// loginPath has no segment that starts with a dot, and nothing that could be spelled in another way.
+	loginPath = regexp.MustCompile(`^(/[A-Za-z0-9_~-][A-Za-z0-9_.~-]{0,63}){1,4}/?$`)
+	authHost  = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
 )
 
 // Check implements Kind.
@@ -63,7 +75,33 @@ func (a ForwardAuth) Check() error {
 	if !strings.HasPrefix(path, "/") || len(path) > maxHeaderValue || !printable.MatchString(path) || strings.Contains(path, " ") {
 		return errors.New("forward_auth's path should look like /verify")
 	}
-	return allMatch("copy_headers", headerName, a.CopyHeaders...)
+	var patternTexts []string
+	for _, pattern := range a.HeaderPatterns {
+		patternTexts = append(patternTexts, pattern.Text)
+	}
+	return cmp.Or(
+		a.checkCAFile(), allMatch("copy_headers", headerName, a.CopyHeaders...), allMatch("copy_cookies", cookieName, a.CopyCookies...),
+		allMatch("login_paths", loginPath, a.LoginPaths...), allMatch("the pattern for headers", partOfHeaderName, patternTexts...),
+	)
+}
+
+func (a ForwardAuth) checkCAFile() error {
+	switch {
+	case a.CAFile == "":
+		return nil
+	case a.address().Scheme != "https":
+		return errors.New("forward_auth's ca_file goes with an https url")
+	}
+	return convention.CheckPath(a.CAFile)
+}
+
+// HostName gives the host of URL, unless that is an IP address.
+func (a ForwardAuth) HostName() string {
+	host := a.address().Hostname()
+	if net.ParseIP(host) != nil {
+		return ""
+	}
+	return host
 }
 
 func (a ForwardAuth) checkURL() error {
@@ -93,12 +131,12 @@ func (a ForwardAuth) Asks() string {
 	if a.URL == "" {
 		return a.Backend
 	}
-	return AuthServerPrefix + convention.Digest(a.address().Scheme+a.address().Host+a.IP)
+	return AuthServerPrefix + convention.Digest(a.address().Scheme+a.address().Host+a.IP+a.CAFile)
 }
 
 func (a ForwardAuth) server() AuthServer {
 	address := a.address()
-	server, usualPort := AuthServer{Backend: a.Asks()}, "80"
+	server, usualPort := AuthServer{Backend: a.Asks(), CAFile: a.CAFile}, "80"
 	if address.Scheme == "https" {
 		server.TLSName, usualPort = address.Hostname(), "443"
 	}
@@ -125,12 +163,45 @@ func (a ForwardAuth) Render(b *Builder) {
 	}
 	b.Needs.AuthBackends = append(b.Needs.AuthBackends, backend)
 
-	b.Unset("auth_passed", b.When)
-	b.Set("auth_host", host, b.When)
-	b.Set("auth_settings", rules.Text(strings.Join(append([]string{backend, a.requestPath()}, a.CopyHeaders...), " ")), b.When)
-	b.Request(b.When, native.HTTPRequestRule{Type: "lua", LuaAction: "nomad_forward_auth"})
+	when := b.When
+	if len(a.LoginPaths) > 0 {
+		// Only a request that goes to the auth service itself is exempt, so no route to an app can ever be.
+		toAuthService := rules.Test(rules.Value("route")+",field(1,:)", "str "+backend)
+		b.Mark(b.Own("logs_in"), b.When+rules.Test("path", "beg "+strings.Join(a.LoginPaths, " "))+toAuthService)
+		when += rules.Not(rules.Has(b.Own("logs_in")))
+	}
+	b.Unset("auth_passed", when)
+	b.Set("auth_host", host, when)
+	b.Set("auth_settings", rules.Text(a.scriptSettings(b.Own("cookie"))), when)
+	b.Request(when, native.HTTPRequestRule{Type: "lua", LuaAction: "nomad_forward_auth"})
 	// HAProxy makes the map for the script's results only if some rule names it.
 	b.Set("auth_passed", "str(unused),map("+convention.AuthResultsMap+")", "{ always_false }")
 	// HAProxy goes on to the next rule even if the script fails. So refuse unless the script has set auth_passed.
-	b.Deny(http.StatusServiceUnavailable, b.When+rules.Not(rules.Has("auth_passed")))
+	b.Deny(http.StatusServiceUnavailable, when+rules.Not(rules.Has("auth_passed")))
+	if len(a.CopyCookies) == 0 {
+		return
+	}
+	// A renewed cookie goes with any reply, HAProxy's own included, since the old one may be valid no longer.
+	for i := range maxCopiedCookies {
+		cookie := b.Own("cookie") + strconv.Itoa(i+1)
+		b.After(rules.Has(cookie), native.HTTPAfterResponseRule{Type: "add-header", HdrName: "Set-Cookie", HdrFormat: rules.Format(rules.Value(cookie))})
+	}
+}
+
+// scriptSettings gives the words that the script's settings_of reads. cookieVariable starts the names of the variables for cookies.
+func (a ForwardAuth) scriptSettings(cookieVariable string) string {
+	words := append([]string{a.Asks(), a.requestPath()}, a.CopyHeaders...)
+	for _, pattern := range a.HeaderPatterns {
+		words = append(words, "pattern="+pattern.forLua())
+	}
+	for _, name := range a.CopyCookies {
+		words = append(words, "cookie="+name)
+	}
+	if len(a.CopyCookies) > 0 {
+		words = append(words, "cookie_variable="+rules.Variable(cookieVariable), "most_cookies="+strconv.Itoa(maxCopiedCookies))
+	}
+	if a.ResolvesLocation {
+		words = append(words, "origin="+a.address().Scheme+"://"+a.address().Host)
+	}
+	return strings.Join(words, " ")
 }

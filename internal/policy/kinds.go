@@ -17,6 +17,7 @@ func stages() []stage {
 		stageFor[BasicAuth](),
 		stageFor[ForwardAuth](),
 		stageFor[MaxBody](),
+		stageFor[CountedBody](),
 		stageFor[RequestHeaders](),
 		stageFor[ResponseHeaders](),
 		stageFor[HSTS](),

@@ -33,6 +33,8 @@ type Needs struct {
 	AuthServers []AuthServer
 	// AuthBackends are those that the forward-auth script asks. It must be loaded if there is one.
 	AuthBackends []string
+	// BodyCounter means that the section must run the script's filter, which counts bodies.
+	BodyCounter bool
 	// Privacy means that the rules may hold a secret, so that other users must not read their file.
 	Privacy bool
 	// Compression is a setting of the section itself, or nil.

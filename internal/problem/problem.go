@@ -47,6 +47,7 @@ const (
 	PolicyIgnoredLine Code = "policy-ignored-line"
 	AuthMissing       Code = "auth-missing"
 	AuthAmbiguous     Code = "auth-ambiguous"
+	AuthUnresolved    Code = "auth-unresolved"
 	AuthFailing       Code = "auth-failing"
 )
 

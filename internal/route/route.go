@@ -28,6 +28,17 @@ type Key struct {
 	Priority int
 }
 
+// loginPriority is above any priority that a router can have. It marks the entries of login paths.
+const loginPriority = plan.BasePriority + 1
+
+// LoginKey is the key of the entry that takes a login path to an auth service.
+func LoginKey(entrypoint, host, path string) Key {
+	return Key{Entrypoint: entrypoint, Host: host, Path: path, Match: plan.MatchPrefix, Ranked: true, Priority: loginPriority}
+}
+
+// IsLoginPath reports whether LoginKey has made the key. No service has asked for such a route.
+func (k Key) IsLoginPath() bool { return k.Priority == loginPriority }
+
 // String gives the host and the path.
 func (k Key) String() string { return k.Host + k.Path }
 

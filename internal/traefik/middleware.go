@@ -133,6 +133,13 @@ func readForwardAuth(f *fields, locate Locate) (auth policy.ForwardAuth) {
 	f.text("maxbodysize")
 	f.only("forwardbody", "false")
 	auth.URL, auth.CopyHeaders = f.text("address"), f.list("authresponseheaders")
+	auth.CopyCookies, auth.ResolvesLocation = f.list("addauthcookiestoresponse"), !f.flag("preservelocationheader")
+	if expression := f.text("authresponseheadersregex"); expression != "" {
+		var err error
+		if auth.HeaderPatterns, err = parseNamePatterns(expression); err != nil {
+			f.fail("authresponseheadersregex=%.80q: %w", expression, err)
+		}
+	}
 	if strings.HasPrefix(auth.URL, "http://") {
 		f.under("tls.")
 	}

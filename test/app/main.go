@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log"
 	"net/http"
@@ -11,7 +12,8 @@ import (
 )
 
 func main() {
-	address := os.Getenv("NOMAD_ADDR_http")
+	// In a bridge network, LISTEN names the inner port.
+	address := cmp.Or(os.Getenv("LISTEN"), os.Getenv("NOMAD_ADDR_http"))
 	warmup, _ := time.ParseDuration(os.Getenv("WARMUP"))
 	warm := time.Now().Add(warmup)
 	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -53,12 +53,16 @@ func proxyKeywords() keywords {
 		error-log-format, fullconn, hash-balance-factor, hash-preserve-affinity, hash-type, http-after-response,
 		http-check send-state, http-error, http-request, http-response, http-reuse, log, log-format,
 		log-format-sd, log-steps, log-tag, max-keep-alive-queue, max-session-srv-conns, maxconn, mode, option, persist,
-		quic-initial, rate-limit, retry-on, srvtcpka-cnt, srvtcpka-idle, srvtcpka-intvl, tcp-request, tcp-response, timeout,
+		quic-initial, rate-limit, srvtcpka-cnt, srvtcpka-idle, srvtcpka-intvl, tcp-request, tcp-response, timeout,
 		unique-id-format, unique-id-header`)
 	k.add(keyword{treatment: overridden}, `default_backend, external-check, http-check, option external-check, option httpchk,
 		option ldap-check, option mysql-check, option pgsql-check, option redis-check, option redispatch, option smtpchk,
 		option spop-check, option ssl-hello-chk, option tcp-check, retries, server-state-file-name, timeout check`)
 	k.add(keyword{treatment: undone}, `load-server-state-from-file, option httplog, option httpslog, option persist`)
+	// A backend must know of this one, so as to leave out its own.
+	k.add(keyword{treatment: undone}, `retry-on`)
+	// This one is undone only for TCP, where a client may close its half and still await a reply.
+	k.add(keyword{treatment: undone}, `option abortonclose`)
 	// These are undone only in the relay.
 	k.add(keyword{treatment: undone}, `cookie, http-send-name-header, option forwardfor, option originalto`)
 	k.add(keyword{treatment: unprobed}, `source`)

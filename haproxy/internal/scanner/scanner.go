@@ -3,7 +3,6 @@ package scanner
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -90,45 +89,10 @@ func GlobalNumbers(sections []haproxycfg.Section, keyword string) (possible []in
 
 // BufferSize gives the least that tune.bufsize may be, whichever .if blocks apply.
 func BufferSize(sections []haproxycfg.Section) int {
-	const haproxysDefault = 16384
-	unset := haproxycfg.Section{Kind: "global", Lines: [][]string{{"tune.bufsize", strconv.Itoa(haproxysDefault)}}}
+	unset := haproxycfg.Section{Kind: "global", Lines: [][]string{{"tune.bufsize", strconv.Itoa(section.DefaultBufferSize)}}}
 	possible := GlobalNumbers(append([]haproxycfg.Section{unset}, sections...), "tune.bufsize")
 	if len(possible) == 0 {
-		return haproxysDefault
+		return section.DefaultBufferSize
 	}
 	return slices.Min(possible)
-}
-
-// Advise tells which lines would bound HAProxy's old workers, and keep idle connections open.
-func Advise(sections []haproxycfg.Section) []plan.Advice {
-	return append(adviseOnWorkers(sections), adviseOnIdleTime(sections)...)
-}
-
-func adviseOnIdleTime(sections []haproxycfg.Section) []plan.Advice {
-	timeouts := inheritAll(sections)[""].timeouts
-	if timeouts["tunnel"] != "" || timeouts["client"]+timeouts["server"] == "" {
-		return nil
-	}
-	return []plan.Advice{{
-		Subject: "idle connections",
-		Detail: fmt.Sprintf("WebSockets, gRPC streams and database sessions end when they are idle for `timeout client %s` or `timeout server %s`",
-			timeouts["client"], timeouts["server"]),
-		Fix: "add `timeout tunnel 1h` to the defaults section, or tag the service haproxy.timeout.tunnel=1h; a gRPC stream needs haproxy.timeout.server=1h",
-	}}
-}
-
-func adviseOnWorkers(sections []haproxycfg.Section) []plan.Advice {
-	var missing []string
-	for _, line := range []string{convention.MaxOldWorkers, convention.MaxOldWorkerAge} {
-		if keyword, _, _ := strings.Cut(line, " "); Global(sections, keyword) == "" {
-			missing = append(missing, "`"+line+"`")
-		}
-	}
-	if len(missing) == 0 {
-		return nil
-	}
-	return []plan.Advice{{
-		Subject: "old workers", Detail: "each reload leaves a worker for as long as it has a WebSocket or another open connection, without a bound",
-		Fix: "add " + strings.Join(missing, " and ") + " to the global section",
-	}}
 }

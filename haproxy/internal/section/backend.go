@@ -39,7 +39,11 @@ func Backend(b *plan.Backend) *Section {
 	table.RenderBackend(s.Backend, b.Settings)
 	s.addCheck(b)
 	if b.Settings.Mode == plan.ModeHTTP {
+		passOnAtOnce(s.Backend)
+		s.repeatSafeRequests(options.Carried(b.Settings.Options))
 		s.applyRoute(b)
+	} else if options.Carried(b.Settings.Options).Undoes("abortonclose") {
+		s.Backend.Abortonclose = "disabled"
 	}
 	undoInherited(s.Backend, options.Carried(b.Settings.Options))
 	for i := range b.Slots {

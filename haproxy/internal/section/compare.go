@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
@@ -43,27 +42,12 @@ func outline(section haproxycfg.Section) []outlined {
 func sortedOptions(words []string) []string {
 	sorted := []string{words[0]}
 	for _, word := range words[1:] {
-		if number, ok := milliseconds(word); ok {
-			sorted[len(sorted)-1] += "=" + number
+		if number, ok := haproxycfg.Milliseconds(word); ok {
+			sorted[len(sorted)-1] += "=" + strconv.FormatInt(number, 10)
 		} else {
 			sorted = append(sorted, word)
 		}
 	}
 	slices.Sort(sorted[1:])
 	return sorted
-}
-
-func milliseconds(word string) (string, bool) {
-	if word == "" || word[0] < '0' || word[0] > '9' {
-		return "", false
-	}
-	if _, err := strconv.Atoi(word); err == nil {
-		return word, true
-	}
-	scale := int64(1)
-	if days, inDays := strings.CutSuffix(word, "d"); inDays {
-		word, scale = days+"h", 24
-	}
-	d, err := time.ParseDuration(word)
-	return strconv.FormatInt(scale*d.Milliseconds(), 10), err == nil
 }

@@ -41,6 +41,7 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		s.Deny(http.StatusBadRequest, rules.Not(plainHost))
 		s.Redirect("https://"+rules.Format(rules.HostName)+port+"%[pathq]", true, rules.Not(isHTTPS))
 	}
+	s.spareQuietStreams(options.Carried(f.Options))
 	s.Set("entry", "str("+routemap.EntrypointPrefix+l.RoutesOf()+")", "")
 	if options.Carried(f.Options).Has(options.RelayKey) {
 		s.handOver()

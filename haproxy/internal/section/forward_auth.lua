@@ -5,15 +5,15 @@
 -- Where the server needs more than plain HTTP/1, such as TLS, it asks through the relay instead.
 -- A connection to the relay counts against maxconn, so the script makes none when HAProxy is full.
 
-local timeout = 5 -- seconds, for the whole exchange
+local timeout = 30 -- seconds, for the whole exchange
 -- A socket's own timer must never fire while its reply is still awaited, so a connection is used again only while it is young.
 -- If the timer fires between the arrival of a reply and our reading of it, HAProxy 2.6 stops reading from that socket. And at the
 -- timeout, a later HAProxy ends only its own half of the connection, which a server that gives up may answer with an empty 200.
 local longest_reuse = 1 -- seconds from the opening of a connection
 local socket_timeout = longest_reuse + timeout + 0.25
-local most_headers = 100
-local longest_reply = 14000 -- a reply must fit in one of HAProxy's buffers
-local longest_head = 16384
+local most_headers = 512
+local longest_reply = BUFFER_SIZE - 2384 -- a reply must fit in one of HAProxy's buffers, with the headers that policies add
+local longest_head = math.max(BUFFER_SIZE, 65536)
 local most_kept = 64 -- idle connections to one server, in each thread
 local most_tries = 3
 local refresh_interval = 0.05 -- seconds for which the list of healthy servers is believed
@@ -37,7 +37,12 @@ local function set_of(words)
 end
 
 local about_the_connection = set_of("connection keep-alive proxy-connection te trailer transfer-encoding upgrade content-length expect")
-local ours_to_set = set_of("host x-forwarded-method x-forwarded-proto x-forwarded-host x-forwarded-uri x-forwarded-for x-original-url")
+-- An auth service may believe these headers about the client's address or the URL. The client's own never reach it.
+local about_the_request = set_of([[host forwarded x-real-ip x-forwarded-for x-forwarded-method x-forwarded-proto x-forwarded-scheme
+  x-forwarded-ssl x-forwarded-host x-forwarded-server x-forwarded-port x-forwarded-uri x-forwarded-prefix x-original-url
+  x-original-uri x-original-method x-original-host x-original-forwarded-for]])
+-- An app relies on these, so a pattern for headers does not remove them.
+local for_the_app = set_of("host x-real-ip x-forwarded-for x-forwarded-proto x-forwarded-host x-forwarded-port x-forwarded-prefix")
 
 local function now()
   local time = core.now()
@@ -56,13 +61,29 @@ local function backend_named(name)
   return backends[name]
 end
 
--- settings_of reads "backend path header header ...".
+-- parse_settings reads "backend path word word ...". A word is the name of a header to copy, or a key and a value.
+local function parse_settings(text)
+  local name, path, words = text:match("^(%S+) (%S+)(.*)$")
+  local settings = { backend = backend_named(name), path = path, copied = {}, reserved = {}, patterns = {}, cookies = {} }
+  for word in words:gmatch("%S+") do
+    local key, value = word:match("^([%a_]+)=(.*)$")
+    if not key then
+      settings.copied[word:lower()] = true
+      settings.reserved[(word:lower():gsub("_", "-"))] = true
+    elseif key == "pattern" then
+      table.insert(settings.patterns, value)
+    elseif key == "cookie" then
+      settings.cookies[value] = true
+    else
+      settings[key] = value
+    end
+  end
+  return settings
+end
+
 local function settings_of(txn)
   local text = txn:get_var("txn.nomad_auth_settings")
-  if not parsed_settings[text] then
-    local name, path, headers = text:match("^(%S+) (%S+)(.*)$")
-    parsed_settings[text] = { backend = backend_named(name), path = path, copied = set_of(headers:lower()), reserved = set_of((headers:lower():gsub("_", "-"))) }
-  end
+  parsed_settings[text] = parsed_settings[text] or parse_settings(text)
   return parsed_settings[text]
 end
 
@@ -137,7 +158,6 @@ end
 
 -- The exchange --------------------------------------------------------------
 
--- question builds the HTTP request to the auth service. more is extra header lines, each ending in CRLF.
 -- requested_host is the Host header without the dots that may end a name, which the look-up of the route ignores too.
 local function requested_host(txn)
   local name, port = txn.sf:req_fhdr("host"):lower():match("^([^:]*)(.*)$")
@@ -148,19 +168,23 @@ local function requested_host(txn)
   return name:sub(1, last) .. port
 end
 
+-- question builds the HTTP request to the auth service. more is extra header lines, each ending in CRLF.
 local function question(txn, settings, headers, more)
+  local host, scheme, client = requested_host(txn), txn.sf:req_fhdr("x-forwarded-proto"), txn.sf:src()
   local lines = {
     "GET " .. settings.path .. " HTTP/1.1",
     "Host: " .. txn:get_var("txn.nomad_auth_host"),
     "X-Forwarded-Method: " .. txn.sf:method(),
-    "X-Forwarded-Proto: " .. txn.sf:req_fhdr("x-forwarded-proto"),
-    "X-Forwarded-Host: " .. requested_host(txn),
+    "X-Forwarded-Proto: " .. scheme,
+    "X-Forwarded-Host: " .. host,
+    "X-Forwarded-Port: " .. (host:match(":(%d+)$") or scheme == "https" and "443" or "80"),
     "X-Forwarded-Uri: " .. txn.sf:pathq(),
-    "X-Forwarded-For: " .. txn.sf:src(),
+    "X-Forwarded-For: " .. client,
+    "X-Real-Ip: " .. client,
   }
   for name, values in pairs(headers) do
     local plain = name:gsub("_", "-")
-    if not (about_the_connection[plain] or ours_to_set[plain] or plain:find("^x%-nomad%-relay")) then
+    if not (about_the_connection[plain] or about_the_request[plain] or plain:find("^x%-nomad%-relay")) then
       for i = 0, #values do
         lines[#lines + 1] = name .. ": " .. values[i]
       end
@@ -273,7 +297,7 @@ local function exchange(socket, text, deadline)
     for _, header in ipairs(reply.headers) do
       room = room - #header[1] - #header[2] - 8
     end
-    local body, is_whole = read_body(socket, reply, room, deadline)
+    local body, is_whole = read_body(socket, reply, math.max(room, 0), deadline)
     reply.body, reply.is_reusable = body, is_whole and not reply.closes
   end
   if not (reply and reply.is_reusable) then
@@ -398,19 +422,96 @@ end
 
 -- The verdict ---------------------------------------------------------------
 
-local function refuse(txn, reply)
+-- absolute gives a Location as seen from the auth service's own URL.
+local function absolute(location, settings)
+  local path = settings.path:match("^[^?]*")
+  if location:find("^%a[%w+.-]*:") then
+    return location
+  elseif location:find("^//") then
+    return settings.origin:match("^%a+:") .. location
+  elseif location:find("^/") then
+    return settings.origin .. location
+  elseif location:find("^[?#]") then
+    return settings.origin .. path .. location
+  end
+  return settings.origin .. path:match("^.*/") .. location
+end
+
+local function refuse(txn, settings, reply)
   local answer = txn:reply({ status = reply.status, body = reply.body or "" })
   for _, header in ipairs(reply.headers) do
-    if not about_the_connection[header[1]] and (reply.body or header[1] ~= "content-encoding") then
-      answer:add_header(header[1], header[2])
+    local name, value = header[1], header[2]
+    if name == "location" and settings.origin then
+      value = absolute(value, settings)
+    end
+    if not about_the_connection[name] and (reply.body or name ~= "content-encoding") then
+      answer:add_header(name, value)
     end
   end
   txn:done(answer)
 end
 
+local function matches_pattern(settings, name)
+  if #settings.patterns == 0 or about_the_connection[name] or name == "host" then
+    return false
+  end
+  -- Some servers take "_" for "-", so both spellings count.
+  for _, spelling in ipairs({ name, (name:gsub("_", "-")) }) do
+    local canonical = spelling:gsub("^%l", string.upper):gsub("%-%l", string.upper)
+    for _, pattern in ipairs(settings.patterns) do
+      if canonical:find(pattern) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+-- copy_headers replaces the client's headers by those that the auth service grants. It returns false if one does not fit.
+local function copy_headers(txn, settings, headers, reply)
+  local granted, counts = {}, {}
+  for _, header in ipairs(reply.headers) do
+    local name = header[1]
+    if settings.copied[name] or matches_pattern(settings, name) then
+      table.insert(granted, header)
+      counts[name] = (counts[name] or 0) + 1
+    end
+  end
+  for name in pairs(headers) do
+    if counts[name] or settings.copied[name] or not for_the_app[name] and matches_pattern(settings, name) then
+      txn.http:req_del_header(name)
+    end
+  end
+  for _, header in ipairs(granted) do
+    txn.http:req_add_header(header[1], header[2])
+  end
+  -- HAProxy drops a header for which its buffer has no room, and does not say so.
+  for name, count in pairs(counts) do
+    if txn.f:req_fhdr_cnt(name) ~= count then
+      return false
+    end
+  end
+  return true
+end
+
+-- copy_cookies puts the cookies for the client into numbered variables. It returns false if there are too many.
+local function copy_cookies(txn, settings, reply)
+  local count = 0
+  for _, header in ipairs(reply.headers) do
+    local name = header[1] == "set-cookie" and header[2]:match("^[^=%s]+")
+    -- A cookie that is too large for a browser comes in parts, named NAME_0, NAME_1 and so on.
+    if name and (settings.cookies[name] or settings.cookies[name:match("^(.*)_%d$") or name]) then
+      count = count + 1
+      if count > tonumber(settings.most_cookies) or not txn:set_var(settings.cookie_variable .. count, header[2]) then
+        return false
+      end
+    end
+  end
+  return true
+end
+
 core.register_action("nomad_forward_auth", { "http-req" }, function(txn)
   local settings, headers = settings_of(txn), txn.http:req_get_headers()
-  local copied = settings.copied
   -- Some servers take "_" for "-", so a client may send neither spelling.
   for name in pairs(headers) do
     if name ~= "authorization" and name ~= "cookie" and settings.reserved[(name:gsub("_", "-"))] then
@@ -423,17 +524,10 @@ core.register_action("nomad_forward_auth", { "http-req" }, function(txn)
   if not reply then
     return
   elseif reply.status > 299 then
-    return refuse(txn, reply)
+    return refuse(txn, settings, reply)
+  elseif copy_cookies(txn, settings, reply) and copy_headers(txn, settings, headers, reply) then
+    txn:set_var("txn.nomad_auth_passed", true)
+  else
+    txn:done(txn:reply({ status = 500, headers = { ["content-type"] = { "text/plain" } }, body = "The headers of this login do not fit in the proxy.\n" }))
   end
-  for name in pairs(copied) do
-    if headers[name] then
-      txn.http:req_del_header(name)
-    end
-  end
-  for _, header in ipairs(reply.headers) do
-    if copied[header[1]] then
-      txn.http:req_add_header(header[1], header[2])
-    end
-  end
-  txn:set_var("txn.nomad_auth_passed", true)
 end)

@@ -86,6 +86,7 @@ func relayBackend(f plan.Frontend) *Section {
 		// A connection that is kept would stay with a worker that has become old too.
 		HTTPReuse: "never", HTTPConnectionMode: "http-server-close",
 	}}
+	passOnAtOnce(s.Backend)
 	undoInherited(s.Backend, carried)
 	undoInRelay(s.Backend, carried)
 	s.Requests = []*models.HTTPRequestRule{

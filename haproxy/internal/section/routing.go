@@ -57,7 +57,7 @@ func lookupRules(routesMap, when string) []*models.HTTPRequestRule {
 // backend, so guardRules are added only if some frontend may not have them.
 func (s *Section) applyRoute(b *plan.Backend) {
 	if options.Carried(b.Settings.Options).Has(options.GuardsPaths) {
-		s.Requests = guardRules()
+		s.Requests = append(s.Requests, guardRules()...)
 	}
 	s.runBackendLists(b)
 	s.SetPath("%[var(txn.nomad_stripped)]", hasStripped)

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/haproxytech/client-native/v5/models"
@@ -19,13 +20,21 @@ import (
 //go:embed forward_auth.lua
 var forwardAuthScript string
 
+//go:embed body_limit.lua
+var bodyLimitScript string
+
 // directPrefix starts the name of an empty backend which tells the script that it may connect to the servers of the backend
 // that the rest of the name names. Unlike the script's own text, such a marker is always loaded together with those servers.
 const directPrefix = "nomad-direct-"
 
-// Script gives the forward-auth script for the relay whose secret is in a file.
-func Script(keyMap string) string {
-	return strings.NewReplacer("KEY_MAP", keyMap, "RESULTS_MAP", convention.AuthResultsMap, "DIRECT_PREFIX", directPrefix).Replace(forwardAuthScript)
+// DefaultBufferSize is HAProxy's own tune.bufsize.
+const DefaultBufferSize = 16384
+
+// Script gives our Lua script. keyMap is the file with the relay's secret, and bufferSize at most HAProxy's tune.bufsize.
+func Script(keyMap string, bufferSize int) string {
+	return strings.NewReplacer(
+		"KEY_MAP", keyMap, "RESULTS_MAP", convention.AuthResultsMap, "DIRECT_PREFIX", directPrefix, "BUFFER_SIZE", strconv.Itoa(bufferSize),
+	).Replace(forwardAuthScript + bodyLimitScript)
 }
 
 // ScriptKeyword loads the script in a global section.
@@ -43,7 +52,9 @@ func LackingScript(operators []haproxycfg.Section, path string) map[string]strin
 }
 
 // NeedsScript reports whether the config that was last printed does.
-func (p *Printer) NeedsScript() bool { return len(p.support.authBackends) > 0 }
+func (p *Printer) NeedsScript() bool {
+	return len(p.support.authBackends) > 0 || p.support.countsBodies
+}
 
 // directBackends lists, sorted, those of the auth backends that the script can ask without the relay.
 func (p *Printer) directBackends(needed *support) (direct []string) {

@@ -131,6 +131,7 @@ func (s *Section) Put(parser Parser) error {
 			s.putSettings(parser),
 			s.putUsers(parser),
 			s.putLocalPeer(parser),
+			s.putFilters(parser),
 			putList(parser, s.ID, "table", s.Tables, infallible(configuration.SerializeTable)),
 			putList(parser, s.ID, "bind", s.Binds, infallible(configuration.SerializeBind)),
 			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),

@@ -1,6 +1,7 @@
 package section
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -41,6 +42,7 @@ type support struct {
 	// direct holds those of them that it asks without the relay.
 	direct       []string
 	holdsSecrets bool
+	countsBodies bool
 }
 
 func newSupport() *support {
@@ -52,6 +54,7 @@ func newSupport() *support {
 
 func (s *support) add(lists []plan.List, needs policy.Needs) {
 	s.holdsSecrets = s.holdsSecrets || needs.Privacy
+	s.countsBodies = s.countsBodies || needs.BodyCounter
 	for _, list := range lists {
 		list.Retired = false
 		s.lists[list] = true
@@ -125,7 +128,7 @@ func authBackend(server policy.AuthServer, defaults string) *Section {
 	// A name that does not resolve must not keep HAProxy from starting.
 	link := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: off, Maintenance: off, InitAddr: new("libc,none")}
 	if server.TLSName != "" {
-		link.Ssl, link.Verify, link.SslCafile, link.Sni = options.Enabled, "required", "@system-ca", "str("+server.TLSName+")"
+		link.Ssl, link.Verify, link.SslCafile, link.Sni = options.Enabled, "required", cmp.Or(server.CAFile, "@system-ca"), "str("+server.TLSName+")"
 	}
 	return &Section{
 		ID:      ID{Backends, server.Backend},

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/fetch"
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
@@ -19,6 +23,18 @@ import (
 // Start starts Chromium for the length of the test.
 func Start(t *testing.T) context.Context {
 	t.Helper()
+	return start(t, "")
+}
+
+// StartFor is Start for a browser that sends the HTTPS requests for all hosts of a domain to a loopback address, and trusts
+// any certificate.
+func StartFor(t *testing.T, domain, address string) context.Context {
+	t.Helper()
+	return start(t, "MAP *."+domain+":443 "+address+", ")
+}
+
+func start(t *testing.T, hostRules string) context.Context {
+	t.Helper()
 	path := testbed.OptionalProgram(t, "CHROMIUM_BIN", "chromium")
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(path),
@@ -26,7 +42,8 @@ func Start(t *testing.T) context.Context {
 		chromedp.WindowSize(1280, 1000),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		// No name resolves, so the browser stays on the loopback address.
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("host-resolver-rules", hostRules+"MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("ignore-certificate-errors", hostRules != ""),
 	}
 	for _, flag := range []string{
 		"headless", "disable-gpu", "disable-quic", "no-first-run", "no-proxy-server", "disable-dev-shm-usage",
@@ -98,6 +115,26 @@ func (p Tab) Text(selector string) string {
 		p.t.Fatal(err)
 	}
 	return text
+}
+
+// Run runs a script, and waits for the promise that it gives.
+func (p Tab) Run(script string) {
+	p.t.Helper()
+	_, err := chromedp.Call(p.ctx, runtime.Evaluate, runtime.EvaluateParams{Expression: script, AwaitPromise: new(true)})
+	testbed.Must(p.t, err)
+}
+
+// Cookies gives all that the browser has for a URL, sorted.
+func (p Tab) Cookies(url string) string {
+	p.t.Helper()
+	result, err := chromedp.Call(p.ctx, network.GetCookies, network.GetCookiesParams{URLs: []string{url}})
+	testbed.Must(p.t, err)
+	var pairs []string
+	for _, cookie := range result.Cookies {
+		pairs = append(pairs, cookie.Name+"="+cookie.Value)
+	}
+	slices.Sort(pairs)
+	return strings.Join(pairs, "; ")
 }
 
 // LogIn opens a URL, and answers the browser's one question for a password. Further ones are cancelled, as a user would.

@@ -65,8 +65,10 @@ func picking(policies ...string) route.Access { return route.Access{Policies: po
 func (e *edgeBench) plan(services ...service) (plan.Config, []plan.Route) {
 	e.Helper()
 	around := e.surroundings()
-	site := edge.NewSite(e.defined, around, func(auth models.ForwardAuth) string {
-		return convention.BackendPrefix + strings.ReplaceAll(auth.Service, "/", "-")
+	site := edge.NewSite(e.defined, around, func(auth *policy.ForwardAuth) {
+		if auth.Service != "" {
+			auth.Backend = convention.BackendPrefix + strings.ReplaceAll(auth.Service, "/", "-")
+		}
 	})
 	var backends []*plan.Backend
 	var entries []route.Entry

@@ -27,6 +27,8 @@ type Job struct {
 	Templates []Template
 	// OtherPorts are labels of dynamic ports on the host network "other".
 	OtherPorts []string
+	// MappedPorts gives the job a bridge network, and holds by label the inner port of each dynamic one.
+	MappedPorts map[string]int
 }
 
 // Template is a template block.
@@ -40,27 +42,29 @@ type Template struct {
 
 // Service is a service block of the group.
 type Service struct {
-	Name       string
-	Provider   string
-	Address    string            `json:",omitempty"`
-	PortLabel  string            `json:",omitempty"`
-	Tags       []string          `json:",omitempty"`
-	CanaryTags []string          `json:",omitempty"`
-	Meta       map[string]string `json:",omitempty"`
-	Checks     []Check           `json:",omitempty"`
+	Name        string
+	Provider    string
+	Address     string            `json:",omitempty"`
+	PortLabel   string            `json:",omitempty"`
+	AddressMode string            `json:",omitempty"`
+	Tags        []string          `json:",omitempty"`
+	CanaryTags  []string          `json:",omitempty"`
+	Meta        map[string]string `json:",omitempty"`
+	Checks      []Check           `json:",omitempty"`
 }
 
 // Check is a check block.
 type Check struct {
-	Type      string
-	Method    string              `json:",omitempty"`
-	Path      string              `json:",omitempty"`
-	PortLabel string              `json:",omitempty"`
-	Protocol  string              `json:",omitempty"`
-	Body      string              `json:",omitempty"`
-	Header    map[string][]string `json:",omitempty"`
-	Interval  time.Duration
-	Timeout   time.Duration
+	Type        string
+	Method      string              `json:",omitempty"`
+	Path        string              `json:",omitempty"`
+	PortLabel   string              `json:",omitempty"`
+	AddressMode string              `json:",omitempty"`
+	Protocol    string              `json:",omitempty"`
+	Body        string              `json:",omitempty"`
+	Header      map[string][]string `json:",omitempty"`
+	Interval    time.Duration
+	Timeout     time.Duration
 }
 
 // HTTPCheck is a check of a path.
@@ -102,6 +106,10 @@ func (n *Nomad) Run(job Job) {
 	for _, label := range job.OtherPorts {
 		ports = append(ports, object{"Label": label, "HostNetwork": "other"})
 	}
+	mode := "host"
+	for label, inner := range job.MappedPorts {
+		mode, ports = "bridge", append(ports, object{"Label": label, "To": inner})
+	}
 	config := object{"command": job.Command, "args": job.Args}
 	if job.Command == "" {
 		config = object{"command": "/bin/sleep", "args": []string{"3600"}}
@@ -115,7 +123,7 @@ func (n *Nomad) Run(job Job) {
 		"ID": job.ID, "Namespace": cmp.Or(job.Namespace, "default"), "Datacenters": []string{"dc1"}, "Meta": job.Meta,
 		"TaskGroups": []object{{
 			"Name": "group", "Count": max(job.Count, 1), "Services": services, "Tasks": []object{task},
-			"Networks": []object{{"DynamicPorts": ports}}, "Update": cmp.Or(job.Update, &Update{}),
+			"Networks": []object{{"Mode": mode, "DynamicPorts": ports}}, "Update": cmp.Or(job.Update, &Update{}),
 			"EphemeralDisk": object{"SizeMB": 10},
 		}},
 	}}, nil)

@@ -117,10 +117,11 @@ func Program(t T, variable, name string) string {
 	return path
 }
 
-// Environment is ours with more variables, less those that would lead to a developer's own cluster.
+// Environment is ours with more variables, less those that would lead to a developer's own cluster or proxy.
 func Environment(more ...string) []string {
 	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "NOMAD_") || strings.HasPrefix(variable, "HAPROXY_NOMAD_")
+		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
+		return strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "HAPROXY_NOMAD_") || strings.HasSuffix(name, "_PROXY")
 	}), more...)
 }
 
@@ -141,7 +142,8 @@ func Start(t T, cmd *exec.Cmd) *Process {
 	Must(t, err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGTERM
 	Must(t, cmd.Start())
 	go func() {
 		_ = cmd.Wait() // ExitCode reports the outcome.

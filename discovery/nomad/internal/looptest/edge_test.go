@@ -68,14 +68,13 @@ func TestTheProductionExample(t *testing.T) {
 		https(visit{URL: "WIKI.example.com.:443/", Status: 302, Wants: rig.Headers("Location: https://login.test/?rd=GET+https://wiki.example.com:443/")}),
 		https(visit{URL: "wiki.example.com/", Sends: rig.Headers("Cookie: session=ended"), Status: 403, Body: rig.SignInPage()}),
 		https(visit{URL: "wiki.example.com/", Sends: rig.Headers("Cookie: session=hinted"), Status: 403}),
-		https(visit{URL: "wiki.example.com/", Sends: rig.Headers("Cookie: session=slow"), Status: 503}),
 		https(visit{URL: "www.example.com/api/large", Sends: rig.Headers("Accept-Encoding: gzip"), Status: 200, Wants: rig.Headers("Content-Encoding: gzip")}),
 		https(visit{URL: "www.example.com/large", Sends: rig.Headers("Accept-Encoding: gzip"), Status: 200, Wants: rig.Headers("Content-Encoding: ")}),
 		https(visit{URL: "www.example.com/api", Method: "OPTIONS", Sends: rig.Headers("Origin: https://app.example.com", "Access-Control-Request-Method: PUT"),
 			Status: 204, Wants: rig.Headers("Access-Control-Allow-Origin: https://app.example.com", "Access-Control-Allow-Methods: PUT")}),
 		https(visit{URL: "www.example.com/api", Sends: rig.Headers("Origin: https://evil.test"), Status: 200, Wants: rig.Headers("Access-Control-Allow-Origin: ")}),
 		https(visit{URL: "www.example.com/api", Method: "POST", Upload: strings.NewReader("small"), Status: 200}),
-		https(visit{URL: "www.example.com/api", Method: "POST", Upload: io.NopCloser(strings.NewReader("of unknown length")), Status: 411}),
+		https(visit{URL: "www.example.com/api", Method: "POST", Upload: io.NopCloser(strings.NewReader("of unknown length")), Status: 200}),
 	)
 	s.WaitForNoProblem()
 

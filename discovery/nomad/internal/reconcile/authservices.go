@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -34,29 +35,48 @@ type authServices struct {
 	// wereAsked holds the auth backends that the stored lists of policies name. After a restart, those stay in use even before
 	// every source has been read.
 	wereAsked map[string]bool
+
+	// hosts holds the names in the policies' URLs, sorted. addresses holds the address in use for each, and unresolved the
+	// error of its last look-up.
+	hosts      []string
+	addresses  map[string]netip.Addr
+	unresolved map[string]error
 }
 
 func (a *authServices) setPolicies(policies map[string]models.Policy) {
-	a.named, a.stale = map[string][]authService{}, true
+	a.named, a.hosts, a.stale = map[string][]authService{}, nil, true
 	for _, p := range policies {
-		if p.ForwardAuth != nil && p.ForwardAuth.Service != "" {
-			a.named[p.ForwardAuth.Service] = append(a.named[p.ForwardAuth.Service], authServiceOf(*p.ForwardAuth))
-		}
-	}
-}
-
-// adopt notes which backends some stored lists ask.
-func (a *authServices) adopt(stored []plan.List) {
-	a.wereAsked = map[string]bool{}
-	seen := map[string]bool{}
-	for _, list := range stored {
-		if seen[list.Definition] {
+		if p.ForwardAuth == nil {
 			continue
 		}
-		seen[list.Definition] = true
+		auth := policy.ForwardAuth{ForwardAuth: *p.ForwardAuth}
+		if auth.Service != "" {
+			a.named[auth.Service] = append(a.named[auth.Service], authServiceOf(auth.ForwardAuth))
+		} else if auth.HostName() != "" {
+			a.hosts = append(a.hosts, auth.HostName())
+		}
+	}
+	slices.Sort(a.hosts)
+	a.hosts = slices.Compact(a.hosts)
+}
+
+func (a *authServices) hostNames() []string { return a.hosts }
+
+// adopt notes which backends and addresses some stored lists ask.
+func (a *authServices) adopt(stored []plan.List) {
+	a.wereAsked, a.addresses = map[string]bool{}, map[string]netip.Addr{}
+	seen := map[plan.List]bool{}
+	for _, list := range stored {
+		if seen[list] {
+			continue
+		}
+		seen[list] = true
 		for _, p := range policy.Loaded([]plan.List{list}, list.Version).All() {
 			if auth, has := policy.Find[policy.ForwardAuth](p); has {
 				a.wereAsked[auth.Backend] = true
+				if address, err := netip.ParseAddr(auth.IP); err == nil && p.Operator && !list.Retired {
+					a.addresses[auth.HostName()] = address
+				}
 			}
 		}
 	}
@@ -72,8 +92,13 @@ func (a *authServices) namesOf(key serviceKey) []authService {
 
 func (a *authServices) mayAsk(key serviceKey) bool { return len(a.namesOf(key)) > 0 }
 
-func (a *authServices) backendOf(auth models.ForwardAuth) string {
-	return a.backends[authServiceOf(auth)]
+// locate tells a policy where its auth service is, as far as that is known.
+func (a *authServices) locate(auth *policy.ForwardAuth) {
+	if auth.Service != "" {
+		auth.Backend = a.backends[authServiceOf(auth.ForwardAuth)]
+	} else if address, isKnown := a.addresses[auth.HostName()]; isKnown {
+		auth.IP = address.String()
+	}
 }
 
 func (a *authServices) serves(backend string) bool {

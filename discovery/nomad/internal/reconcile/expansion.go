@@ -12,7 +12,7 @@ import (
 
 // rebuildSite takes up a change of the operator's definitions, of what the Target can do, or of an auth service's backend.
 func (r *registry) rebuildSite() {
-	r.site = edge.NewSite(r.ingress.Edge, r.surroundings, r.auth.backendOf)
+	r.site = edge.NewSite(r.ingress.Edge, r.surroundings, r.auth.locate)
 	for e := range r.entries() {
 		r.expand(e)
 		r.listener.entryChanged(e)

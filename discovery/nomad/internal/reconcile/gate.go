@@ -64,8 +64,13 @@ func (s sections) canRun(e *entry, wanted route.Entry, site edge.Site) bool {
 	if backend := s.backendOf(e); lists.Backend != "" && (backend == nil || !hasVersion(backend.Lists, lists.Backend)) {
 		return false
 	}
-	return lists.Frontend == "" || !slices.ContainsFunc(s.frontends, func(f frontendLists) bool {
-		return (f.entrypoint == "" || f.entrypoint == wanted.Entrypoint) && !hasVersion(f.lists, lists.Frontend)
+	return s.frontendsHave(wanted.Entrypoint, lists.Frontend)
+}
+
+// frontendsHave reports whether each frontend that serves an entrypoint's routes has a list. version may be empty.
+func (s sections) frontendsHave(entrypoint, version string) bool {
+	return version == "" || !slices.ContainsFunc(s.frontends, func(f frontendLists) bool {
+		return (f.entrypoint == "" || f.entrypoint == entrypoint) && !hasVersion(f.lists, version)
 	})
 }
 

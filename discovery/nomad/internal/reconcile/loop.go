@@ -10,6 +10,7 @@
 //	applier      runtime changes to slots
 //	drainer      whether freed slots have lost their connections
 //	prober       the daemon's own health checks; a second one asks for Nomad's verdicts
+//	authHosts    the addresses of auth services that a URL names
 //	observer     the running worker, and the operator's configuration
 //	routeSyncer  the routes map; the gate says which entries may be in it
 //	meter        HAProxy's counters
@@ -42,6 +43,8 @@ type Options struct {
 	Probe  func(context.Context, slots.Probe) error
 	// AskNomad gets a source's verdict on Probe.Instance.
 	AskNomad func(ctx context.Context, sourceID string, p slots.Probe) error
+	// Resolve is for the names of auth services. If it is nil, HAProxy resolves them at each reload.
+	Resolve Resolver
 	// MaxProbes bounds the probes that run at once.
 	MaxProbes int
 	Log       logrus.FieldLogger
@@ -70,6 +73,7 @@ type Loop struct {
 	applier       *applier
 	drainer       *drainer
 	prober, asker *prober
+	authHosts     *authHosts
 	observer      *observer
 	meter         *meter
 	routes        *routeSyncer
@@ -95,6 +99,7 @@ func New(options Options) *Loop {
 	check := func(ctx context.Context, _ string, p slots.Probe) error { return options.Probe(ctx, p) }
 	l.prober = newProber(l.mailbox, check, options.MaxProbes, 0, l.entryChanged)
 	l.asker = newProber(l.mailbox, options.AskNomad, maxVerdicts, verdictPace, l.entryChanged)
+	l.authHosts = &authHosts{mailbox: l.mailbox, resolve: options.Resolve, hosts: l.registry.auth.hostNames, resolved: l.registry.takeResolutions}
 	l.file = newFileSyncer(l.tools, l.config)
 	l.reloader = newReloader(l.tools, l.registry, l.ledger, l, options.ReloadDelay)
 	l.routes = newRouteSyncer(l.tools, l)
@@ -118,9 +123,8 @@ func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
 		config, routes, err := l.target.Load(ctx)
 		switch {
 		case err == nil:
-			table := route.TableOf(routes)
 			l.reloader.adopt(config.Frontends)
-			l.routes.adopt(table)
+			table := l.routes.adopt(route.TableOf(routes))
 			l.registry.adopt(config, table, time.Now())
 			l.observer.lookNow(ctx)
 			return nil
@@ -150,7 +154,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 	if !l.reloader.holdsRuntime() && l.creator.idle() && l.registry.surveyed {
 		wake = earliest(wake, l.routes.run(now))
 	}
-	wake = earliest(wake, l.prober.run(now), l.asker.run(now))
+	wake = earliest(wake, l.prober.run(now), l.asker.run(now), l.authHosts.run(now))
 	if l.file.idle() && !creating && (!l.reloader.idle() || !l.observer.blind()) {
 		wake = earliest(wake, l.reloader.run(now))
 	}

@@ -49,7 +49,7 @@ type routeSyncer struct {
 // settlement is the settled routes.
 type settlement struct {
 	table route.Table
-	// routes is the table as a Target gets it.
+	// routes is the table as a Target gets it, with the entries of the login paths.
 	routes []plan.Route
 	// refusals holds, by backend, why it did not get a route.
 	refusals map[string][]routing.Refusal
@@ -59,7 +59,12 @@ func newRouteSyncer(t tools, inputs routeInputs) *routeSyncer {
 	return &routeSyncer{tools: t, inputs: inputs, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
 }
 
-func (r *routeSyncer) adopt(table route.Table) { r.table, r.routes = table, table.Plan() }
+// adopt takes the stored routes, and returns those that services have asked for.
+func (r *routeSyncer) adopt(stored route.Table) route.Table {
+	r.routes = stored.Plan()
+	r.table = slices.DeleteFunc(stored, route.Entry.IsLoginPath)
+	return r.table
+}
 
 func (r *routeSyncer) idle() bool { return !r.sending }
 
@@ -84,12 +89,13 @@ func (r *routeSyncer) distrustWorker(now time.Time) {
 func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() settlement {
 	var claims []routing.Claim
 	var missing []*entry
-	refusals := map[string][]routing.Refusal{}
+	refusals, logins := map[string][]routing.Refusal{}, newLoginPaths(g)
 	for e := range r.inputs.entries() {
 		if g.upcoming.backendOf(e) == nil {
 			missing = append(missing, e)
 			continue
 		}
+		logins.learn(g.upcoming.backendOf(e).Lists)
 		claim, admitted := claimOf(e, g, r.table)
 		claims = append(claims, claim)
 		if refused := refusalsForNoEntrypoint(e); refused != nil {
@@ -109,7 +115,7 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 		for backend, refused := range result.Refusals {
 			refusals[backend] = append(refusals[backend], refused...)
 		}
-		return settlement{table: result.Table, routes: result.Table.Plan(), refusals: refusals}
+		return settlement{table: result.Table, routes: logins.addTo(result.Table).Plan(), refusals: refusals}
 	}
 }
 

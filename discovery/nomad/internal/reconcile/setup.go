@@ -45,6 +45,9 @@ func (r *registry) setup(frontends []plan.Frontend) status.Setup {
 			setup.IgnoredCaptures = append(setup.IgnoredCaptures, p.Name)
 		}
 		auth, _ := policy.Find[policy.ForwardAuth](p)
+		if err := r.auth.unresolved[auth.HostName()]; err != nil {
+			setup.UnresolvedHosts = append(setup.UnresolvedHosts, status.AuthHost{Policy: p.Name, LastAddress: auth.IP, Err: err})
+		}
 		if sources := r.auth.sources[authServiceOf(auth.ForwardAuth)]; auth.Service != "" && auth.Backend == "" && (r.allRead() || len(sources) > 1) {
 			setup.UnresolvedAuth = append(setup.UnresolvedAuth, status.AuthService{Policy: p.Name, ForwardAuth: auth.ForwardAuth, Sources: sources})
 		}

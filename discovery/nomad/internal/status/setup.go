@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ type Setup struct {
 	IgnoredCaptures []string
 	// UnresolvedAuth holds the policies whose forward_auth has no single service.
 	UnresolvedAuth []AuthService
+	// UnresolvedHosts holds the policies whose forward_auth has a URL with a name that does not resolve.
+	UnresolvedHosts []AuthHost
 	// UnknownBackends are names in the operator's lines that no service has.
 	UnknownBackends []string
 	ClosedPorts     []Port
@@ -44,6 +47,12 @@ type AuthService struct {
 	Policy string
 	models.ForwardAuth
 	Sources []string
+}
+
+// AuthHost is the name in a policy's URL. LastAddress is empty if it has never resolved.
+type AuthHost struct {
+	Policy, LastAddress string
+	Err                 error
 }
 
 // Port is a TCP port of the operator's.
@@ -95,6 +104,10 @@ func (s Setup) Problems() (problems []models.Problem) {
 		default:
 			warn(problem.AuthMissing, problem.Policy, auth.Policy, "policy %s lets nobody in until there is a service %s", auth.Policy, auth.Service)
 		}
+	}
+	for _, host := range s.UnresolvedHosts {
+		warn(problem.AuthUnresolved, problem.Policy, host.Policy, "the auth service of policy %s does not resolve, so HAProxy asks %s: %v",
+			host.Policy, cmp.Or(host.LastAddress, "whatever address it found at its last reload"), host.Err)
 	}
 	for _, name := range s.UnknownBackends {
 		warn(problem.BackendUnknown, problem.Backend, name, "your HAProxy configuration uses backend %s, which no service has yet", name)

@@ -1,0 +1,53 @@
+package section
+
+import (
+	"github.com/haproxytech/client-native/v5/config-parser/common"
+	"github.com/haproxytech/client-native/v5/config-parser/types"
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+)
+
+// This file has the lines without which an app or a client would notice HAProxy.
+
+// passOnAtOnce has a backend send each piece of a stream as it comes, and tell the app when its client has left.
+func passOnAtOnce(b *models.Backend) {
+	b.HTTPNoDelay, b.Abortonclose = options.Enabled, options.Enabled
+}
+
+// repeatSafeRequests sends a request again if the app closes the connection without a reply, as it may with one that was idle.
+// HAProxy would repeat any request, so all but the safe methods are exempt. A retry-on line of the operator's is left to apply.
+func (s *Section) repeatSafeRequests(carried options.Carried) {
+	if carried.Undoes("retry-on") {
+		return
+	}
+	s.Backend.RetryOn = "conn-failure empty-response"
+	s.Request("!{ method GET HEAD OPTIONS }", models.HTTPRequestRule{Type: "disable-l7-retry"})
+}
+
+// spareQuietStreams gives a gRPC or Connect stream the timeout of a tunnel. Such a request stays unfinished while both sides
+// may send, and a newer HAProxy takes its silence for a stalled upload.
+func (s *Section) spareQuietStreams(carried options.Carried) {
+	if timeout := carried.Get(options.StreamTimeout); timeout != "" {
+		s.Request("{ fc_http_major 2 } { req.fhdr(content-type) -m beg application/grpc application/connect }",
+			models.HTTPRequestRule{Type: "set-timeout", TimeoutType: "client", Timeout: timeout})
+	}
+}
+
+// filterLine is a filter that client-native has no model of.
+type filterLine string
+
+func (filterLine) Parse([]string, string) error { return nil }
+
+func (f filterLine) Result() common.ReturnResultLine {
+	return common.ReturnResultLine{Data: "filter " + string(f)}
+}
+
+// putFilters adds the filter that counts bodies. Beside any other filter, HAProxy compresses only if that filter is named too,
+// and the section may inherit compression from the operator's defaults.
+func (s *Section) putFilters(parser Parser) error {
+	if !s.needs.BodyCounter {
+		return nil
+	}
+	return parser.Set(s.Kind, s.Name, "filter", []types.Filter{filterLine("compression"), filterLine("lua.nomad_body_limit")})
+}
