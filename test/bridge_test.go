@@ -14,6 +14,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // insideVariable tells a test that it runs in namespaces of its own.
@@ -80,6 +81,7 @@ func TestJobsInABridgeNetworkAreCheckedServedAndReplaced(t *testing.T) {
 		}
 	}
 	deploy("v1")
+	s.awaitHealthy(job.Count * len(names))
 	inner, err := s.nomad.Registered("default", "alloc-alloc")
 	if err != nil || !strings.HasPrefix(inner[0], "172.26.") {
 		t.Fatalf("the inner addresses are %v: %v", inner, err)
@@ -92,4 +94,21 @@ func TestJobsInABridgeNetworkAreCheckedServedAndReplaced(t *testing.T) {
 	deploy("v2")
 	patrol.Stop()
 	s.waitForNoProblem()
+}
+
+// awaitHealthy waits until the daemon is ready, and so many instances serve.
+func (s *stack) awaitHealthy(count int) {
+	s.Helper()
+	s.waitForProbe("/readyz")
+	s.eventually(fmt.Sprint(count, " instances serve"), func() error {
+		serving := 0
+		for _, service := range s.status().Services {
+			for _, server := range service.Servers {
+				if server.Health == models.HealthUp {
+					serving++
+				}
+			}
+		}
+		return same(serving, count)
+	})
 }

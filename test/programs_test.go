@@ -9,7 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/cgi"
+	"net/http/cgi" //nolint:gosec // The flaw that this warns of was mended in Go 1.6.3.
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
@@ -49,7 +50,7 @@ func (s *edgeStack) startProgram(program string, args ...string) {
 func (s *edgeStack) output(dir, program string, args ...string) string {
 	s.Helper()
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = dir, testbed.Environment("HOME="+dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0")
+	cmd.Dir, cmd.Env = dir, testbed.Environment("HOME="+dir, "GIT_SSL_CAINFO="+s.ca.File, "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0")
 	text, status := s.finish(cmd)
 	if status != 0 {
 		s.Fatalf("%s %s: status %d\n%s", program, strings.Join(args, " "), status, text)
@@ -83,7 +84,7 @@ func TestGitPushesAndClones(t *testing.T) {
 
 	_, port, _ := net.SplitHostPort(s.secure)
 	testbed.WriteFile(t, filepath.Join(dir, ".gitconfig"), fmt.Sprintf(
-		"[user]\nname = test\nemail = test@example.com\n[http]\nsslCAInfo = %s\ncurloptResolve = git.example.com:%s:127.0.0.1\n", s.ca.File, port))
+		"[user]\nname = test\nemail = test@example.com\n[http]\ncurloptResolve = git.example.com:%s:127.0.0.1\n", port))
 	url := "https://ann:secret@git.example.com:" + port + "/served.git"
 	s.output(dir, git, "init", "-b", "main", "work")
 	for _, version := range []string{"HTTP/1.1", "HTTP/2"} {
@@ -111,15 +112,16 @@ func TestSkopeoPushesAndPullsAnImage(t *testing.T) {
 	s.awaitStatus("https://localhost/v2/", http.StatusOK, annsLogin)
 
 	layer := writeImage(t, filepath.Join(dir, "built"))
-	testbed.WriteFile(t, filepath.Join(dir, "trusted", "ca.crt"), testbed.ReadFile(t, s.ca.File))
+	testbed.WriteFile(t, filepath.Join(dir, "ca.crt"), testbed.ReadFile(t, s.ca.File))
 	image := "docker://" + strings.Replace(s.secure, "127.0.0.1", "localhost", 1) + "/team/app:1"
-	s.output(dir, skopeo, "--insecure-policy", "copy", "--dest-cert-dir", "trusted", "--dest-creds", "ann:secret", "dir:built", image)
-	s.output(dir, skopeo, "--insecure-policy", "copy", "--src-cert-dir", "trusted", "--src-creds", "ann:secret", "--dest-decompress", image, "dir:pulled")
+	s.output(dir, skopeo, "--insecure-policy", "copy", "--dest-cert-dir", ".", "--dest-creds", "ann:secret", "dir:built", image)
+	s.output(dir, skopeo, "--insecure-policy", "copy", "--src-cert-dir", ".", "--src-creds", "ann:secret", "--dest-decompress", image, "dir:pulled")
 	testbed.Must(t, same(testbed.ReadFile(t, filepath.Join(dir, "pulled", layer)) == testbed.ReadFile(t, filepath.Join(dir, "built", layer)), true))
 }
 
 // writeImage writes an image in skopeo's "dir" format. Its layer is not compressed, so skopeo pushes it without knowing its size.
 func writeImage(t *testing.T, dir string) (layerFile string) {
+	testbed.Must(t, os.Mkdir(dir, 0o700))
 	blob := func(mediaType, content string) (file, descriptor string) {
 		file = fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
 		testbed.WriteFile(t, filepath.Join(dir, file), content)
@@ -143,12 +145,12 @@ func TestGRPCStreamsInBothDirections(t *testing.T) {
 	s.serve("limited", address, "proto=h2", "policies=uploads")
 	s.runWithPolicies()
 	for _, host := range []string{"plain.example.com", "limited.example.com"} {
+		const emptyMessage = "\x00\x00\x00\x00\x00"
 		s.eventually(host+" is served", func() error {
-			reply, err := s.client(true).Post("https://"+host+"/test/Fail", "application/grpc", nil)
-			if err != nil {
-				return err
-			}
-			return errors.Join(reply.Body.Close(), same(reply.StatusCode, http.StatusOK))
+			return same(s.rig().Try(rig.Visit{
+				To: s.secure, TLS: s.trust, URL: "https://" + host + "/test/Fail", Method: http.MethodPost, Upload: strings.NewReader(emptyMessage),
+				Sends: rig.Headers("Content-Type: application/grpc", "TE: trailers"),
+			}).Status, http.StatusOK)
 		})
 		got := s.output(testbed.Dir(t), python, script, "call", s.secure, host, s.ca.File)
 		testbed.Must(t, same(got, "1 0 100 2000000 7 [] OK well NOT_FOUND no such thing"))

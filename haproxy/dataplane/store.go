@@ -40,7 +40,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	if surroundings.RoutesMap, err = t.ensureRoutesMap(ctx); err != nil {
 		return plan.Surroundings{}, err
 	}
-	support, err := t.ensureSupport(ctx, surroundings.RoutesMap)
+	support, err := t.ensureSupport(ctx, surroundings.RoutesMap, scanner.BufferSize(doc.sections))
 	if err != nil {
 		return plan.Surroundings{}, err
 	}

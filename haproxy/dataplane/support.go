@@ -26,7 +26,7 @@ type supportFiles struct {
 }
 
 // ensureSupport stores the relay's secret and the script, unless it has lately.
-func (t *Target) ensureSupport(ctx context.Context, routesMap string) (*supportFiles, error) {
+func (t *Target) ensureSupport(ctx context.Context, routesMap string, bufferSize int) (*supportFiles, error) {
 	if known := t.support.Load(); known != nil && known.relay.RoutesMap == routesMap && time.Since(known.checkedAt) < supportCheckInterval {
 		return known, nil
 	}
@@ -42,7 +42,7 @@ func (t *Target) ensureSupport(ctx context.Context, routesMap string) (*supportF
 		return nil, err
 	}
 	// An API without a general storage can do everything else.
-	files.scriptPath, files.scriptFault = t.storeScript(ctx, section.Script(keyPath, section.DefaultBufferSize))
+	files.scriptPath, files.scriptFault = t.storeScript(ctx, section.Script(keyPath, bufferSize))
 	if _, isAnswer := errors.AsType[*statusError](files.scriptFault); files.scriptFault != nil && (!isAnswer || errors.Is(files.scriptFault, plan.ErrUnavailable)) {
 		return nil, files.scriptFault
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // maxConflicts bounds the tries when the host's other writers keep committing first.
@@ -67,7 +68,7 @@ func NewHosted(options HostOptions) (target *Target, err error) {
 		return nil, err
 	}
 	// The operator's global section may load the script, so it must always be there.
-	if err := writeIfDifferent(scriptPath(options.RoutesMap), section.Script(relayKeyPath(options.RoutesMap), section.DefaultBufferSize)); err != nil {
+	if err := createIfMissing(scriptPath(options.RoutesMap), section.Script(relayKeyPath(options.RoutesMap), section.DefaultBufferSize)); err != nil {
 		return nil, err
 	}
 	dir, name := filepath.Split(options.RoutesMap)
@@ -125,6 +126,9 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 func (hosted) canCopyDefaults() bool { return false }
 
 func (h hosted) lacks(_ context.Context, others []haproxycfg.Section) map[string]string {
+	if err := writeIfDifferent(scriptPath(h.RoutesMap), section.Script(relayKeyPath(h.RoutesMap), scanner.BufferSize(others))); err != nil {
+		return policy.Lacking("without its script, which could not be written: "+err.Error(), policy.ForwardAuth{})
+	}
 	return section.LackingScript(others, scriptPath(h.RoutesMap))
 }
 

@@ -29,7 +29,7 @@ func TestLoginPathsLeadToTheAuthServiceOnEachHostWithThePolicy(t *testing.T) {
 			s := newRoutingStack(t)
 			auth, app := s.startServer(loginPages), s.Origin()
 			policy := "sso: {forward_auth: {" + strings.Replace(names, "URL", "'"+auth.URL+"'", 1) + ", login_paths: [/oauth2/]}}"
-			s.configurePolicies(policy, rig.OfficePolicy)
+			s.configurePolicies(policy, "office: {allow: [127.0.0.6]}")
 			s.register("auth", rig.Tagged("proxy"), auth.Listener.Addr().String())
 			wiki := s.register("default", rig.Tagged("wiki", "domain=wiki.test", "policies=sso"), app.Address)
 			s.register("team", rig.Tagged("admin", "route=shop.test/admin", "policies=sso"), app.Address)
@@ -91,7 +91,9 @@ func TestALoginPathKeepsTheOtherPoliciesOfItsEntrypoint(t *testing.T) {
 	stopOne, stopOther := s.KeepVisiting(login("wiki.test"), 200), s.KeepVisiting(login("files.test"), 200)
 	configure("two")
 	s.Await(marked("wiki.test", "two"), marked("files.test", "two"))
-	s.serveNewcomer()
+	// A new service takes another reload, which drops the old rules.
+	s.register("default", rig.Routed("new", "new.test"), s.Origin().Address)
+	s.Await(marked("new.test", "two"))
 	stopOne()
 	stopOther()
 }
