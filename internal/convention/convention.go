@@ -51,9 +51,9 @@ const (
 	MaxOldWorkers = "mworker-max-reloads 16"
 	// MaxOldWorkerAge bounds their life.
 	MaxOldWorkerAge = "hard-stop-after 1h"
-	// LargeBuffers bounds the head of a request or reply. Of that, RoomForHeaders is kept free of a body, for headers that are
-	// added. Single sign-on brings cookies of 20 KB, and tokens of 4 KB each.
-	LargeBuffers   = "tune.bufsize 49152"
+	// LargeBuffers bounds the head of a request or reply. Single sign-on brings cookies of 20 KB.
+	LargeBuffers = "tune.bufsize 49152"
+	// RoomForHeaders keeps a part of each buffer free for the headers that we add, such as tokens of 4 KB each.
 	RoomForHeaders = "tune.maxrewrite 16384"
 	// ManyHeaders replaces HAProxy's limit of 101 headers.
 	ManyHeaders = "tune.http.maxhdr 512"
