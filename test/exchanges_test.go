@@ -131,11 +131,13 @@ func avoidListedLimits(e *exchange.Exchange, has func(policy string) bool, isNew
 	if has("h2") && e.Upgrade != "" {
 		e.Upgrade = "websocket"
 	}
+	// HAProxy's gzip can end a piece in the middle of a block, and a client's gunzip may wait for the rest.
+	waitsForPieces := e.Reply.Pauses || e.Duplex || e.Abort == exchange.ClientInReply || e.Abort == exchange.AppInReply
+	if has("gzip") && len(e.Reply.Pieces) > 0 && waitsForPieces {
+		e.Reply.Header.Set("Content-Type", "text/event-stream")
+	}
 	if isNewerHAProxy {
 		return
-	}
-	if has("gzip") && len(e.Reply.Pieces) > 0 && (e.Reply.Pauses || e.Abort != exchange.NoAbort) {
-		e.Reply.Header.Set("Content-Type", "text/event-stream")
 	}
 	if e.HTTP2 && e.Abort == exchange.AppInReply {
 		e.Reply.Sized, e.Reply.Trailer = true, nil

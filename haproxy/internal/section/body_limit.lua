@@ -13,6 +13,10 @@ end
 function Counter:http_headers(txn, message)
   if message:is_resp() then
     self.is_answered = true
+    -- While a request passes a filter, HAProxy 3 holds back the pieces of a reply that passes none, as in a gRPC stream.
+    if self.room then
+      filter.register_data_filter(self, message.channel)
+    end
     return
   end
   self.room = txn:get_var("txn.nomad_body_limit")
@@ -25,6 +29,9 @@ end
 -- So the callback only drops the data and marks the message as ended. HAProxy then calls http_end before it sends anything.
 function Counter:http_payload(_, message)
   local size = message:input()
+  if message:is_resp() then
+    return size
+  end
   -- The size includes trailers. Reading the body gives the exact size, but copies it.
   if size > self.room and #(message:body() or "") > math.max(self.room, 0) then
     self.is_too_large = true
@@ -42,6 +49,7 @@ function Counter:http_end(txn, message)
     return
   elseif not self.is_too_large then
     -- What follows an upgrade is no body.
+    self.room = nil
     filter.unregister_data_filter(self, message.channel)
   elseif self.is_answered then
     return filter.ERROR

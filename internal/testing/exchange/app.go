@@ -3,6 +3,7 @@ package exchange
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log"
 	"maps"
@@ -57,7 +58,9 @@ func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer p.finished.Add(1)
 	seen := Seen{Start: r.Method + " " + r.Host + " " + r.RequestURI, Header: r.Header.Clone()}
 	seen.Header.Del(playHeader)
-	if p.Upgrade == "" {
+	if p.Duplex {
+		seen.Body, seen.Trailer = receive(io.TeeReader(r.Body, p.beginReply(w)), &p.uploaded, 0), r.Trailer
+	} else if p.Upgrade == "" {
 		seen.Body, seen.Trailer = receive(r.Body, &p.uploaded, 0), r.Trailer
 	}
 	p.note(func(record *Record) { record.App = seen })
@@ -65,7 +68,7 @@ func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case p.Upgrade != "":
 		p.echo(w)
-	case p.Abort == ClientInUpload:
+	case p.Duplex, p.Abort == ClientInUpload:
 	case p.Abort == AppBeforeReply:
 		panic(http.ErrAbortHandler)
 	case p.Abort == ClientBeforeReply:
@@ -73,6 +76,21 @@ func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		p.answer(w, r)
 	}
+}
+
+// beginReply gives a writer that sends each piece at once, while the request is still being read.
+func (p *play) beginReply(w http.ResponseWriter) io.Writer {
+	// Only HTTP/1.1 needs this, and has it.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	maps.Copy(w.Header(), p.Reply.Header)
+	return flushingWriter{w}
+}
+
+type flushingWriter struct{ http.ResponseWriter }
+
+func (w flushingWriter) Write(piece []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(piece)
+	return n, errors.Join(err, http.NewResponseController(w.ResponseWriter).Flush())
 }
 
 func (p *play) awaitLeaving(r *http.Request) {

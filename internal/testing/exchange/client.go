@@ -121,7 +121,11 @@ func (p *play) request(ctx context.Context, origin string, helpers *sync.WaitGro
 				return
 			}
 		}
-		upload.CloseWithError(p.send(upload, func() {}, message, &p.uploaded, givesUp))
+		arrived := &p.uploaded
+		if p.Duplex {
+			arrived = &p.downloaded
+		}
+		upload.CloseWithError(p.send(upload, func() {}, message, arrived, givesUp))
 	})
 	return request
 }

@@ -21,7 +21,9 @@ type Exchange struct {
 	Range string
 	// Upgrade names a protocol for which the connection becomes a tunnel. The request's body then goes there and back.
 	Upgrade string
-	Abort   Abort
+	// Duplex has the app reply at once, and send back each piece of the request before the client sends the next.
+	Duplex bool
+	Abort  Abort
 }
 
 // Message is a request or a reply.
@@ -60,8 +62,8 @@ func (e Exchange) String() string {
 	describe := func(m Message) string {
 		return fmt.Sprintf("%d headers, pieces %v, sized %t, pauses %t, %d trailers, type %q", len(m.Header), m.Pieces, m.Sized, m.Pauses, len(m.Trailer), m.Header.Get("Content-Type"))
 	}
-	return fmt.Sprintf("%s %.60s (HTTP/2 %t, expects %t, range %q, upgrade %q, abort %q)\n  request: %s\n  reply %d: %s",
-		e.Method, e.Target, e.HTTP2, e.Expects100, e.Range, e.Upgrade, e.Abort, describe(e.Request), e.Status, describe(e.Reply))
+	return fmt.Sprintf("%s %.60s (HTTP/2 %t, expects %t, range %q, upgrade %q, duplex %t, abort %q)\n  request: %s\n  reply %d: %s",
+		e.Method, e.Target, e.HTTP2, e.Expects100, e.Range, e.Upgrade, e.Duplex, e.Abort, describe(e.Request), e.Status, describe(e.Reply))
 }
 
 type generator struct{ *rand.Rand }
@@ -97,7 +99,7 @@ func Generate(seed uint64) Exchange {
 	return e
 }
 
-// addVariation makes some exchanges a range, an upgrade or an abort.
+// addVariation makes some exchanges a range, an upgrade, an abort or a stream in both directions.
 func (g generator) addVariation(e *Exchange) {
 	switch isGet := e.Method == http.MethodGet; {
 	case isGet && e.Status == http.StatusOK && g.oneIn(4):
@@ -115,6 +117,8 @@ func (g generator) addVariation(e *Exchange) {
 			possible = append(possible, ClientInReply, AppInReply)
 		}
 		e.Abort = pick(g, possible...)
+	case e.HTTP2 && len(e.Request.Pieces) > 1 && e.Status == http.StatusOK && g.oneIn(2):
+		e.Duplex, e.Expects100, e.Request.Sized, e.Request.Pauses = true, false, false, true
 	}
 }
 
