@@ -24,6 +24,7 @@ type daemonResult struct {
 // daemon is haproxy-nomad with its HAProxy.
 type daemon struct {
 	arena
+	// haproxy has no process if the daemon runs HAProxy itself.
 	haproxy  *testbed.HAProxy
 	process  *testbed.Process
 	restPort int
@@ -31,9 +32,14 @@ type daemon struct {
 	moreConfig string
 }
 
-// newDaemon takes the usual HAProxy unless a program is given.
-func newDaemon(a arena, program string) *daemon {
-	d := &daemon{arena: a, haproxy: testbed.NewHAProxy(a), restPort: testbed.Port(a)}
+// newDaemon is the README's command: the daemon runs HAProxy on the built-in config.
+func newDaemon(a arena) *daemon {
+	return &daemon{arena: a, haproxy: testbed.NewHAProxy(a), restPort: testbed.Port(a)}
+}
+
+// newDaemonBesideHAProxy starts an operator's HAProxy, which is the usual one unless a program is given.
+func newDaemonBesideHAProxy(a arena, program string) *daemon {
+	d := newDaemon(a)
 	d.haproxy.Binary = cmp.Or(program, d.haproxy.Binary)
 	testbed.WriteFile(a, d.haproxy.ConfigFile, baseConfig+"userlist controller\n  user bench insecure-password bench\n")
 	d.haproxy.Start()
@@ -44,21 +50,33 @@ func (d *daemon) start(nomadAddress string, retryTimeout int, flags ...string) {
 	h := d.haproxy
 	file := filepath.Join(h.Dir, "haproxy-nomad.yaml")
 	testbed.WriteFile(d, file, fmt.Sprintf("service_discovery: {nomads: [{name: nomad, address: %q, retry_timeout: %d}]}\n", nomadAddress, retryTimeout)+d.moreConfig)
+	if h.Process == nil {
+		// Traefik logs no requests either.
+		flags = append(flags, "--start-haproxy", "--no-access-log")
+	} else {
+		flags = append(flags, "-c", h.ConfigFile)
+	}
 	cmd := exec.Command(d.Daemon, append([]string{
-		"run", "-f", file, "-c", h.ConfigFile, "-m", h.MasterSocket, "-b", h.Binary, "--http-bind", d.entrance,
+		"run", "-f", file, "-m", h.MasterSocket, "-b", h.Binary, "--http-bind", d.entrance,
 		"--state-dir", filepath.Join(h.Dir, "state"), "--port", strconv.Itoa(d.restPort),
 	}, flags...)...)
 	cmd.Env = testbed.Environment()
 	d.process = testbed.Start(d, cmd)
 }
 
-func (d *daemon) pids() []int { return []int{d.process.Pid(), d.haproxy.Pid()} }
+// pids gives the programs that were started. Their children count too.
+func (d *daemon) pids() []int {
+	if d.haproxy.Process == nil {
+		return []int{d.process.Pid()}
+	}
+	return []int{d.process.Pid(), d.haproxy.Pid()}
+}
 
 const defaultRetryTimeout = 15
 
 func startDaemon(a arena) proxy {
 	began := fromNow()
-	d := newDaemon(a, "")
+	d := newDaemon(a)
 	d.start(a.nomad.Address, defaultRetryTimeout)
 	return proxy{
 		began: began, pids: d.pids(), more: d.measureMore,
@@ -71,7 +89,7 @@ func startDaemon(a arena) proxy {
 }
 
 func startSweepingDaemon(a arena) {
-	d := newDaemon(a, "")
+	d := newDaemon(a)
 	d.start(a.nomad.Address, 1, "--sweep-interval", "1s")
 }
 
@@ -87,6 +105,12 @@ func (d *daemon) waitUntilReady() {
 }
 
 func (d *daemon) measureMore(r *result) {
+	d.process.Stop()
+	// What follows restarts the daemon, so HAProxy must outlive it.
+	d = newDaemonBesideHAProxy(d.arena, "")
+	d.start(d.nomad.Address, defaultRetryTimeout)
+	d.waitUntilReady()
+	d.rest()
 	d.process.Stop()
 	reloads, began := d.haproxy.Reloads(), time.Now()
 	d.start(d.nomad.Address, defaultRetryTimeout)

@@ -90,7 +90,7 @@ func (a arena) measureThroughput(r *result) {
 	r.plainRate = run(plainRoute, func(a arena) { start(a, r.entry) }, "http://"+a.entrance)
 	r.edgeRate = run(tlsRoute, func(a arena) {
 		if r.entry == ours {
-			d := newDaemon(a, "")
+			d := newDaemon(a)
 			d.moreConfig = fmt.Sprintf(edgeConfig, secure)
 			d.start(a.nomad.Address, defaultRetryTimeout, "--cert-dir", folder)
 			return
@@ -125,7 +125,7 @@ func (a arena) measureACME(r *result) {
 	ca := testbed.NewPebble(a, testbed.PebbleOptions{HTTPPort: int(netip.MustParseAddrPort(a.entrance).Port())})
 	trust, secure := ca.Start(), testbed.Loopback(testbed.Port(a))
 	if r.entry == ours {
-		newDaemon(a, "").start(a.nomad.Address, defaultRetryTimeout,
+		newDaemon(a).start(a.nomad.Address, defaultRetryTimeout,
 			"--https-bind", secure, "--acme-email", "bench@example.com", "--acme-directory", ca.Directory, "--acme-ca-file", ca.CAFile)
 	} else {
 		const acme = "--certificatesresolvers.ca.acme."

@@ -15,7 +15,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
-// baseConfig starts every entry's HAProxy config. It leaves maxconn and threads to HAProxy, as the daemon's built-in one does.
+// baseConfig starts the config of each HAProxy that the daemon does not run itself. It leaves maxconn and threads to HAProxy, as the daemon's built-in one does.
 const baseConfig = "global\n  " + convention.QuickReloads + `
 defaults
   mode http
@@ -74,11 +74,11 @@ func start(a arena, entry entryName) proxy {
 	case sweeping:
 		startSweepingDaemon(a)
 	case dynamic:
-		d := newDaemon(a, a.NewHAProxy)
+		d := newDaemonBesideHAProxy(a, a.NewHAProxy)
 		d.start(a.nomad.Address, defaultRetryTimeout, "--dynamic-backends")
 		return proxy{pids: d.pids()}
 	case certificates:
-		d := newDaemon(a, "")
+		d := newDaemon(a)
 		d.start(a.nomad.Address, defaultRetryTimeout, "--https-bind", testbed.Loopback(testbed.Port(a)), "--cert-dir", writeCertificates(a, a.idle...))
 	case embedded, stockAPI:
 		startDataPlaneAPI(a, entry)

@@ -163,7 +163,7 @@ func (a arena) measurePolicy(entry entryName, name caseName) int {
 	defer a.nomad.StopJob(job)
 
 	if entry == ours {
-		d := newDaemon(a, "")
+		d := newDaemon(a)
 		d.moreConfig = c.policiesConfig()
 		d.start(a.nomad.Address, defaultRetryTimeout)
 	} else {

@@ -8,7 +8,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// Bridge networks need CNI plug-ins, so these shapes follow Nomad's documentation.
+// test/bridge_test.go runs such jobs in a real bridge network. This table has the rarer combinations.
 func TestWhereACheckGoesInABridgeNetwork(t *testing.T) {
 	ports := []client.Port{{Label: "http", Value: 21000, To: 80, HostIP: "127.0.0.1"}, {Label: "admin", Value: 21001, To: 9000, HostIP: "127.0.0.1"}}
 	for name, test := range map[string]struct {
