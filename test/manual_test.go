@@ -135,7 +135,7 @@ func TestTheManualHasEveryFlagAndNoDeadLink(t *testing.T) {
 			path := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
 			_, err := os.Stat(path)
 			if err == nil && link[2] != "" {
-				headings := strings.NewReplacer(" ", "-", "'", "", ",", "").Replace(strings.ToLower(testbed.ReadFile(t, path)))
+				headings := strings.NewReplacer(" ", "-", "'", "", ",", "", ".", "").Replace(strings.ToLower(testbed.ReadFile(t, path)))
 				err = same(strings.Contains(headings, "#-"+link[2]+"\n"), true)
 			}
 			if err != nil {
