@@ -7,7 +7,7 @@ build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
 
 # Without one of these, the tests that need it are skipped.
-OPTIONAL = old-nomad traefik chromium pebble promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
+OPTIONAL = old-nomad traefik chromium pebble new-pebble knot promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
 
 # The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
 test:

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/clientca"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -70,6 +71,7 @@ func (d *decoder) addPolicy(name string, block entry) error {
 		"rate_limit": into(&p.RateLimit, d.rateLimit), "max_body": into(&p.MaxBody, entry.size),
 		"request_headers": into(&p.RequestHeaders, d.headers), "response_headers": into(&p.ResponseHeaders, d.headers),
 		"cors": into(&p.CORS, d.cors), "compress": into(&p.Compress, entry.flag), "haproxy": into(&p.HAProxy, d.lines),
+		"client_certificate": into(&p.ClientCertificate, d.clientCertificate),
 	})
 	if err != nil {
 		return err
@@ -100,6 +102,18 @@ func (d *decoder) basicAuth(block entry) (*models.BasicAuth, error) {
 	}
 	auth.Users = nonBlankLines(strings.TrimPrefix(string(data), "\ufeff"))
 	return &auth, nil
+}
+
+func (d *decoder) clientCertificate(block entry) (*models.ClientCertificate, error) {
+	var c models.ClientCertificate
+	_, err := d.fill(block, setters{"ca_file": into(&c.CAFile, d.path), "crl_file": into(&c.CRLFile, d.path)})
+	if err != nil || c.CAFile == "" {
+		return nil, cmp.Or(err, block.fail("needs a ca_file"))
+	}
+	if c.Issuers, err = clientca.Read(c.CAFile, c.CRLFile); err != nil {
+		return nil, block.fail("%v", err)
+	}
+	return &c, nil
 }
 
 // nonBlankLines leaves out comments too.

@@ -96,12 +96,14 @@ groups:
           summary: "Changes take more than 5 s to reach HAProxy on {{ $labels.instance }}"
 
       - alert: HAProxyNomadCertificateExpires
-        expr: haproxy_nomad_certificate_expiry_timestamp_seconds - time() < 10 * 86400
+        expr: |
+          haproxy_nomad_certificate_expiry_timestamp_seconds - time()
+            < (haproxy_nomad_certificate_expiry_timestamp_seconds - haproxy_nomad_certificate_start_timestamp_seconds) / 9
         for: 10m
         labels:
           severity: critical
         annotations:
-          summary: "The certificate of {{ $labels.host }} expires within 10 days"
+          summary: "The certificate of {{ $labels.host }} is in the last ninth of its life"
 
       - alert: HAProxyNomadOrderFailing
         expr: haproxy_nomad_certificate_order_failing == 1

@@ -82,6 +82,7 @@ func (s *settings) setters(dir string) map[string]setter {
 		"cert_dir": path(&s.CertDir), "backend_ca_file": path(&s.BackendCAFile),
 		"acme_email": text(&s.ACMEEmail), "acme_directory": text(&s.ACMEDirectory), "acme_ca_file": path(&s.ACMECAFile),
 		"acme_storage": s.setStorage, "acme_namespace": text(&s.ACMENamespace), "acme_dns_hook": text(&s.ACMEDNSHook),
+		"acme_profile": text(&s.ACMEProfile), "acme_dns": s.setDNSProvider, "acme_resolvers": list(&s.ACMEResolvers),
 		"acme_eab_key_id": text(&s.ACMEKeyID), "acme_eab_hmac": text(&s.ACMEHMAC),
 		"reload_delay": duration(&s.reloadDelay), "sweep_interval": duration(&s.sweepInterval), "files_dir": path(&s.filesDir),
 	}
@@ -93,6 +94,12 @@ func (s *settings) setRedirect(value string) error {
 	if !s.HTTPSRedirect && !slices.Contains([]string{"false", "no", "0"}, value) {
 		return errors.New("should be true or false")
 	}
+	return nil
+}
+
+// setDNSProvider leaves it to Check to know the names.
+func (s *settings) setDNSProvider(value string) error {
+	s.ACMEDNS = operator.Choice(strings.ToLower(value))
 	return nil
 }
 

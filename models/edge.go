@@ -31,17 +31,35 @@ type Entrypoint struct {
 
 // Policy is what happens to a route's requests. Each JSON key is a kind of policy, and its value is stored in that form.
 type Policy struct {
-	Allow           []string          `json:"allow,omitempty"`
-	BasicAuth       *BasicAuth        `json:"basic_auth,omitempty"`
-	ForwardAuth     *ForwardAuth      `json:"forward_auth,omitempty"`
-	RateLimit       *RateLimit        `json:"rate_limit,omitempty"`
-	MaxBody         int64             `json:"max_body,omitempty"`
-	RequestHeaders  map[string]string `json:"request_headers,omitempty"`
-	ResponseHeaders map[string]string `json:"response_headers,omitempty"`
-	CORS            *CORS             `json:"cors,omitempty"`
-	Compress        bool              `json:"compress,omitempty"`
+	Allow             []string           `json:"allow,omitempty"`
+	ClientCertificate *ClientCertificate `json:"client_certificate,omitempty"`
+	BasicAuth         *BasicAuth         `json:"basic_auth,omitempty"`
+	ForwardAuth       *ForwardAuth       `json:"forward_auth,omitempty"`
+	RateLimit         *RateLimit         `json:"rate_limit,omitempty"`
+	MaxBody           int64              `json:"max_body,omitempty"`
+	RequestHeaders    map[string]string  `json:"request_headers,omitempty"`
+	ResponseHeaders   map[string]string  `json:"response_headers,omitempty"`
+	CORS              *CORS              `json:"cors,omitempty"`
+	Compress          bool               `json:"compress,omitempty"`
 	// HAProxy holds http-request and http-response lines.
 	HAProxy []string `json:"haproxy,omitempty"`
+}
+
+// ClientCertificate lets in the clients that show a certificate from one of the Issuers. The handshake asks for one only in the
+// daemon and under package embedded, which also watch the files. Elsewhere it lets nobody in.
+type ClientCertificate struct {
+	// CAFile and CRLFile are where Issuers was read from. CRLFile may be empty.
+	CAFile  string         `json:"-"`
+	CRLFile string         `json:"-"`
+	Issuers []ClientIssuer `json:"issuers"`
+}
+
+// ClientIssuer is a CA of client certificates.
+type ClientIssuer struct {
+	// Certificate is in DER.
+	Certificate []byte `json:"certificate"`
+	// Revoked holds serial numbers, in upper-case hex.
+	Revoked []string `json:"revoked,omitempty"`
 }
 
 // BasicAuth lets in the users that know their password.

@@ -96,9 +96,10 @@ type EntrypointStatus struct {
 type CertificateStatus struct {
 	Host string `json:"host"`
 	// File is the operator's, and empty for a certificate by ACME.
-	File     string    `json:"file,omitempty"`
-	Issuer   string    `json:"issuer,omitempty"`
-	NotAfter time.Time `json:"not_after,omitzero"`
+	File      string    `json:"file,omitempty"`
+	Issuer    string    `json:"issuer,omitempty"`
+	NotBefore time.Time `json:"not_before,omitzero"`
+	NotAfter  time.Time `json:"not_after,omitzero"`
 	// Ordering means that an order is under way, or will be at NextTry.
 	Ordering  bool      `json:"ordering,omitempty"`
 	NextTry   time.Time `json:"next_try,omitzero"`

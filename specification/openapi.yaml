@@ -635,6 +635,7 @@ components:
           description: The operator's file. Absent for a certificate by ACME.
           type: string
         issuer: {type: string}
+        not_before: {type: string, format: date-time}
         not_after: {type: string, format: date-time}
         ordering:
           description: An order is under way, or will be at next_try.

@@ -27,7 +27,8 @@ func (s *stack) newPebble(options testbed.PebbleOptions) *testbed.Pebble {
 // useACME returns the address of --https-bind.
 func (s *stack) useACME(ca *testbed.Pebble) string {
 	secure := s.listener()
-	s.flags = append(s.flags, "--http-bind", s.ingress, "--https-bind", secure, "--acme-email", "ops@example.com", "--acme-directory", ca.Directory, "--acme-ca-file", ca.CAFile)
+	s.flags = append(s.flags, "--http-bind", s.ingress, "--https-bind", secure)
+	s.flags = append(s.flags, ca.DaemonFlags()...)
 	return secure
 }
 

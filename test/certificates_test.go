@@ -121,11 +121,14 @@ func TestAFolderServesWhatHAProxyItselfWouldChoose(t *testing.T) {
 	t.Parallel()
 	s := stackOn(t, testbed.StartNomad(t, testbed.NomadOptions{}))
 	ours, plain, folder, ca := s.listener(), s.listener(), testbed.Dir(t), testbed.NewCA(t)
+	now := time.Now()
 	for file, name := range map[string]string{
 		"Z-first.pem": "z.test", "a.pem": "a.test", "c-1.pem": "twice.test", "c.pem": "twice.test",
 		"no-extension": "bare.test", "w.pem": "*.wild.test", "x.pem": "x.wild.test",
 	} {
-		s.writeCertificate(ca, filepath.Join(folder, file), name)
+		// Of two for one name, we would take the one that lasts longer.
+		pair := s.keyPair(ca.IssueFor(now.Add(-time.Hour), now.Add(time.Hour), name))
+		testbed.WriteFile(t, filepath.Join(folder, file), pair.certificate+pair.key)
 	}
 	s.writeOperatorConfig("frontend plain\n  bind " + plain + " ssl crt " + folder + "\n")
 	s.haproxy.Start()

@@ -28,6 +28,9 @@ func TestTheAlerts(t *testing.T) {
 		`problems{severity="error"}`: "0+0x60", "rejected_services": "0+0x60", "nomad_errors_total": "3+0x60", "haproxy_errors_total": "3+0x60",
 		`reloads_total{reason="new"}`: "0+1x60", `propagation_seconds_bucket{le="1"}`: "0+9x60", `propagation_seconds_bucket{le="10"}`: "0+9x60",
 		`propagation_seconds_bucket{le="+Inf"}`: "0+9x60", "certificate_expiry_timestamp_seconds": "5000000+0x60", "certificate_order_failing": "0+0x60",
+		"certificate_start_timestamp_seconds": "-2000000+0x60",
+		// This one lives for a day, of which half is left.
+		`certificate_start_timestamp_seconds{host="short"}`: "-43200+0x60", `certificate_expiry_timestamp_seconds{host="short"}`: "43200+0x60",
 	}
 	faults := map[string][2]string{
 		"": {"slots_used", "1+0x60"}, "OutOfSync": {"sync_age_seconds", "0+60x60"}, "HAProxyUnreachable": {"haproxy_reachable", "0+0x60"},

@@ -30,6 +30,9 @@ type commandLine struct {
 	Release struct {
 		Route string `arg:"" help:"A host, or host/path."`
 	} `cmd:"" help:"End the claim to a host or route of a service that has no instance."`
+	Renew struct {
+		Name string `arg:"" name:"host" help:"A host or a wildcard that has a route."`
+	} `cmd:"" help:"Order a host's certificate now: end its wait, or replace the one that it has. Exits 1 if the order fails."`
 	Migrate struct {
 		Files []string `arg:"" optional:"" help:"Traefik's static and dynamic files, in YAML or TOML."`
 	} `cmd:"" help:"Print the config that takes over from Traefik, and say which services will work. It changes nothing."`

@@ -57,6 +57,8 @@ func execute(ctx context.Context, args []string) int {
 			err = cli.Explain(ctx, in.setup, in.Explain.URL, in.Explain.Query, os.Stdout)
 		case "release":
 			err = cli.Release(ctx, in.setup, in.Release.Route, os.Stdout)
+		case "renew":
+			err = cli.Renew(ctx, in.setup, in.Renew.Name, os.Stdout)
 		case "migrate":
 			err = cli.Migrate(ctx, in.setup, in.Migrate.Files, os.Stdout)
 		case "version":

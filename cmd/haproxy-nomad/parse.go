@@ -49,7 +49,7 @@ func parse(args []string) (invocation, error) {
 		}
 	}
 	in.setup.Flags = in.Flags
-	if in.command == "status" || in.command == "release" || in.command == "explain" {
+	if slices.Contains([]string{"status", "release", "renew", "explain"}, in.command) {
 		if err := in.setup.FindDaemon(); err != nil {
 			return in, err
 		}

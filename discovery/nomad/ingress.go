@@ -16,6 +16,8 @@ type Ingress struct {
 	HTTPSBind string
 	// CertDir holds the certificates for HTTPSBind.
 	CertDir string
+	// CertList, if set, is a crt-list that the Targets of this module load in place of CertDir.
+	CertList string
 	// BackendCAFile verifies the servers of services tagged ssl=verify.
 	BackendCAFile string
 	TCP           []TCPPort
@@ -32,6 +34,9 @@ type Ingress struct {
 	UnverifiedTransports []string
 	// ACMEThumbprint, if set, has the entrypoints answer the HTTP challenges of that ACME account.
 	ACMEThumbprint string
+	// CoveredHosts are hosts and wildcards that the account orders nothing for. Their challenges go to their routes,
+	// as do those of each host that is on no TLS entrypoint.
+	CoveredHosts []string
 	// APIBinds are where the caller itself listens, so that a service at such an address gets a warning.
 	APIBinds []string
 }
@@ -87,6 +92,7 @@ func (i Ingress) settings() ingress.Settings {
 		HTTPBind: i.HTTPBind, HTTPSBind: i.HTTPSBind, CertDir: i.CertDir, BackendCAFile: i.BackendCAFile,
 		Domains: i.Domains, Edge: i.Edge, TrustedProxies: i.TrustedProxies, HTTPSRedirect: i.HTTPSRedirect,
 		UnverifiedTransports: i.UnverifiedTransports, ACMEThumbprint: i.ACMEThumbprint, APIBinds: i.APIBinds,
+		CertList: i.CertList, CoveredHosts: i.CoveredHosts,
 	}
 	for _, port := range i.TCP {
 		settings.TCP = append(settings.TCP, ingress.TCPPort(port))

@@ -59,7 +59,7 @@ func TestCertificatesFromAFolderAndFromACMEGoThroughTheStorage(t *testing.T) {
 		folder, secure := testbed.Dir(d), d.Listener()
 		d.WriteCertificate(first, filepath.Join(folder, "own.pem"), "own.test")
 		d.register(rig.Routed("web", "own.test", "ordered.test"), d.Origin().Address)
-		flags := []string{"--https-bind", secure, "--cert-dir", folder, "--acme-email", "ops@example.com", "--acme-directory", pebble.Directory, "--acme-ca-file", pebble.CAFile}
+		flags := append(pebble.DaemonFlags(), "--https-bind", secure, "--cert-dir", folder)
 		if check := d.command("check", flags...); check.ExitCode() != 0 {
 			d.Fatalf("check says:\n%s", check.Log())
 		}

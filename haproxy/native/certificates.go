@@ -4,7 +4,9 @@ import (
 	"context"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 )
 
 // Certificates gives the SHA-1 fingerprint of each certificate that a worker has from a folder, by file name.
@@ -18,4 +20,9 @@ func (t *Target) SetCertificate(ctx context.Context, worker plan.Worker, path, p
 		return err
 	}
 	return t.socket.SetCertificate(ctx, worker, path, pem, isNew)
+}
+
+// CertificateList gives a worker's copy of a crt-list. It is for this module's own use.
+func (t *Target) CertificateList(worker plan.Worker, path string) crtlist.Running {
+	return runtime.CertificateList{Socket: t.socket, Worker: worker, Path: path}
 }

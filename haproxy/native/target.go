@@ -188,7 +188,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
 		scanner.AvoidRules(&s, plainDefaults, forFrontends)
 	}
-	s.Lacks, s.Enforces = t.storage.lacks(ctx, all), policy.ReleasedKeys()
+	s.Lacks, s.Enforces = t.storage.lacks(ctx, all), append(policy.ReleasedKeys(), policy.ClientCertificate{}.Traits().Key)
 	if t.relay.Name == "" {
 		s.Lacks = policy.Lacking("with a routes map at this path", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{}, policy.CountedBody(0))
 	}

@@ -1,27 +1,27 @@
-// Package acme orders certificates from a CA. It is apart from package certs, so that a host which embeds the
+// Package acme speaks to a CA. It is apart from package certs, so that a host which embeds the
 // provider links its libraries only if it wants them.
 package acme
 
 import (
 	"context"
 	"crypto"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-	"fmt"
-	"net"
+	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"time"
 
-	"github.com/caddyserver/certmagic"
 	"github.com/mholt/acmez/v3/acme"
-	"go.uber.org/zap"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/dns01"
+)
+
+const (
+	userAgent      = "haproxy-nomad"
+	requestTimeout = time.Minute
 )
 
 // Client implements certs.Client.
@@ -33,16 +33,34 @@ func (Client) Thumbprint(keyPEM string) (string, error) {
 	return thumbprint, err
 }
 
-// IsPublicName implements certs.Client.
-func (Client) IsPublicName(host string) bool {
-	return certmagic.SubjectQualifiesForPublicCert(host) && strings.Contains(host, ".")
+// CheckDNS implements certs.Client.
+func (Client) CheckDNS(options certs.ACME) error {
+	_, err := solverOf(options)
+	return err
 }
 
-// authority orders from the CA with one account.
+// solverOf gives nil if DNS-01 is not set up.
+func solverOf(options certs.ACME) (solver dns01.Solver, err error) {
+	switch {
+	case options.DNSHook != "":
+		solver = dns01.Hook(options.DNSHook)
+	case options.DNSProvider != "":
+		solver, err = dns01.New(options.DNSProvider, options.Resolvers, os.Getenv)
+	}
+	return solver, err
+}
+
+// authority implements certs.Authority.
 type authority struct {
-	// byDNS is nil without a hook.
-	byHTTP, byDNS *certmagic.ACMEIssuer
-	decoy         net.Listener
+	options    certs.ACME
+	client     *acme.Client
+	key        crypto.Signer
+	thumbprint string
+	// solver is nil if solverFault is set, or if DNS-01 is not set up.
+	solver      dns01.Solver
+	solverFault error
+	// probePort is where a CA sends its HTTP challenge.
+	probePort string
 }
 
 func parseAccount(keyPEM string) (account acme.Account, thumbprint string, err error) {
@@ -59,91 +77,58 @@ func parseAccount(keyPEM string) (account acme.Account, thumbprint string, err e
 }
 
 // Open implements certs.Client.
-func (Client) Open(options certs.ACME, folder, keyPEM string) (certs.Authority, error) {
+func (Client) Open(options certs.ACME, keyPEM string) (certs.Authority, error) {
 	account, thumbprint, err := parseAccount(keyPEM)
 	roots, rootsErr := options.Roots()
 	if err = errors.Join(err, rootsErr); err != nil {
 		return nil, err
 	}
-	// HAProxy answers the challenges. certmagic would listen for them too, unless it finds its port served.
-	decoy, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
+	transport := &patientTransport{Transport: &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, IdleConnTimeout: time.Minute,
+	}}
+	a := &authority{
+		options: options, key: account.PrivateKey, thumbprint: thumbprint, probePort: "80",
+		client: &acme.Client{Directory: options.Directory, UserAgent: userAgent, HTTPClient: &http.Client{Transport: transport, Timeout: requestTimeout}},
 	}
-	go func() {
-		for conn, err := decoy.Accept(); err == nil; conn, err = decoy.Accept() {
-			conn.Close()
-		}
-	}()
-	// This storage holds only the account's URL, which the CA gives again to whoever has the key.
-	config := &certmagic.Config{Storage: &certmagic.FileStorage{Path: filepath.Join(folder, "account-"+thumbprint)}, Logger: zap.NewNop()}
-	template := certmagic.ACMEIssuer{
-		CA: options.Directory, Email: options.Email, Agreed: true, TrustedRoots: roots, Logger: config.Logger,
-		DisableTLSALPNChallenge: true, DisableDistributedSolvers: true, ListenHost: "127.0.0.1", AltHTTPPort: decoy.Addr().(*net.TCPAddr).Port,
-		NewAccountFunc: func(_ context.Context, _ *certmagic.ACMEIssuer, fresh acme.Account) (acme.Account, error) {
-			fresh.PrivateKey = account.PrivateKey
-			return fresh, nil
-		},
-	}
-	if options.KeyID != "" {
-		template.ExternalAccount = &acme.EAB{KeyID: options.KeyID, MACKey: options.HMAC}
-	}
-	a := &authority{decoy: decoy, byHTTP: certmagic.NewACMEIssuer(config, template)}
-	if options.DNSHook != "" {
-		template.DNS01Solver = dnsHook(options.DNSHook)
-		a.byDNS = certmagic.NewACMEIssuer(config, template)
-	}
+	// HTTP-01 works without the solver.
+	a.solver, a.solverFault = solverOf(options)
 	return a, nil
 }
 
-func (a *authority) Close() error { return a.decoy.Close() }
+func (a *authority) Close() { a.client.HTTPClient.CloseIdleConnections() }
 
-// Obtain tries DNS-01 after HTTP-01, since a host that fails that may be private.
-func (a *authority) Obtain(ctx context.Context, host certs.Host, request *x509.CertificateRequest) (chain []byte, err error) {
-	if a.byDNS == nil || !host.Private && !host.IsWildcard() {
-		if chain, err = issue(ctx, a.byHTTP, request); err == nil || a.byDNS == nil {
-			return chain, err
+// Register looks for the account first, since a CA may take its binding key only once.
+func (a *authority) Register(ctx context.Context) (string, error) {
+	ctx, told := withRetryAfter(ctx)
+	account, err := a.client.GetAccount(ctx, acme.Account{PrivateKey: a.key})
+	if isProblem(err, acme.ProblemTypeAccountDoesNotExist) {
+		account, err = a.newAccount(ctx)
+	}
+	if err != nil {
+		return "", &certs.Failure{Cause: err, RetryAfter: *told}
+	}
+	return account.Location, nil
+}
+
+func (a *authority) newAccount(ctx context.Context) (acme.Account, error) {
+	account := acme.Account{PrivateKey: a.key, Contact: []string{"mailto:" + a.options.Email}, TermsOfServiceAgreed: true}
+	if a.options.KeyID != "" {
+		if err := account.SetExternalAccountBinding(ctx, a.client, acme.EAB{KeyID: a.options.KeyID, MACKey: a.options.HMAC}); err != nil {
+			return account, err
 		}
 	}
-	chain, byDNS := issue(ctx, a.byDNS, request)
-	if byDNS == nil {
-		return chain, nil
+	account, err := a.client.NewAccount(ctx, account)
+	if err == nil {
+		return account, nil
 	}
-	return nil, errors.Join(err, byDNS)
+	// Another replica may have used the binding key a moment ago.
+	if existing, lookupErr := a.client.GetAccount(ctx, acme.Account{PrivateKey: a.key}); lookupErr == nil {
+		return existing, nil
+	}
+	return account, err
 }
 
-func issue(ctx context.Context, issuer *certmagic.ACMEIssuer, request *x509.CertificateRequest) ([]byte, error) {
-	if err := issuer.PreCheck(ctx, request.DNSNames, false); err != nil {
-		return nil, err
-	}
-	issued, err := issuer.Issue(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	return issued.Certificate, nil
-}
-
-// dnsHook is the operator's command. It returns once the record is published.
-type dnsHook string
-
-func (h dnsHook) Present(ctx context.Context, c acme.Challenge) error {
-	return h.run(ctx, "present", c)
-}
-
-func (h dnsHook) CleanUp(ctx context.Context, c acme.Challenge) error {
-	return h.run(context.WithoutCancel(ctx), "cleanup", c)
-}
-
-func (h dnsHook) run(ctx context.Context, action string, c acme.Challenge) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
-	defer cancel()
-	// The host and the value are arguments, never shell text.
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(h)+` "$@"`, "sh", action, c.DNS01TXTRecordName()+".", c.DNS01KeyAuthorization())
-	cmd.Env, cmd.WaitDelay = convention.WithoutSecrets(os.Environ()), time.Second
-	// Its output may hold the DNS provider's secrets, so it goes to the operator and not into status.
-	cmd.Stderr = os.Stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("--acme-dns-hook %s: %w", action, err)
-	}
-	return nil
+func isProblem(err error, problemType string) bool {
+	problem, is := errors.AsType[acme.Problem](err)
+	return is && problem.Type == problemType
 }

@@ -2,10 +2,17 @@ package certs
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"net/netip"
+	"net/url"
 	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/publicsuffix"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 )
@@ -17,7 +24,11 @@ const LetsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
 type ACME struct {
 	// Client is needed with an Email.
 	Client                            Client
-	Email, Directory, CAFile, DNSHook string
+	Email, Directory, CAFile, Profile string
+	// DNSHook is the operator's command, and DNSProvider the name of a built-in provider. At most one is set.
+	DNSHook, DNSProvider string
+	// Resolvers, if any, replace the system's.
+	Resolvers []netip.AddrPort
 	// KeyID and HMAC bind the account to one that the operator has with the CA.
 	KeyID, HMAC string
 	// Nomad, if set, shares the store among replicas, in the Variables of Namespace.
@@ -25,21 +36,64 @@ type ACME struct {
 	Namespace string
 }
 
+// HasDNS reports whether a host can be proved by DNS-01.
+func (a ACME) HasDNS() bool { return a.DNSHook != "" || a.DNSProvider != "" }
+
 // Client speaks ACME. Package acme has the only one.
 type Client interface {
 	// Thumbprint gives that of an account's key.
 	Thumbprint(keyPEM string) (string, error)
-	// Open gives the CA for an account. It may keep files in folder.
-	Open(options ACME, folder, keyPEM string) (Authority, error)
-	// IsPublicName reports whether a public CA could issue a certificate for a host.
-	IsPublicName(host string) bool
+	// CheckDNS says what the DNS provider lacks. It sends nothing.
+	CheckDNS(options ACME) error
+	// Open gives the CA for an account. It sends nothing.
+	Open(options ACME, keyPEM string) (Authority, error)
 }
 
 // Authority is a CA, for one account.
 type Authority interface {
-	// Obtain returns a new chain, as PEM.
-	Obtain(ctx context.Context, host Host, request *x509.CertificateRequest) ([]byte, error)
-	Close() error
+	// Register gives the account's URL. It makes the account only if the CA does not know the key.
+	Register(ctx context.Context) (url string, err error)
+	// Obtain makes one order with one challenge, and returns the chain as PEM. Its error may be a *Failure.
+	Obtain(ctx context.Context, request Request) ([]byte, error)
+	// Advice asks when a certificate should be renewed (RFC 9773). AskAgainAt may be set along with an error.
+	Advice(ctx context.Context, leaf *x509.Certificate) (Advice, error)
+	// IsReached reports whether an HTTP challenge for a host, sent from this machine, is answered for this account.
+	// The CA hears nothing of it.
+	IsReached(ctx context.Context, host string) bool
+	Close()
+}
+
+// Request is for one host's certificate.
+type Request struct {
+	AccountURL, Host string
+	// CSR is in DER.
+	CSR   []byte
+	ByDNS bool
+	// Replaces may be nil.
+	Replaces *x509.Certificate
+}
+
+// ErrUnknownAccount means that the CA has no account at Request.AccountURL.
+var ErrUnknownAccount = errors.New("the CA does not know the account")
+
+// Failure says what a failed order has come to at the CA.
+type Failure struct {
+	Cause error
+	// WasPlaced means that the CA has made an order, and counts it.
+	WasPlaced bool
+	// WasNotReached means that the CA has tried the HTTP challenge, and did not get our answer.
+	WasNotReached bool
+	// RetryAfter is the CA's own word on the next try, or zero.
+	RetryAfter time.Time
+}
+
+func (f *Failure) Error() string { return f.Cause.Error() }
+func (f *Failure) Unwrap() error { return f.Cause }
+
+// Advice is the window in which a CA wants a certificate renewed. It is zero if the CA has none.
+type Advice struct {
+	Start, End time.Time
+	AskAgainAt time.Time
 }
 
 // Roots gives the pool of CAFile, or nil for the system's.
@@ -55,27 +109,19 @@ func (a ACME) Roots() (*x509.CertPool, error) {
 	return roots, err
 }
 
-// obtain returns a new chain with its new key.
-func obtain(ctx context.Context, ca Authority, host Host) (string, error) {
-	key, keyPEM, err := newKey()
-	if err != nil {
-		return "", err
-	}
-	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{DNSNames: []string{host.Name}}, key)
-	if err != nil {
-		return "", err
-	}
-	request, err := x509.ParseCertificateRequest(der)
-	if err != nil {
-		return "", err
-	}
-	chain, err := ca.Obtain(ctx, host, request)
-	if err != nil {
-		return "", err
-	}
-	c, err := parse([]byte(string(chain) + "\n" + keyPEM))
-	if err != nil {
-		return "", fmt.Errorf("the CA's certificate: %w", err)
-	}
-	return c.pem, nil
+// isPublicCA knows the public CAs by their domains. Any other may be the operator's own, which issues for private names too.
+func (a ACME) isPublicCA() bool {
+	directory, err := url.Parse(a.Directory)
+	domains := []string{"letsencrypt.org", "zerossl.com", "pki.goog", "buypass.com", "buypass.no", "ssl.com", "actalis.com"}
+	return err == nil && slices.ContainsFunc(domains, func(domain string) bool { return strings.HasSuffix("."+directory.Hostname(), "."+domain) })
+}
+
+// isPublicName reports whether a host lies under a public domain.
+func isPublicName(host string) bool {
+	host = strings.TrimPrefix(host, "*.")
+	suffix, isICANN := publicsuffix.PublicSuffix(host)
+	// The list's other entries, such as duckdns.org, lie under those of ICANN. An unknown ending comes back as a single label.
+	isKnown := isICANN && host != suffix || !isICANN && strings.Contains(suffix, ".")
+	isSpecial := strings.HasSuffix(host, ".arpa") || strings.HasSuffix(host, ".onion")
+	return isKnown && !isSpecial && !strings.Contains(host, "_")
 }

@@ -3,6 +3,7 @@ package certs
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -14,6 +15,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +30,9 @@ type certificate struct {
 	fingerprint string
 	// origin is the operator's file, or empty.
 	origin string
+	// obtainedAt and inherited are those of its record. Without one, it was obtained at the start of its life.
+	obtainedAt time.Time
+	inherited  bool
 }
 
 // parse takes PEM blocks in any order. No error quotes them.
@@ -52,17 +57,57 @@ func parse(data []byte) (*certificate, error) {
 	if key, isRSA := pair.PrivateKey.(*rsa.PrivateKey); isRSA && key.N.BitLen() < 2048 {
 		return nil, errors.New("its RSA key has fewer than 2048 bits")
 	}
-	return &certificate{pem: clean.String(), leaf: pair.Leaf, fingerprint: fmt.Sprintf("%X", sha1.Sum(pair.Leaf.Raw))}, nil
+	fingerprint := fmt.Sprintf("%X", sha1.Sum(pair.Leaf.Raw))
+	return &certificate{pem: clean.String(), leaf: pair.Leaf, fingerprint: fingerprint, obtainedAt: pair.Leaf.NotBefore}, nil
 }
 
-// hosts are the names that HAProxy serves it for.
+// hostName matches what a client can ask for. Such a name is also safe in HAProxy's list.
+var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_][a-z0-9_.-]{0,252}$`)
+
+// hosts are the names for which clients take it. They heed the common name only if there is no other.
 func (c *certificate) hosts() (hosts []string) {
-	for _, name := range append(slices.Clone(c.leaf.DNSNames), c.leaf.Subject.CommonName) {
-		if name = strings.ToLower(name); name != "" && !slices.Contains(hosts, name) {
+	names := c.leaf.DNSNames
+	if len(names) == 0 {
+		names = []string{c.leaf.Subject.CommonName}
+	}
+	for _, name := range names {
+		if name = strings.ToLower(name); hostName.MatchString(name) && !slices.Contains(hosts, name) {
 			hosts = append(hosts, name)
 		}
 	}
 	return hosts
+}
+
+// keyType is a type of key. HAProxy gives a client the lowest that it supports.
+type keyType int
+
+const (
+	ecdsaKey keyType = iota
+	rsaKey
+	otherKey
+)
+
+func (c *certificate) keyType() keyType {
+	switch c.leaf.PublicKeyAlgorithm {
+	case x509.ECDSA:
+		return ecdsaKey
+	case x509.RSA:
+		return rsaKey
+	default:
+		return otherKey
+	}
+}
+
+// source names it for the operator.
+func (c *certificate) source() string { return cmp.Or(c.origin, "the ordered certificate") }
+
+// isNewerThan takes nil for no certificate.
+func (c *certificate) isNewerThan(other *certificate) bool {
+	return other == nil || c.obtainedAt.After(other.obtainedAt)
+}
+
+func (c *certificate) isValid(now time.Time) bool {
+	return !c.expired(now) && !now.Before(c.leaf.NotBefore)
 }
 
 func (c *certificate) expired(now time.Time) bool { return now.After(c.leaf.NotAfter) }
@@ -80,8 +125,10 @@ func (c *certificate) invalidity(now time.Time) string {
 
 // lastPart is when only 1/n of its life is left.
 func (c *certificate) lastPart(n time.Duration) time.Time {
-	return c.leaf.NotAfter.Add(-c.leaf.NotAfter.Sub(c.leaf.NotBefore) / n)
+	return c.leaf.NotAfter.Add(-c.lifetime() / n)
 }
+
+func (c *certificate) lifetime() time.Duration { return c.leaf.NotAfter.Sub(c.leaf.NotBefore) }
 
 func newKey() (*ecdsa.PrivateKey, string, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

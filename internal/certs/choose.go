@@ -1,143 +1,214 @@
 package certs
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"maps"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// Which of the operator's files and of the ordered certificates are served.
+// This file is the one place that decides which certificate a host gets. It does no I/O.
+//
+// Left to itself, HAProxy takes the first certificate that it loaded, whatever its dates, and prefers an ECDSA wildcard to a
+// host's own RSA certificate. So its list names, for each certificate, just the hosts that it was chosen for.
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]`)
-
-// A served name starts with one of these, which puts the operator's own files first.
-const rankFile, rankIssued = "1", "2"
-
-// servedName keeps the order of the operator's files.
-func servedName(rank, name string) string {
-	plain := unsafeInName.ReplaceAllString(filepath.Base(name), "_")
-	return rank + "-" + plain[:min(len(plain), 100)] + "-" + convention.Digest(name)[:8] + ".pem"
+// candidate is a certificate that may be served.
+type candidate struct {
+	*certificate
+	// file is the name of our copy.
+	file string
+	// names are those that it may be served for.
+	names []string
 }
 
-// scan reads the operator's folder, and returns the served names in HAProxy's order.
-func (m *Manager) scan(now time.Time) (names []string) {
-	m.mu.Lock()
-	folder := m.options.Folder
-	m.mu.Unlock()
-	var found [][]string
-	var err error
-	if folder != "" {
-		found, err = find(folder)
-	}
-	if m.report("--cert-dir", err); err != nil {
-		// A folder that can't be read says nothing about what is in it.
-		for name, c := range m.served.stored {
-			if m.files[name] == nil && strings.HasPrefix(name, rankFile) {
-				m.files[name] = &watched{good: c}
-			}
-		}
-		return slices.Sorted(maps.Keys(m.files))
-	}
-	// The folder may be the very storage that a Mirror writes to.
-	found = slices.DeleteFunc(found, func(paths []string) bool {
-		return strings.HasPrefix(filepath.Base(paths[0]), convention.MirroredPrefix)
-	})
-	files := map[string]*watched{}
-	for _, paths := range found {
-		name := servedName(rankFile, paths[0])
-		w := m.files[name]
-		if w == nil {
-			w = &watched{good: m.served.stored[name]}
-		}
-		w.refresh(paths, now)
-		w.path, files[name], names = paths[0], w, append(names, name)
-		m.report(w.path, errors.Join(w.fault, m.served.refused[name].cause))
-	}
-	for name, w := range m.files {
-		isAbove := func(paths []string) bool { return strings.HasPrefix(w.path, paths[0]+"/") }
-		if files[name] == nil && slices.ContainsFunc(found, isAbove) {
-			// It lies in a folder that can't be read now.
-			files[name], names = w, append(names, name)
-		} else if files[name] == nil {
-			m.report(w.path, nil)
-		}
-	}
-	m.files = files
-	return names
+// choice holds the candidates of each name, in the order of the operator's files.
+type choice struct {
+	byName map[string][]candidate
+	now    time.Time
 }
 
-func (m *Manager) refresh(ctx context.Context) error {
-	now := time.Now()
-	names := m.scan(now)
-	m.mu.Lock()
-	issued := maps.Clone(m.issued)
-	m.mu.Unlock()
-	wanted, fromFiles := map[string]*certificate{}, map[string]bool{}
-	for _, w := range m.files {
-		if w.good != nil && w.good.invalidity(now) == "" {
-			for _, host := range w.good.hosts() {
-				fromFiles[host] = true
-			}
+func newChoice(candidates []candidate, now time.Time) choice {
+	c := choice{byName: map[string][]candidate{}, now: now}
+	for _, one := range candidates {
+		for _, name := range one.names {
+			c.byName[name] = append(c.byName[name], one)
 		}
 	}
-	hasValid := func(name string) bool { return fromFiles[name] || issued[name] != nil && !issued[name].expired(now) }
-	replaced := func(host string) bool { return hasValid(host) || hasValid(route.WildcardOf(host)) }
-	for _, name := range names {
-		// HAProxy takes the first certificate with a name, whatever its dates.
-		c := m.files[name].good
-		if c == nil || c.invalidity(now) != "" && slices.ContainsFunc(c.hosts(), replaced) {
+	return c
+}
+
+// of gives what a host is served with: a valid certificate, an exact name before a wildcard, then the one that lasts longest.
+// The result has one for each type of key among those, with the type that clients prefer first.
+func (c choice) of(host string) []candidate {
+	exact, wildcard := c.byName[host], c.byName[route.WildcardOf(host)]
+	for _, group := range [][]candidate{c.valid(exact), c.valid(wildcard), exact, wildcard} {
+		if len(group) == 0 {
 			continue
 		}
-		if wanted[name] = c; wanted[defaultName] == nil {
-			wanted[defaultName] = c
-		}
+		sorted := slices.SortedStableFunc(slices.Values(group), func(a, b candidate) int {
+			return cmp.Or(cmp.Compare(a.keyType(), b.keyType()), b.leaf.NotAfter.Compare(a.leaf.NotAfter))
+		})
+		return slices.CompactFunc(sorted, func(a, b candidate) bool { return a.keyType() == b.keyType() })
 	}
-	for host, c := range issued {
-		if !fromFiles[host] && !fromFiles[route.WildcardOf(host)] && !c.expired(now) {
-			wanted[servedName(rankIssued, host)] = c
-		}
-	}
-	if before := m.served.stored[defaultName]; wanted[defaultName] == nil && before != nil && before.leaf.Subject.CommonName == standInHost {
-		wanted[defaultName] = before
-	} else if wanted[defaultName] == nil {
-		var err error
-		if wanted[defaultName], err = standIn(); err != nil {
-			return err
-		}
-	}
-	err := m.served.sync(ctx, wanted)
-	err = errors.Join(err, m.mirror(ctx))
-	var serving []*certificate
-	for _, name := range slices.Sorted(maps.Keys(m.served.stored)) {
-		c := m.served.stored[name]
-		if same := wanted[name]; same != nil && same.pem == c.pem {
-			c = same
-		}
-		if name != defaultName && m.served.hasLoaded(name) {
-			serving = append(serving, c)
-		}
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.fromFiles, m.serving = fromFiles, serving
-	return err
+	return nil
 }
 
-func (m *Manager) mirror(ctx context.Context) error {
-	if m.options.Mirror == nil {
-		return nil
+func (c choice) valid(group []candidate) []candidate {
+	return slices.DeleteFunc(slices.Clone(group), func(one candidate) bool { return !one.isValid(c.now) })
+}
+
+// ClientCAs holds, by host, the CAs whose client certificates its handshake asks for, as PEM. A host that is not in it goes by
+// its wildcard, and else by plan.AnyHost. An empty value asks for none.
+type ClientCAs map[string]string
+
+func (c ClientCAs) of(host string) string {
+	for _, name := range []string{host, route.WildcardOf(host), plan.AnyHost} {
+		if pem, isListed := c[name]; isListed {
+			return pem
+		}
 	}
-	texts := make(map[string]string, len(m.served.stored))
-	for name, c := range m.served.stored {
-		texts[name] = c.pem
+	return ""
+}
+
+// handshake is what a client meets that asks for some name.
+type handshake struct {
+	certificates []candidate
+	clientCAs    string
+}
+
+func (h handshake) equal(other handshake) bool {
+	return h.clientCAs == other.clientCAs && slices.EqualFunc(h.certificates, other.certificates, func(a, b candidate) bool { return a.file == b.file })
+}
+
+// arrangement is all that HAProxy needs in order to serve as chosen.
+type arrangement struct {
+	// lines name their files without a folder.
+	lines []crtlist.Line
+	// certificates and clientCAs are by file.
+	certificates map[string]*certificate
+	clientCAs    map[string]string
+	// chosen is by name, and has every name that a candidate has.
+	chosen map[string][]candidate
+}
+
+// arrange makes the choice for every name. standIn is the default certificate if the operator has no file.
+func arrange(candidates []candidate, clientCAs ClientCAs, standIn *certificate, now time.Time) arrangement {
+	choice := newChoice(candidates, now)
+	a := arrangement{certificates: map[string]*certificate{}, clientCAs: map[string]string{}, chosen: map[string][]candidate{}}
+	for name := range choice.byName {
+		a.chosen[name] = choice.of(name)
+		for _, one := range a.chosen[name] {
+			a.certificates[one.file] = one.certificate
+		}
 	}
-	return m.options.Mirror(ctx, texts)
+	fallback := candidate{certificate: standIn, file: defaultName}
+	if at := slices.IndexFunc(candidates, a.mayBeDefault); at >= 0 {
+		fallback.certificate = candidates[at].certificate
+	}
+	a.certificates[defaultName] = fallback.certificate
+	// A line needs some name, or it would stand for all of its certificate's.
+	a.lines = []crtlist.Line{{Certificate: defaultName, Names: []string{standInHost}}}
+
+	handshakes := map[string]handshake{}
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.chosen)), slices.Collect(maps.Keys(clientCAs))) {
+		h := handshake{choice.of(name), clientCAs.of(name)}
+		if h.certificates == nil {
+			h.certificates = []candidate{fallback}
+		}
+		handshakes[name] = h
+	}
+	delete(handshakes, plan.AnyHost)
+	a.addLines(handshakes, handshake{certificates: []candidate{fallback}})
+	return a
+}
+
+// mayBeDefault holds for a file of the operator's that has not lost all of its names to others.
+func (a *arrangement) mayBeDefault(one candidate) bool {
+	return isFileCopy(one.file) && (len(one.names) == 0 || a.certificates[one.file] != nil)
+}
+
+// HAProxy takes at most 2,048 words and 64 KB in a line, and a line that is added at run time must fit in a command.
+const namesPerLine, maxExceptions, maxExceptionBytes = 50, 2000, 60_000
+
+// addLines gives a line to each name that would not get its handshake without one.
+func (a *arrangement) addLines(handshakes map[string]handshake, byDefault handshake) {
+	type group struct{ file, clientCAs, wildcard string }
+	var groups []group
+	names := map[group][]string{}
+	// listed holds, by wildcard, the hosts under it that have lines of their own.
+	listed := map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(handshakes)) {
+		h, wildcard := handshakes[name], route.WildcardOf(name)
+		otherwise, isUnderWildcard := handshakes[wildcard]
+		if !isUnderWildcard || name == wildcard {
+			otherwise = byDefault
+		}
+		if h.equal(otherwise) {
+			continue
+		}
+		g := group{clientCAs: a.addClientCAs(h.clientCAs)}
+		if name == wildcard {
+			g.wildcard = wildcard
+		} else {
+			listed[wildcard] = append(listed[wildcard], name)
+		}
+		for _, one := range h.certificates {
+			g.file = one.file
+			if names[g] == nil {
+				groups = append(groups, g)
+			}
+			names[g] = append(names[g], name)
+		}
+	}
+	for _, g := range groups {
+		except := exceptions(a.certificates[g.file], listed[g.wildcard], handshakes)
+		for some := range slices.Chunk(names[g], namesPerLine) {
+			a.lines = append(a.lines, crtlist.Line{Certificate: g.file, ClientCAs: g.clientCAs, Names: some, Except: except})
+		}
+	}
+}
+
+// exceptions gives the hosts for which HAProxy would prefer a wildcard's certificate to their own, because of its type of key.
+func exceptions(wildcard *certificate, hosts []string, handshakes map[string]handshake) (except []string) {
+	size := 0
+	for _, host := range hosts {
+		if wildcard.keyType() < handshakes[host].certificates[0].keyType() && len(except) < maxExceptions && size < maxExceptionBytes {
+			except = append(except, host)
+			size += len(" !" + host)
+		}
+	}
+	return except
+}
+
+// addClientCAs names the file for some CAs by its content, so that no file is ever changed.
+func (a *arrangement) addClientCAs(pem string) (file string) {
+	if pem == "" {
+		return ""
+	}
+	file = convention.Digest(pem) + ".pem"
+	a.clientCAs[file] = pem
+	return file
+}
+
+// asFolder gives what each name gets from an HAProxy that loads the certificates as a folder, and so chooses by itself.
+func (a *arrangement) asFolder() map[string][]candidate {
+	byName := map[string][]candidate{}
+	for _, file := range slices.Sorted(maps.Keys(a.certificates)) {
+		for _, name := range a.certificates[file].hosts() {
+			byName[name] = append(byName[name], candidate{certificate: a.certificates[file], file: file})
+		}
+	}
+	got := map[string][]candidate{}
+	for name := range a.chosen {
+		matching := slices.Concat(byName[name], byName[route.WildcardOf(name)])
+		if len(matching) > 0 {
+			got[name] = []candidate{slices.MinFunc(matching, func(a, b candidate) int { return cmp.Compare(a.keyType(), b.keyType()) })}
+		}
+	}
+	return got
 }

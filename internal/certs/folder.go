@@ -3,117 +3,119 @@ package certs
 import (
 	"errors"
 	"fmt"
-	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 const maxFileSize = 1 << 20
 
-// find lists the certificates of a folder, each as its files. Those that HAProxy's crt would read come first, in its order.
-func find(folder string) (found [][]string, err error) {
-	info, err := os.Stat(folder)
-	if err != nil {
-		return nil, err
+var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]`)
+
+// The name of a copy starts with one of these, which puts the operator's own files first.
+const rankFile, rankIssued = "1", "2"
+
+// servedName names our copy of a certificate. It keeps the order of the operator's files.
+func servedName(rank, name string) string {
+	plain := unsafeInName.ReplaceAllString(filepath.Base(name), "_")
+	return rank + "-" + plain[:min(len(plain), 100)] + "-" + convention.Digest(name)[:8] + ".pem"
+}
+
+func isFileCopy(name string) bool { return strings.HasPrefix(name, rankFile) }
+
+// scan reads the operator's folder, and returns its certificates in the order of its files.
+func (m *Manager) scan(now time.Time) (all []candidate) {
+	m.mu.Lock()
+	folder := m.options.Folder
+	m.mu.Unlock()
+	var found []fileSet
+	var err error
+	if folder != "" {
+		found, err = find(folder)
 	}
-	if !info.IsDir() {
-		return [][]string{withKey(folder)}, nil
+	if m.Report("--cert-dir", err); err != nil {
+		// A folder that can't be read says nothing about what is in it.
+		return m.served.copies(rankFile)
 	}
-	if found, err = findIn(folder); err != nil {
-		return nil, err
-	}
-	// Of the folders inside, only those of lego and certbot count.
-	for _, lego := range []string{"certificates", ".lego/certificates"} {
-		more, err := findIn(filepath.Join(folder, lego))
-		found = append(found, append(more, unreadable(filepath.Join(folder, lego), err)...)...)
-	}
-	for _, live := range []string{folder, filepath.Join(folder, "live")} {
-		entries, err := os.ReadDir(live)
-		found = append(found, unreadable(live, err)...)
-		for _, entry := range entries {
-			if pair := certbotPair(filepath.Join(live, entry.Name())); entry.Name()[0] != '.' && !entry.Type().IsRegular() && isFileOrDeadLink(pair[0]) {
-				found = append(found, pair)
-			}
+	// The folder may be the very storage that a Mirror writes to.
+	found = slices.DeleteFunc(found, func(paths fileSet) bool {
+		return strings.HasPrefix(filepath.Base(paths[0]), convention.MirroredPrefix)
+	})
+	files := map[string]*watched{}
+	for _, paths := range found {
+		path := paths[0]
+		w := m.files[path]
+		if w == nil {
+			w = &watched{good: m.served.copies(stemOf(path))}
 		}
+		w.refresh(paths, now)
+		files[path] = w
+		all = append(all, w.good...)
+		fault := w.fault
+		for _, one := range w.good {
+			fault = errors.Join(fault, m.served.refused[one.file].cause)
+		}
+		m.Report(path, fault)
 	}
-	return found, nil
-}
-
-// unreadable lists a folder that may not be read as if it were a file, so that reading it reports that.
-func unreadable(folder string, err error) [][]string {
-	if errors.Is(err, fs.ErrPermission) {
-		return [][]string{{folder}}
-	}
-	return nil
-}
-
-func certbotPair(folder string) []string {
-	return []string{filepath.Join(folder, "fullchain.pem"), filepath.Join(folder, "privkey.pem")}
-}
-
-func findIn(folder string) (found [][]string, err error) {
-	entries, err := os.ReadDir(folder)
-	pair := certbotPair(folder)
-	hasPair := isFileOrDeadLink(pair[0]) && isFileOrDeadLink(pair[1])
-	for _, entry := range entries {
-		name, path := entry.Name(), filepath.Join(folder, entry.Name())
+	for _, path := range slices.Sorted(maps.Keys(m.files)) {
+		isAbove := func(paths fileSet) bool { return strings.HasPrefix(path, paths[0]+"/") }
 		switch {
-		case name[0] == '.' || name == "README" || name == "ssl-dhparams.pem" || strings.HasSuffix(name, ".issuer.crt") || !entry.Type().IsRegular() && !isFileOrDeadLink(path):
-		case slices.Contains(companions(), filepath.Ext(name)) || slices.Contains([]string{".key", ".json", ".pfx", ".ini", ".conf"}, filepath.Ext(name)):
-		case hasPair && path == pair[0]:
-			found = append(found, pair)
-		case hasPair && slices.Contains([]string{"privkey.pem", "cert.pem", "chain.pem"}, name):
+		case files[path] != nil:
+		case slices.ContainsFunc(found, isAbove):
+			// It lies in a folder that can't be read now.
+			files[path] = m.files[path]
+			all = append(all, files[path].good...)
 		default:
-			found = append(found, withKey(path))
+			m.Report(path, nil)
 		}
 	}
-	return found, err
+	m.files = files
+	return all
 }
 
-// companions are the endings of the files that HAProxy reads along with a certificate.
-func companions() []string { return []string{".ocsp", ".issuer", ".sctl"} }
+// stemOf starts the names of all copies that are made from one file.
+func stemOf(path string) string { return strings.TrimSuffix(servedName(rankFile, path), ".pem") }
 
-// withKey adds the key's file, as HAProxy or lego would name it. A key in the first file takes precedence.
-func withKey(path string) []string {
-	for _, key := range []string{path + ".key", strings.TrimSuffix(path, filepath.Ext(path)) + ".key"} {
-		if isFile(key) {
-			return []string{path, key}
-		}
-	}
-	return []string{path}
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
-}
-
-// isFileOrDeadLink counts a link whose file has gone, which is a fault and no removal.
-func isFileOrDeadLink(path string) bool {
-	_, linkErr := os.Lstat(path)
-	info, err := os.Stat(path)
-	return linkErr == nil && (err != nil || info.Mode().IsRegular())
-}
-
-// watched is one of the operator's certificates.
+// watched is one of the operator's file sets.
 type watched struct {
-	path, stamp string
+	stamp string
 	// good is the last content that could be served, and fault what is wrong with the files now.
-	good  *certificate
+	good  []candidate
 	fault error
 }
 
 // refresh reads the files if they have changed.
-func (w *watched) refresh(paths []string, now time.Time) {
-	var stamp string
-	var fault error
+func (w *watched) refresh(paths fileSet, now time.Time) {
+	stamp, fault := stampOf(paths)
+	if stamp == w.stamp {
+		return
+	}
+	w.stamp, w.fault = stamp, fault
+	switch {
+	case fault != nil:
+	case isTraefikStore(paths[0]):
+		w.readStore(paths[0])
+	default:
+		w.readCertificate(paths, now)
+	}
+}
+
+// stampOf gives a text that changes along with the files.
+func stampOf(paths fileSet) (stamp string, fault error) {
+	limit := int64(maxFileSize)
+	if isTraefikStore(paths[0]) {
+		limit = maxTraefikStoreSize
+	}
 	for _, path := range paths {
 		info, err := os.Stat(path)
-		if err == nil && info.Size() > maxFileSize {
-			err = errors.New("it is larger than 1 MiB")
+		if err == nil && info.Size() > limit {
+			err = fmt.Errorf("it is larger than %d MiB", limit>>20)
 		}
 		if err != nil {
 			stamp, fault = stamp+err.Error(), err
@@ -121,22 +123,32 @@ func (w *watched) refresh(paths []string, now time.Time) {
 		}
 		stamp += fmt.Sprint(info.ModTime().UnixNano(), info.Size(), info.Mode())
 	}
-	if stamp == w.stamp {
+	return stamp, fault
+}
+
+func (w *watched) readStore(path string) {
+	var found []*certificate
+	if found, w.fault = readTraefikStore(path); found == nil {
 		return
 	}
-	if w.stamp, w.fault = stamp, fault; fault != nil {
-		return
+	w.good = nil
+	for _, c := range found {
+		w.good = append(w.good, candidate{c, stemOf(path) + "-" + convention.Digest(c.pem)[:8] + ".pem", c.hosts()})
 	}
+}
+
+func (w *watched) readCertificate(paths fileSet, now time.Time) {
 	next, err := read(paths...)
 	switch w.fault = err; {
 	case err != nil:
-	case next.invalidity(now) != "" && w.good != nil && w.good.invalidity(now) == "":
+	case !next.isValid(now) && len(w.good) > 0 && w.good[0].isValid(now):
 		if w.fault = errors.New("it " + next.invalidity(now)); !next.expired(now) {
 			// It is read again until its time has come.
 			w.stamp = ""
 		}
 	default:
-		w.good, next.origin = next, paths[0]
+		next.origin = paths[0]
+		w.good = []candidate{{next, servedName(rankFile, paths[0]), next.hosts()}}
 	}
 }
 

@@ -3,6 +3,7 @@ package certs
 import (
 	"context"
 	"errors"
+	"maps"
 	"path/filepath"
 	"sync"
 	"time"
@@ -20,6 +21,9 @@ const (
 	accountFault, storeFileFault = "the ACME account", "a file of the ACME store"
 )
 
+// DNSFault is the subject of the problem that the DNS provider can't be used.
+const DNSFault = "--acme-dns"
+
 // Options configure a Manager.
 type Options struct {
 	// Folder is the operator's, and may be empty. Served is ours, which HAProxy loads.
@@ -34,11 +38,12 @@ type Options struct {
 
 // Manager keeps the served folder and HAProxy up to date.
 type Manager struct {
-	options Options
-	local   *diskStore
-	shared  store
-	wake    chan struct{}
-	// served and files belong to whoever calls refresh: Open, then Run.
+	options     Options
+	hasPublicCA bool
+	local       *diskStore
+	shared      store
+	wake        chan struct{}
+	// served and files belong to whoever calls refresh: Open, then Run. files is by path.
 	served *served
 	files  map[string]*watched
 
@@ -46,13 +51,17 @@ type Manager struct {
 	started    bool
 	thumbprint string
 	hosts      []Host
-	// records and issued are by host, and fromFiles has the hosts that a file covers.
+	clientCAs  ClientCAs
+	// These are by host. fromFiles is true for the hosts that a valid file has.
 	records   map[string]record
 	issued    map[string]*certificate
+	advice    map[string]advised
 	fromFiles map[string]bool
-	ordering  map[string]Host
-	// serving is what HAProxy has, and faults what is wrong, by subject.
-	serving []*certificate
+	ordering  map[string]lane
+	// hasUnshared means that issued may have a certificate that the shared store lacks.
+	hasUnshared bool
+	// serving is what HAProxy gives each name, and faults what is wrong, by subject.
+	serving map[string][]candidate
 	faults  map[string]string
 }
 
@@ -60,15 +69,17 @@ type Manager struct {
 func Open(ctx context.Context, options Options) (*Manager, error) {
 	authority := convention.Digest(options.ACME.Directory)
 	m := &Manager{
-		options: options, local: &diskStore{folder: filepath.Join(options.StateDir, "acme", authority)}, wake: make(chan struct{}, 1),
-		files: map[string]*watched{}, records: map[string]record{}, issued: map[string]*certificate{}, ordering: map[string]Host{}, faults: map[string]string{},
+		options: options, hasPublicCA: options.ACME.isPublicCA(), wake: make(chan struct{}, 1),
+		local: &diskStore{folder: filepath.Join(options.StateDir, "acme", authority)},
+		files: map[string]*watched{}, records: map[string]record{}, issued: map[string]*certificate{}, advice: map[string]advised{},
+		ordering: map[string]lane{}, faults: map[string]string{},
 	}
 	m.shared = m.local
 	if options.ACME.Nomad != nil {
-		m.shared = &nomadStore{options.ACME.Nomad, options.ACME.Namespace, "haproxy-nomad/acme/" + authority + "/"}
+		m.shared, m.hasUnshared = &nomadStore{options.ACME.Nomad, options.ACME.Namespace, "haproxy-nomad/acme/" + authority + "/"}, true
 	}
 	var err error
-	if m.served, err = openServed(options.Served, options.HAProxy); err != nil {
+	if m.served, m.clientCAs, err = openServed(options.Served, options.HAProxy); err != nil {
 		return nil, err
 	}
 	if _, err := options.ACME.Roots(); err != nil {
@@ -76,15 +87,21 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	}
 	if options.ACME.Email != "" {
 		records, err := m.local.all(ctx)
-		m.report(storeFileFault, err)
+		m.Report(storeFileFault, err)
 		for key, r := range records {
 			m.keep(key, r)
 		}
 		m.rescueServed(ctx)
 		// There is none before the first run.
 		m.thumbprint, _ = options.ACME.Client.Thumbprint(records[accountKey].PEM)
+		m.Report(DNSFault, options.ACME.Client.CheckDNS(options.ACME))
 	}
-	return m, m.refresh(ctx)
+	err = m.refresh(ctx)
+	if errors.Is(err, convention.ErrNeedsReload) {
+		// Run reports it.
+		err = nil
+	}
+	return m, err
 }
 
 // rescueServed keeps serving the copy of a certificate whose record is damaged.
@@ -108,7 +125,7 @@ func (m *Manager) recheckStore(ctx context.Context) {
 	m.mu.Unlock()
 	if damaged {
 		_, err := m.local.all(ctx)
-		m.report(storeFileFault, err)
+		m.Report(storeFileFault, err)
 	}
 }
 
@@ -126,9 +143,23 @@ func (m *Manager) SetFolder(folder string) {
 	m.options.Folder = folder
 }
 
-// Run works until ctx ends. hosts gives the routed ones, and answers whether HAProxy can answer their challenges.
-// accountChanged is called when Thumbprint may have changed.
-func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, error), answers func(context.Context) bool, accountChanged func()) {
+// Demand is what the routes ask of the handshakes.
+type Demand struct {
+	Hosts     []Host
+	ClientCAs ClientCAs
+}
+
+// Edge is the provider, as far as a Manager needs it.
+type Edge struct {
+	Demand func(context.Context) (Demand, error)
+	// AnswersChallenges reports whether HAProxy has the account's thumbprint.
+	AnswersChallenges func(context.Context) bool
+	// Announce is called when Thumbprint or CoveredHosts may have changed.
+	Announce func()
+}
+
+// Run works until ctx ends.
+func (m *Manager) Run(ctx context.Context, edge Edge) {
 	m.mu.Lock()
 	m.started = true
 	m.mu.Unlock()
@@ -136,11 +167,15 @@ func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, 
 	defer work.Wait()
 	if shared, isShared := m.shared.(*nomadStore); isShared && m.options.ACME.Email != "" {
 		work.Go(func() { shared.api.KeepWatch(ctx, func(string) {}) })
-		work.Go(func() { shared.follow(ctx, m.keep, func(err error) { m.report("Nomad's Variables", err) }) })
+		work.Go(func() { shared.follow(ctx, m.keep, func(err error) { m.Report("Nomad's Variables", err) }) })
 	}
-	work.Go(func() { m.watchHosts(ctx, hosts, answers, accountChanged) })
+	work.Go(func() { m.watchDemand(ctx, edge) })
+	if m.options.ACME.Email != "" {
+		work.Go(func() { m.keepOrdering(ctx, edge) })
+	}
 	for ctx.Err() == nil {
-		m.report("the served certificates", m.refresh(ctx))
+		m.Report("the served certificates", m.refresh(ctx))
+		edge.Announce()
 		m.recheckStore(ctx)
 		select {
 		case <-time.After(scanInterval):
@@ -150,41 +185,52 @@ func (m *Manager) Run(ctx context.Context, hosts func(context.Context) ([]Host, 
 	}
 }
 
-func (m *Manager) watchHosts(ctx context.Context, routed func(context.Context) ([]Host, error), answers func(context.Context) bool, accountChanged func()) {
-	var ca Authority
-	var orders sync.WaitGroup
-	var nextTry time.Time
-	interval := scanInterval
-	for ; ctx.Err() == nil; sleep(ctx, interval) {
-		if ca == nil && m.options.ACME.Email != "" && time.Now().After(nextTry) {
-			var thumbprint string
-			var err error
-			ca, thumbprint, err = m.openAccount(ctx)
-			m.report(accountFault, err)
-			if nextTry = time.Now().Add(time.Second); ca != nil {
-				m.mu.Lock()
-				m.thumbprint, interval = thumbprint, hostsInterval
-				m.mu.Unlock()
-				accountChanged()
-				if err := m.share(ctx); err != nil {
-					m.options.Log.WithError(err).Warn("the earlier certificates could not be shared, so other replicas may order them again")
-				}
-			}
-		}
-		hosts, err := routed(ctx)
+func (m *Manager) watchDemand(ctx context.Context, edge Edge) {
+	for ; ctx.Err() == nil; sleep(ctx, hostsInterval) {
+		demand, err := edge.Demand(ctx)
 		if err != nil {
 			continue
 		}
 		m.mu.Lock()
-		m.hosts = hosts
+		if !maps.Equal(m.clientCAs, demand.ClientCAs) {
+			m.nudge()
+		}
+		m.hosts, m.clientCAs = demand.Hosts, demand.ClientCAs
 		m.mu.Unlock()
-		if ca != nil && answers(ctx) {
-			m.startOrders(ctx, ca, &orders)
+	}
+}
+
+func (m *Manager) keepOrdering(ctx context.Context, edge Edge) {
+	ca := m.awaitAccount(ctx)
+	if ca == nil {
+		return
+	}
+	defer ca.Close()
+	edge.Announce()
+	var work sync.WaitGroup
+	defer work.Wait()
+	work.Go(func() { m.followAdvice(ctx, ca) })
+	work.Go(func() { m.watchReach(ctx, ca) })
+	for ; ctx.Err() == nil; sleep(ctx, hostsInterval) {
+		m.share(ctx)
+		if edge.AnswersChallenges(ctx) {
+			m.startOrders(ctx, ca, &work)
 		}
 	}
-	if orders.Wait(); ca != nil {
-		ca.Close()
+}
+
+// awaitAccount gives nil if ctx ends first.
+func (m *Manager) awaitAccount(ctx context.Context) *account {
+	for ; ctx.Err() == nil; sleep(ctx, time.Second) {
+		ca, thumbprint, err := m.openAccount(ctx)
+		if m.Report(accountFault, err); err == nil {
+			m.mu.Lock()
+			m.thumbprint = thumbprint
+			m.mu.Unlock()
+			return ca
+		}
 	}
+	return nil
 }
 
 func (m *Manager) nudge() {
@@ -194,8 +240,8 @@ func (m *Manager) nudge() {
 	}
 }
 
-// report logs a fault when it is new, and keeps it for Status until it is reported as nil.
-func (m *Manager) report(subject string, err error) {
+// Report logs a fault when it is new, and keeps it for Status until it is reported as nil.
+func (m *Manager) Report(subject string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err == nil || errors.Is(err, context.Canceled) {

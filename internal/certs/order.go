@@ -5,56 +5,56 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
-
-	"golang.org/x/net/publicsuffix"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// Let's Encrypt allows an account 300 orders in 3 hours, a registered domain 50 new certificates in a week, and a host
-// 5 failed validations in an hour.
 const (
-	ordersPerNamespace, orderWindow = 50, 3 * time.Hour
-	hostsPerDomain, domainWindow    = 40, 7 * 24 * time.Hour
 	// lease is how long a replica that dies in mid-order holds up the others.
 	lease = 15 * time.Second
-	// orderLimit leaves a DNS hook its time.
+	// orderLimit leaves DNS its time.
 	orderLimit = 15 * time.Minute
+	// storeTimeout bounds a write that must be made even at shutdown.
+	storeTimeout = 3 * time.Second
+	// maxErrorLength leaves room for the link with which Let's Encrypt ends a pause.
+	maxErrorLength = 4000
 )
 
-// backOff makes at most five tries in the first hour.
+// backOff makes at most five tries in the first hour, which is as many failed validations as Let's Encrypt allows a host.
 func backOff(failures int) time.Duration {
 	steps := []time.Duration{15 * time.Second, 2 * time.Minute, 10 * time.Minute, 30 * time.Minute, time.Hour, 3 * time.Hour}
 	return steps[min(failures, len(steps))-1]
 }
 
-const accountKey = "account"
-
 func hostKey(host string) string { return "host-" + convention.Digest(host) }
-
-// isDue reports whether a certificate is missing or in the last third of its life.
-func isDue(c *certificate, now time.Time) bool { return c == nil || now.After(c.lastPart(3)) }
 
 // order is one attempt at a host's certificate.
 type order struct {
-	host  Host
-	store store
+	host Host
+	// current is the certificate that is due, or nil.
+	current *certificate
+	acme    ACME
+	store   store
 	// limitsDomains means that the CA counts the certificates of each registered domain.
 	limitsDomains bool
-	obtain        func(context.Context, Host) (string, error)
+	obtain        func(context.Context, Request) (string, error)
 	// keep is told each record that is read or written.
 	keep func(key string, r record)
+}
+
+// isRenewal holds if the CA has issued for just this name before. A certificate from Traefik may have further names.
+func (o order) isRenewal() bool {
+	return o.current != nil && slices.Equal(o.current.hosts(), []string{o.host.Name})
 }
 
 // run does nothing if another replica has the certificate or is at it. Its error is the store's.
 func (o order) run(ctx context.Context) error {
 	key, holder := hostKey(o.host.Name), rand.Text()
 	r, err := o.store.update(ctx, key, func(r *record) bool {
-		now := time.Now()
-		if current, _ := parse([]byte(r.PEM)); !isDue(current, now) || now.Before(r.Until) {
+		now, stored := time.Now(), r.certificate()
+		if stored != nil && stored.isNewerThan(o.current) || now.Before(r.Until) {
 			return false
 		}
 		r.Host, r.Holder, r.Until = o.host.Name, holder, now.Add(lease)
@@ -66,112 +66,158 @@ func (o order) run(ctx context.Context) error {
 	if o.keep(key, r); r.Holder != holder {
 		return nil
 	}
-	var notBefore time.Time
-	var failure error
-	for _, q := range o.quotas(r) {
-		if notBefore, err = q.take(ctx, o.store); err != nil {
-			return err
-		} else if !notBefore.IsZero() {
-			failure = errors.New(q.refusal)
-			break
-		}
+	result, err := o.try(ctx, r)
+	if err != nil {
+		return err
 	}
-	var issued string
-	if notBefore.IsZero() {
-		issued, failure = o.obtainHolding(ctx, key, holder)
-	}
-	if dial, isNetwork := errors.AsType[*net.OpError](failure); isNetwork && dial.Op == "dial" && r.PEM == "" {
-		// The CA has not heard of this order. If the store is away too, it stays counted.
-		_ = namespaceQuota(o.host.Namespace).giveBack(ctx, o.store)
-	}
-	stopped := ctx.Err() != nil
 	finish := func(r *record) bool {
-		switch {
-		case failure == nil:
-			*r = record{Host: o.host.Name, PEM: issued}
-		case r.Holder != holder:
+		if result.pem == "" && r.Holder != holder {
 			return false
-		case stopped:
-			r.Holder, r.Until = "", time.Time{}
-		case !notBefore.IsZero():
-			r.Holder, r.Until, r.LastError = "", notBefore, failure.Error()
-		default:
-			r.Failures++
-			r.Holder, r.Until, r.LastError = "", time.Now().Add(backOff(r.Failures)), fmt.Sprintf("%.500s", failure)
 		}
+		o.note(r, result)
 		return true
 	}
 	// The result is kept here first, in case the shared store is away.
 	finish(&r)
 	o.keep(key, r)
 	for {
-		attempt, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+		attempt, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 		_, err := o.store.update(attempt, key, finish)
-		if cancel(); err == nil || failure != nil || ctx.Err() != nil {
+		if cancel(); err == nil || result.pem == "" || ctx.Err() != nil {
 			return err
 		}
 		sleep(ctx, time.Second)
 	}
 }
 
-// quota bounds the orders in a window of time.
-type quota struct {
-	subject, refusal string
-	most             int
-	window           time.Duration
+// outcome is what a try has come to. It has a pem or a failure.
+type outcome struct {
+	at      time.Time
+	pem     string
+	byDNS   bool
+	failure *Failure
+	// wasHeldBack means that one of our quotas had no room, and wasStopped that the daemon is ending.
+	wasHeldBack, wasStopped bool
 }
 
-// quotas gives those that the order counts against. A renewal has none, so that a namespace's bad hosts can't make its good ones expire.
-func (o order) quotas(r record) []quota {
-	if r.PEM != "" {
-		return nil
-	}
-	namespace := o.host.Namespace
-	all := []quota{namespaceQuota(namespace)}
-	if domain, err := publicsuffix.EffectiveTLDPlusOne(o.host.Name); err == nil && o.limitsDomains && r.Failures == 0 {
-		refusal := fmt.Sprintf("namespace %s has ordered %d hosts under %s in a week: a wildcard needs only one", namespace, hostsPerDomain, domain)
-		all = slices.Insert(all, 0, quota{namespace + "/" + domain, refusal, hostsPerDomain, domainWindow})
-	}
-	return all
-}
-
-func namespaceQuota(namespace string) quota {
-	return quota{namespace, fmt.Sprintf("namespace %s has made %d orders in 3 hours", namespace, ordersPerNamespace), ordersPerNamespace, orderWindow}
-}
-
-func (q quota) key() string { return "orders-" + convention.Digest(q.subject) }
-
-func (q quota) giveBack(ctx context.Context, store store) error {
-	_, err := store.update(ctx, q.key(), func(r *record) bool {
-		r.Orders = r.Orders[:max(0, len(r.Orders)-1)]
-		return true
-	})
-	return err
-}
-
-// take counts an order, or says when there is room for one.
-func (q quota) take(ctx context.Context, store store) (notBefore time.Time, err error) {
-	_, err = store.update(ctx, q.key(), func(r *record) bool {
-		r.Orders = slices.DeleteFunc(r.Orders, func(at time.Time) bool { return time.Since(at) > q.window })
-		if notBefore = (time.Time{}); len(r.Orders) >= q.most {
-			notBefore = r.Orders[0].Add(q.window)
-			return false
+// try orders within the quotas, and leaves counted in them only what the CA counts. Its error is the store's.
+func (o order) try(ctx context.Context, r record) (result outcome, err error) {
+	began := time.Now()
+	var taken []quota
+	defer func() {
+		result.at = time.Now()
+		wasPlaced := result.failure != nil && result.failure.WasPlaced
+		for _, q := range taken {
+			if result.pem == "" && (q.countsCertificates || !wasPlaced) {
+				q.giveBack(ctx, o.store, began)
+			}
 		}
-		r.Orders = append(r.Orders, time.Now())
-		return true
-	})
-	return notBefore, err
+	}()
+	for _, q := range o.quotas(r) {
+		notBefore, err := q.take(ctx, o.store, began)
+		if err != nil {
+			return result, err
+		}
+		if !notBefore.IsZero() {
+			return outcome{failure: &Failure{Cause: errors.New(q.refusal), RetryAfter: notBefore}, wasHeldBack: true}, nil
+		}
+		taken = append(taken, q)
+	}
+	request := Request{Host: o.host.Name, ByDNS: o.acme.challengeFor(o.host, r) == dnsChallenge}
+	if o.current != nil {
+		request.Replaces = o.current.leaf
+	}
+	pem, failure := o.obtainHolding(ctx, request, r.Holder)
+	result = outcome{pem: pem, byDNS: request.ByDNS, wasStopped: ctx.Err() != nil}
+	if failure != nil {
+		result.failure = &Failure{}
+		if told, isTold := errors.AsType[*Failure](failure); isTold {
+			*result.failure = *told
+		}
+		result.failure.Cause = failure
+	}
+	return result, nil
+}
+
+// challengeFor picks one challenge for a try, since each that fails counts against the host. Where both can be used they take
+// turns, and a renewal starts with the one that has worked.
+func (a ACME) challengeFor(host Host, r record) challenge {
+	switch {
+	case !a.HasDNS():
+		return httpChallenge
+	case host.Private || host.IsWildcard():
+		return dnsChallenge
+	case r.Challenge != "":
+		return r.Challenge
+	case a.DNSProvider != "":
+		return dnsChallenge
+	}
+	return httpChallenge
+}
+
+// note writes an outcome into the host's record.
+func (o order) note(r *record, result outcome) {
+	used, other := httpChallenge, dnsChallenge
+	if result.byDNS {
+		used, other = other, used
+	}
+	failure := result.failure
+	switch {
+	case failure == nil:
+		*r = o.issuedRecord(*r, result)
+		r.Challenge = used
+	case result.wasStopped:
+		r.Holder, r.Until = "", time.Time{}
+	case result.wasHeldBack:
+		r.Holder, r.Until, r.LastError = "", failure.RetryAfter, failure.Error()
+	default:
+		r.Failures++
+		r.Holder, r.Prompt, r.LastError = "", "", fmt.Sprintf("%.*s", maxErrorLength, failure)
+		r.Until = result.at.Add(o.waitAfter(r.Failures, result.at))
+		r.Unreached = r.Unreached || failure.WasNotReached
+		if failure.RetryAfter.After(result.at) {
+			r.Until, r.ProbeAfter = latest(r.Until, failure.RetryAfter), latest(r.ProbeAfter, failure.RetryAfter)
+		} else if failure.WasPlaced || result.byDNS {
+			r.Challenge = other
+		}
+	}
+}
+
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// waitAfter leaves a certificate with a short life some eight tries before it ends.
+func (o order) waitAfter(failures int, now time.Time) time.Duration {
+	if o.current == nil || o.current.expired(now) {
+		return backOff(failures)
+	}
+	return min(backOff(failures), max(o.current.lifetime()/24, backOff(1)))
+}
+
+func (o order) issuedRecord(before record, result outcome) record {
+	r := record{Host: o.host.Name, PEM: result.pem, ObtainedAt: result.at}
+	if o.current == nil {
+		return r
+	}
+	// The replicas' clocks may differ.
+	r.ObtainedAt = latest(result.at, o.current.obtainedAt.Add(time.Second))
+	r.Inherited = o.current.inherited
+	// A CA that wants each new certificate replaced at once must not make us order without end.
+	if !before.Replace && result.at.Sub(o.current.obtainedAt) < o.current.lifetime()/10 {
+		r.EarlyRenewals = before.EarlyRenewals + 1
+		r.Until = result.at.Add(backOff(r.EarlyRenewals))
+	}
+	return r
 }
 
 // obtainHolding renews the lease while it orders, and gives up if another replica has taken it.
-func (o order) obtainHolding(ctx context.Context, key, holder string) (string, error) {
+func (o order) obtainHolding(ctx context.Context, request Request, holder string) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, orderLimit, errors.New("the order took too long"))
 	done := make(chan struct{})
 	defer func() { cancel(); <-done }()
 	go func() {
 		defer close(done)
 		for sleep(ctx, lease/3); ctx.Err() == nil; sleep(ctx, lease/3) {
-			r, err := o.store.update(ctx, key, func(r *record) bool {
+			r, err := o.store.update(ctx, hostKey(o.host.Name), func(r *record) bool {
 				r.Until = time.Now().Add(lease)
 				return r.Holder == holder
 			})
@@ -180,5 +226,5 @@ func (o order) obtainHolding(ctx context.Context, key, holder string) (string, e
 			}
 		}
 	}()
-	return o.obtain(ctx, o.host)
+	return o.obtain(ctx, request)
 }

@@ -2,20 +2,20 @@ package certs
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"maps"
+	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // Host is a name that a namespace owns and routes on a TLS entrypoint.
 type Host struct {
 	Name, Namespace, Service string
-	// Private means that the CA is unlikely to reach it over HTTP, so that is tried only without a DNS hook.
+	// Private means that the CA is unlikely to reach it over HTTP, so that is tried only if DNS-01 can't be used.
 	Private bool
 }
 
@@ -25,14 +25,15 @@ func (h Host) IsWildcard() bool { return strings.HasPrefix(h.Name, "*") }
 // ordersAtOnce is for each lane.
 const ordersAtOnce = 8
 
-// lane keeps a namespace's orders from waiting for another's, a quick one for a DNS hook, and a renewal for new hosts.
+// lane keeps a namespace's orders from waiting for another's, a quick one for DNS, and a renewal for new hosts.
 type lane struct {
-	namespace      string
-	byDNS, renewal bool
+	namespace string
+	challenge challenge
+	isRenewal bool
 }
 
 func (m *Manager) laneOf(host Host) lane {
-	return lane{host.Namespace, m.options.ACME.DNSHook != "" && (host.Private || host.IsWildcard()), m.issued[host.Name] != nil}
+	return lane{host.Namespace, m.options.ACME.challengeFor(host, m.records[host.Name]), m.issued[host.Name] != nil}
 }
 
 // obstacle says why a host can't be ordered.
@@ -40,62 +41,90 @@ func (m *Manager) obstacle(host Host) string {
 	switch acme := m.options.ACME; {
 	case acme.Email == "":
 		return "put one into --cert-dir, or set --acme-email"
-	case acme.Directory == LetsEncrypt && !acme.Client.IsPublicName(host.Name):
-		return "it is no public name, so Let's Encrypt issues none"
-	case host.IsWildcard() && acme.DNSHook == "":
-		return "a wildcard needs --acme-dns-hook"
+	case net.ParseIP(host.Name) != nil:
+		return "none is ordered for an IP address, so put one into --cert-dir"
+	case m.hasPublicCA && !isPublicName(host.Name):
+		return "it is no public name, so a public CA issues none"
+	case host.IsWildcard() && !acme.HasDNS():
+		return "a wildcard needs --acme-dns or --acme-dns-hook"
 	}
 	return ""
 }
 
+// withInheritedWildcards adds the wildcards from Traefik's store that cover some of the hosts. No route names them, but
+// renewing one spares an order for each host under it. The caller holds the lock.
+func (m *Manager) withInheritedWildcards(hosts []Host) []Host {
+	if !m.options.ACME.HasDNS() {
+		return hosts
+	}
+	more := map[string]Host{}
+	for _, host := range hosts {
+		wildcard := route.WildcardOf(host.Name)
+		if c := m.issued[wildcard]; c != nil && c.inherited {
+			more[wildcard] = Host{Name: wildcard, Namespace: host.Namespace, Service: host.Service}
+		}
+	}
+	for _, host := range hosts {
+		delete(more, host.Name)
+	}
+	return slices.AppendSeq(slices.Clip(hosts), maps.Values(more))
+}
+
 // due lists the hosts that need an order, now or once their back-off ends. The caller holds the lock.
 func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
+	hosts = m.withInheritedWildcards(hosts)
 	// A wildcard that is being renewed covers its hosts until that has failed for long.
 	covers := map[string]bool{}
 	for _, host := range hosts {
-		if c := m.issued[host.Name]; host.IsWildcard() && c != nil && now.Before(c.lastPart(10)) {
+		if c := m.issued[host.Name]; host.IsWildcard() && c != nil && now.Before(c.lastPart(10)) && m.obstacle(host) == "" {
 			covers[host.Name] = true
 		}
 	}
 	for _, host := range hosts {
 		wildcard := route.WildcardOf(host.Name)
-		covered := m.fromFiles[host.Name] || m.fromFiles[wildcard] || host.Name != wildcard && (covers[wildcard] || !isDue(m.issued[wildcard], now))
-		if !covered && isDue(m.issued[host.Name], now) && m.obstacle(host) == "" {
+		isCovered := m.isCoveredByFile(host.Name) || host.Name != wildcard && (covers[wildcard] || !m.isDue(wildcard, now))
+		if !isCovered && m.isDue(host.Name, now) && m.obstacle(host) == "" {
 			due = append(due, host)
 		}
 	}
 	return due
 }
 
-func (m *Manager) startOrders(ctx context.Context, ca Authority, orders *sync.WaitGroup) {
+func (m *Manager) startOrders(ctx context.Context, ca *account, orders *sync.WaitGroup) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now, busy := time.Now(), map[lane]int{}
-	for _, host := range m.ordering {
-		busy[m.laneOf(host)]++
+	for _, lane := range m.ordering {
+		busy[lane]++
 	}
 	for _, host := range m.due(m.hosts, now) {
-		if _, running := m.ordering[host.Name]; running || busy[m.laneOf(host)] >= ordersAtOnce || now.Before(m.records[host.Name].Until) {
+		lane := m.laneOf(host)
+		if _, isRunning := m.ordering[host.Name]; isRunning || busy[lane] >= ordersAtOnce || now.Before(m.records[host.Name].Until) {
 			continue
 		}
-		m.ordering[host.Name] = host
-		busy[m.laneOf(host)]++
-		orders.Go(func() {
-			obtainFromCA := func(ctx context.Context, host Host) (string, error) { return obtain(ctx, ca, host) }
-			err := order{host: host, store: m.shared, limitsDomains: m.options.ACME.Directory == LetsEncrypt, obtain: obtainFromCA, keep: m.keep}.run(ctx)
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			if r := m.records[host.Name]; err != nil && ctx.Err() == nil {
-				message := "the ACME store: " + err.Error()
-				if r.LastError != message {
-					m.options.Log.WithField("host", host.Name).Warn(message)
-				}
-				r.Holder, r.Until, r.LastError = "", time.Now().Add(5*time.Second), message
-				m.records[host.Name] = r
-			}
-			delete(m.ordering, host.Name)
-		})
+		m.ordering[host.Name] = lane
+		busy[lane]++
+		o := order{
+			host: host, current: m.issued[host.Name], acme: m.options.ACME, store: m.shared,
+			limitsDomains: m.options.ACME.Directory == LetsEncrypt, obtain: ca.obtain, keep: m.keep,
+		}
+		orders.Go(func() { m.runOrder(ctx, o) })
 	}
+}
+
+func (m *Manager) runOrder(ctx context.Context, o order) {
+	err, host := o.run(ctx), o.host.Name
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r := m.records[host]; err != nil && ctx.Err() == nil {
+		message := "the ACME store: " + err.Error()
+		if r.LastError != message {
+			m.options.Log.WithField("host", host).Warn(message)
+		}
+		r.Holder, r.Until, r.LastError = "", time.Now().Add(5*time.Second), message
+		m.records[host] = r
+	}
+	delete(m.ordering, host)
 }
 
 // keep takes in a host's record, and copies a new certificate to disk.
@@ -103,12 +132,15 @@ func (m *Manager) keep(key string, r record) {
 	if r.Host == "" || key != hostKey(r.Host) {
 		return
 	}
-	c, _ := parse([]byte(r.PEM))
+	c := r.certificate()
 	m.mu.Lock()
-	before := m.issued[r.Host]
-	isNew := c != nil && (before == nil || c.leaf.NotAfter.After(before.leaf.NotAfter))
+	isNew := c != nil && c.isNewerThan(m.issued[r.Host])
+	// A record can arrive late. The wish to replace its certificate then must not apply to the successor.
+	isOutdated := c != nil && m.issued[r.Host] != nil && m.issued[r.Host].isNewerThan(c)
+	r.Replace = r.Replace && !isOutdated
 	failedAgain := r.LastError != "" && r.Failures > m.records[r.Host].Failures
-	if m.records[r.Host] = r; isNew {
+	m.records[r.Host] = r
+	if isNew {
 		m.issued[r.Host] = c
 	}
 	started := m.started
@@ -121,66 +153,43 @@ func (m *Manager) keep(key string, r record) {
 	}
 	if isNew {
 		m.options.Log.WithField("host", r.Host).Info("has a new certificate, valid until " + c.leaf.NotAfter.Format(time.RFC3339))
-		_, err := m.local.update(context.Background(), key, func(own *record) bool { own.Host, own.PEM = r.Host, r.PEM; return true })
-		m.report("the local ACME store", err)
+		_, err := m.local.update(context.Background(), key, func(own *record) bool {
+			own.Host, own.PEM, own.ObtainedAt, own.Inherited = r.Host, r.PEM, r.ObtainedAt, r.Inherited
+			return true
+		})
+		m.Report("the local ACME store", err)
 		m.nudge()
 	}
 }
 
-// share offers the shared store the certificates that this replica got before it had one.
-func (m *Manager) share(ctx context.Context) error {
-	if m.shared == store(m.local) {
-		return nil
+// share stores the certificates that only this replica has: those from Traefik's store, and those that it got before the store was shared.
+func (m *Manager) share(ctx context.Context) {
+	m.mu.Lock()
+	var issued map[string]*certificate
+	if m.hasUnshared {
+		issued, m.hasUnshared = maps.Clone(m.issued), false
 	}
-	// A damaged file has been reported.
-	records, _ := m.local.all(ctx)
-	for key, own := range records {
-		if c, _ := parse([]byte(own.PEM)); own.Host == "" || isDue(c, time.Now()) {
-			continue
-		}
-		_, err := m.shared.update(ctx, key, func(r *record) bool {
-			if r.PEM != "" || r.Holder != "" {
+	m.mu.Unlock()
+	var fault error
+	for host, c := range issued {
+		offer := func(r *record) bool {
+			now := time.Now()
+			if c.expired(now) || !c.isNewerThan(r.certificate()) || r.isHeld(now) {
 				return false
 			}
-			*r = record{Host: own.Host, PEM: own.PEM}
+			*r = record{Host: host, PEM: c.pem, ObtainedAt: c.obtainedAt, Inherited: c.inherited}
 			return true
-		})
-		if err != nil {
-			return err
+		}
+		// A damaged file has been reported.
+		_, _ = m.local.update(ctx, hostKey(host), offer)
+		if r, err := m.shared.update(ctx, hostKey(host), offer); err == nil {
+			m.keep(hostKey(host), r)
+		} else if m.options.ACME.Nomad != nil {
+			fault = err
+			break
 		}
 	}
-	return nil
-}
-
-// openAccount takes the shared account, or else offers this replica's own, or a new one.
-func (m *Manager) openAccount(ctx context.Context) (ca Authority, thumbprint string, err error) {
-	_, fresh, keyErr := newKey()
-	own, err := m.local.update(ctx, accountKey, unchanged)
-	if err = errors.Join(keyErr, err); err != nil {
-		return nil, "", err
+	if fault != nil {
+		m.options.Log.WithError(fault).Warn("the earlier certificates could not be shared, so other replicas may order them again")
 	}
-	if own.PEM != "" {
-		fresh = own.PEM
-	}
-	shared, err := m.shared.update(ctx, accountKey, func(r *record) bool {
-		if r.PEM != "" {
-			return false
-		}
-		r.PEM = fresh
-		return true
-	})
-	if errors.Is(err, client.ErrDenied) {
-		err = fmt.Errorf("%w: the token needs the policy in deploy/policy-acme.hcl", err)
-	}
-	if err == nil {
-		_, err = m.local.update(ctx, accountKey, func(r *record) bool { r.PEM = shared.PEM; return own.PEM != shared.PEM })
-	}
-	if err == nil {
-		thumbprint, err = m.options.ACME.Client.Thumbprint(shared.PEM)
-	}
-	if err != nil {
-		return nil, "", err
-	}
-	ca, err = m.options.ACME.Client.Open(m.options.ACME, m.local.folder, shared.PEM)
-	return ca, thumbprint, err
 }

@@ -10,35 +10,48 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
+	"time"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 )
 
-// HAProxy changes the certificates of a running worker. native.Target is one.
-type HAProxy interface {
-	Worker(ctx context.Context) (plan.Worker, error)
-	// Certificates gives the SHA-1 fingerprint of each that the worker has from a folder, by file name. It is empty if no listener uses the folder.
-	Certificates(ctx context.Context, worker plan.Worker, folder string) (map[string]string, error)
-	// SetCertificate adds, renews or, with an empty pem, removes one.
-	SetCertificate(ctx context.Context, worker plan.Worker, path, pem string, isNew bool) error
-}
-
-// defaultName sorts first, which makes it the certificate for a name that no other has.
+// defaultName is the certificate for a name that no other has. It sorts first, for an HAProxy that loads the whole folder.
 const defaultName = "0-default.pem"
+
+// removalDelay lets a reload that has read the list find the files that it names.
+const removalDelay = 5 * time.Second
 
 // ourName matches the files that we write. Any other is left as it is.
 var ourName = regexp.MustCompile(`^(0-default|[12]-.*-[0-9a-f]{8})\.pem$`)
 
-// served is the folder that HAProxy loads. It holds only whole, checked files, so that no reload can fail on one.
+// locations says where the files of an arrangement lie.
+type locations struct{ folder string }
+
+func (l locations) list() string                   { return crtlist.PathOf(l.folder) }
+func (l locations) certificate(file string) string { return filepath.Join(l.folder, file) }
+func (l locations) clientCAs(file string) string   { return filepath.Join(l.folder+".clients", file) }
+
+func (l locations) line(line crtlist.Line) crtlist.Line {
+	line.Certificate = l.certificate(line.Certificate)
+	if line.ClientCAs != "" {
+		line.ClientCAs = l.clientCAs(line.ClientCAs)
+	}
+	return line
+}
+
+// served is the list and the files that HAProxy loads. They are whole and checked, so that no reload can fail on one.
 type served struct {
-	folder  string
-	haproxy HAProxy
-	stored  map[string]*certificate
-	// loaded has the fingerprints of worker.
-	worker plan.Worker
-	loaded map[string]string
+	locations
+	worker  runningWorker
+	standIn *certificate
+	// stored holds the certificates on disk, by file, and listed the text of the list.
+	stored map[string]*certificate
+	listed string
+	// neededAt holds, by path, when the list last named a file.
+	neededAt map[string]time.Time
 	// refused keeps HAProxy from being asked again about the same content.
 	refused map[string]refusal
 }
@@ -48,99 +61,179 @@ type refusal struct {
 	cause error
 }
 
-func openServed(folder string, haproxy HAProxy) (*served, error) {
-	s := &served{folder: folder, haproxy: haproxy, stored: map[string]*certificate{}, refused: map[string]refusal{}}
+// openServed also gives the client CAs of the stored list, which hold until the routes are known.
+func openServed(folder string, haproxy HAProxy) (*served, ClientCAs, error) {
+	s := &served{locations: locations{folder}, stored: map[string]*certificate{}, neededAt: map[string]time.Time{}, refused: map[string]refusal{}}
+	s.worker = runningWorker{haproxy: haproxy, locations: s.locations}
 	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
 		if !ourName.MatchString(entry.Name()) {
 			continue
 		}
-		path := filepath.Join(folder, entry.Name())
+		path := s.certificate(entry.Name())
 		if c, readErr := read(path); readErr == nil {
-			s.stored[entry.Name()] = c
+			s.stored[entry.Name()], s.neededAt[path] = c, time.Now()
 		} else {
 			err = errors.Join(err, os.Remove(path))
 		}
 	}
-	return s, err
+	if s.standIn = s.stored[defaultName]; err == nil && (s.standIn == nil || s.standIn.leaf.Subject.CommonName != standInHost) {
+		s.standIn, err = standIn()
+	}
+	return s, s.storedClientCAs(), err
 }
 
-// sync makes the folder, and the worker if one runs, hold just these.
-func (s *served) sync(ctx context.Context, wanted map[string]*certificate) error {
-	err := s.readWorker(ctx)
-	if errors.Is(err, plan.ErrUnavailable) {
-		err = nil
-	}
-	maps.DeleteFunc(s.refused, func(name string, r refusal) bool { return wanted[name] == nil || wanted[name].pem != r.pem })
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		c, before := wanted[name], s.stored[name]
-		changed := before == nil || before.pem != c.pem
-		if s.refused[name].cause != nil {
-			continue
-		}
-		// The worker is asked first: what it refuses would also fail its next reload.
-		if len(s.loaded) > 0 && (changed || s.loaded[name] != c.fingerprint) {
-			if refused := s.set(ctx, name, c); errors.Is(refused, convention.ErrNeedsReload) {
-				err = errors.Join(err, fmt.Errorf("%s: %w", cmp.Or(c.origin, name), refused))
-			} else if refused != nil {
-				s.refused[name] = refusal{c.pem, refused}
+// storedClientCAs leaves out what is missing or damaged. The routes of such a host refuse its clients until the list is made anew.
+func (s *served) storedClientCAs() ClientCAs {
+	text, _ := os.ReadFile(s.list())
+	clientCAs := ClientCAs{}
+	for _, entry := range crtlist.Parse(string(text)) {
+		var pem []byte
+		if file := filepath.Base(entry.ClientCAs); entry.ClientCAs != "" {
+			s.neededAt[s.clientCAs(file)] = time.Now()
+			if pem, _ = os.ReadFile(s.clientCAs(file)); convention.Digest(string(pem))+".pem" != file {
 				continue
 			}
 		}
-		if changed {
-			err = errors.Join(err, s.write(name, c))
+		for _, name := range entry.Names {
+			clientCAs[name] = string(pem)
 		}
 	}
-	for name := range s.stored {
-		if wanted[name] == nil {
-			delete(s.stored, name)
-			for _, ending := range append(companions(), "") {
-				err = errors.Join(err, os.RemoveAll(filepath.Join(s.folder, name+ending)))
+	return clientCAs
+}
+
+// copies gives the stored certificates whose files start with a text.
+func (s *served) copies(prefix string) (found []candidate) {
+	for file, c := range s.stored {
+		if strings.HasPrefix(file, prefix) {
+			found = append(found, candidate{c, file, c.hosts()})
+		}
+	}
+	slices.SortFunc(found, func(a, b candidate) int { return cmp.Compare(a.file, b.file) })
+	return found
+}
+
+// sync makes the files, and the worker if one runs, serve the best of the candidates. It returns what is served now.
+func (s *served) sync(ctx context.Context, candidates []candidate, clientCAs ClientCAs, now time.Time) (arrangement, error) {
+	maps.DeleteFunc(s.refused, func(file string, r refusal) bool {
+		return !slices.ContainsFunc(candidates, func(c candidate) bool { return c.file == file && c.pem == r.pem })
+	})
+	// tooLarge holds the certificates that the worker lacks and can't be sent. It serves the next best until its next reload.
+	tooLarge := map[string]bool{}
+
+	// The worker is asked first: what it refuses would also fail its next reload.
+	faults := []error{s.worker.read(ctx)}
+	var running arrangement
+	for leftOut := -1; leftOut != len(s.refused)+len(tooLarge); {
+		leftOut = len(s.refused) + len(tooLarge)
+		sendable := slices.DeleteFunc(s.accepted(candidates), func(c candidate) bool { return tooLarge[c.file] })
+		running = arrange(sendable, clientCAs, s.standIn, now)
+		faults = append(faults, s.sendCertificates(ctx, running, tooLarge))
+	}
+	stored := running
+	if len(tooLarge) > 0 {
+		stored = arrange(s.accepted(candidates), clientCAs, s.standIn, now)
+	}
+	faults = append(faults, s.store(stored, now), s.worker.setLines(ctx, running))
+	return running, errors.Join(faults...)
+}
+
+// accepted puts the last good version, if there is one, in place of each candidate that HAProxy has refused.
+func (s *served) accepted(candidates []candidate) (accepted []candidate) {
+	for _, c := range candidates {
+		refusal, isRefused := s.refused[c.file]
+		before := s.stored[c.file]
+		switch {
+		case !isRefused:
+			accepted = append(accepted, c)
+		case before != nil && before.pem != refusal.pem && s.worker.has(c.file):
+			accepted = append(accepted, candidate{before, c.file, before.hosts()})
+		}
+	}
+	return accepted
+}
+
+// sendCertificates notes in s.refused and in tooLarge what the worker does not take.
+func (s *served) sendCertificates(ctx context.Context, a arrangement, tooLarge map[string]bool) (faults error) {
+	// The default comes last. It is a copy of another, which may have been refused by then.
+	for _, file := range slices.Backward(slices.Sorted(maps.Keys(a.certificates))) {
+		c := a.certificates[file]
+		if file == defaultName && slices.ContainsFunc(slices.Collect(maps.Values(s.refused)), func(r refusal) bool { return r.pem == c.pem }) {
+			continue
+		}
+		hasOtherChain := s.stored[file] != nil && s.stored[file].pem != c.pem
+		switch err := s.worker.setCertificate(ctx, file, c, hasOtherChain); {
+		case err == nil:
+		case errors.Is(err, convention.ErrNeedsReload):
+			faults = errors.Join(faults, fmt.Errorf("%s: %w", cmp.Or(c.origin, file), err))
+			if !s.worker.has(file) {
+				tooLarge[file] = true
+			}
+		case file == defaultName:
+			faults = errors.Join(faults, fmt.Errorf("%s: %w", cmp.Or(c.origin, file), err))
+			a.certificates[defaultName] = cmp.Or(s.stored[defaultName], s.standIn)
+		default:
+			s.refused[file] = refusal{c.pem, err}
+		}
+	}
+	return faults
+}
+
+// store writes the files before the list that names them.
+func (s *served) store(a arrangement, now time.Time) error {
+	for file, c := range a.certificates {
+		s.neededAt[s.certificate(file)] = now
+		if before := s.stored[file]; before == nil || before.pem != c.pem {
+			if err := s.write(file, c); err != nil {
+				return err
 			}
 		}
 	}
-	for name := range s.loaded {
-		if wanted[name] == nil && ourName.MatchString(name) {
-			err = errors.Join(err, s.set(ctx, name, &certificate{}))
+	var text strings.Builder
+	text.WriteString(crtlist.Header)
+	for _, line := range a.lines {
+		text.WriteString(s.line(line).String() + "\n")
+	}
+	for file := range a.clientCAs {
+		s.neededAt[s.clientCAs(file)] = now
+	}
+	if text.String() != s.listed {
+		if err := s.writeList(text.String(), a.clientCAs); err != nil {
+			return err
 		}
 	}
-	return err
+	return s.removeUnneeded(now)
 }
 
-// hasLoaded is false if the worker is known to lack a file.
-func (s *served) hasLoaded(name string) bool { return len(s.loaded) == 0 || s.loaded[name] != "" }
-
-func (s *served) readWorker(ctx context.Context) error {
-	if s.haproxy == nil {
-		return nil
+func (s *served) writeList(text string, clientCAs map[string]string) error {
+	for file, pem := range clientCAs {
+		if err := os.MkdirAll(s.clientCAs(""), 0o700); err != nil {
+			return err
+		}
+		if err := atomicfile.Write(s.clientCAs(file), []byte(pem), 0o600); err != nil {
+			return err
+		}
 	}
-	worker, err := s.haproxy.Worker(ctx)
-	if err == nil && worker != s.worker {
-		s.loaded, err = s.haproxy.Certificates(ctx, worker, s.folder)
+	if err := atomicfile.Write(s.list(), []byte(text), 0o600); err != nil {
+		return err
 	}
-	if s.worker = worker; err != nil {
-		s.worker, s.loaded = "", nil
-	}
-	return err
+	s.listed = text
+	return nil
 }
 
-// set returns HAProxy's refusal. A worker that has gone is read anew next time.
-func (s *served) set(ctx context.Context, name string, c *certificate) error {
-	if s.loaded == nil {
-		return nil
-	}
-	err := s.haproxy.SetCertificate(ctx, s.worker, filepath.Join(s.folder, name), c.pem, s.loaded[name] == "")
-	switch {
-	case errors.Is(err, plan.ErrUnavailable):
-		s.worker, s.loaded = "", nil
-		return nil
-	case c.pem == "":
-		delete(s.loaded, name)
-	case err == nil:
-		s.loaded[name] = c.fingerprint
+func (s *served) removeUnneeded(now time.Time) (err error) {
+	for path, at := range s.neededAt {
+		if now.Sub(at) < removalDelay {
+			continue
+		}
+		delete(s.neededAt, path)
+		delete(s.stored, filepath.Base(path))
+		for _, ending := range append(companions(), "") {
+			err = errors.Join(err, os.RemoveAll(path+ending))
+		}
 	}
 	return err
 }
@@ -148,20 +241,20 @@ func (s *served) set(ctx context.Context, name string, c *certificate) error {
 func (s *served) write(name string, c *certificate) error {
 	files := map[string][]byte{name: []byte(c.pem)}
 	for _, ending := range companions() {
-		if err := os.RemoveAll(filepath.Join(s.folder, name+ending)); err != nil {
+		if err := os.RemoveAll(s.certificate(name + ending)); err != nil {
 			return err
 		}
 		if data, err := os.ReadFile(c.origin + ending); err == nil && c.origin != "" {
 			files[name+ending] = data
 		}
 	}
-	// HAProxy would try to load a temporary file in the folder.
+	// An HAProxy that loads the whole folder would try to load a temporary file in it.
 	staged := s.folder + ".next"
 	for file, data := range files {
 		if err := atomicfile.Write(staged, data, 0o600); err != nil {
 			return err
 		}
-		if err := os.Rename(staged, filepath.Join(s.folder, file)); err != nil {
+		if err := os.Rename(staged, s.certificate(file)); err != nil {
 			return fmt.Errorf("storing a certificate: %w", err)
 		}
 	}

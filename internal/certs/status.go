@@ -26,18 +26,15 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 	for _, subject := range slices.Sorted(maps.Keys(m.faults)) {
 		problems = append(problems, problem.Warning(problem.CertificateFault, problem.About(problem.Certificate, subject), fmt.Sprintf("certificates: %s: %s", subject, m.faults[subject])))
 	}
-	now, byHost, statuses := time.Now(), map[string]*certificate{}, map[string]models.CertificateStatus{}
+	now, statuses := time.Now(), map[string]models.CertificateStatus{}
 	routed := map[string]bool{}
 	for _, host := range m.hosts {
 		routed[host.Name], routed[route.WildcardOf(host.Name)] = true, true
 	}
-	for _, c := range m.serving {
-		for _, host := range c.hosts() {
-			// An ordered one that no route needs is left to expire, which must raise no alert.
-			if byHost[host] == nil && (routed[host] || m.issued[host] != c) {
-				byHost[host] = c
-				statuses[host] = models.CertificateStatus{Host: host, File: c.origin, Issuer: c.leaf.Issuer.CommonName, NotAfter: c.leaf.NotAfter}
-			}
+	for host, served := range m.serving {
+		// An ordered one that no route needs is left to expire, which must raise no alert.
+		if c := served[0]; routed[host] || m.issued[host] != c.certificate {
+			statuses[host] = models.CertificateStatus{Host: host, File: c.origin, Issuer: c.leaf.Issuer.CommonName, NotBefore: c.leaf.NotBefore, NotAfter: c.leaf.NotAfter}
 		}
 	}
 	for _, host := range m.due(m.hosts, now) {
@@ -52,11 +49,25 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 		statuses[host.Name] = status
 	}
 	for _, host := range m.hosts {
-		if p, has := m.problemOf(host, cmp.Or(byHost[host.Name], byHost[route.WildcardOf(host.Name)]), statuses[host.Name], now); has {
+		status := statuses[host.Name]
+		if wildcard := statuses[route.WildcardOf(host.Name)]; status.Host == "" {
+			status = wildcard
+		}
+		if p, has := m.problemOf(host, m.firstToEnd(host.Name), status, now); has {
 			problems = append(problems, problem.OfService(p, host.Namespace, host.Service))
 		}
 	}
 	return slices.SortedFunc(maps.Values(statuses), func(a, b models.CertificateStatus) int { return cmp.Compare(a.Host, b.Host) }), problems
+}
+
+// firstToEnd gives that of a host's certificates which expires first, or nil.
+func (m *Manager) firstToEnd(host string) *certificate {
+	for _, name := range []string{host, route.WildcardOf(host)} {
+		if served := m.serving[name]; len(served) > 0 {
+			return slices.MinFunc(served, func(a, b candidate) int { return a.leaf.NotAfter.Compare(b.leaf.NotAfter) }).certificate
+		}
+	}
+	return nil
 }
 
 // problemOf is for a routed host. c is the certificate that it is served with, or nil.

@@ -2,9 +2,7 @@ package certs
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,40 +13,6 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 )
-
-const recordVersion = 1
-
-// record is one entry of the store: the account, a host, or a namespace's recent orders.
-type record struct {
-	Version int    `json:"version"`
-	Host    string `json:"host,omitempty"`
-	// PEM is the account's key, or a host's chain and key.
-	PEM string `json:"pem,omitempty"`
-	// Holder is the replica that orders, until Until. After a failure, Until is the next try.
-	Holder    string      `json:"holder,omitempty"`
-	Until     time.Time   `json:"until,omitzero"`
-	Failures  int         `json:"failures,omitempty"`
-	LastError string      `json:"last_error,omitempty"`
-	Orders    []time.Time `json:"orders,omitempty"`
-}
-
-func decodeRecord(where, text string) (r record, err error) {
-	// JSON's own error might quote a key.
-	if json.Unmarshal([]byte(text), &r) != nil || r.Version < 1 {
-		return r, fmt.Errorf("%s is damaged: restore or remove it", where)
-	}
-	if r.Version > recordVersion {
-		return r, fmt.Errorf("%s has version %d: upgrade haproxy-nomad", where, r.Version)
-	}
-	return r, nil
-}
-
-func (r record) encode() string {
-	r.Version = recordVersion
-	// A record holds nothing that JSON can't.
-	text, _ := json.Marshal(r)
-	return string(text)
-}
 
 // store changes records one at a time. edit may run more than once, and reports whether it changed the record.
 type store interface {

@@ -16,6 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/certs"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
@@ -43,11 +44,15 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	} else if certificates != nil {
 		_, problems := certificates.Status()
 		for _, problem := range problems {
-			findings = append(findings, daemon.Found(daemon.Failed, "TLS", problem.Message, "mend or remove that file"))
+			fix := "mend or remove that file"
+			if problem.Subject.Name == certs.DNSFault {
+				fix = "give the daemon, and this command, the provider's variables"
+			}
+			findings = append(findings, daemon.Found(daemon.Failed, "TLS", problem.Message, fix))
 		}
 	}
-	if certificates != nil && setup.ACMEEmail != "" && setup.ACMEDNSHook == "" && !operator.TakesChallenges(setup.Ingress()) {
-		findings = append(findings, daemon.Found(daemon.Warned, "ACME", "no entrypoint without TLS can answer the CA's challenge", "add --http-bind :80, or --acme-dns-hook"))
+	if certificates != nil && setup.ACMEEmail != "" && setup.ACMEDNSHook == "" && setup.ACMEDNS == "" && !operator.TakesChallenges(setup.Ingress()) {
+		findings = append(findings, daemon.Found(daemon.Warned, "ACME", "no entrypoint without TLS can answer the CA's challenge", "add --http-bind :80, --acme-dns or --acme-dns-hook"))
 	}
 	// newSlots is the least that the services without a backend would take.
 	newSlots := map[client.ServiceID]int{}

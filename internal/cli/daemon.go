@@ -68,7 +68,7 @@ func (c *daemonClient) call(ctx context.Context, method, path string) (*http.Res
 	if reply.StatusCode != http.StatusOK {
 		defer reply.Body.Close()
 		// The status says enough when the body can't be read.
-		text, _ := io.ReadAll(io.LimitReader(reply.Body, 1024))
+		text, _ := io.ReadAll(io.LimitReader(reply.Body, 8192))
 		return nil, fmt.Errorf("the daemon answered %s: %s", reply.Status, bytes.TrimSpace(text))
 	}
 	return reply, nil

@@ -110,6 +110,13 @@ func WithoutSecrets(environment []string) []string {
 	})
 }
 
+// WithoutDNSSecrets drops the credentials of the DNS providers, which only the daemon and a DNS hook need.
+func WithoutDNSSecrets(environment []string) []string {
+	return slices.DeleteFunc(environment, func(variable string) bool {
+		return slices.ContainsFunc([]string{"CF_", "CLOUDFLARE_", "RFC2136_", "AWS_"}, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	})
+}
+
 // ErrNeedsReload means that a certificate does not fit in a command to HAProxy.
 var ErrNeedsReload = errors.New("it is larger than HAProxy's tune.bufsize, so it is served only after the next reload")
 

@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
+	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
@@ -26,8 +27,8 @@ func (s *Setup) PreviewCertificates(ctx context.Context, log logrus.FieldLogger)
 	}
 	settings.CertCopies = filepath.Join(dir, "certs")
 	if manager, err = settings.OpenCertificates(ctx, certs.Options{Log: log}); manager != nil {
-		s.thumbprint = manager.Thumbprint()
-		if s.DataplaneURL == "" && !exists(s.servedCerts) {
+		s.thumbprint, s.coveredHosts = manager.Thumbprint(), manager.CoveredHosts()
+		if s.DataplaneURL == "" && !exists(crtlist.PathOf(s.servedCerts)) {
 			s.servedCerts = settings.CertCopies
 		}
 	}

@@ -32,7 +32,7 @@ func (s *Setup) RESTAddress() string {
 	return net.JoinHostPort(s.Host, strconv.Itoa(int(s.Port)))
 }
 
-// serve starts the REST API, and a twin on a private socket that only reads and releases routes.
+// serve starts the REST API, and a twin on a private socket that only reads, releases routes and renews certificates.
 func serve(s Setup, provider *operator.Instance, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
 	listener, err := s.ListenREST()
 	if err != nil {
@@ -75,6 +75,7 @@ func serve(s Setup, provider *operator.Instance, metrics http.Handler, log *logr
 				http.Error(w, err.Error(), http.StatusConflict)
 			}
 		})
+		private.HandleFunc("POST /renew", renewHandler(provider))
 		if s.Pprof {
 			private.HandleFunc("GET /debug/pprof/", pprof.Index)
 			private.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
@@ -92,6 +93,24 @@ func serve(s Setup, provider *operator.Instance, metrics http.Handler, log *logr
 		}
 		errorLog.Close()
 	}, nil
+}
+
+// renewPatience ends the wait for an order before the command's own timeout does.
+const renewPatience = 25 * time.Second
+
+func renewHandler(provider *operator.Instance) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		// The server's own deadline would end the request's context sooner.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+		ctx, cancel := context.WithTimeout(r.Context(), renewPatience)
+		defer cancel()
+		result, err := provider.Renew(ctx, r.FormValue("host"))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusConflict)
+			return
+		}
+		fmt.Fprintln(w, result)
+	}
 }
 
 func (s *Setup) metricsRoutes(own http.Handler, errorLog *stdlog.Logger) http.Handler {

@@ -32,6 +32,7 @@ type Setup struct {
 	builtIn bool
 	// These are the fields of operator.Settings with the same names.
 	certCopies, servedCerts, thumbprint string
+	coveredHosts                        []string
 }
 
 // Complete checks the flags together, and fills in the defaults that depend on others.
@@ -112,6 +113,7 @@ func (s *Setup) settings() operator.Settings {
 	return operator.Settings{
 		Routing: s.Routing, ACME: s.ACME, File: s.Parsed, Sources: s.Sources, StateDir: s.StateDir, Client: acme.Client{},
 		CertCopies: s.certCopies, ServedCerts: s.servedCerts, Thumbprint: s.thumbprint, APIBinds: []string{s.RESTAddress(), s.MetricsBind},
+		ServesFolder: s.DataplaneURL != "", CoveredHosts: s.coveredHosts,
 	}
 }
 

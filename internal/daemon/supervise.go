@@ -144,6 +144,9 @@ func runHAProxy(ctx context.Context, s Setup, log *logrus.Entry) error {
 	// Access logs that the operator sends to stdout go there untouched.
 	cmd.Stdout, cmd.Stderr = os.Stdout, output
 	cmd.Env = convention.WithoutSecrets(os.Environ())
+	if s.ACMEDNS != "" {
+		cmd.Env = convention.WithoutDNSSecrets(cmd.Env)
+	}
 	// Its own group keeps Ctrl-C from it. It must not outlive us, or the next start would find its ports taken.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	cmd.Cancel = func() error {

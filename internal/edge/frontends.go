@@ -19,8 +19,8 @@ type Listening struct {
 	// PassesHeaders names the entrypoints that leave a client's forwarded headers alone.
 	PassesHeaders []string
 	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
-	Thumbprint string
-	CertDir    string
+	Thumbprint        string
+	CertDir, CertList string
 }
 
 // Frontends plans a frontend for each entrypoint. If any frontend needs the relay, by
@@ -51,7 +51,7 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 	}
 	if around.Relay.Name != "" && needsRelay {
 		slices.SortFunc(relayed, func(a, b plan.List) int { return cmp.Compare(a.Version, b.Version) })
-		relay := WithListener(UndoingInherited(around.Relay, around), Listener{})
+		relay := WithListener(UndoingInherited(around.Relay, around), Listener{ClientCAs: s.clientCAs})
 		frontends = append(frontends, WithLists(relay, slices.Compact(relayed)))
 	}
 	return frontends
@@ -65,7 +65,10 @@ func (s Site) listener(e models.Entrypoint, listening Listening) Listener {
 		PassesHeaders: slices.Contains(listening.PassesHeaders, e.Name),
 	}
 	if !e.TCP {
-		l.Thumbprint = listening.Thumbprint
+		l.Thumbprint, l.ClientCAs = listening.Thumbprint, s.clientCAs
+	}
+	if e.TLS {
+		l.CertList = listening.CertList
 	}
 	if target := s.Find(e.RedirectTo); target != nil {
 		bind, _ := haproxycfg.ParseBind(target.Bind[0])

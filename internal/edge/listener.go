@@ -29,7 +29,19 @@ type Listener struct {
 	RedirectPort uint16 `json:"redirect_port,omitempty"`
 	// Thumbprint is that of the ACME account whose challenges are answered.
 	Thumbprint string `json:"thumbprint,omitempty"`
+	// CertList, if set, is loaded in place of the frontend's CertDir.
+	CertList  string    `json:"cert_list,omitempty"`
+	ClientCAs ClientCAs `json:"client_cas,omitempty"`
 }
+
+// ClientCAs says how many different client_certificate policies the operator has. It is empty for none.
+type ClientCAs string
+
+// The values of ClientCAs.
+const (
+	OneClientCA      ClientCAs = "one"
+	SeveralClientCAs ClientCAs = "several"
+)
 
 // RoutesOf names the entrypoint whose routes and policies apply to the listener's requests.
 // For a listener that redirects, that is the TLS entrypoint: the only requests that it does

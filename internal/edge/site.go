@@ -23,6 +23,7 @@ type Site struct {
 
 	policies      map[string]policy.Policy
 	hasLoginPaths bool
+	clientCAs     ClientCAs
 	// lacks and enforces are those of plan.Surroundings.
 	lacks    map[string]string
 	enforces []string
@@ -52,7 +53,29 @@ func NewSite(defined models.Edge, around plan.Surroundings, locate func(*policy.
 		}
 		s.policies[name] = p
 	}
+	s.clientCAs = s.countClientCAs()
 	return s
+}
+
+func (s Site) countClientCAs() ClientCAs {
+	// bundles holds each set of CAs once.
+	bundles := map[string]bool{}
+	for _, p := range s.policies {
+		if c, has := policy.Find[policy.ClientCertificate](p); has && s.Enforceable(p) == nil {
+			var bundle []byte
+			for _, issuer := range c.Issuers {
+				bundle = append(bundle, issuer.Certificate...)
+			}
+			bundles[string(bundle)] = true
+		}
+	}
+	switch len(bundles) {
+	case 0:
+		return ""
+	case 1:
+		return OneClientCA
+	}
+	return SeveralClientCAs
 }
 
 func (s Site) countsBodies() bool {

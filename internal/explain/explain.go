@@ -114,8 +114,13 @@ func (w *way) enter(e models.Entrypoint) {
 	if e.TLS {
 		w.certificate()
 	}
-	switch {
-	case w.AnswersChallenges && !e.TCP && strings.HasPrefix(w.path, "/.well-known/acme-challenge/"):
+	isChallenge := w.AnswersChallenges && !e.TCP && strings.HasPrefix(w.path, route.ChallengesPath)
+	challenges := models.Entrypoint{Name: route.ChallengesOf(e.Name)}
+	switch found := w.lookUp(challenges.Name, w.path); {
+	case isChallenge && found != nil && found.Serves():
+		w.tell("challenge", "no certificate is ordered for %s, so its job answers ACME challenges", w.host)
+		w.follow(challenges)
+	case isChallenge:
 		w.tell("route", "HAProxy itself answers ACME challenges")
 	case w.path == e.HealthPath:
 		w.tell("route", "HAProxy itself answers the health_path")

@@ -26,7 +26,7 @@ type collector struct {
 	statusAvailable, syncAge, nomadErrors, problems, rejected metric
 	slotsUsed, slotsFree, serversUp, serverInfo               metric
 	requestRate, errorRate, latency, serviceErrors, stale     metric
-	certificateExpiry, certificateFailing                     metric
+	certificateStart, certificateExpiry, certificateFailing   metric
 	reachable, haproxyErrors, reloads                         metric
 }
 
@@ -51,6 +51,7 @@ func newCollector(source StatusSource) *collector {
 	c.reachable = c.gauge("haproxy_reachable", "Whether HAProxy answers.")
 	c.haproxyErrors = c.counter("haproxy_errors_total", "Failed commands, writes and reloads.")
 	c.reloads = c.counter("reloads_total", "Confirmed reloads, by their first reason.", "reason")
+	c.certificateStart = c.gauge("certificate_start_timestamp_seconds", "When a host's certificate became valid.", "host", "issuer")
 	c.certificateExpiry = c.gauge("certificate_expiry_timestamp_seconds", "When a host's certificate expires.", "host", "issuer")
 	c.certificateFailing = c.gauge("certificate_order_failing", "Whether the last order for a host failed.", "host")
 	return c
@@ -96,6 +97,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	for _, certificate := range certificates {
 		if !certificate.NotAfter.IsZero() {
+			ch <- c.certificateStart.sample(float64(certificate.NotBefore.Unix()), certificate.Host, certificate.Issuer)
 			ch <- c.certificateExpiry.sample(float64(certificate.NotAfter.Unix()), certificate.Host, certificate.Issuer)
 		}
 		ch <- c.certificateFailing.sample(boolValue(certificate.LastError != ""), certificate.Host)

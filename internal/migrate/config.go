@@ -31,6 +31,9 @@ type sourceBlock struct {
 type daemonBlock struct {
 	ACMEEmail            string                     `yaml:"acme_email,omitempty"`
 	ACMEDirectory        string                     `yaml:"acme_directory,omitempty"`
+	ACMEProfile          string                     `yaml:"acme_profile,omitempty"`
+	ACMEDNS              string                     `yaml:"acme_dns,omitempty"`
+	ACMEResolvers        []string                   `yaml:"acme_resolvers,omitempty,flow"`
 	CertDir              string                     `yaml:"cert_dir,omitempty"`
 	UnverifiedTransports []string                   `yaml:"unverified_transports,omitempty,flow"`
 	Entrypoints          map[string]entrypointBlock `yaml:"entrypoints"`
@@ -52,7 +55,10 @@ type entrypointBlock struct {
 }
 
 type policyBlock struct {
-	Allow     []string `yaml:"allow,omitempty,flow"`
+	Allow             []string `yaml:"allow,omitempty,flow"`
+	ClientCertificate struct {
+		CAFile string `yaml:"ca_file"`
+	} `yaml:"client_certificate,omitempty"`
 	BasicAuth struct {
 		UsersFile string `yaml:"users_file"`
 		Realm     string `yaml:"realm"`
@@ -83,6 +89,9 @@ func policyBlockOf(p models.Policy, usersFile string) policyBlock {
 	block := policyBlock{
 		Allow: p.Allow, RateLimit: p.RateLimit, RequestHeaders: p.RequestHeaders, ResponseHeaders: p.ResponseHeaders,
 		CORS: (*corsBlock)(p.CORS), Compress: p.Compress, HAProxy: p.HAProxy,
+	}
+	if p.ClientCertificate != nil {
+		block.ClientCertificate.CAFile = p.ClientCertificate.CAFile
 	}
 	if p.BasicAuth != nil {
 		block.BasicAuth.UsersFile, block.BasicAuth.Realm = usersFile, p.BasicAuth.Realm
@@ -143,28 +152,4 @@ func (m *migration) source(source models.Nomad) sourceBlock {
 		m.block("Tags with the prefix %q are not read.", prefix)
 	}
 	return block
-}
-
-func (m *migration) certificates(d *daemonBlock) {
-	for _, name := range m.names("certificatesresolvers") {
-		key := "certificatesresolvers." + name + ".acme."
-		if d.ACMEEmail != "" || !m.has(key+"email") {
-			m.note("The resolver %s is left out: there is one ACME account, with an email address, for all hosts.", name)
-			continue
-		}
-		d.ACMEEmail, d.ACMEDirectory = m.settings[key+"email"], m.settings[key+"caserver"]
-		if m.has(key + "dnschallenge") {
-			m.note("The resolver %s uses DNS. Set acme_dns_hook, for wildcards and private hosts.", name)
-		}
-		if m.has(key + "eab") {
-			m.note("Set acme_eab_key_id and acme_eab_hmac from the resolver %s.", name)
-		}
-	}
-	if d.ACMEEmail == "" || m.has("tls.certificates") {
-		d.CertDir = "certs"
-		m.note("Put your certificates into the folder certs, or set acme_email.")
-	}
-	if m.has("tls.options") {
-		m.block("TLS options are not carried over. If they ask for client certificates, you need a frontend of your own.")
-	}
 }

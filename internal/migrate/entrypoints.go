@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -53,8 +54,13 @@ func (m *migration) entrypoints(uses []traefik.Use) {
 		if m.says(key+"forwardedheaders.insecure", true) || m.says(key+"proxyprotocol.insecure", true) {
 			m.note("Entrypoint %s trusted every client's word on its address. Name the proxies in trusted_proxies.", name)
 		}
-		if options := strings.TrimSuffix(m.settings[key+"http.tls.options"], "@file"); options != "" && options != "default" {
-			m.block("Entrypoint %s has TLS options, which are not carried over. If they ask for client certificates, it needs a frontend of your own.", name)
+		options := strings.TrimSuffix(strings.ToLower(m.settings[key+"http.tls.options"]), "@file")
+		switch policy := m.tlsPolicies[cmp.Or(options, "default")]; {
+		case policy != "" && e.TLS:
+			e.Policies = append(e.Policies, policy)
+			m.note("Entrypoint %s asks every route's clients for a certificate, also where a router names other TLS options.", name)
+		case options != "" && options != "default":
+			m.block("Entrypoint %s has TLS options that are not carried over. Define it by hand, with a client_certificate policy if they ask for one.", name)
 			continue
 		}
 		for _, middleware := range m.list(key + "http.middlewares") {

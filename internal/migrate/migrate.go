@@ -26,6 +26,8 @@ type migration struct {
 	notes []string
 	// usersFiles are by policy.
 	usersFiles map[string]string
+	// tlsPolicies names, by TLS options, the policy that stands for them.
+	tlsPolicies map[string]string
 	// hostless is the namespace that gets the routes without a host, and owners has that of each host.
 	hostless string
 	owners   map[string]string
@@ -83,6 +85,7 @@ func Report(source models.Nomad, services []Service, files []string) (string, er
 		}
 	}
 	m.policies()
+	m.tlsOptions()
 	m.entrypoints(uses)
 	if _, err := edge.Check(m.edge); err != nil {
 		m.block("Correct this: %v", err)

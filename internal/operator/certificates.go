@@ -25,7 +25,7 @@ type CertificateStorage interface {
 // CertDir may name a folder of the storage itself, which the operator fills. That is so if this machine has no such folder, or
 // if it lies in the storage. Only ordered certificates are uploaded then.
 func (s *Settings) UseStorage(ctx context.Context, storage CertificateStorage) (uploads bool, err error) {
-	s.ServedCerts = s.CertDir
+	s.ServedCerts, s.ServesFolder = s.CertDir, true
 	_, err = os.Stat(s.CertDir)
 	isWatched := err == nil
 	if !isWatched && s.ACMEEmail == "" {
@@ -48,9 +48,13 @@ func (s *Settings) UseStorage(ctx context.Context, storage CertificateStorage) (
 // OpenCertificates opens a manager. Of options, the caller sets only HAProxy, Mirror and Log.
 func (s Settings) OpenCertificates(ctx context.Context, options certs.Options) (*certs.Manager, error) {
 	options.Folder, options.Served, options.StateDir = s.CertDir, s.CertCopies, s.StateDir
+	resolvers, err := s.resolvers()
+	if err != nil {
+		return nil, err
+	}
 	options.ACME = certs.ACME{
 		Client: s.Client, Email: s.ACMEEmail, Directory: cmp.Or(s.ACMEDirectory, certs.LetsEncrypt), CAFile: s.ACMECAFile, DNSHook: s.ACMEDNSHook,
-		KeyID: s.ACMEKeyID, HMAC: s.ACMEHMAC, Namespace: s.ACMENamespace,
+		KeyID: s.ACMEKeyID, HMAC: s.ACMEHMAC, Namespace: s.ACMENamespace, Profile: s.ACMEProfile, DNSProvider: string(s.ACMEDNS), Resolvers: resolvers,
 	}
 	if s.ACMEStorage == "nomad" {
 		_, sources, err := s.Sources()

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -14,7 +15,7 @@ type Routing struct {
 	HTTPSRedirect        bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
 	TrustedProxies       List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
 	UnverifiedTransports List   `group:"Routing" placeholder:"NAMES" help:"Traefik's serversTransports that take any certificate. Use default for services that name no transport."`
-	CertDir              string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, or the folder of certbot or lego. It is watched."`
+	CertDir              string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, Traefik's acme.json, or the folder of certbot, lego, acme.sh or Caddy. It is watched."`
 	BackendCAFile        string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`
 }
 
@@ -25,9 +26,27 @@ type ACME struct {
 	ACMECAFile    string `group:"ACME" name:"acme-ca-file" placeholder:"FILE" help:"CA of that server's own certificate. Default: the system's."`
 	ACMEStorage   Choice `group:"ACME" name:"acme-storage" default:"state-dir" enum:"state-dir,nomad" help:"One of state-dir, or nomad to share certificates among replicas."`
 	ACMENamespace string `group:"ACME" name:"acme-namespace" default:"default" help:"The namespace of those Nomad Variables."`
+	ACMEProfile   string `group:"ACME" name:"acme-profile" placeholder:"NAME" help:"The CA's profile, such as shortlived. Default: the CA's own choice."`
+	ACMEDNS       Choice `group:"ACME" name:"acme-dns" placeholder:"PROVIDER" help:"Prove hosts by DNS, at cloudflare, route53 or rfc2136. Credentials come from that provider's usual variables."`
+	ACMEResolvers List   `group:"ACME" name:"acme-resolvers" placeholder:"IP[:PORT]" help:"DNS resolvers that see your zones as the CA does. Default: the system's."`
 	ACMEDNSHook   string `group:"ACME" name:"acme-dns-hook" placeholder:"COMMAND" help:"Sets and removes TXT records. It gets present or cleanup, the name and the value."`
 	ACMEKeyID     string `group:"ACME" name:"acme-eab-key-id" placeholder:"ID" help:"Key id for external account binding."`
 	ACMEHMAC      string `group:"ACME" name:"acme-eab-hmac" placeholder:"KEY" help:"Its HMAC key, in base64url."`
+}
+
+// resolvers parses ACMEResolvers.
+func (a ACME) resolvers() (all []netip.AddrPort, err error) {
+	for word := range strings.FieldsFuncSeq(string(a.ACMEResolvers), func(r rune) bool { return r == ',' }) {
+		address, err := netip.ParseAddrPort(word)
+		if ip, ipErr := netip.ParseAddr(word); ipErr == nil {
+			address, err = netip.AddrPortFrom(ip, 53), nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--acme-resolvers: %.60q is not an IP address, with or without a port", word)
+		}
+		all = append(all, address)
+	}
+	return all, nil
 }
 
 // Seconds is a duration that may also be a bare number, as in the Data Plane API's flags.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ type Instance struct {
 	// configuring is held during Configure, which may wait for a Data Plane API. mu guards the fields below.
 	configuring, mu sync.Mutex
 	settings        Settings
+	// generation rises with each change of settings.
+	generation int
 	// certificates is nil until there is a TLS entrypoint.
 	certificates *certs.Manager
 	keeping      sync.WaitGroup
@@ -58,17 +61,20 @@ func (in *Instance) Configure(ctx context.Context, s Settings) error {
 	defer in.mu.Unlock()
 	manager := cmp.Or(in.certificates, opened)
 	if manager != nil {
-		s.Thumbprint = manager.Thumbprint()
+		s.Thumbprint, s.CoveredHosts = manager.Thumbprint(), manager.CoveredHosts()
 	}
 	if err := s.Apply(in.Provider); err != nil {
 		return err
 	}
 	in.settings, in.certificates = s, manager
+	in.generation++
 	if manager != nil {
 		manager.SetFolder(s.CertDir)
 	}
 	if opened != nil {
-		in.keeping.Go(func() { opened.Run(ctx, in.hostFinder(), in.answersChallenges(), in.announceAccount) })
+		edge := certs.Edge{Demand: in.demandFinder(), AnswersChallenges: in.answersChallenges(), Announce: in.announce}
+		in.keeping.Go(func() { opened.Run(ctx, edge) })
+		in.keeping.Go(func() { in.watchClientCAs(ctx, opened) })
 	}
 	return nil
 }
@@ -95,15 +101,41 @@ func (in *Instance) ConfigureOnceReachable(ctx context.Context, s Settings) erro
 
 const storageRetry = 250 * time.Millisecond
 
-func (in *Instance) announceAccount() {
+// change applies an edit of the settings, if that reports a change.
+func (in *Instance) change(edit func(*Settings) bool) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if thumbprint := in.certificates.Thumbprint(); thumbprint != in.settings.Thumbprint {
-		in.settings.Thumbprint = thumbprint
-		if err := in.SetIngress(in.settings.Ingress()); err != nil {
-			in.log.WithError(err).Error("ACME challenges can't be answered")
-		}
+	if !edit(&in.settings) {
+		return nil
 	}
+	in.generation++
+	return in.SetIngress(in.settings.Ingress())
+}
+
+// announce tells the provider whose ACME challenges to answer.
+func (in *Instance) announce() {
+	err := in.change(func(s *Settings) bool {
+		thumbprint, covered := in.certificates.Thumbprint(), in.certificates.CoveredHosts()
+		differs := thumbprint != s.Thumbprint || !slices.Equal(covered, s.CoveredHosts)
+		s.Thumbprint, s.CoveredHosts = thumbprint, covered
+		return differs
+	})
+	if err != nil {
+		in.log.WithError(err).Error("ACME challenges can't be answered")
+	}
+}
+
+// Renew orders a host's certificate now, and describes the result. It waits for that until ctx ends.
+func (in *Instance) Renew(ctx context.Context, host string) (result string, err error) {
+	_, certificates := in.current()
+	if certificates == nil {
+		return "", errors.New("the daemon orders no certificates: set --https-bind and --acme-email")
+	}
+	name, notAfter, err := certificates.Renew(ctx, host)
+	if errors.Is(err, certs.ErrUnderWay) {
+		return "The order for " + name + " is under way, and `haproxy-nomad status` will show its result.", nil
+	}
+	return name + " has a new certificate, valid until " + notAfter.Format(time.DateOnly) + ".", err
 }
 
 // answersChallenges returns a function that stops asking once HAProxy has had the account.
@@ -121,21 +153,27 @@ func (in *Instance) answersChallenges() func(context.Context) bool {
 	}
 }
 
-// hostFinder returns a function that works the hosts out anew only when the routes have changed.
-func (in *Instance) hostFinder() func(context.Context) ([]certs.Host, error) {
-	var known []plan.Route
-	var hosts []certs.Host
-	return func(ctx context.Context) ([]certs.Host, error) {
-		settings, _ := in.current()
+// demandFinder returns a function that works the demand out anew only when the routes or the settings have changed.
+func (in *Instance) demandFinder() func(context.Context) (certs.Demand, error) {
+	var knownRoutes []plan.Route
+	var knownGeneration int
+	var demand certs.Demand
+	return func(ctx context.Context) (certs.Demand, error) {
+		in.mu.Lock()
+		settings, generation := in.settings, in.generation
+		in.mu.Unlock()
 		routes, err := in.Routes(ctx)
-		if err != nil || len(routes) == len(known) && (len(routes) == 0 || &routes[0] == &known[0]) {
-			return hosts, err
+		hasSameRoutes := len(routes) == len(knownRoutes) && (len(routes) == 0 || &routes[0] == &knownRoutes[0])
+		if err != nil || hasSameRoutes && generation == knownGeneration {
+			return demand, err
 		}
 		backends, err := in.Backends(ctx)
 		if err == nil {
-			known, hosts = routes, TLSHosts(settings.Ingress(), routes, backends)
+			ingress := settings.Ingress()
+			knownRoutes, knownGeneration = routes, generation
+			demand = certs.Demand{Hosts: TLSHosts(ingress, routes, backends), ClientCAs: clientCAsOf(ingress, routes, backends)}
 		}
-		return hosts, err
+		return demand, err
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
+	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -32,8 +33,12 @@ type Settings struct {
 	// CertCopies is the folder for our checked copies of the certificates. ServedCerts is the one that HAProxy loads, which is
 	// the same unless HAProxy is behind a Data Plane API.
 	CertCopies, ServedCerts string
+	// ServesFolder means that HAProxy loads all of ServedCerts, as it does behind a Data Plane API, and not our list.
+	ServesFolder bool
 	// Thumbprint is that of the ACME account.
 	Thumbprint string
+	// CoveredHosts is nomad.Ingress.CoveredHosts.
+	CoveredHosts []string
 	// APIBinds is nomad.Ingress.APIBinds.
 	APIBinds []string
 }
@@ -41,7 +46,16 @@ type Settings struct {
 // Check refuses settings that don't go together.
 func (s Settings) Check() error {
 	own, _ := filepath.Abs(s.CertDir)
+	_, resolversErr := s.resolvers()
 	switch {
+	case resolversErr != nil:
+		return resolversErr
+	case !slices.Contains([]Choice{"", "cloudflare", "route53", "rfc2136"}, s.ACMEDNS):
+		return errors.New("--acme-dns must be cloudflare, route53 or rfc2136: for another provider, use --acme-dns-hook")
+	case s.ACMEDNS != "" && s.ACMEDNSHook != "":
+		return errors.New("--acme-dns and --acme-dns-hook can't both be set")
+	case s.ACMEEmail == "" && (s.ACMEDNS != "" || s.ACMEProfile != ""):
+		return errors.New("--acme-dns and --acme-profile need --acme-email")
 	case s.UsesTLS() && s.CertDir == "" && s.ACMEEmail == "":
 		return errors.New("--https-bind needs --cert-dir or --acme-email, as does an entrypoint with tls")
 	case s.ACMEEmail != "" && (!s.UsesTLS() || !strings.Contains(s.ACMEEmail, "@")):
@@ -71,7 +85,10 @@ func (s Settings) UsesTLS() bool {
 func (s Settings) Ingress() nomad.Ingress {
 	ingress := nomad.Ingress{
 		HTTPBind: string(s.HTTPBind), HTTPSBind: string(s.HTTPSBind), CertDir: s.ServedCerts, ACMEThumbprint: s.Thumbprint, BackendCAFile: s.BackendCAFile,
-		Domains: map[string]string{}, Edge: s.File.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBinds: s.APIBinds,
+		Domains: map[string]string{}, Edge: s.File.Edge, HTTPSRedirect: s.HTTPSRedirect, APIBinds: s.APIBinds, CoveredHosts: s.CoveredHosts,
+	}
+	if s.ServedCerts != "" && !s.ServesFolder {
+		ingress.CertList = crtlist.PathOf(s.ServedCerts)
 	}
 	ingress.UnverifiedTransports = strings.FieldsFunc(strings.ToLower(string(s.UnverifiedTransports)), func(r rune) bool { return r == ',' || r == ' ' })
 	if networks := strings.Split(string(s.TrustedProxies), ","); s.TrustedProxies != "" {

@@ -11,6 +11,7 @@ import (
 func stages() []stage {
 	return []stage{
 		stageFor[Allow](),
+		stageFor[ClientCertificate](),
 		stageFor[RateLimit](),
 		// A browser sends no credentials with a preflight, so CORS comes before the logins.
 		stageFor[CORS](),

@@ -39,6 +39,21 @@ func LoginKey(entrypoint, host, path string) Key {
 // IsLoginPath reports whether LoginKey has made the key. No service has asked for such a route.
 func (k Key) IsLoginPath() bool { return k.Priority == loginPriority }
 
+// ChallengesPath is where a CA looks for the answers to its HTTP challenges.
+const ChallengesPath = "/.well-known/acme-challenge/"
+
+// challengesSuffix can't end the name of a real entrypoint.
+const challengesSuffix = ".acme"
+
+// ChallengesOf is the entrypoint in the keys of the entries that take an entrypoint's ACME challenges to a job.
+func ChallengesOf(entrypoint string) string { return entrypoint + challengesSuffix }
+
+// IsChallenges reports whether ChallengesOf has given the name.
+func IsChallenges(entrypoint string) bool { return strings.HasSuffix(entrypoint, challengesSuffix) }
+
+// IsDerived reports whether the entry follows from others, as those of login paths and of challenges do.
+func (k Key) IsDerived() bool { return k.IsLoginPath() || IsChallenges(k.Entrypoint) }
+
 // String gives the host and the path.
 func (k Key) String() string { return k.Host + k.Path }
 

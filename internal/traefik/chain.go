@@ -99,6 +99,21 @@ func (r *resolver) addPolicy(c *chain, name string, tcp bool) error {
 	return err
 }
 
+// addTLSOptions adds the policy that stands for a router's TLS options. It must be one for client certificates, since a
+// middleware of the same name would leave the route open.
+func (r *resolver) addTLSOptions(c *chain, reference string) error {
+	if reference == "" {
+		return nil
+	}
+	name, isInFile := strings.CutSuffix(reference, "@file")
+	p, err := r.Site.Policy(name)
+	if _, asks := policy.Find[policy.ClientCertificate](p); !isInFile || !asks {
+		return fmt.Errorf("tls.options %.64q is not supported: it must be name@file, for a policy of the operator's that has client_certificate", reference)
+	}
+	c.policies = append(c.policies, p)
+	return err
+}
+
 func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 	m, defined := r.own[at.key()]
 	if !defined {

@@ -54,8 +54,10 @@ type router struct {
 	priority    int
 	entrypoints []models.Entrypoint
 	// namesNone means that it takes the default entrypoints.
-	namesNone   bool
-	tls         bool
+	namesNone bool
+	tls       bool
+	// tlsOptions names the operator's policy for client certificates, or is empty.
+	tlsOptions  string
 	middlewares []string
 	chain       chain
 	service     *Service
@@ -114,6 +116,7 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 		// plan.Route has room for no more than this range.
 		router.priority = min(max(cmp.Or(router.priority, len(text)), 1-plan.BasePriority), plan.BasePriority)
 		chainFault := r.unfold(&router.chain, router.middlewares, at.tcp, router.hosts())
+		chainFault = cmp.Or(chainFault, r.addTLSOptions(&router.chain, router.tlsOptions))
 		router.guardsNothing = router.fault == nil && chainFault == nil && !router.blocks && router.chain.effect() == policy.ChangesReply && !r.Parse(r.Own).Restricts()
 		if err := router.rule.unsupported; err != nil {
 			router.fault = cmp.Or(router.fault, fmt.Errorf("its rule: %w", err))
@@ -160,7 +163,11 @@ func readTLS(router *router, f *fields) (terminates bool) {
 	// Every routed host of a TLS entrypoint gets a certificate.
 	f.text("tls.certresolver")
 	f.under("tls.domains")
-	f.only("tls.options", "default", "default@file")
+	if router.tcp {
+		f.only("tls.options", "default", "default@file")
+	} else if name := strings.ToLower(f.text("tls.options")); strings.TrimSuffix(name, "@file") != "default" {
+		router.tlsOptions = name
+	}
 	passes := router.tcp && f.flag("tls.passthrough")
 	return router.tls && !passes
 }

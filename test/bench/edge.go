@@ -126,7 +126,7 @@ func (a arena) measureACME(r *result) {
 	trust, secure := ca.Start(), testbed.Loopback(testbed.Port(a))
 	if r.entry == ours {
 		newDaemon(a).start(a.nomad.Address, defaultRetryTimeout,
-			"--https-bind", secure, "--acme-email", "bench@example.com", "--acme-directory", ca.Directory, "--acme-ca-file", ca.CAFile)
+			"--https-bind", secure, "--acme-email", "bench@example.com", "--acme-directory", ca.Directory, "--acme-ca-file", ca.CAFile, "--acme-resolvers", ca.DNS)
 	} else {
 		const acme = "--certificatesresolvers.ca.acme."
 		startTraefik(a, []string{"LEGO_CA_CERTIFICATES=" + ca.CAFile}, "--entrypoints.secure.address="+secure,

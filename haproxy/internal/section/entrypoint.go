@@ -15,10 +15,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-const (
-	isHTTPS        = " { " + rules.Scheme + " -m str https }"
-	challengesPath = "/.well-known/acme-challenge/"
-)
+const isHTTPS = " { " + rules.Scheme + " -m str https }"
 
 // serveEntrypoint gives a frontend the rules of an HTTP entrypoint.
 func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
@@ -28,10 +25,15 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 	} else {
 		s.forwardHeaders(l.Trusted, ownScheme(f))
 	}
+	if l.ClientCAs != "" {
+		s.dropSubjectHeader()
+	}
+	if l.ClientCAs != "" && f.CertDir != "" {
+		s.describeCertificate(l)
+	}
+	notJobsChallenge := ""
 	if l.Thumbprint != "" {
-		// The answer follows from the token and the account, so every replica can give it, also while the daemon is down.
-		s.AnswerText(http.StatusOK, "%[path,field(4,/)]."+l.Thumbprint, "{ path -m reg ^/[.]well-known/acme-challenge/[A-Za-z0-9_-]+$ }")
-		s.Deny(http.StatusNotFound, "{ path -m beg "+challengesPath+" }")
+		notJobsChallenge = s.answerChallenges(f, l)
 	}
 	if l.HealthPath != "" {
 		s.AnswerText(http.StatusOK, "ok", "{ path "+l.HealthPath+" }")
@@ -39,10 +41,13 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 	if l.RedirectPort != 0 {
 		port := strings.TrimSuffix(fmt.Sprintf(":%d", l.RedirectPort), ":443")
 		s.Deny(http.StatusBadRequest, rules.Not(plainHost))
-		s.Redirect("https://"+rules.Format(rules.HostName)+port+"%[pathq]", true, rules.Not(isHTTPS))
+		s.Redirect("https://"+rules.Format(rules.HostName)+port+"%[pathq]", true, rules.Not(isHTTPS)+notJobsChallenge)
 	}
 	s.spareQuietStreams(options.Carried(f.Options))
 	s.Set("entry", "str("+routemap.EntrypointPrefix+l.RoutesOf()+")", "")
+	if notJobsChallenge != "" {
+		s.Set("entry", "str("+challengeEntries(l)+")", isJobsChallenge)
+	}
 	if options.Carried(f.Options).Has(options.RelayKey) {
 		s.handOver()
 	}

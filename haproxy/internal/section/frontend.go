@@ -53,7 +53,10 @@ func (s *Section) listen(f plan.Frontend, l edge.Listener) {
 			bind.Name = fmt.Sprint("more", i)
 		}
 		if f.CertDir != "" {
-			bind.Ssl, bind.SslCertificate = true, f.CertDir
+			bind.Ssl, bind.CrtList = true, l.CertList
+			if l.CertList == "" {
+				bind.SslCertificate = f.CertDir
+			}
 			if !l.TCP {
 				bind.Alpn = "h2,http/1.1"
 			}

@@ -56,6 +56,10 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	if slices.ContainsFunc([]string{"http-send-name-header", "forwardfor", "originalto"}, options.Carried(f.Options).Undoes) {
 		s.SetHeader(relaySpareHeader, "", "")
 	}
+	if l.ClientCAs != "" {
+		s.dropSubjectHeader()
+		s.receiveCertificate()
+	}
 	// This worker may be old too.
 	s.handOver()
 	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, rules.Not(rules.Has("entry"))+rules.Not(hasNamedBackend))...)

@@ -23,7 +23,8 @@ import (
 // Settings has the fields of nomad.Ingress, which describes them.
 type Settings struct {
 	HTTPBind, HTTPSBind  string
-	CertDir              string
+	CertDir, CertList    string
+	CoveredHosts         []string
 	BackendCAFile        string
 	TCP                  []TCPPort
 	Domains              map[string]string
@@ -85,6 +86,7 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 	}
 	checked := reconcile.Ingress{
 		Own: own, Thumbprint: s.ACMEThumbprint, UnverifiedTransports: slices.Clone(s.UnverifiedTransports),
+		CertList: path(s.CertList), CoveredHosts: slices.Sorted(slices.Values(s.CoveredHosts)),
 		CertDir: path(s.CertDir), CAFile: path(s.BackendCAFile), Domains: map[string]string{},
 	}
 	all := s.Edge

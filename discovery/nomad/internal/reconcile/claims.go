@@ -94,7 +94,7 @@ func describeRoutes(before, after []plan.Route) map[string][]string {
 	type served struct{ backend, hostAndPath string }
 	list := func(routes []plan.Route) (all []served) {
 		for _, r := range routes {
-			if !r.Held && r.Backend != "" && r.Refusal == "" {
+			if !r.Held && r.Backend != "" && r.Refusal == "" && !route.IsChallenges(r.Entrypoint) {
 				all = append(all, served{r.Backend, r.Host + r.Path})
 			}
 		}

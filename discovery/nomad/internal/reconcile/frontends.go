@@ -19,7 +19,7 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 		// Until the map's path is known, what is stored stays.
 		frontends = slices.DeleteFunc(slices.Clone(stored), func(f plan.Frontend) bool { return f.Backend != "" })
 	} else {
-		listening := edge.Listening{PassesHeaders: r.ingress.PassesHeaders, Thumbprint: r.ingress.Thumbprint, CertDir: r.ingress.CertDir}
+		listening := edge.Listening{PassesHeaders: r.ingress.PassesHeaders, Thumbprint: r.ingress.Thumbprint, CertDir: r.ingress.CertDir, CertList: r.ingress.CertList}
 		frontends = r.site.Frontends(listening, r.surroundings)
 	}
 	for _, port := range r.ingress.TCP {
@@ -29,6 +29,14 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 		}
 	}
 	return sortedFrontends(frontends)
+}
+
+// challenges is empty on another's Target, which knows only the operator's entrypoints.
+func (r *registry) challenges() edge.Challenges {
+	if r.ingress.Thumbprint == "" || !r.site.RunsLists() {
+		return edge.Challenges{}
+	}
+	return edge.Challenges{Entrypoints: r.site.Entrypoints, CoveredHosts: r.ingress.CoveredHosts}
 }
 
 // frontendName names a TCP port's frontend. If an entrypoint has that name, ".port" is added: no entrypoint's name has a

@@ -81,6 +81,8 @@ type gate struct {
 	loaded, upcoming sections
 	// isStuck reports whether the reload that an entry waits for has been refused or has failed.
 	isStuck func(*entry) bool
+	// challenges is the zero value if we answer none.
+	challenges edge.Challenges
 }
 
 // admission is what the gate lets one backend have.

@@ -16,9 +16,12 @@ type Ingress struct {
 	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
 	Thumbprint string
 	// Own describes our own listeners, by every address that they have.
-	Own     map[netip.AddrPort]string
-	CertDir string
-	CAFile  string
+	Own      map[netip.AddrPort]string
+	CertDir  string
+	CertList string
+	// CoveredHosts is sorted.
+	CoveredHosts []string
+	CAFile       string
 	// UnverifiedTransports names the serversTransports, in Traefik's tags, that accept any certificate.
 	UnverifiedTransports []string
 	TCP                  []TCPPort

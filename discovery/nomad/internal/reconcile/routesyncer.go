@@ -49,7 +49,7 @@ type routeSyncer struct {
 // settlement is the settled routes.
 type settlement struct {
 	table route.Table
-	// routes is the table as a Target gets it, with the entries of the login paths.
+	// routes is the table as a Target gets it, with the entries of the login paths and of the challenges that jobs answer.
 	routes []plan.Route
 	// refusals holds, by backend, why it did not get a route.
 	refusals map[string][]routing.Refusal
@@ -62,7 +62,7 @@ func newRouteSyncer(t tools, inputs routeInputs) *routeSyncer {
 // adopt takes the stored routes, and returns those that services have asked for.
 func (r *routeSyncer) adopt(stored route.Table) route.Table {
 	r.routes = stored.Plan()
-	r.table = slices.DeleteFunc(stored, route.Entry.IsLoginPath)
+	r.table = slices.DeleteFunc(stored, route.Entry.IsDerived)
 	return r.table
 }
 
@@ -115,7 +115,11 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 		for backend, refused := range result.Refusals {
 			refusals[backend] = append(refusals[backend], refused...)
 		}
-		return settlement{table: result.Table, routes: logins.addTo(result.Table).Plan(), refusals: refusals}
+		all := logins.addTo(result.Table)
+		if challenges := g.challenges.Entries(result.Table); challenges != nil {
+			all = route.NewTable(slices.Concat(all, challenges))
+		}
+		return settlement{table: result.Table, routes: all.Plan(), refusals: refusals}
 	}
 }
 

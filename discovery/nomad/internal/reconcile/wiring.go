@@ -161,7 +161,7 @@ func (l *Loop) worker() plan.Worker { return l.observer.worker() }
 func (l *Loop) gate() gate {
 	loaded := newSections(func(e *entry) *plan.Backend { return e.pool.Backend() }, l.reloader.frontends())
 	loaded.isOutdated = l.reloader.outdated
-	return gate{site: l.registry.site, loaded: loaded, upcoming: loaded, isStuck: l.reloader.isStuck}
+	return gate{site: l.registry.site, loaded: loaded, upcoming: loaded, isStuck: l.reloader.isStuck, challenges: l.registry.challenges()}
 }
 
 // From the reloader.

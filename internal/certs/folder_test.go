@@ -1,0 +1,103 @@
+package certs
+
+import (
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
+)
+
+func silent() logrus.FieldLogger {
+	log := logrus.New()
+	log.SetOutput(io.Discard)
+	return log
+}
+
+// openFolder gives a Manager without an HAProxy, for a folder with some files.
+func openFolder(t *testing.T, files map[string]string) *Manager {
+	t.Helper()
+	folder := t.TempDir()
+	for name, content := range files {
+		testbed.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o700))
+		testbed.WriteFile(t, filepath.Join(folder, name), content)
+	}
+	m, err := Open(t.Context(), Options{Folder: folder, Served: filepath.Join(t.TempDir(), "certs"), StateDir: t.TempDir(), Log: silent()})
+	testbed.Must(t, err)
+	return m
+}
+
+// traefikStore gives an acme.json with one resolver.
+func traefikStore(t *testing.T, account string, pairs ...testbed.Pair) string {
+	var stored []map[string]any
+	for _, pair := range pairs {
+		stored = append(stored, map[string]any{
+			"domain": map[string]string{"main": pair.Leaf.DNSNames[0]}, "certificate": []byte(pair.Certificate), "key": []byte(pair.Key), "Store": "default",
+		})
+	}
+	text, err := json.MarshalIndent(map[string]map[string]any{
+		"le": {"Account": map[string]any{"Registration": map[string]string{"uri": account}}, "Certificates": stored}, "unused": {"Account": nil, "Certificates": nil},
+	}, "", "  ")
+	testbed.Must(t, err)
+	return string(text)
+}
+
+func TestEachClientsFolderIsServedWithItsChain(t *testing.T) {
+	issuer := testbed.NewCA(t).Subordinate(&x509.Certificate{Subject: pkix.Name{CommonName: "issuer"}})
+	pair, above := issuer.Sign(&x509.Certificate{DNSNames: []string{"a.test"}}, testbed.ECDSAKey(t)), testbed.ReadFile(t, issuer.File)
+	trial := issuer.Sign(&x509.Certificate{DNSNames: []string{"a.test"}, NotAfter: time.Now().Add(90 * day)}, testbed.ECDSAKey(t))
+	leaf := pair.Certificate
+	pair.Certificate += above
+	acmeSh := func(in string) map[string]string {
+		return map[string]string{
+			in + "a.test.cer": leaf, in + "a.test.key": pair.Key, in + "fullchain.cer": pair.Certificate, in + "ca.cer": above,
+			in + "a.test.conf": "Le_Domain=a.test", in + "a.test.csr": "x", "account.conf": "x", "http.header": "x", "ca/example.com/directory/account.key": trial.Key,
+		}
+	}
+	caddy := func(in string) map[string]string {
+		const real, staging = "acme-v02.example.com-directory/a.test/a.test", "acme-staging-v02.example.com-directory/a.test/a.test"
+		return map[string]string{
+			in + real + ".crt": pair.Certificate, in + real + ".key": pair.Key, in + real + ".json": "{}",
+			in + staging + ".crt": trial.Certificate, in + staging + ".key": trial.Key, "instance.uuid": "x", "last_clean.json": "{}",
+		}
+	}
+	store := traefikStore(t, "https://acme-v02.example.com/1", pair)
+	for name, files := range map[string]map[string]string{
+		"acme.sh's home": acmeSh("a.test_ecc/"), "one of acme.sh's folders": acmeSh(""),
+		"Caddy's data": caddy("certificates/"), "Caddy's certificates": caddy(""),
+		"Traefik's store":              {"acme.json": store, "acme-staging.json": traefikStore(t, "https://acme-staging-v02.example.com/1", trial)},
+		"that store, saved by Notepad": {"acme.JSON": "\ufeff" + strings.ReplaceAll(store, "\n", "\r\n")},
+	} {
+		m := openFolder(t, files)
+		_, problems := m.Status()
+		if served := m.serving["a.test"]; len(problems) > 0 || len(served) != 1 || served[0].pem != pair.Certificate+pair.Key {
+			t.Errorf("%s: %d are served, with the problems %v", name, len(served), problems)
+		}
+	}
+}
+
+func TestTraefiksStoreOutlastsItsRewriting(t *testing.T) {
+	ca := testbed.NewCA(t)
+	issue := func(host string) testbed.Pair {
+		return ca.Sign(&x509.Certificate{DNSNames: []string{host}}, testbed.ECDSAKey(t))
+	}
+	a, b := issue("a.test"), issue("b.test")
+	whole := traefikStore(t, "", a)
+	m := openFolder(t, map[string]string{"acme.json": whole})
+	b.Key = a.Key
+	for reason, content := range map[string]string{"empty": "", "cut short": whole[:len(whole)/2], `"b.test"`: traefikStore(t, "", b, a)} {
+		testbed.WriteFile(t, filepath.Join(m.options.Folder, "acme.json"), content)
+		testbed.Must(t, m.refresh(t.Context()))
+		if all, problems := m.Status(); len(all) != 1 || len(problems) != 1 || !strings.Contains(problems[0].Message, reason) {
+			t.Errorf("%s: %v, with the problems %v", reason, all, problems)
+		}
+	}
+}
