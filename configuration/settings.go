@@ -36,6 +36,10 @@ func (d *decoder) setting(e entry) error {
 		words, err := d.texts(e)
 		d.file.Options = append(d.file.Options, Option{Key: e.key, Value: cmp.Or(strings.Join(words, ","), "none"), Line: e.line})
 		return err
+	case e.is("acme_resolvers") && e.value.Kind == yaml.SequenceNode:
+		addresses, err := d.texts(e)
+		d.file.Options = append(d.file.Options, Option{Key: e.key, Value: strings.Join(addresses, ","), Line: e.line})
+		return err
 	case shown(e.key) != e.key:
 		// The caller prints unknown keys, and this one is not safe to print.
 		return e.fail("is not the name of a flag")

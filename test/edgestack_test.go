@@ -36,9 +36,14 @@ func newEdgeStack(t *testing.T) *edgeStack {
 func (s *edgeStack) run(config string) {
 	s.Helper()
 	s.configure(config)
+	s.runAsConfigured()
+}
+
+func (s *edgeStack) runAsConfigured() {
+	s.Helper()
 	cmd := exec.Command(program("haproxy-nomad"), "run", "--start-haproxy", "--http-bind", s.ingress, "--https-bind", s.secure,
 		"--cert-dir", filepath.Join(s.haproxy.Dir, "certs"), "-f", s.configFile, "-b", s.haproxy.Binary,
-		"--state-dir", s.stateDir, "--port", strconv.Itoa(s.restPort))
+		"--userlist-file", s.haproxy.ConfigFile, "--state-dir", s.stateDir, "--port", strconv.Itoa(s.restPort))
 	cmd.Env = testbed.Environment()
 	s.startCommand(cmd)
 }

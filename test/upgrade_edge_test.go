@@ -228,7 +228,7 @@ func (e *richEdge) upgrade(meanwhile func(*rig.Patrol)) {
 	e.haproxy.WaitForPeers()
 	p := e.startPatrol()
 
-	e.start("--acme-email", "ops@example.com", "--acme-directory", e.authority)
+	e.start("--acme-email", "ops@example.com", "--acme-directory", e.authority, "--acme-resolvers", closedPort)
 	meanwhile(p)
 	e.waitForProbe("/readyz")
 	e.eventually("plan has nothing left to change", func() error {

@@ -3,7 +3,6 @@ package certs
 import (
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/json"
 	"io"
 	"os"
 	"path/filepath"
@@ -35,21 +34,6 @@ func openFolder(t *testing.T, files map[string]string) *Manager {
 	return m
 }
 
-// traefikStore gives an acme.json with one resolver.
-func traefikStore(t *testing.T, account string, pairs ...testbed.Pair) string {
-	var stored []map[string]any
-	for _, pair := range pairs {
-		stored = append(stored, map[string]any{
-			"domain": map[string]string{"main": pair.Leaf.DNSNames[0]}, "certificate": []byte(pair.Certificate), "key": []byte(pair.Key), "Store": "default",
-		})
-	}
-	text, err := json.MarshalIndent(map[string]map[string]any{
-		"le": {"Account": map[string]any{"Registration": map[string]string{"uri": account}}, "Certificates": stored}, "unused": {"Account": nil, "Certificates": nil},
-	}, "", "  ")
-	testbed.Must(t, err)
-	return string(text)
-}
-
 func TestEachClientsFolderIsServedWithItsChain(t *testing.T) {
 	issuer := testbed.NewCA(t).Subordinate(&x509.Certificate{Subject: pkix.Name{CommonName: "issuer"}})
 	pair, above := issuer.Sign(&x509.Certificate{DNSNames: []string{"a.test"}}, testbed.ECDSAKey(t)), testbed.ReadFile(t, issuer.File)
@@ -69,11 +53,11 @@ func TestEachClientsFolderIsServedWithItsChain(t *testing.T) {
 			in + staging + ".crt": trial.Certificate, in + staging + ".key": trial.Key, "instance.uuid": "x", "last_clean.json": "{}",
 		}
 	}
-	store := traefikStore(t, "https://acme-v02.example.com/1", pair)
+	store := testbed.TraefikStore(t, "https://acme-v02.example.com/1", pair)
 	for name, files := range map[string]map[string]string{
 		"acme.sh's home": acmeSh("a.test_ecc/"), "one of acme.sh's folders": acmeSh(""),
 		"Caddy's data": caddy("certificates/"), "Caddy's certificates": caddy(""),
-		"Traefik's store":              {"acme.json": store, "acme-staging.json": traefikStore(t, "https://acme-staging-v02.example.com/1", trial)},
+		"Traefik's store":              {"acme.json": store, "acme-staging.json": testbed.TraefikStore(t, "https://acme-staging-v02.example.com/1", trial)},
 		"that store, saved by Notepad": {"acme.JSON": "\ufeff" + strings.ReplaceAll(store, "\n", "\r\n")},
 	} {
 		m := openFolder(t, files)
@@ -90,10 +74,10 @@ func TestTraefiksStoreOutlastsItsRewriting(t *testing.T) {
 		return ca.Sign(&x509.Certificate{DNSNames: []string{host}}, testbed.ECDSAKey(t))
 	}
 	a, b := issue("a.test"), issue("b.test")
-	whole := traefikStore(t, "", a)
+	whole := testbed.TraefikStore(t, "", a)
 	m := openFolder(t, map[string]string{"acme.json": whole})
 	b.Key = a.Key
-	for reason, content := range map[string]string{"empty": "", "cut short": whole[:len(whole)/2], `"b.test"`: traefikStore(t, "", b, a)} {
+	for reason, content := range map[string]string{"empty": "", "cut short": whole[:len(whole)/2], `"b.test"`: testbed.TraefikStore(t, "", b, a)} {
 		testbed.WriteFile(t, filepath.Join(m.options.Folder, "acme.json"), content)
 		testbed.Must(t, m.refresh(t.Context()))
 		if all, problems := m.Status(); len(all) != 1 || len(problems) != 1 || !strings.Contains(problems[0].Message, reason) {

@@ -98,3 +98,36 @@ tcp:
 		}
 	}
 }
+
+func TestCertificatesAndClientCertificatesComeAlong(t *testing.T) {
+	dir := t.TempDir()
+	path, clients := filepath.Join(dir, "traefik.yml"), testbed.NewCA(t).File
+	testbed.WriteFile(t, path, `
+entryPoints: {secure: {address: ":443"}}
+certificatesResolvers:
+  a-trial: {acme: {email: trial@example.com, storage: /data/trial.json, caServer: "https://acme-staging.test/directory"}}
+  le: {acme: {email: ops@example.com, storage: /data/acme.json, profile: shortlived, dnsChallenge: {provider: Cloudflare, resolvers: ["192.0.2.1:53"]}}}
+tls:
+  options:
+    partners: {clientAuth: {caFiles: [`+clients+`], clientAuthType: RequireAndVerifyClientCert}}
+    lax: {clientAuth: {caFiles: [`+clients+`], clientAuthType: VerifyClientCertIfGiven}}
+`)
+	report, err := Report(models.Nomad{Address: "http://127.0.0.1:4646"}.WithDefaults(), []Service{
+		service("strict", "rule=Host(`a.test`)", "tls.options=partners@file"), service("lax", "rule=Host(`b.test`)", "tls.options=lax@file"),
+	}, []string{path})
+	testbed.Must(t, err)
+	for _, want := range []string{
+		"cert_dir: /data/acme.json", "acme_email: ops@example.com", "acme_dns: cloudflare", "acme_profile: shortlived", "192.0.2.1:53",
+		"1 of 2 services", "default/strict: works as it is", "FIRST: The TLS options lax are not carried over",
+	} {
+		if !strings.Contains(report, want) {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
+	testbed.WriteFile(t, filepath.Join(dir, "ours.yaml"), report)
+	file, err := configuration.Load(filepath.Join(dir, "ours.yaml"))
+	testbed.Must(t, err)
+	if got := file.Edge.Policies["partners"].ClientCertificate; got == nil || got.CAFile != clients {
+		t.Errorf("the policy partners has %+v", got)
+	}
+}

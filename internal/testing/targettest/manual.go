@@ -29,6 +29,7 @@ func manualListsLacks(b *bench) {
 		"A file of its own":                     !around.SharedFile,
 	}
 	has["`max_body` counts a body of unknown length"] = slices.Contains(around.Enforces, policy.CountedBody(0).Traits().Key)
+	has["`client_certificate`"] = slices.Contains(around.Enforces, policy.ClientCertificate{}.Traits().Key)
 	// Only the daemon's own Target can be told to make backends.
 	has["New backends without a reload"] = isMaker && (maker.MakesBackends() || !around.SharedFile)
 	lacksOthers := false

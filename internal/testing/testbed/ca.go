@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/json"
 	"encoding/pem"
 	"math/big"
 	"net"
@@ -144,4 +145,19 @@ func RSAKey(t T) crypto.Signer {
 
 func pemOf(blockType string, der []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der}))
+}
+
+// TraefikStore gives an acme.json with one resolver.
+func TraefikStore(t T, account string, pairs ...Pair) string {
+	var stored []map[string]any
+	for _, pair := range pairs {
+		stored = append(stored, map[string]any{
+			"domain": map[string]string{"main": pair.Leaf.DNSNames[0]}, "certificate": []byte(pair.Certificate), "key": []byte(pair.Key), "Store": "default",
+		})
+	}
+	text, err := json.MarshalIndent(map[string]map[string]any{
+		"le": {"Account": map[string]any{"Registration": map[string]string{"uri": account}}, "Certificates": stored}, "unused": {"Account": nil, "Certificates": nil},
+	}, "", "  ")
+	Must(t, err)
+	return string(text)
 }
