@@ -88,8 +88,15 @@ func (s *clientCertStack) connect(config *tls.Config, name string, http2 bool) k
 	return keptClient{s, connection}
 }
 
+type keptReply struct {
+	status int
+	// subject is what the app was told.
+	subject   string
+	isResumed bool
+}
+
 // get asks for any host on the connection. It reads the body, and with it the session's ticket.
-func (c keptClient) get(name string) *http.Response {
+func (c keptClient) get(name string) keptReply {
 	c.stack.Helper()
 	request, err := http.NewRequest(http.MethodGet, "https://"+name+".example.com/", nil)
 	testbed.Must(c.stack, err)
@@ -98,16 +105,16 @@ func (c keptClient) get(name string) *http.Response {
 	defer reply.Body.Close()
 	_, err = io.Copy(io.Discard, reply.Body)
 	testbed.Must(c.stack, err)
-	return reply
+	return keptReply{reply.StatusCode, reply.Header.Get("Got-X-Client-Subject"), reply.TLS.DidResume}
 }
 
 func (c keptClient) expect(name string, status int) (subject string) {
 	c.stack.Helper()
 	reply := c.get(name)
-	if reply.StatusCode != status {
-		c.stack.Errorf("%s over %s got %d, want %d", name, reply.Proto, reply.StatusCode, status)
+	if reply.status != status {
+		c.stack.Errorf("%s got %d, want %d", name, reply.status, status)
 	}
-	return reply.Header.Get("Got-X-Client-Subject")
+	return reply.subject
 }
 
 const annsSubject = `CN=ann,O=Acme\, Inc.`
@@ -168,13 +175,13 @@ func TestAResumedSessionOpensNoOtherHost(t *testing.T) {
 			return later
 		}
 		reply := s.connect(begin(s.issue(s.partners, "ann"), "partners"), "partners", false).get("partners")
-		if !reply.TLS.DidResume || reply.Header.Get("Got-X-Client-Subject") != annsSubject {
-			t.Errorf("on its own host, a session of TLS %x got %d, resumed: %t", version, reply.StatusCode, reply.TLS.DidResume)
+		if !reply.isResumed || reply.subject != annsSubject {
+			t.Errorf("on its own host, a session of TLS %x got %+v", version, reply)
 		}
 		for what, client := range map[string]*tls.Config{
 			"no certificate": begin(nil, "open"), "another CA's": begin(s.issue(s.staff, "bob"), "staff"), "a forged chain": begin(forged, "staff"),
 		} {
-			if status := s.connect(client, "partners", false).get("partners").StatusCode; status != http.StatusForbidden && status != http.StatusMisdirectedRequest {
+			if status := s.connect(client, "partners", false).get("partners").status; status != http.StatusForbidden && status != http.StatusMisdirectedRequest {
 				t.Errorf("a session of TLS %x with %s got %d", version, what, status)
 			}
 		}

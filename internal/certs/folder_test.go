@@ -47,9 +47,9 @@ func TestEachClientsFolderIsServedWithItsChain(t *testing.T) {
 		}
 	}
 	caddy := func(in string) map[string]string {
-		const real, staging = "acme-v02.example.com-directory/a.test/a.test", "acme-staging-v02.example.com-directory/a.test/a.test"
+		const trusted, staging = "acme-v02.example.com-directory/a.test/a.test", "acme-staging-v02.example.com-directory/a.test/a.test"
 		return map[string]string{
-			in + real + ".crt": pair.Certificate, in + real + ".key": pair.Key, in + real + ".json": "{}",
+			in + trusted + ".crt": pair.Certificate, in + trusted + ".key": pair.Key, in + trusted + ".json": "{}",
 			in + staging + ".crt": trial.Certificate, in + staging + ".key": trial.Key, "instance.uuid": "x", "last_clean.json": "{}",
 		}
 	}

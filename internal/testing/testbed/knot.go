@@ -12,7 +12,10 @@ import (
 )
 
 // KnotKey and KnotSecret may update every zone of a Knot, with hmac-sha256.
-const KnotKey, KnotSecret = "acme-key", "b25seSBmb3IgdGVzdHMsIG9uIGxvb3BiYWNrIGFsb25lIQ=="
+const (
+	KnotKey    = "acme-key"
+	KnotSecret = "b25seSBmb3IgdGVzdHMsIG9uIGxvb3BiYWNrIGFsb25lIQ=="
+)
 
 // Knot is an authoritative name server.
 type Knot struct {
