@@ -25,9 +25,10 @@ func manualPages(t *testing.T) []string {
 
 // manualFolder holds the files that the manual's examples name.
 func (s *stack) manualFolder() string {
-	dir := testbed.Dir(s)
+	dir, partners := testbed.Dir(s), testbed.NewCA(s)
 	for name, content := range map[string]string{
 		"staff.users": annsLine, "nomad.token": "token", "ca.pem": testbed.ReadFile(s, testbed.NewCA(s).File),
+		"partners.pem": testbed.ReadFile(s, partners.File), "partners.crl": partners.RevocationList(),
 		"traefik.yaml": "entryPoints: {web: {address: '" + s.listener() + "'}}", "dynamic.toml": "[http.middlewares.small.compress]",
 	} {
 		testbed.WriteFile(s, filepath.Join(dir, name), content)
