@@ -335,6 +335,23 @@ local function keep(backend, address, connection)
   end
 end
 
+-- A kept connection that no request comes for would keep an old worker running for a minute, until its timers have run out.
+core.register_task(function()
+  while true do
+    core.sleep(2 * longest_reuse)
+    for _, backend in pairs(backends) do
+      local idle = backend.kept
+      backend.kept = {}
+      for _, sockets in pairs(idle) do
+        -- A request may run in between, and take from the same list.
+        for kept in function() return table.remove(sockets) end do
+          kept.socket:close()
+        end
+      end
+    end
+  end
+end)
+
 -- ask_directly asks a server of the backend. The request is a GET, so it is safe to retry.
 local function ask_directly(txn, backend, text)
   local deadline, failed, tries = now() + timeout, {}, 0
