@@ -7,7 +7,7 @@ build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
 
 # Without one of these, the tests that need it are skipped.
-OPTIONAL = old-nomad traefik chromium pebble new-pebble knot promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
+OPTIONAL = old-nomad consul traefik chromium pebble new-pebble knot promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
 
 # The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
 test:
@@ -45,7 +45,7 @@ demo: build
 
 bench: build
 	go build -o bin/ ./test/bench
-	$(WITH) haproxy nomad traefik pebble wrk -- bin/bench --new-haproxy "$$($(WITH) haproxy-3.4 -- printenv HAPROXY_BIN)" $(BENCHFLAGS)
+	$(WITH) haproxy nomad consul traefik pebble wrk -- bin/bench --new-haproxy "$$($(WITH) haproxy-3.4 -- printenv HAPROXY_BIN)" $(BENCHFLAGS)
 
 dist:
 	scripts/dist '$(VERSION)'

@@ -24,7 +24,13 @@ const (
 	exitTrouble = 2
 )
 
+// gcPercent keeps the heap within one and a half times what is live. Go's default is twice, and the daemon is mostly idle.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
