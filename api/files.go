@@ -15,15 +15,20 @@ import (
 // The paths that it returns are absolute and keep their links, so that a file
 // can be rotated by moving a link.
 func confineFiles(source models.Nomad, dir string) (models.Nomad, error) {
-	for _, field := range []struct {
+	type file struct {
 		name string
 		path *string
-	}{
+	}
+	files := []file{
 		{"secret_id_file", &source.SecretIDFile},
 		{"ca_file", &source.CAFile},
 		{"cert_file", &source.CertFile},
 		{"key_file", &source.KeyFile},
-	} {
+	}
+	if c := source.Consul; c != nil {
+		files = append(files, file{"consul.token_file", &c.TokenFile}, file{"consul.ca_file", &c.CAFile}, file{"consul.cert_file", &c.CertFile}, file{"consul.key_file", &c.KeyFile})
+	}
+	for _, field := range files {
 		if *field.path == "" {
 			continue
 		}

@@ -13,14 +13,25 @@ const minTokenLength = 8
 
 func withoutToken(source models.Nomad) models.Nomad {
 	source.SecretID = ""
+	if source.Consul != nil {
+		source.Consul = new(*source.Consul)
+		source.Consul.Token = ""
+	}
 	return source
+}
+
+func tokensOf(source models.Nomad) []string {
+	if source.Consul == nil {
+		return []string{source.SecretID}
+	}
+	return []string{source.SecretID, source.Consul.Token}
 }
 
 // redactor removes the given and the stored tokens from a text. It is a second
 // line of defence: a provider should never put them there.
 func (s *server) redactor(tokens ...string) *strings.Replacer {
 	for _, source := range s.Provider.Sources() {
-		tokens = append(tokens, source.SecretID)
+		tokens = append(tokens, tokensOf(source)...)
 	}
 	var pairs []string
 	for _, token := range tokens {

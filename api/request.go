@@ -67,6 +67,8 @@ func typeName(t reflect.Type) string {
 		return "an integer"
 	case reflect.Slice:
 		return "an array"
+	case reflect.Struct:
+		return "an object"
 	default:
 		return "a string"
 	}

@@ -47,7 +47,7 @@ func (h sources) create(w http.ResponseWriter, r *http.Request) error {
 	}
 	created, err := h.Provider.Create(source)
 	if err != nil {
-		return h.providerError(err, source.SecretID)
+		return h.providerError(err, tokensOf(source)...)
 	}
 	h.logChange(r, created.ID, "source created over REST")
 	return writeJSON(w, http.StatusCreated, withoutToken(created))
@@ -66,7 +66,7 @@ func (h sources) replace(w http.ResponseWriter, r *http.Request) error {
 	source.ID = id
 	replaced, err := h.Provider.Replace(id, source)
 	if err != nil {
-		return h.providerError(err, source.SecretID)
+		return h.providerError(err, tokensOf(source)...)
 	}
 	h.logChange(r, id, "source replaced over REST")
 	return writeJSON(w, http.StatusOK, withoutToken(replaced))

@@ -50,13 +50,20 @@ func (d *decoder) someTexts(list entry) ([]string, error) {
 func (d *decoder) addEntrypoint(name string, block entry) error {
 	e := models.Entrypoint{Name: name}
 	var mode string
+	var defaultHosts []string
 	given, err := d.fill(block, setters{
 		"bind": into(&e.Bind, d.texts), "tls": into(&e.TLS, entry.flag), "mode": into(&mode, lower[string]),
 		"default": into(&e.Default, entry.boolean), "namespaces": into(&e.Namespaces, d.someTexts),
 		"redirect_to": into(&e.RedirectTo, lower[string]), "trusted_proxies": into(&e.TrustedProxies, d.texts),
 		"accept_proxy": into(&e.AcceptProxy, entry.flag), "health_path": into(&e.HealthPath, entry.text),
-		"default_host": into(&e.DefaultHost, entry.text), "policies": into(&e.Policies, d.names), "defaults": into(&e.Defaults, entry.text),
+		"default_host": into(&defaultHosts, d.texts), "policies": into(&e.Policies, d.names), "defaults": into(&e.Defaults, entry.text),
+		"proxy_protocol_from": into(&e.ProxyProtocolFrom, d.texts), "peer_is_client": into(&e.PeerIsClient, entry.flag),
+		"only_tls_routers": into(&e.OnlyTLSRouters, entry.flag),
 	})
+	if len(defaultHosts) > 0 {
+		e.DefaultHost = defaultHosts[0]
+		e.MoreDefaultHosts = append(e.MoreDefaultHosts, defaultHosts[1:]...)
+	}
 	if e.TCP = mode == "tcp"; err == nil && !e.TCP && mode != "" && mode != "http" {
 		return given["mode"].fail("should be http or tcp")
 	}

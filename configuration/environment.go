@@ -60,7 +60,7 @@ func FromEnvironment(getenv func(string) string) (models.Nomad, error) {
 	return n, nil
 }
 
-// schemePort gives a URL without a port the one that Nomad's CLI would use.
+// schemePort gives a URL without a port the one that the CLIs of Nomad and Consul would use.
 func schemePort(address string) *int64 {
 	if u, err := url.Parse(address); err == nil && u.Host != "" && u.Port() == "" {
 		switch u.Scheme {
@@ -71,4 +71,34 @@ func schemePort(address string) *int64 {
 		}
 	}
 	return nil
+}
+
+// ConsulFromEnvironment returns the agent that Consul's own CONSUL_* variables describe.
+func ConsulFromEnvironment(getenv func(string) string) (*models.Consul, error) {
+	get := func(variable string) string { return strings.TrimSpace(getenv(variable)) }
+	c := &models.Consul{
+		Address: cmp.Or(get("CONSUL_HTTP_ADDR"), "127.0.0.1:8500"), TokenFile: get("CONSUL_HTTP_TOKEN_FILE"), HTTPAuth: getenv("CONSUL_HTTP_AUTH"),
+		CAFile: cmp.Or(get("CONSUL_CACERT"), get("CONSUL_CAPATH")), CertFile: get("CONSUL_CLIENT_CERT"), KeyFile: get("CONSUL_CLIENT_KEY"),
+		TLSServerName: get("CONSUL_TLS_SERVER_NAME"),
+	}
+	if c.TokenFile == "" {
+		c.Token = get("CONSUL_HTTP_TOKEN")
+	}
+	// Consul's CLI ignores any other word too.
+	if usesTLS, _ := strconv.ParseBool(get("CONSUL_HTTP_SSL")); usesTLS && !strings.Contains(c.Address, "://") {
+		c.Address = "https://" + c.Address
+	}
+	if verifies, err := strconv.ParseBool(get("CONSUL_HTTP_SSL_VERIFY")); err == nil {
+		c.SkipVerify = !verifies
+	}
+	if port := schemePort(c.Address); port != nil {
+		c.Address = fmt.Sprintf("%s:%d", strings.TrimRight(c.Address, "/"), *port)
+	}
+	if _, err := complete(models.Nomad{Address: "localhost", Consul: c}); err != nil {
+		field, cause := explain(err)
+		variables := strings.NewReplacer("consul.", "", "address", "CONSUL_HTTP_ADDR", "token_file", "CONSUL_HTTP_TOKEN_FILE", "token", "CONSUL_HTTP_TOKEN",
+			"ca_file", "CONSUL_CACERT", "cert_file", "CONSUL_CLIENT_CERT", "key_file", "CONSUL_CLIENT_KEY", "tls_server_name", "CONSUL_TLS_SERVER_NAME")
+		return nil, fmt.Errorf("%s: %s", variables.Replace(field), strings.NewReplacer("cert_file", "CONSUL_CLIENT_CERT", "key_file", "CONSUL_CLIENT_KEY").Replace(cause))
+	}
+	return c, nil
 }

@@ -61,6 +61,7 @@ func (d *decoder) sourceSetters(n *models.Nomad) setters {
 		"cert_file":                     into(&n.CertFile, d.path),
 		"key_file":                      into(&n.KeyFile, d.path),
 		"tls_server_name":               into(&n.TLSServerName, entry.text),
+		"consul":                        into(&n.Consul, d.consul),
 		"retry_timeout":                 into(&n.RetryTimeout, entry.number),
 		"allowlist":                     into(&n.Allowlist, d.texts),
 		"denylist":                      into(&n.Denylist, d.texts),
@@ -75,6 +76,16 @@ func (d *decoder) sourceSetters(n *models.Nomad) setters {
 		"tag_prefix":                    into(&n.TagPrefix, entry.text),
 		"exposed_by_default":            into(&n.ExposedByDefault, entry.boolean),
 	}
+}
+
+func (d *decoder) consul(block entry) (*models.Consul, error) {
+	var c models.Consul
+	_, err := d.fill(block, setters{
+		"address": into(&c.Address, entry.text), "token": into(&c.Token, entry.text), "token_file": into(&c.TokenFile, d.path),
+		"ca_file": into(&c.CAFile, d.path), "cert_file": into(&c.CertFile, d.path), "key_file": into(&c.KeyFile, d.path),
+		"tls_server_name": into(&c.TLSServerName, entry.text), "exposed_by_default": into(&c.ExposedByDefault, entry.boolean),
+	})
+	return &c, err
 }
 
 func (e entry) flag() (bool, error) {
@@ -180,7 +191,7 @@ func explain(err error) (field, cause string) {
 	return fault.Name, strings.TrimPrefix(err.Error(), fault.Name+" in "+fault.In+" ")
 }
 
-// locate finds "field" or "field.index". A field that is absent is placed at
+// locate finds "field", "field.index" or "field.key". A field that is absent is placed at
 // the start of its block.
 func locate(field string, given map[string]entry, block entry) entry {
 	name, index, _ := strings.Cut(field, ".")
@@ -190,6 +201,8 @@ func locate(field string, given map[string]entry, block entry) entry {
 	}
 	if i, err := strconv.Atoi(index); err == nil && i < len(e.value.Content) {
 		e.line = e.value.Content[i].Line
+	} else if err != nil && index != "" {
+		e.key = field
 	}
 	return e
 }

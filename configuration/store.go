@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// storeVersion adds fallback_addresses, strict_tags and traefik_tags to version 1, which is still written while it can hold everything.
-	storeVersion = 2
+	// storeVersion adds consul to version 2, which adds fallback_addresses, strict_tags and traefik_tags to version 1.
+	// The lowest that can hold everything is written.
+	storeVersion = 3
 	maxStoreSize = 16 << 20
 )
 
@@ -127,8 +128,11 @@ func checkStored(sources []models.Nomad) error {
 }
 
 func versionFor(sources []models.Nomad) int {
-	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return len(n.FallbackAddresses) > 0 || n.StrictTags || n.TraefikTags }) {
+	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return n.Consul != nil }) {
 		return storeVersion
+	}
+	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return len(n.FallbackAddresses) > 0 || n.StrictTags || n.TraefikTags }) {
+		return 2
 	}
 	return 1
 }

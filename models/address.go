@@ -32,7 +32,7 @@ func (n Nomad) Endpoint() (string, error) {
 	if err := cmp.Or(required("address", n.Address != ""), within("port", n.Port, maxPort)); err != nil {
 		return "", err
 	}
-	a, err := parseAddress(n.Address)
+	a, err := parseAddress(n.Address, "secret_id")
 	if err != nil {
 		return "", malformed("address", err.Error())
 	}
@@ -51,7 +51,7 @@ func (n Nomad) Endpoint() (string, error) {
 func (n Nomad) FallbackEndpoints() (endpoints []string) {
 	for _, fallback := range n.FallbackAddresses {
 		other := Nomad{Address: fallback}
-		if a, _ := parseAddress(fallback); a.port == 0 {
+		if a, _ := parseAddress(fallback, "secret_id"); a.port == 0 {
 			other.Port = n.WithDefaults().Port
 		}
 		endpoint, _ := other.Endpoint()
@@ -64,7 +64,7 @@ func (n Nomad) validateFallbacks() error {
 	const field = "fallback_addresses"
 	tooMany := first(validate.MaxItems(field, body, int64(len(n.FallbackAddresses)), maxFallbacks))
 	return cmp.Or(tooMany, list(field, n.FallbackAddresses, func(name, entry string) error {
-		if _, err := parseAddress(entry); err != nil {
+		if _, err := parseAddress(entry, "secret_id"); err != nil {
 			return malformed(name, err.Error())
 		}
 		return atMost(name, entry, maxText)
@@ -72,7 +72,7 @@ func (n Nomad) validateFallbacks() error {
 }
 
 // parseAddress never quotes its input, which may hold a password by mistake.
-func parseAddress(text string) (address, error) {
+func parseAddress(text, tokenField string) (address, error) {
 	if strings.ContainsFunc(text, isBlankOrControl) {
 		return address{}, errors.New("should have no white space or control characters")
 	}
@@ -95,7 +95,7 @@ func parseAddress(text string) (address, error) {
 	case scheme != "http" && scheme != "https":
 		return address{}, errors.New("should start with http://, https:// or unix://, or be a bare host")
 	case strings.Contains(rest, "@"):
-		return address{}, errors.New("should have no user or password: the token goes in secret_id")
+		return address{}, errors.New("should have no user or password: the token goes in " + tokenField)
 	case strings.Contains(rest, "/"):
 		return address{}, errors.New("should have no path")
 	}

@@ -13,7 +13,7 @@ const defaultPort = 4646
 func (n Nomad) WithDefaults() Nomad {
 	n.Enabled = clone(n.Enabled)
 	n.Port = clone(n.Port)
-	if a, err := parseAddress(n.Address); n.Port == nil && err == nil && a.socket == "" {
+	if a, err := parseAddress(n.Address, "secret_id"); n.Port == nil && err == nil && a.socket == "" {
 		n.Port = new(cmp.Or(a.port, defaultPort))
 	}
 	n.Namespace = cmp.Or(n.Namespace, "*")
@@ -25,6 +25,10 @@ func (n Nomad) WithDefaults() Nomad {
 	n.TagPrefix = cmp.Or(n.TagPrefix, "haproxy")
 	n.ExposedByDefault = cloneOr(n.ExposedByDefault, true)
 
+	if n.Consul != nil {
+		n.Consul = new(*n.Consul)
+		n.Consul.ExposedByDefault = clone(n.Consul.ExposedByDefault)
+	}
 	n.FallbackAddresses = slices.Clone(n.FallbackAddresses)
 	n.Datacenters = slices.Clone(n.Datacenters)
 	n.Allowlist = slices.Clone(n.Allowlist)

@@ -8,6 +8,8 @@ type Edge struct {
 	Policies    map[string]Policy
 	// NamespacePolicies names the policies of every route in a namespace.
 	NamespacePolicies map[string][]string
+	// TraefikMiddlewares names the policies that a router of Traefik's tags may use as if some service's tags defined them.
+	TraefikMiddlewares []string
 }
 
 // Entrypoint is a listener with routes of its own.
@@ -27,6 +29,14 @@ type Entrypoint struct {
 	DefaultHost    string
 	Policies       []string
 	Defaults       string
+	// MoreDefaultHosts are further forms of DefaultHost.
+	MoreDefaultHosts []string
+	// ProxyProtocolFrom must speak the PROXY protocol. Their forwarded headers are not trusted for that.
+	ProxyProtocolFrom []string
+	// PeerIsClient keeps a trusted proxy's headers for the app, and takes the proxy itself for the client.
+	PeerIsClient bool
+	// OnlyTLSRouters leaves off it each router of Traefik's tags that lacks tls.
+	OnlyTLSRouters bool
 }
 
 // Policy is what happens to a route's requests. Each JSON key is a kind of policy, and its value is stored in that form.

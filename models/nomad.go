@@ -37,6 +37,9 @@ type Nomad struct {
 	SkipVerify bool   `json:"-"`
 	HTTPAuth   string `json:"-"`
 
+	// Consul, if set, has the source serve the jobs that register there too.
+	Consul *Consul `json:"consul,omitempty"`
+
 	RetryTimeout *int64   `json:"retry_timeout,omitempty"`
 	Allowlist    []string `json:"allowlist,omitempty"`
 	Denylist     []string `json:"denylist,omitempty"`

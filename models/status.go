@@ -40,6 +40,8 @@ const (
 	JudgeHAProxy Judge = "haproxy"
 	// JudgeNomad is asked about the checks that HAProxy can't reproduce.
 	JudgeNomad Judge = "nomad"
+	// JudgeConsul stands in its place for an instance that registers there.
+	JudgeConsul Judge = "consul"
 )
 
 // Severity says whether a problem costs traffic.

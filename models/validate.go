@@ -45,6 +45,7 @@ func (n Nomad) Validate(formats strfmt.Registry) error {
 		word("region", n.Region, maxLabel),
 		list("datacenters", n.Datacenters, func(name, entry string) error { return text(name, entry, maxLabel) }),
 		n.validateCredentials(),
+		n.Consul.validate(),
 		within("retry_timeout", n.RetryTimeout, maxRetryTimeout),
 		list("allowlist", n.Allowlist, glob),
 		list("denylist", n.Denylist, glob),
@@ -59,21 +60,29 @@ func (n Nomad) Validate(formats strfmt.Registry) error {
 }
 
 func (n Nomad) validateCredentials() error {
-	switch {
-	case n.SecretID != "" && n.SecretIDFile != "":
+	if n.SecretID != "" && n.SecretIDFile != "" {
 		return malformed("secret_id_file", "cannot be set together with secret_id")
-	case n.CertFile != "" && n.KeyFile == "":
-		return missing("key_file", "is required with cert_file")
-	case n.KeyFile != "" && n.CertFile == "":
-		return missing("cert_file", "is required with key_file")
 	}
 	return cmp.Or(
 		word("secret_id", n.SecretID, maxToken),
 		text("secret_id_file", n.SecretIDFile, maxPath),
-		text("ca_file", n.CAFile, maxPath),
-		text("cert_file", n.CertFile, maxPath),
-		text("key_file", n.KeyFile, maxPath),
-		word("tls_server_name", n.TLSServerName, maxHost),
+		validateTLS("", n.CAFile, n.CertFile, n.KeyFile, n.TLSServerName),
+	)
+}
+
+// validateTLS puts a prefix before the name of each field.
+func validateTLS(prefix, caFile, certFile, keyFile, serverName string) error {
+	switch {
+	case certFile != "" && keyFile == "":
+		return missing(prefix+"key_file", "is required with cert_file")
+	case keyFile != "" && certFile == "":
+		return missing(prefix+"cert_file", "is required with key_file")
+	}
+	return cmp.Or(
+		text(prefix+"ca_file", caFile, maxPath),
+		text(prefix+"cert_file", certFile, maxPath),
+		text(prefix+"key_file", keyFile, maxPath),
+		word(prefix+"tls_server_name", serverName, maxHost),
 	)
 }
 

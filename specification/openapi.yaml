@@ -544,6 +544,41 @@ components:
           description: A service with an unknown key gets no route.
           type: boolean
           nullable: true
+        consul:
+          description: A Consul agent. With it, the jobs that register there are served too.
+          type: object
+          nullable: true
+          required: [address]
+          properties:
+            address:
+              description: In the form of the source's own. The port defaults to 8500, and with https to 8501.
+              type: string
+              minLength: 1
+              maxLength: 1024
+            token:
+              description: The ACL token. A PUT without it keeps the stored token, unless this address changes.
+              type: string
+              nullable: true
+              writeOnly: true
+              maxLength: 8192
+              pattern: '^\S*$'
+            token_file:
+              description: A file that holds the token, in place of token. It must exist under the server's files directory.
+              type: string
+              nullable: true
+              maxLength: 4096
+            ca_file:
+              description: The authorities that sign Consul's certificate. Without any of these four fields, the source's files are used.
+              type: string
+              nullable: true
+              maxLength: 4096
+            cert_file: {description: A client certificate., type: string, nullable: true, maxLength: 4096}
+            key_file: {description: Its key., type: string, nullable: true, maxLength: 4096}
+            tls_server_name: {description: The name expected in Consul's certificate., type: string, nullable: true, maxLength: 253, pattern: '^\S*$'}
+            exposed_by_default:
+              description: Replaces the source's own, for the instances in Consul.
+              type: boolean
+              nullable: true
         traefik_tags:
           description: Read `traefik.*` tags too.
           type: boolean
@@ -779,7 +814,7 @@ components:
         decided_by:
           description: Whose check lets the instance serve. Absent for an unchecked one.
           type: string
-          enum: [haproxy, nomad]
+          enum: [haproxy, nomad, consul]
         detail:
           description: Why the instance takes no traffic, if that is known.
           type: string

@@ -61,7 +61,7 @@ const badge = (kind) => el("span", `badge ${kind}`, kind);
 const slot = (state, title = "") => Object.assign(el("i", `slot ${state}`), { title });
 const identifier = (id) => id && Object.assign(el("code", UUID.test(id) ? "id" : "", id), { title: id });
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const fullName = (item) => `${item.namespace ?? "*"}/${item.service ?? "*"}`;
+const fullName = (item) => `${item.namespace || "*"}/${item.service ?? "*"}`;
 
 // Clock times, not ages, so that a browser with a wrong clock misleads nobody.
 function clock(time) {

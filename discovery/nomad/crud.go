@@ -52,7 +52,7 @@ func (p *Provider) Create(model models.Nomad) (models.Nomad, error) {
 }
 
 // Replace changes a source. An empty SecretID keeps the token, unless the
-// source now names another address, which must not be sent it.
+// source now names another address, which must not be sent it. The same goes for Consul's token.
 func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -66,6 +66,7 @@ func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) 
 	if !slices.ContainsFunc(endpointsOf(model), isNew) && model.SecretID == "" && model.SecretIDFile == "" {
 		model.SecretID = old.model.SecretID
 	}
+	model.Consul = withKeptToken(model.Consul, old.model.Consul)
 	s, err := newUsableSource(model, "")
 	if err != nil {
 		return models.Nomad{}, err
@@ -73,6 +74,20 @@ func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) 
 	sources := slices.Clone(p.sources)
 	sources[at] = s
 	return p.commit(sources, s)
+}
+
+func withKeptToken(given, old *models.Consul) *models.Consul {
+	if given == nil || old == nil || given.Token != "" || given.TokenFile != "" {
+		return given
+	}
+	// An address that is not valid is refused later.
+	endpoint, _ := given.Endpoint()
+	if known, _ := old.Endpoint(); endpoint != known {
+		return given
+	}
+	kept := *given
+	kept.Token = old.Token
+	return &kept
 }
 
 func endpointsOf(model models.Nomad) []string {

@@ -18,6 +18,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -167,9 +168,9 @@ func (p *Provider) sourceFailure() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.sources {
-		for _, problem := range s.status().Problems {
-			if problem.Severity == models.SeverityError && problem.Service == "" {
-				return fmt.Errorf("source %s: %s", s.label(), problem.Message)
+		for _, fault := range s.status().Problems {
+			if fault.Severity == models.SeverityError && fault.Service == "" {
+				return fmt.Errorf("source %s: %s", s.label(), fault.Message)
 			}
 		}
 	}
@@ -200,6 +201,7 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 		Services: []models.ServiceStatus{}, LeftOut: []models.LeftOut{}, Events: []models.Event{},
 	}
 	err = p.loop.Describe(ctx, &status)
+	status.LeftOut = append(status.LeftOut, watch.LeftOut...)
 	markStale(&status, watch.Problems)
 	return status, err
 }
@@ -207,13 +209,19 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 // markStale keeps old data from passing for current.
 func markStale(status *models.NomadStatus, ofWatch []models.Problem) {
 	var reasons []string
+	isAboutConsul := func(p models.Problem) bool { return problem.Code(p.Code).IsAboutConsul() }
 	switch {
 	case status.WatchMode == models.WatchDisabled:
 		reasons = append(reasons, "the source is disabled")
-	case slices.ContainsFunc(ofWatch, func(p models.Problem) bool { return p.Severity == models.SeverityError && p.Namespace == "" }):
+	case slices.ContainsFunc(ofWatch, func(p models.Problem) bool {
+		return p.Severity == models.SeverityError && p.Namespace == "" && !isAboutConsul(p)
+	}):
 		reasons = append(reasons, "Nomad can't be read")
 	case status.LastSync.IsZero():
 		reasons = append(reasons, "Nomad has not been read yet")
+	}
+	if slices.ContainsFunc(ofWatch, isAboutConsul) {
+		reasons = append(reasons, "Consul can't be read")
 	}
 	if !status.HAProxy.Reachable {
 		reasons = append(reasons, "HAProxy can't be reached")

@@ -53,11 +53,7 @@ func newUsableSource(model models.Nomad, file string) (*source, error) {
 	if err != nil || !*s.model.Enabled {
 		return s, err
 	}
-	nomad, err := sourceclient.New(s.model)
-	if err == nil {
-		err = nomad.CheckFiles()
-	}
-	if err != nil {
+	if err := sourceclient.CheckFiles(s.model); err != nil {
 		return nil, fmt.Errorf("%w: %w", models.ErrInvalid, err)
 	}
 	return s, nil
@@ -77,6 +73,10 @@ func (s *source) status() catalog.Status {
 		status := watching.Status()
 		if s.model.SkipVerify {
 			status.Problems = append(status.Problems, problem.Warning(problem.NomadUnverified, problem.About(problem.Source, ""), unverified))
+		}
+		if s.model.Consul != nil && s.model.Consul.SkipVerify {
+			message := "Consul's certificate is not verified, since CONSUL_HTTP_SSL_VERIFY is false"
+			status.Problems = append(status.Problems, problem.Warning(problem.ConsulUnverified, problem.About(problem.Source, ""), message))
 		}
 		return status
 	}
@@ -131,14 +131,28 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 	if err != nil {
 		return
 	}
-	watching := catalog.New(catalog.Config{
+	config := catalog.Config{
 		Nomad: nomad, Log: log, Namespace: s.model.Namespace, Wants: s.policy.Wants, HostsIn: s.policy.HostsIn,
 		RetryTimeout: time.Duration(*s.model.RetryTimeout) * time.Second, SweepInterval: p.options.SweepInterval,
 		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
 			return nomad.Stream(ctx, namespace)
 		},
 		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns, Lookup: resolve,
-	})
+		AsksForRoutes: s.policy.AsksForRoutes, HasProxyTags: s.policy.HasProxyTags,
+	}
+	if len(s.model.Datacenters) > 0 {
+		config.DatacenterOf = nomad.Datacenter
+	}
+	if s.model.Consul != nil {
+		agent, err := sourceclient.NewConsul(s.model)
+		if err != nil {
+			log.WithError(err).Error("the source cannot be watched")
+			return
+		}
+		defer agent.Close()
+		config.Consul = agent
+	}
+	watching := catalog.New(config)
 	s.catalog.Store(watching)
 	watching.Run(ctx, known, p.loop.Sink(s.policy))
 }

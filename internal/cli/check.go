@@ -60,6 +60,9 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 		if *source.Enabled {
 			services, found := checkNomad(ctx, source)
 			findings = append(findings, found...)
+			if !anyFailed(found) {
+				findings = append(findings, checkConsul(ctx, source)...)
+			}
 			for _, service := range services {
 				newSlots[service]++
 			}
@@ -146,9 +149,13 @@ func checkConfig(setup daemon.Setup) ([]models.Nomad, []daemon.Finding) {
 	return sources, []daemon.Finding{f}
 }
 
+func subjectIn(source models.Nomad, subject string) string {
+	return fmt.Sprintf("source %s: %s", cmp.Or(source.Name, source.ID), subject)
+}
+
 func checkNomad(ctx context.Context, source models.Nomad) (services []client.ServiceID, findings []daemon.Finding) {
 	add := func(outcome daemon.Outcome, subject, detail, fix string) {
-		findings = append(findings, daemon.Found(outcome, fmt.Sprintf("source %s: %s", cmp.Or(source.Name, source.ID), subject), detail, fix))
+		findings = append(findings, daemon.Found(outcome, subjectIn(source, subject), detail, fix))
 	}
 	api, err := sourceclient.New(source)
 	if err == nil {

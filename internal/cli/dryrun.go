@@ -43,8 +43,9 @@ func (c *complaints) Fire(entry *logrus.Entry) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Whether HAProxy can be reached has a finding of its own.
-	if entry.Data["code"] != string(problem.HAProxyUnreachable) && !slices.Contains(c.findings, f) {
+	code := problem.Code(fmt.Sprint(entry.Data["code"]))
+	hasOwnFinding := code == problem.HAProxyUnreachable || code == problem.ConsulNotRead
+	if !hasOwnFinding && !slices.Contains(c.findings, f) {
 		c.findings = append(c.findings, f)
 	}
 	return nil

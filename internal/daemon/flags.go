@@ -5,6 +5,7 @@ import "github.com/haproxynomad/haproxy-nomad/internal/operator"
 // Flags are the daemon's flags. One without a default here gets it in Setup.Complete, since it depends on other flags.
 type Flags struct {
 	File     string `short:"f" placeholder:"FILE" help:"Config file with a service_discovery block. Default: one source from Nomad's NOMAD_* variables."`
+	Consul   bool   `help:"Without a config file, also serve the jobs that register in the Consul of CONSUL_HTTP_ADDR."`
 	StateDir string `placeholder:"DIR" help:"Sources made over REST, and other state. Default: /var/lib/haproxy-nomad."`
 
 	ConfigFile             string           `group:"HAProxy" short:"c" placeholder:"FILE" help:"Your haproxy.cfg, which is only read. Default: /etc/haproxy/haproxy.cfg."`

@@ -42,6 +42,8 @@ func (s *Setup) Complete() error {
 		return errors.New("--start-haproxy and --dataplane-url exclude each other")
 	case s.TraefikTags && s.File != "":
 		return errors.New("with a config file, set traefik_tags: true in each source instead of --traefik-tags")
+	case s.Consul && s.File != "":
+		return errors.New("with a config file, give each source a consul block instead of --consul")
 	case s.TLSKey != "" && s.TLSCertificate == "":
 		return errors.New("--tls-key needs --tls-certificate")
 	case s.SpareSlots == 0 || s.SpareSlotsPerNamespace == 0:
@@ -105,6 +107,9 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 	}
 	source, err := configuration.FromEnvironment(os.Getenv)
 	source.TraefikTags = s.TraefikTags
+	if s.Consul && err == nil {
+		source.Consul, err = configuration.ConsulFromEnvironment(os.Getenv)
+	}
 	return "the NOMAD_* environment variables", []models.Nomad{source}, err
 }
 

@@ -60,9 +60,10 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 func (s Site) listener(e models.Entrypoint, listening Listening) Listener {
 	// Check has parsed them before.
 	trusted, _ := policy.ParseNetworks("trusted_proxies", e.TrustedProxies)
+	senders, _ := policy.ParseNetworks("proxy_protocol_from", e.ProxyProtocolFrom)
 	l := Listener{
 		Entrypoint: e.Name, MoreBinds: e.Bind[1:], TCP: e.TCP, Trusted: trusted, AcceptProxy: e.AcceptProxy, HealthPath: e.HealthPath,
-		PassesHeaders: slices.Contains(listening.PassesHeaders, e.Name),
+		PassesHeaders: slices.Contains(listening.PassesHeaders, e.Name), ProxySenders: senders, PeerIsClient: e.PeerIsClient,
 	}
 	if !e.TCP {
 		l.Thumbprint, l.ClientCAs = listening.Thumbprint, s.clientCAs

@@ -23,6 +23,8 @@ type Listener struct {
 	PassesHeaders bool           `json:"passes_headers,omitempty"`
 	Trusted       []netip.Prefix `json:"trusted,omitempty"`
 	AcceptProxy   bool           `json:"accept_proxy,omitempty"`
+	ProxySenders  []netip.Prefix `json:"proxy_senders,omitempty"`
+	PeerIsClient  bool           `json:"peer_is_client,omitempty"`
 	HealthPath    string         `json:"health_path,omitempty"`
 	// RedirectTo is the TLS entrypoint that requests are sent to, if any, and RedirectPort its port.
 	RedirectTo   string `json:"redirect_to,omitempty"`

@@ -20,6 +20,8 @@ type Site struct {
 	Entrypoints []models.Entrypoint
 	// NamespacePolicies names the policies of every route in a namespace.
 	NamespacePolicies map[string][]string
+	// TraefikMiddlewares names the policies that a router may use without @file.
+	TraefikMiddlewares []string
 
 	policies      map[string]policy.Policy
 	hasLoginPaths bool
@@ -34,7 +36,7 @@ type Site struct {
 // NewSite takes definitions that have passed Check. locate sets a forward_auth's Backend or IP, and may be nil.
 func NewSite(defined models.Edge, around plan.Surroundings, locate func(*policy.ForwardAuth)) Site {
 	s := Site{
-		Entrypoints: defined.Entrypoints, NamespacePolicies: defined.NamespacePolicies,
+		Entrypoints: defined.Entrypoints, NamespacePolicies: defined.NamespacePolicies, TraefikMiddlewares: defined.TraefikMiddlewares,
 		policies: make(map[string]policy.Policy, len(defined.Policies)), lacks: around.Lacks, enforces: around.Enforces, combined: map[string]*combination{},
 	}
 	for name, config := range defined.Policies {

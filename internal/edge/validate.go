@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
@@ -27,7 +26,10 @@ func Check(given models.Edge) (models.Edge, error) {
 	if len(given.Entrypoints) > maxEntrypoints || len(given.Policies) > maxPolicies {
 		return given, fmt.Errorf("there can be at most %d entrypoints and %d policies", maxEntrypoints, maxPolicies)
 	}
-	checked := models.Edge{Entrypoints: slices.Clone(given.Entrypoints), Policies: maps.Clone(given.Policies), NamespacePolicies: given.NamespacePolicies}
+	checked := models.Edge{
+		Entrypoints: slices.Clone(given.Entrypoints), Policies: maps.Clone(given.Policies), NamespacePolicies: given.NamespacePolicies,
+		TraefikMiddlewares: given.TraefikMiddlewares,
+	}
 	var errs []error
 	var policies []policy.Policy
 	for _, name := range slices.Sorted(maps.Keys(given.Policies)) {
@@ -45,9 +47,13 @@ func Check(given models.Edge) (models.Edge, error) {
 			errs = append(errs, fmt.Errorf("namespace_policies of %.64s: %w", namespace, err))
 		}
 	}
+	if err := checkDefined(given.TraefikMiddlewares, given.Policies); err != nil {
+		errs = append(errs, fmt.Errorf("traefik_middlewares: %w", err))
+	}
 	for _, e := range given.Entrypoints {
 		_, err := policy.ParseNetworks("trusted_proxies", e.TrustedProxies)
-		if err = cmp.Or(err, checkEntrypoint(e, given)); err != nil {
+		_, sendersErr := policy.ParseNetworks("proxy_protocol_from", e.ProxyProtocolFrom)
+		if err = cmp.Or(err, sendersErr, checkEntrypoint(e, given)); err != nil {
 			errs = append(errs, fmt.Errorf("entrypoint %.64s: %w", e.Name, err))
 		}
 	}
@@ -87,27 +93,31 @@ func checkDefined(names []string, policies map[string]models.Policy) error {
 }
 
 func checkEntrypoint(e models.Entrypoint, all models.Edge) error {
-	const maxTrusted = 200
+	const maxTrusted, maxDefaultHosts = 200, 8
 	namesakes := slices.DeleteFunc(slices.Clone(all.Entrypoints), func(other models.Entrypoint) bool { return other.Name != e.Name })
 	isTarget := func(other models.Entrypoint) bool { return other.Name == e.RedirectTo && other.TLS && !other.TCP }
 	_, pathErr := options.ParsePath(cmp.Or(e.HealthPath, "/"))
-	_, hostErr := options.ParseDomain(defaultHost(cmp.Or(e.DefaultHost, "{service}"), "a", "b"))
+	templates := defaultHostTemplates(e)
 	switch {
 	case len(namesakes) > 1:
 		return errors.New("it is defined twice; --http-bind and --https-bind define http and https")
 	case len(e.Bind) == 0:
 		return errors.New("it needs a bind")
-	case len(e.TrustedProxies) > maxTrusted:
-		return fmt.Errorf("it has more than %d trusted_proxies", maxTrusted)
+	case max(len(e.TrustedProxies), len(e.ProxyProtocolFrom)) > maxTrusted:
+		return fmt.Errorf("it has more than %d trusted_proxies or proxy_protocol_from", maxTrusted)
+	case len(templates) > maxDefaultHosts:
+		return fmt.Errorf("it has more than %d hosts in default_host", maxDefaultHosts)
+	case e.OnlyTLSRouters && !e.TLS:
+		return errors.New("only_tls_routers needs tls")
 	case e.AcceptProxy && len(e.TrustedProxies) == 0:
 		return errors.New("accept_proxy needs trusted_proxies")
-	case e.TCP && e.RedirectTo+e.HealthPath+e.DefaultHost != "":
+	case e.TCP && (e.RedirectTo+e.HealthPath != "" || len(templates) > 0):
 		return errors.New("redirect_to, health_path and default_host need mode http")
 	case e.RedirectTo != "" && (e.TLS || !slices.ContainsFunc(all.Entrypoints, isTarget)):
 		return errors.New("redirect_to must lead from an entrypoint without TLS to one with")
 	case pathErr != nil:
 		return fmt.Errorf("health_path: %w", pathErr)
-	case hostErr != nil || e.DefaultHost != "" && (!strings.Contains(e.DefaultHost, "{service}") || e.DefaultHost[0] == '*'):
+	case slices.ContainsFunc(templates, func(template string) bool { return !isDefaultHostTemplate(template) }):
 		return errors.New(`default_host should be a host with {service} in it, such as "{service}.{namespace}.internal"`)
 	case !convention.IsSafeWord(e.Defaults):
 		return errors.New("defaults should be the name of a section")

@@ -21,7 +21,16 @@ const (
 	NamespaceDenied   Code = "namespace-denied"
 	SourceGone        Code = "source-gone"
 	FilterUnmatchable Code = "filter-unmatchable"
+	NodesUnreadable   Code = "nodes-unreadable"
+	ConsulUnreadable  Code = "consul-unreadable"
+	ConsulUnverified  Code = "consul-unverified"
+	ConsulDenied      Code = "consul-denied"
+	ConsulHides       Code = "consul-hides"
+	ConsulNotRead     Code = "consul-not-read"
 )
+
+// IsAboutConsul reports whether the code says that Consul, and not Nomad, can't be read.
+func (c Code) IsAboutConsul() bool { return c == ConsulUnreadable || c == ConsulDenied }
 
 // Problems with HAProxy as a whole.
 const (

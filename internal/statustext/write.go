@@ -55,7 +55,8 @@ type report struct {
 
 // label names a service, and its source too if there are several.
 func (r *report) label(status models.NomadStatus, namespace, service string) string {
-	name := serviceKey{namespace, service}.String()
+	// A service in Consul that is no job's has no namespace.
+	name := strings.TrimPrefix(serviceKey{namespace, service}.String(), "/")
 	if len(r.statuses) > 1 {
 		return sourceName(status) + ":" + name
 	}
@@ -173,8 +174,12 @@ func serverRows(servers []models.ServerStatus) [][]string {
 	var rows [][]string
 	for _, s := range servers {
 		health := string(s.Health)
-		if s.DecidedBy == models.JudgeNomad {
+		switch s.DecidedBy {
+		case models.JudgeNomad:
 			health += ", by Nomad's check"
+		case models.JudgeConsul:
+			health += ", by Consul's check"
+		case models.JudgeHAProxy:
 		}
 		if s.Backup {
 			health += ", backup"

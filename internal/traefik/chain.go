@@ -70,7 +70,7 @@ func (r *resolver) unfold(c *chain, names []string, tcp bool, hosts []string) er
 		switch name, provider, _ := strings.Cut(strings.ToLower(reference), "@"); {
 		case provider == "file":
 			err = r.addPolicy(c, name, tcp)
-		case provider == "" || provider == "nomad" || provider == "nomad-"+strings.ToLower(r.Namespace):
+		case r.isOfTags(provider):
 			err = r.addMiddleware(c, element{tcp, name}, hosts)
 		default:
 			err = errors.New("only those in this namespace's tags, and the operator's policies as name@file, can be used")
@@ -116,6 +116,9 @@ func (r *resolver) addTLSOptions(c *chain, reference string) error {
 
 func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 	m, defined := r.own[at.key()]
+	if !defined && slices.Contains(r.Site.TraefikMiddlewares, at.name) {
+		return r.addPolicy(c, at.name, at.tcp)
+	}
 	if !defined {
 		m, defined = r.Borrow()[at.key()]
 	}

@@ -113,16 +113,16 @@ func (f *fields) err() error {
 
 func adviceOn(key string) string {
 	for _, advice := range [][2]string{
-		{"ipstrategy", "remove it, and name the proxies in the entrypoint's trusted_proxies"},
+		{"ipstrategy", "remove it, and name the proxies in the entrypoint's trusted_proxies, without peer_is_client"},
 		{"usersfile", "have the operator define a basic_auth policy, and use it as name@file"},
 		{"serverstransport", "have the operator name it in --unverified-transports, or add haproxy.ssl=noverify or haproxy.ssl=verify"},
 		{"passhostheader", "remove it, or have the operator set Host in a policy's request_headers"},
-		{"tls.options", "TLS settings and client certificates need a frontend of the operator's own"},
+		{"tls.options", "a TCP router takes none"},
 		{"healthcheck", "remove it, since the job's own check is used"},
 	} {
 		if strings.Contains(key, advice[0]) {
 			return advice[1]
 		}
 	}
-	return "correct or remove it, or have the operator define a policy and use that as name@file"
+	return "correct or remove it"
 }

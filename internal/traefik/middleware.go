@@ -86,8 +86,12 @@ func readMiddleware(at element, all *fields, locate Locate) (m Middleware, err e
 		}
 	case kind == "retry":
 		return m, errors.New("retry is not supported: remove it, since a connection that fails is tried again on another instance anyway")
+	case kind == "buffering":
+		return m, errors.New("buffering is not supported: to limit a body, have the operator define a max_body policy, and use that as name@file")
+	case kind == "replacepath" || kind == "replacepathregex" || kind == "stripprefixregex":
+		return m, fmt.Errorf("%s is not supported: have the operator write it as a policy's haproxy lines, and use that as name@file", kind)
 	default:
-		return m, fmt.Errorf("%.40s is not supported: have the operator define a policy, and use that as name@file", kind)
+		return m, fmt.Errorf("%.40s is not supported, and no policy does the same: the router must do without it", kind)
 	}
 	return m, cmp.Or(f.err(), m.Check())
 }

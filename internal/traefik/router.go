@@ -38,6 +38,8 @@ type Resolved struct {
 	Services []*Service
 	// Refusals say which routers get no route, and why.
 	Refusals, Warnings []string
+	// routers is for Outlines.
+	routers []*router
 }
 
 type resolver struct {
@@ -94,6 +96,7 @@ func (c *Config) Resolve(scope Scope) Resolved {
 	for _, router := range routers {
 		r.addTerms(router, routers)
 	}
+	r.routers = routers
 	return r.Resolved
 }
 
@@ -132,10 +135,10 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 		return routers
 	}
 	for _, e := range one.entrypoints {
-		if host := edge.DefaultHost(e, r.Namespace, r.Service); host != "" {
+		if hosts := edge.DefaultHosts(e, r.Namespace, r.Service); len(hosts) > 0 {
 			each := one
 			each.entrypoints = []models.Entrypoint{e}
-			add(each, "Host(`"+host+"`)")
+			add(each, "Host(`"+strings.Join(hosts, "`) || Host(`")+"`)")
 		}
 	}
 	if len(routers) == 0 {
@@ -159,7 +162,12 @@ func readTLS(router *router, f *fields) (terminates bool) {
 	for key := range f.values {
 		router.tls = router.tls || strings.HasPrefix(key, "tls.")
 	}
-	router.tls = f.flag("tls") || router.tls
+	if _, isGiven := f.values["tls"]; isGiven {
+		if router.tls = f.flag("tls"); !router.tls {
+			// Traefik then ignores a resolver, options and all else under it.
+			f.under("tls.")
+		}
+	}
 	// Every routed host of a TLS entrypoint gets a certificate.
 	f.text("tls.certresolver")
 	f.under("tls.domains")
@@ -184,7 +192,7 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 	}
 	router.namesNone = len(names) == 0
 	router.entrypoints = slices.DeleteFunc(r.Site.Pick(names, r.Namespace, router.tcp), func(e models.Entrypoint) bool {
-		return terminates && !e.TLS || router.tcp && !terminates && e.TLS
+		return terminates && !e.TLS || !terminates && (router.tcp && e.TLS || e.OnlyTLSRouters)
 	})
 	switch {
 	case len(router.entrypoints) > 0 && missing != nil:
@@ -197,7 +205,7 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 	case terminates:
 		f.fail("it needs an HTTP entrypoint with tls")
 	default:
-		f.fail("it needs an HTTP entrypoint")
+		f.fail("it needs an HTTP entrypoint that takes routers without tls")
 	}
 }
 
@@ -218,7 +226,10 @@ func (r *resolver) serviceOf(router *router, f *fields) *Service {
 			r.Services = append(r.Services, s)
 		}
 	}
-	name := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(f.text("service")), "@nomad-"+strings.ToLower(r.Namespace)), "@nomad")
+	name := strings.ToLower(f.text("service"))
+	if plain, provider, _ := strings.Cut(name, "@"); r.isOfTags(provider) {
+		name = plain
+	}
 	switch named := (element{at.tcp, name}); {
 	case slices.Contains(own, named):
 		return r.services[named]
@@ -230,6 +241,12 @@ func (r *resolver) serviceOf(router *router, f *fields) *Service {
 		f.fail("it must name one of the %d services", len(own))
 	}
 	return r.services[own[0]]
+}
+
+// isOfTags reports whether the part of a name after "@" means the tags of this namespace. A job keeps its names when it changes
+// its provider, so both of Traefik's providers count.
+func (r *resolver) isOfTags(provider string) bool {
+	return slices.Contains([]string{"", "nomad", "nomad-" + strings.ToLower(r.Namespace), "consulcatalog"}, provider)
 }
 
 func (r *resolver) refuse(router *router, reason error) string {

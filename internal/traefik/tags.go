@@ -3,6 +3,7 @@ package traefik
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -104,11 +105,14 @@ func (c *Config) add(key, value string) {
 	kinds := map[string]elements{"routers": c.routers, "services": c.services, "middlewares": c.middlewares}
 	switch {
 	case key == "enable":
-		// A value that is not a boolean counts as false, which leaves the instance out.
-		on, _ := strconv.ParseBool(strings.ToLower(value))
-		c.Enable = &on
-	case key == "nomad.canary":
+		// Traefik takes no other spelling, not even 1.
+		c.Enable = new(strings.EqualFold(value, "true"))
+	case key == "nomad.canary" || key == "consulcatalog.canary":
 		c.canary, _ = strconv.ParseBool(strings.ToLower(value))
+	case key == "consulcatalog.connect":
+		if connects, _ := strconv.ParseBool(strings.ToLower(value)); connects {
+			c.fault = cmp.Or(c.fault, errors.New("Consul Connect is not supported")) //nolint:staticcheck // Consul is a name.
+		}
 	case protocol == "udp":
 		c.hasUDP = true
 	case protocol != "http" && protocol != "tcp":

@@ -21,6 +21,7 @@ type Allocation struct {
 	JobVersion         uint64
 	ModifyIndex        uint64
 	TaskGroup          string
+	NodeID             string
 	NodeName           string
 	ClientStatus       string
 	DesiredStatus      string
@@ -91,7 +92,14 @@ type ServiceBlock struct {
 	Checks      []CheckBlock
 	Address     string
 	AddressMode string
+	// Provider is "nomad", or else means Consul.
+	Provider string
+	// Connect is nil unless the block uses Consul Connect.
+	Connect *struct{}
 }
+
+// InConsul reports whether the block registers in Consul, as one does by default.
+func (b ServiceBlock) InConsul() bool { return b.Provider != "nomad" }
 
 // CheckBlock is a check block.
 type CheckBlock struct {
@@ -107,6 +115,8 @@ type CheckBlock struct {
 	Timeout       time.Duration
 	AddressMode   string
 	TLSSkipVerify bool
+	// SuccessBeforePassing is how often a check in Consul must pass in a row.
+	SuccessBeforePassing int
 }
 
 func allocationsQuery(namespace string) url.Values {
@@ -184,4 +194,10 @@ func (c *Client) JobRuns(ctx context.Context, namespace, id string) (bool, error
 		return false, nil
 	}
 	return !job.Stop, err
+}
+
+// Datacenter gives that of a node.
+func (c *Client) Datacenter(ctx context.Context, nodeID string) (string, error) {
+	node, _, err := get[struct{ Datacenter string }](ctx, c, "/v1/node/"+url.PathEscape(nodeID), url.Values{}, Blocking{})
+	return node.Datacenter, err
 }

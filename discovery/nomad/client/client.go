@@ -12,12 +12,13 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/agentconn"
 )
 
 const (
@@ -28,7 +29,6 @@ const (
 
 	// defaultTimeout outlasts the 5 s that Nomad takes to report that it has no leader.
 	defaultTimeout = 10 * time.Second
-	maxErrorSize   = 512
 )
 
 // Config says how to reach Nomad. Files are read anew for each request or
@@ -94,7 +94,7 @@ func NewWithFallbacks(config Config, fallbacks []string) (*Client, error) {
 // CheckFiles reports whether the files that the config names can be used now.
 func (c *Client) CheckFiles() error {
 	_, tokenErr := c.token()
-	_, tlsErr := loadTLS(c.config, "")
+	_, tlsErr := c.config.tls().Load("")
 	return errors.Join(tokenErr, tlsErr)
 }
 
@@ -118,18 +118,7 @@ type replyMeta struct {
 }
 
 func (c *Client) token() (string, error) {
-	if c.config.TokenFile == "" {
-		return c.config.Token, nil
-	}
-	data, err := os.ReadFile(c.config.TokenFile)
-	if err != nil {
-		return "", fmt.Errorf("reading the token: %w", err)
-	}
-	words := strings.Fields(strings.TrimPrefix(string(data), "\ufeff"))
-	if len(words) != 1 {
-		return "", fmt.Errorf("%s must hold a token and nothing else", c.config.TokenFile)
-	}
-	return words[0], nil
+	return agentconn.Token(c.config.Token, c.config.TokenFile)
 }
 
 // open returns a reply with status 200, whose body the caller closes.
@@ -167,8 +156,8 @@ func (c *Client) send(ctx context.Context, a *agent, over *http.Client, method, 
 	if reply.StatusCode != http.StatusOK {
 		defer reply.Body.Close()
 		// The status says enough when the body can't be read.
-		body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(maxErrorSize+len(token))))
-		return nil, &StatusError{Code: reply.StatusCode, Message: quotable(string(body), token, password)}
+		body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(agentconn.MaxQuoteSize+len(token))))
+		return nil, &StatusError{Code: reply.StatusCode, Message: agentconn.Quotable(string(body), token, password)}
 	}
 	return reply, nil
 }

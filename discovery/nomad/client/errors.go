@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"unicode"
 )
 
 var (
@@ -38,15 +37,4 @@ func (e *StatusError) Is(target error) bool {
 		return e.Code == http.StatusNotFound
 	}
 	return false
-}
-
-// quotable makes text from the server fit for an error: one short line without the token.
-func quotable(text string, secrets ...string) string {
-	for _, secret := range secrets {
-		if secret != "" {
-			text = strings.ReplaceAll(text, secret, "<token>")
-		}
-	}
-	text = strings.ToValidUTF8(text[:min(len(text), maxErrorSize)], "")
-	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
 }

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/url"
 	"time"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/agentconn"
 )
 
 // maxSilence is two and a half of Nomad's heartbeats.
@@ -80,7 +82,7 @@ func parseLine(line []byte, token string) ([]Event, error) {
 	}
 	if line[0] != '{' {
 		// Once the status is sent, Nomad reports an error as plain text.
-		return nil, fmt.Errorf("%w: %s", ErrStreamEnded, quotable(string(line), token))
+		return nil, fmt.Errorf("%w: %s", ErrStreamEnded, agentconn.Quotable(string(line), token))
 	}
 	var frame struct{ Events []Event }
 	if err := json.Unmarshal(line, &frame); err != nil {

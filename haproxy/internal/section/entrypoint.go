@@ -23,7 +23,7 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		s.Frontend.Forwardfor = &models.Forwardfor{Enabled: new(options.Enabled)}
 		s.SetHeader("X-Forwarded-Proto", ownScheme(f), "")
 	} else {
-		s.forwardHeaders(l.Trusted, ownScheme(f))
+		s.forwardHeaders(l, ownScheme(f))
 	}
 	if l.ClientCAs != "" {
 		s.dropSubjectHeader()

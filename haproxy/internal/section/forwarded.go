@@ -6,6 +6,7 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
@@ -13,8 +14,9 @@ import (
 const maxHops = 4
 
 // forwardHeaders keeps the forwarded headers that a trusted proxy sends, and replaces those from
-// anyone else. Afterwards HAProxy's src is the client's address, not the proxy's.
-func (s *Section) forwardHeaders(trusted []netip.Prefix, ownScheme string) {
+// anyone else. Afterwards HAProxy's src is the client's address, not the proxy's, unless the listener has PeerIsClient.
+func (s *Section) forwardHeaders(l edge.Listener, ownScheme string) {
+	trusted := l.Trusted
 	// Without trusted proxies, every header has just been removed, so each is set without a test.
 	untrusted, absent := "", func(string) string { return "" }
 	if len(trusted) > 0 {
@@ -25,10 +27,16 @@ func (s *Section) forwardHeaders(trusted []netip.Prefix, ownScheme string) {
 	// Some servers take "_" for "-".
 	s.Request(untrusted, models.HTTPRequestRule{Type: "del-header", HdrName: `'(?i)^(x[-_]forwarded[-_].*|x[-_]real[-_]ip|forwarded)$'`, HdrMethod: "reg"})
 	s.AddHeader("X-Forwarded-For", "%[src]", "")
+	setsRealIP := ""
 	if len(trusted) > 0 {
+		s.SetHeader("X-Forwarded-Proto", "https", rules.Has("trusted")+" { req.hdr(x-forwarded-proto,1) -m str -i https wss }")
+	}
+	if l.PeerIsClient {
+		setsRealIP = absent("x-real-ip")
+	} else if len(trusted) > 0 {
 		s.findClientBehind(trusted)
 	}
-	s.SetHeader("X-Real-Ip", "%[src]", "")
+	s.SetHeader("X-Real-Ip", "%[src]", setsRealIP)
 	s.SetHeader("X-Forwarded-Proto", ownScheme, absent("x-forwarded-proto"))
 	s.SetHeader("X-Forwarded-Host", "%[req.fhdr(host)]", absent("x-forwarded-host"))
 
@@ -55,7 +63,6 @@ func (s *Section) findClientBehind(trusted []netip.Prefix) {
 	s.Request(behindProxy+" { req.hdr(x-forwarded-for) -m beg [ }", models.HTTPRequestRule{
 		Type: "replace-value", HdrName: "X-Forwarded-For", HdrMatch: `'^\[([0-9A-Fa-f:.]+)\](:[0-9]+)?$'`, HdrFormat: `'\1'`,
 	})
-	s.SetHeader("X-Forwarded-Proto", "https", behindProxy+" { req.hdr(x-forwarded-proto,1) -m str -i https wss }")
 	for hop := range maxHops {
 		entry := fmt.Sprintf("(x-forwarded-for,-%d)", hop+2)
 		// An entry such as "unknown" gives 0.0.0.0, or the client would keep the proxy's address.

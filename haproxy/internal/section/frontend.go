@@ -63,12 +63,13 @@ func (s *Section) listen(f plan.Frontend, l edge.Listener) {
 		}
 		s.Binds = append(s.Binds, bind)
 	}
-	if !l.AcceptProxy {
-		return
+	senders := l.ProxySenders
+	if l.AcceptProxy {
+		senders = slices.Concat(l.Trusted, senders)
 	}
-	for _, isTrusted := range rules.SourceIn(l.Trusted) {
+	for _, isSender := range rules.SourceIn(senders) {
 		s.TCPRequests = append(s.TCPRequests,
-			&models.TCPRequestRule{Type: "connection", Action: "expect-proxy", Cond: "if", CondTest: strings.TrimSpace(isTrusted)})
+			&models.TCPRequestRule{Type: "connection", Action: "expect-proxy", Cond: "if", CondTest: strings.TrimSpace(isSender)})
 	}
 }
 

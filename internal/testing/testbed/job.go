@@ -51,11 +51,19 @@ type Service struct {
 	CanaryTags  []string          `json:",omitempty"`
 	Meta        map[string]string `json:",omitempty"`
 	Checks      []Check           `json:",omitempty"`
+	Connect     *Connect          `json:",omitempty"`
 }
+
+// Connect is a connect block.
+type Connect struct{ Native bool }
 
 // Check is a check block.
 type Check struct {
-	Type        string
+	Type string
+	// Command, Args and TaskName are for the type script.
+	Command     string              `json:",omitempty"`
+	Args        []string            `json:",omitempty"`
+	TaskName    string              `json:",omitempty"`
 	Method      string              `json:",omitempty"`
 	Path        string              `json:",omitempty"`
 	PortLabel   string              `json:",omitempty"`
@@ -96,7 +104,7 @@ func (n *Nomad) Run(job Job) {
 	type object = map[string]any
 	services := make([]Service, len(job.Services))
 	for i, service := range job.Services {
-		service.Provider = "nomad"
+		service.Provider = cmp.Or(service.Provider, "nomad")
 		services[i] = service
 	}
 	var ports []object

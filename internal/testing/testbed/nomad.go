@@ -75,6 +75,8 @@ type NomadOptions struct {
 	Join *Nomad
 	// ClientOnly makes that a client instead.
 	ClientOnly bool
+	// Consul, if set, is where its jobs may register too.
+	Consul *Consul
 }
 
 // Nomad is an agent that is both server and client.
@@ -111,12 +113,19 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 	if options.ACL {
 		extra += "acl {\n enabled = true\n}\n"
 	}
+	if options.Consul != nil {
+		extra += options.Consul.nomadConfig()
+	}
 	if ca := options.TLS; ca != nil {
 		cert, key := ca.Issue("server.global.nomad")
 		extra += fmt.Sprintf("tls {\n http = true\n verify_https_client = true\n ca_file = %q\n cert_file = %q\n key_file = %q\n}\n", ca.File, cert, key)
 		n.Address, n.http.Transport = "https://"+Loopback(n.Port), &http.Transport{TLSClientConfig: ca.Config("cli.global.nomad")}
 	}
-	WriteFile(t, filepath.Join(dir, "agent.hcl"), fmt.Sprintf(agentConfig, n.Port, n.rpc, n.serf, expect, options.Join == nil || options.ClientOnly, !options.ClientOnly))
+	config := fmt.Sprintf(agentConfig, n.Port, n.rpc, n.serf, expect, options.Join == nil || options.ClientOnly, !options.ClientOnly)
+	if options.Consul != nil {
+		config = strings.Replace(config, ",consul,", ",", 1)
+	}
+	WriteFile(t, filepath.Join(dir, "agent.hcl"), config)
 	WriteFile(t, filepath.Join(dir, "extra.hcl"), extra+"\nlog_json = false\n")
 	WriteFile(t, filepath.Join(dir, "options.hcl"), options.Config+"\nlog_json = false\n")
 	n.args = []string{

@@ -121,7 +121,7 @@ func Program(t T, variable, name string) string {
 func Environment(more ...string) []string {
 	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		return strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "HAPROXY_NOMAD_") || strings.HasSuffix(name, "_PROXY")
+		return strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "HAPROXY_NOMAD_") || strings.HasSuffix(name, "_PROXY")
 	}), more...)
 }
 

@@ -24,6 +24,9 @@ type allocation struct {
 	services map[client.ServiceID]bool
 	// reading counts the reads in flight that are about to link it to a service.
 	reading int
+	// heldBy holds the names in Consul under which it has a registration that is not taken. verdicts is by the id of those that are.
+	heldBy   map[string]bool
+	verdicts map[string]ConsulVerdict
 
 	info *client.Allocation
 	// collected means that Nomad no longer has it.
@@ -110,7 +113,7 @@ func (j *job) allocation(id string) *allocation {
 // forgetIfDone drops a record that nothing uses, unless its allocation is known
 // to run and so may register again. The caller holds mu.
 func (c *Catalog) forgetIfDone(a *allocation) {
-	if len(a.services) > 0 || a.reading > 0 || a.info != nil && !a.ended() && a.info.DesiredStatus == "run" {
+	if len(a.services) > 0 || len(a.heldBy) > 0 || a.reading > 0 || a.info != nil && !a.ended() && a.info.DesiredStatus == "run" {
 		return
 	}
 	if a.job.allocations[a.id] == a {
@@ -129,8 +132,13 @@ func (c *Catalog) noteAllocation(event client.Event) {
 	defer c.mu.Unlock()
 	j := c.jobs[jobID{news.Namespace, news.JobID}]
 	if j == nil {
+		if news.ClientStatus == "running" && c.consul == nil {
+			// The job has registered nothing in Nomad.
+			c.askForCensus(nil)
+		}
 		return
 	}
+	c.consul.stir(j)
 	// The event lacks the job version, which only the scheduler's writes change.
 	scheduled := event.Type == "PlanResult"
 	a := j.allocations[news.ID]

@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/internal/consuljobs"
 )
 
 // With the watch loop and the allocation refresher, these workers stay within the client's ten connections.
@@ -66,6 +67,13 @@ type Config struct {
 	Lookup  func(ctx context.Context, host string) ([]netip.Addr, error)
 	Log     logrus.FieldLogger
 
+	// Consul, if set, is read too. AsksForRoutes must then be set, and DatacenterOf if an instance's datacenter matters.
+	Consul        Consul
+	AsksForRoutes func(tags []string) bool
+	DatacenterOf  func(ctx context.Context, nodeID string) (string, error)
+	// HasProxyTags, if set, picks the services in Consul that a catalog without Consul warns of.
+	HasProxyTags func(consuljobs.Declaration) bool
+
 	Namespace     string
 	RetryTimeout  time.Duration
 	SweepInterval time.Duration
@@ -86,6 +94,11 @@ type Catalog struct {
 	lookups   *queue[string]
 	// failedRead wakes the watch loop, which retries.
 	failedRead chan struct{}
+	censusDue  chan *listing
+	// counted is closed after the first census.
+	counted signalOnce
+	// consul is nil without Config.Consul.
+	consul *consulWatch
 
 	// mu guards the rest, and is never held across a request.
 	mu sync.Mutex
@@ -95,21 +108,27 @@ type Catalog struct {
 	// unread holds the services whose last read failed.
 	unread       map[client.ServiceID]bool
 	withStranded map[client.ServiceID]bool
-	jobs         map[jobID]*job
-	hosts        map[string]*host
+	// awaited holds the stored services that some job should have registered in Consul.
+	awaited map[client.ServiceID]bool
+	jobs    map[jobID]*job
+	hosts   map[string]*host
 	// seenIndex is the table index that events or a sweep have brought us to.
 	seenIndex uint64
 }
 
 // New returns a catalog that does nothing until Run.
 func New(config Config) *Catalog {
-	return &Catalog{
+	c := &Catalog{
 		config: config, health: newHealth(config.Log),
 		hints: newQueue[client.ServiceID](), refreshes: newQueue[*allocation](), lookups: newQueue[string](),
-		failedRead: make(chan struct{}, 1),
-		services:   map[client.ServiceID]*service{}, unread: map[client.ServiceID]bool{},
-		withStranded: map[client.ServiceID]bool{}, jobs: map[jobID]*job{}, hosts: map[string]*host{},
+		failedRead: make(chan struct{}, 1), censusDue: make(chan *listing, 1), counted: newSignalOnce(),
+		services: map[client.ServiceID]*service{}, unread: map[client.ServiceID]bool{},
+		withStranded: map[client.ServiceID]bool{}, jobs: map[jobID]*job{}, hosts: map[string]*host{}, awaited: map[client.ServiceID]bool{},
 	}
+	if config.Consul != nil {
+		c.consul = newConsulWatch(c)
+	}
+	return c
 }
 
 // Run watches until ctx ends.
@@ -118,7 +137,7 @@ func (c *Catalog) Run(ctx context.Context, known Known, sink Sink) {
 	c.mu.Lock()
 	for _, id := range known.Services {
 		if c.config.Wants(id) {
-			c.services[id], c.unread[id] = &service{inherited: true}, true
+			c.services[id], c.unread[id] = &service{inherited: true, awaitsConsul: c.consul != nil}, true
 		} else {
 			sink.Changed(&Service{ID: id}, time.Time{})
 		}
@@ -140,6 +159,12 @@ func (c *Catalog) Run(ctx context.Context, known Known, sink Sink) {
 	workers.Go(func() { c.refreshHosts(ctx) })
 	workers.Go(func() { c.reviewStranded(ctx) })
 	workers.Go(func() { c.reviewStrandedJobs(ctx) })
+	if c.consul != nil {
+		workers.Go(func() { c.consul.run(ctx) })
+	}
+	if c.consul != nil || c.config.HasProxyTags != nil {
+		workers.Go(func() { c.keepCensus(ctx) })
+	}
 	c.watch(ctx, known.Namespaces)
 	workers.Wait()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,8 +19,11 @@ type problemKey struct{ namespace, service string }
 
 // These stand in the place of a service's name, and can't be one.
 const (
-	jobsProblem = "/jobs"
-	listProblem = "/list"
+	jobsProblem       = "/jobs"
+	listProblem       = "/list"
+	nodesProblem      = "/nodes"
+	consulListProblem = "/consul-list"
+	consulReadProblem = "/consul-read"
 )
 
 // Status is how a watch is doing.
@@ -30,6 +34,8 @@ type Status struct {
 	LastErrorAt time.Time
 	Errors      int64
 	Problems    []models.Problem
+	// LeftOut holds the services in Consul that are not taken.
+	LeftOut []models.LeftOut
 }
 
 // health tracks a watch's problems, and logs each when it begins and ends.
@@ -38,6 +44,8 @@ type health struct {
 	mu       *sync.Mutex
 	status   Status
 	problems map[problemKey]models.Problem
+	// remark is a warning about Consul that is no failed request. It is zero if there is none.
+	remark models.Problem
 }
 
 func newHealth(log logrus.FieldLogger) health {
@@ -53,7 +61,23 @@ func (c *Catalog) Status() Status {
 	status.Problems = slices.SortedFunc(maps.Values(h.problems), func(a, b models.Problem) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Message, b.Message))
 	})
+	if h.remark.Message != "" {
+		status.Problems = append(status.Problems, h.remark)
+	}
+	status.LeftOut = slices.SortedFunc(slices.Values(status.LeftOut), func(a, b models.LeftOut) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Reason, b.Reason))
+	})
 	return status
+}
+
+// setRemarks replaces what the status says of the services in Consul.
+func (h *health) setRemarks(warning models.Problem, leftOut []models.LeftOut) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if warning.Message != "" && warning != h.remark {
+		h.log.WithField("code", warning.Code).Warn(warning.Message)
+	}
+	h.remark, h.status.LeftOut = warning, leftOut
 }
 
 func (h *health) failed(key problemKey, code problem.Code, message string) {
@@ -70,7 +94,7 @@ func (h *health) raise(key problemKey, p models.Problem) {
 	h.status.Errors++
 	h.status.LastError, h.status.LastErrorAt = p.Message, time.Now()
 	p.Namespace = key.namespace
-	if key.service != jobsProblem && key.service != listProblem {
+	if !strings.HasPrefix(key.service, "/") {
 		p.Service = key.service
 	}
 	_, known := h.problems[key]
@@ -91,7 +115,11 @@ func (h *health) resolved(keys ...problemKey) {
 	for _, key := range keys {
 		if p, known := h.problems[key]; known {
 			delete(h.problems, key)
-			h.about(p).Info("Nomad can be read again")
+			system := "Nomad"
+			if problem.Code(p.Code).IsAboutConsul() {
+				system = "Consul"
+			}
+			h.about(p).Info(system + " can be read again")
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,12 +22,17 @@ const (
 
 // service is the catalog's record of one service.
 type service struct {
+	// registrations are those of both providers, as merged gives them.
 	registrations []client.Registration
+	native        []client.Registration
+	inConsul      []consulRegistration
 	// stranded holds registrations that are gone, by id.
 	stranded  map[string]strandedRegistration
 	published *Service
 	// inherited is true from the start until the first good read.
 	inherited bool
+	// awaitsConsul is true from the start until it is known which of the stored instances are in Consul.
+	awaitsConsul bool
 	// readAt is the clock at the start of the read that gave the registrations.
 	readAt uint64
 	// reading counts the reads in flight, which keep the record alive.
@@ -36,7 +40,7 @@ type service struct {
 }
 
 func (s *service) hasBackend() bool {
-	return s.inherited || len(s.registrations) > 0 || len(s.stranded) > 0
+	return s.inherited || s.awaitsConsul || len(s.registrations) > 0 || len(s.stranded) > 0
 }
 
 func (c *Catalog) followHint(ctx context.Context, id client.ServiceID, h hint) {
@@ -65,7 +69,7 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 	}
 	var newcomers []*allocation
 	if err == nil {
-		slices.SortFunc(registrations, func(a, b client.Registration) int { return cmp.Compare(a.ID, b.ID) })
+		slices.SortFunc(registrations, byID)
 		newcomers = c.resolveNewcomers(ctx, s, registrations, listed)
 	}
 
@@ -78,8 +82,8 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 		err = ctx.Err()
 	case err == nil:
 		if started > s.readAt {
-			s.readAt = started
-			c.store(id, s, registrations, noticed)
+			s.readAt, s.native = started, registrations
+			c.store(id, s, noticed)
 			delete(c.unread, id)
 		}
 		c.health.resolved(problemKey{namespace: id.Namespace}, problemKey{id.Namespace, id.Name})
@@ -112,14 +116,14 @@ func deniedMessage(namespace string, err error) string {
 func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registrations []client.Registration, listed *listing) (newcomers []*allocation) {
 	var stale []*allocation
 	c.mu.Lock()
-	leavers := len(s.registrations)
+	leavers := len(s.native)
 	for i := range registrations {
 		r := &registrations[i]
-		at, known := slices.BinarySearchFunc(s.registrations, r.ID, func(old client.Registration, id string) int { return cmp.Compare(old.ID, id) })
+		at, known := slices.BinarySearchFunc(s.native, *r, byID)
 		if known {
 			leavers--
 		}
-		if known && s.registrations[at].ModifyIndex == r.ModifyIndex {
+		if known && s.native[at].ModifyIndex == r.ModifyIndex {
 			continue
 		}
 		a := c.allocationOf(r)
@@ -146,9 +150,17 @@ func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registration
 	return newcomers
 }
 
-// store replaces a service's registrations. The caller holds mu.
-func (c *Catalog) store(id client.ServiceID, s *service, registrations []client.Registration, noticed time.Time) {
+// store takes in a change of one provider's registrations. The caller holds mu.
+func (c *Catalog) store(id client.ServiceID, s *service, noticed time.Time) {
+	registrations := c.merged(s)
 	if !s.inherited && slices.EqualFunc(s.registrations, registrations, sameRegistration) {
+		if len(s.inConsul) > 0 {
+			// A verdict may have changed.
+			c.publish(id, noticed)
+		} else {
+			// One copy will do.
+			s.native = s.registrations
+		}
 		return
 	}
 	before := s.registrations
@@ -191,7 +203,7 @@ func sameRegistration(a, b client.Registration) bool {
 func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	s := c.services[id]
 	stranded := c.strandedInstances(id, s)
-	next := &Service{ID: id, Instances: make([]Instance, 0, len(s.registrations)+len(stranded))}
+	next := &Service{ID: id, Incomplete: s.awaitsConsul, Instances: make([]Instance, 0, len(s.registrations)+len(stranded))}
 	for i := range s.registrations {
 		r := &s.registrations[i]
 		if _, isStranded := s.stranded[r.ID]; !isStranded {
@@ -200,7 +212,11 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 		c.addAnswers(next, r)
 	}
 	next.Instances = append(next.Instances, stranded...)
-	if s.published == nil || !slices.Equal(s.published.Instances, next.Instances) || !maps.Equal(s.published.Hosts, next.Hosts) {
+	if next.Incomplete && len(next.Instances) == 0 && s.published == nil {
+		// It stays as it is stored.
+		return
+	}
+	if s.published == nil || s.published.Incomplete != next.Incomplete || !slices.Equal(s.published.Instances, next.Instances) || !maps.Equal(s.published.Hosts, next.Hosts) {
 		s.published = next
 		c.sink.Changed(next, noticed)
 	}
@@ -212,6 +228,7 @@ func (c *Catalog) instanceOf(r *client.Registration) Instance {
 	if instance.Spec == nil && a.specLags {
 		instance.SpecPending, instance.SpecInDoubt = true, true
 	}
+	instance.Consul = a.verdicts[r.ID]
 	instance.Unmatched = instance.Spec == nil && len(a.spec) > 0 && !a.specLags
 	var literal bool
 	if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {

@@ -98,6 +98,9 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 			c.publish(id, time.Time{})
 		}
 	}
+	if a.view() != before && !before.unseen || len(a.heldBy) > 0 {
+		c.consul.reconsider(a)
+	}
 	if a.ended() || a.info != nil {
 		c.forgetIfDone(a)
 	}

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"net/netip"
 	"reflect"
 	"regexp"
@@ -16,6 +15,8 @@ type Service struct {
 	ID client.ServiceID
 	// Skipped marks a listed service that Config.Wants turned down, so it was not read.
 	Skipped bool
+	// Incomplete means that the stored backends may have further instances, of which Consul has not told yet.
+	Incomplete bool
 	// Instances are sorted by registration id. A service that is gone has none.
 	Instances []Instance
 	// Hosts has the names that Config.HostsIn found.
@@ -50,6 +51,7 @@ type Instance struct {
 	// Stranded means that the registration is gone, and its task may well run on: its
 	// node may have been taken for down. NodeDown means that Nomad has said so.
 	Stranded, NodeDown bool
+	Consul             ConsulVerdict
 }
 
 // Spec is a service block in one version of a job.
@@ -58,7 +60,7 @@ type Spec struct {
 	JobCreated  uint64
 	JobModified uint64
 	// owner is the task, or "group-" and the group, as it stands in a registration id.
-	owner string
+	owner, group string
 	// Namesakes are all blocks of the job that register this name, this one among them.
 	Namesakes []*Spec
 }
@@ -69,19 +71,19 @@ type jobSpec map[string][]*Spec
 
 func newJobSpec(job client.Job) jobSpec {
 	spec := jobSpec{}
-	add := func(owner string, blocks []client.ServiceBlock) {
+	add := func(group, owner string, blocks []client.ServiceBlock) {
 		for _, block := range blocks {
 			name := block.Name
 			if strings.Contains(name, "${") {
 				name = ""
 			}
-			spec[name] = append(spec[name], &Spec{ServiceBlock: block, JobCreated: job.CreateIndex, JobModified: job.JobModifyIndex, owner: owner})
+			spec[name] = append(spec[name], &Spec{ServiceBlock: block, JobCreated: job.CreateIndex, JobModified: job.JobModifyIndex, owner: owner, group: group})
 		}
 	}
 	for _, group := range job.TaskGroups {
-		add("group-"+group.Name, group.Services)
+		add(group.Name, "group-"+group.Name, group.Services)
 		for _, task := range group.Tasks {
-			add(task.Name, task.Services)
+			add(group.Name, task.Name, task.Services)
 		}
 	}
 	for name, namesakes := range spec {
@@ -94,33 +96,35 @@ func newJobSpec(job client.Job) jobSpec {
 	return spec
 }
 
-// find returns the block that made a registration. A registration's id cannot
-// be split, so each candidate's id is put together and compared.
-func (j jobSpec) find(r *client.Registration) (found *Spec) {
+// find returns the block that made a registration, or nil if there are several with different checks.
+func (j jobSpec) find(r *client.Registration) *Spec {
+	blocks := j.couldHaveMade(r)
+	differs := func(other *Spec) bool { return !reflect.DeepEqual(other.Checks, blocks[0].Checks) }
+	if len(blocks) == 0 || slices.ContainsFunc(blocks[1:], differs) {
+		return nil
+	}
+	return blocks[0]
+}
+
+// couldHaveMade gives the blocks that fit a registration. Its id cannot be split, so each block's id is put together and compared.
+func (j jobSpec) couldHaveMade(r *client.Registration) (blocks []*Spec) {
 	labelIn := func(spec *Spec) (string, bool) {
 		return strings.CutPrefix(r.ID, "_nomad-task-"+r.AllocID+"-"+spec.owner+"-"+r.ServiceName+"-")
 	}
 	// A job may have hundreds of blocks of one name, so the usual case is tried cheaply first.
-	for _, spec := range j[r.ServiceName] {
+	for i, spec := range j[r.ServiceName] {
 		if strings.HasSuffix(r.ID, spec.PortLabel) {
 			if label, fits := labelIn(spec); fits && label == spec.PortLabel {
-				return spec
+				return j[r.ServiceName][i : i+1]
 			}
 		}
 	}
 	for _, spec := range slices.Concat(j[r.ServiceName], j[""]) {
-		label, fits := labelIn(spec)
-		switch {
-		case !fits || !CouldExpandTo(spec.Name, r.ServiceName):
-		case !CouldExpandTo(spec.PortLabel, label):
-		case found != nil && !reflect.DeepEqual(found.Checks, spec.Checks):
-			// Two blocks could have expanded to it.
-			return nil
-		default:
-			found = cmp.Or(found, spec)
+		if label, fits := labelIn(spec); fits && CouldExpandTo(spec.Name, r.ServiceName) && CouldExpandTo(spec.PortLabel, label) {
+			blocks = append(blocks, spec)
 		}
 	}
-	return found
+	return blocks
 }
 
 // CouldExpandTo reports whether interpolating the ${...} in a template could give a text.

@@ -69,7 +69,7 @@ func (w *watcher) compare(l list) (doubtful, unknown, settled []client.ServiceID
 	for _, id := range l.services {
 		listed[id] = true
 		switch s := c.services[id]; {
-		case s != nil && !s.inherited && !c.unread[id]:
+		case s != nil && s.readAt != 0 && !c.unread[id]:
 			settled = append(settled, id)
 		case s != nil || c.config.Wants(id):
 			unknown = append(unknown, id)
@@ -79,12 +79,12 @@ func (w *watcher) compare(l list) (doubtful, unknown, settled []client.ServiceID
 		}
 	}
 	for id, s := range c.services {
-		if !listed[id] && (s.inherited || len(s.registrations) > 0) {
+		if !listed[id] && (s.inherited || len(s.native) > 0) {
 			doubtful = append(doubtful, id)
 		}
 	}
 	for id := range c.unread {
-		if s := c.services[id]; !listed[id] && (s == nil || !s.inherited && len(s.registrations) == 0) {
+		if s := c.services[id]; !listed[id] && (s == nil || !s.inherited && len(s.native) == 0) {
 			doubtful = append(doubtful, id)
 		}
 	}
@@ -112,10 +112,19 @@ func (w *watcher) sweep(ctx context.Context, l list, unchanged bool) error {
 		return err
 	}
 	listed := w.listAllocations(ctx)
+	w.consul.takeListing(listed)
 	// Those that run go first, so that new allocations can share their specifications.
 	inParallel(ctx, allocations, func(a *allocation) { w.resolve(ctx, a, listed) })
 	if err := w.readAll(ctx, services, l.at, listed); err != nil {
 		return err
+	}
+	if w.consul != nil {
+		// The first reload waits for the first sweep, and should have the services in Consul too.
+		w.consul.attempted.await(ctx)
+	}
+	w.askForCensus(listed)
+	if w.consul != nil {
+		w.counted.await(ctx)
 	}
 	w.sweptIndex, w.sweptAt = l.index, time.Now()
 	log.WithField("services", len(l.services)).Debug("discovery job reconciliation completed")

@@ -187,11 +187,15 @@ func (c *Catalog) advance(index uint64, reset bool) uint64 {
 func (w *watcher) noteSync(ctx context.Context, l list) {
 	w.mu.Lock()
 	complete := l.index != 0 && len(w.unread) == 0
+	awaitsConsul := w.consul != nil && !w.consul.isRead
 	w.mu.Unlock()
 	if !complete {
 		return
 	}
 	w.health.synced()
+	if awaitsConsul {
+		return
+	}
 	before := len(w.unproven)
 	w.unproven = slices.DeleteFunc(slices.Clone(w.unproven), func(namespace string) bool {
 		_, _, err := w.config.Nomad.Services(ctx, namespace, client.Blocking{})

@@ -175,7 +175,11 @@ func (in *interpretation) closedForBadValues(candidates []*candidate, w *Wanted)
 func (in *interpretation) defaultRoutes(entrypoints []string) (all []route.Rule) {
 	id := in.service.ID
 	for _, e := range in.site.Edge.Pick(entrypoints, id.Namespace, false) {
-		if host := edge.DefaultHost(e, id.Namespace, id.Name); host != "" {
+		if e.OnlyTLSRouters && len(entrypoints) == 0 {
+			// In Traefik such a service has a router without tls.
+			continue
+		}
+		for _, host := range edge.DefaultHosts(e, id.Namespace, id.Name) {
 			all = append(all, route.Rule{Key: route.Key{Entrypoint: e.Name, Host: host}})
 		}
 	}

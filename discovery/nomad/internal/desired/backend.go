@@ -195,6 +195,7 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 
 // keepUnresolved keeps the previous members whose host names have not resolved yet. After a restart it is not known which
 // slot came from which name, so any member that is missing from next may be kept, up to one for each such instance.
+// It also keeps the stored members that may be in Consul, until that has been read.
 func (in *interpretation) keepUnresolved(next, last *Wanted) {
 	if last == nil {
 		return
@@ -207,8 +208,9 @@ func (in *interpretation) keepUnresolved(next, last *Wanted) {
 	}
 	var kept []Member
 	for _, m := range last.Members {
-		if len(kept) < len(unresolved) && next.Member(m.Address) == nil && in.policy.allows(m.Address.Addr()) &&
-			(m.Instance == nil || unresolved[m.Instance.ID] == m.Instance.Address) {
+		mayBeUnresolved := len(kept) < len(unresolved) && (m.Instance == nil || unresolved[m.Instance.ID] == m.Instance.Address)
+		mayBeInConsul := in.service.Incomplete && m.Instance == nil
+		if (mayBeUnresolved || mayBeInConsul) && next.Member(m.Address) == nil && in.policy.allows(m.Address.Addr()) {
 			kept = append(kept, m)
 		}
 	}

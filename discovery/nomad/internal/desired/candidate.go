@@ -102,7 +102,7 @@ func (p *Policy) wantsRoutes(instance *catalog.Instance, own options.Raw) bool {
 	if follows {
 		enable = cmp.Or(enable, traefik.Read(instance.Tags).Enable)
 	}
-	return *cmp.Or(enable, &p.exposedByDefault) && (follows || own.AsksForRoutes())
+	return *cmp.Or(enable, new(p.exposes(instance))) && (follows || own.AsksForRoutes())
 }
 
 // newCandidate is given the instance's own tags, which it does not change.

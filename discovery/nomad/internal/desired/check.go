@@ -50,7 +50,7 @@ type Judgement struct {
 	CheckPort uint16
 	// FromJob means that Check stands for checks that Nomad makes too.
 	FromJob bool
-	// AskNomad, if set, says why Check is not enough, so that Nomad's verdict must pass as well.
+	// AskNomad, if set, says why Check is not enough, so that Nomad's verdict must pass as well, or Consul's for an instance there.
 	AskNomad string
 }
 
@@ -80,6 +80,9 @@ func judgementOf(instance *catalog.Instance, t *options.Tags) (j Judgement) {
 	if t.CheckPath != "" || t.CheckHost != "" {
 		// Nomad makes another check, so its verdict says nothing of this one.
 		j.FromJob, j.AskNomad = false, ""
+		if instance.Consul.IsRegistered && len(blocks) > 0 {
+			j.AskNomad = "Consul makes the job's own checks"
+		}
 	}
 	// Another port seldom speaks the service's protocol, so ask it as Nomad does.
 	j.Check.Direct = j.Check.Kind == plan.CheckHTTP && (j.Check.TLS || j.CheckPort != 0)
@@ -134,6 +137,9 @@ func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOv
 		j.Check.Interval, j.Check.Timeout = min(j.Check.Interval, interval), max(j.Check.Timeout, timeout)
 		if block.Type == "http" {
 			requests = append(requests, request)
+		}
+		if block.SuccessBeforePassing > 1 {
+			j.AskNomad = cmp.Or(j.AskNomad, "a check must pass several times")
 		}
 		if secure && !block.TLSSkipVerify {
 			j.AskNomad = cmp.Or(j.AskNomad, "a check verifies a certificate")

@@ -200,7 +200,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		if len(c.tags.Paths) > 0 && len(c.tags.Domains) == 0 && !in.site.AllowsHostless {
 			c.badValue = cmp.Or(c.badValue, fmt.Errorf(`%s.path needs a domain, unless the operator grants "*" to the namespace`, p.tags.Prefix()))
 		}
-		exposed := p.exposedByDefault
+		exposed := p.exposes(c.instance)
 		if enable := cmp.Or(c.tags.Enable, in.traefikEnables(c)); enable != nil {
 			exposed = *enable
 		} else if c.raw["enable"] != nil || c.instance.SpecInDoubt || c.role == promoted {
@@ -240,6 +240,8 @@ func (in *interpretation) warnOfOwnAddress(c *candidate) {
 	own := ""
 	if slices.Contains(in.policy.agents, c.address()) {
 		own = "Nomad's API"
+	} else if in.policy.consulAgent == c.address() {
+		own = "Consul's API"
 	} else if in.site.Own != nil {
 		own = in.site.Own(c.address())
 	}

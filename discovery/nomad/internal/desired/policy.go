@@ -13,9 +13,12 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/consuljobs"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -24,19 +27,20 @@ type Policy struct {
 	SourceID   string
 	SourceName string
 
-	namespace               string
-	datacenters             []string
-	allowlist               []string
-	denylist                []string
-	networks                []netip.Prefix
-	growth                  Growth
-	defaults                string
-	balance                 plan.Balance
-	tags                    *options.Parser
-	exposedByDefault        bool
-	strictTags, traefikTags bool
+	namespace                         string
+	datacenters                       []string
+	allowlist                         []string
+	denylist                          []string
+	networks                          []netip.Prefix
+	growth                            Growth
+	defaults                          string
+	balance                           plan.Balance
+	tags                              *options.Parser
+	exposedByDefault, exposedInConsul bool
+	strictTags, traefikTags           bool
 	// agents are the addresses of Nomad's API, as far as they are IP addresses.
-	agents []netip.AddrPort
+	agents      []netip.AddrPort
+	consulAgent netip.AddrPort
 }
 
 // NewPolicy derives the policy of a valid source.
@@ -54,10 +58,17 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 		tags: options.NewParser(source.TagPrefix), exposedByDefault: *source.ExposedByDefault,
 		strictTags: source.StrictTags, traefikTags: source.TraefikTags,
 	}
+	policy.exposedInConsul = policy.exposedByDefault
+	if source.Consul != nil && source.Consul.ExposedByDefault != nil {
+		policy.exposedInConsul = *source.Consul.ExposedByDefault
+	}
+	if source.Consul != nil {
+		endpoint, _ := source.Consul.Endpoint()
+		policy.consulAgent = addressOf(endpoint)
+	}
 	first, _ := source.Endpoint()
 	for _, endpoint := range append(source.FallbackEndpoints(), first) {
-		_, hostPort, _ := strings.Cut(endpoint, "://")
-		if agent, err := netip.ParseAddrPort(strings.Replace(hostPort, "localhost:", "127.0.0.1:", 1)); err == nil {
+		if agent := addressOf(endpoint); agent.IsValid() {
 			policy.agents = append(policy.agents, agent)
 		}
 	}
@@ -69,6 +80,33 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 		policy.networks = append(policy.networks, prefix)
 	}
 	return policy, nil
+}
+
+// addressOf gives an invalid address for a socket or a host name.
+func addressOf(endpoint string) netip.AddrPort {
+	_, hostPort, _ := strings.Cut(endpoint, "://")
+	address, _ := netip.ParseAddrPort(strings.Replace(hostPort, "localhost:", "127.0.0.1:", 1))
+	return address
+}
+
+// exposes reports whether an instance is served without a tag that enables it.
+func (p *Policy) exposes(instance *catalog.Instance) bool {
+	if instance.Consul.IsRegistered {
+		return p.exposedInConsul
+	}
+	return p.exposedByDefault
+}
+
+// AsksForRoutes reports whether some tags do, in either dialect.
+func (p *Policy) AsksForRoutes(tags []string) bool {
+	return p.tags.Collect(tags).AsksForRoutes() || traefik.Read(tags).AsksForRoutes()
+}
+
+// HasProxyTags reports whether a service in Consul asks to be served, and would be if the source read Consul.
+func (p *Policy) HasProxyTags(declared consuljobs.Declaration) bool {
+	out, isExcluded := p.exclusion(declared.ID())
+	// A name that has yet to be interpolated counts as a bad one.
+	return !(isExcluded && out.Filtered) && declared.HasProxyTags(p.tags)
 }
 
 func balanceOf(name string) plan.Balance {

@@ -37,7 +37,7 @@ func (p *Policy) Middlewares(service *catalog.Service) (all []traefik.Definition
 		}
 		previous = instance
 		config := traefik.Read(instance.Tags)
-		if config == nil || config.Disabled() || config.Enable == nil && !p.exposedByDefault {
+		if config == nil || config.Disabled() || config.Enable == nil && !p.exposes(instance) {
 			continue
 		}
 		if defined := config.Middlewares(p.locator(service)); len(defined) > 0 {
@@ -52,7 +52,8 @@ func revisionOfTags(instance *catalog.Instance) uint64 {
 	switch {
 	case instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary:
 		return 0
-	case instance.Spec != nil && len(instance.Spec.CanaryTags) == 0:
+	case instance.Spec != nil && (len(instance.Spec.CanaryTags) == 0 || instance.Consul.IsRegistered):
+		// Consul has indexes of its own.
 		return instance.Spec.JobModified
 	}
 	// The job is not known, or one version of it has both tags and canary tags.
@@ -122,7 +123,7 @@ func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate
 		return candidates
 	}
 	// Where jobs opt in, an instance without the tag is one that Traefik leaves out, such as a canary.
-	optsIn := !in.policy.exposedByDefault || slices.ContainsFunc(candidates, func(c *candidate) bool { return c.traefik != nil && c.traefik.Enable != nil && follows(c) })
+	optsIn := slices.ContainsFunc(candidates, func(c *candidate) bool { return c.traefik != nil && c.traefik.Enable != nil && follows(c) })
 	var routed []*candidate
 	var previous *candidate
 	var resolved traefik.Resolved
@@ -131,7 +132,7 @@ func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate
 		case c.raw.AsksForRoutes():
 			all = append(all, c)
 			continue
-		case c.traefik.Disabled() || optsIn && !follows(c):
+		case c.traefik.Disabled() || (optsIn || !in.policy.exposes(c.instance)) && !follows(c):
 			in.leaveOut(c.instance, c.instance.AllocID, "Traefik's tags route this service, and this instance is not tagged traefik.enable=true", true)
 			continue
 		case previous == nil || previous.traefik != c.traefik || !maps.EqualFunc(previous.raw, c.raw, slices.Equal):

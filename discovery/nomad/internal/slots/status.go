@@ -59,7 +59,9 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 	if a.nomad.objection() != healthy && slot.State != plan.Serving && slot.State != plan.Drained {
 		server.Detail = cmp.Or(a.nomad.detail, server.Detail)
 	}
-	if a.nomad.needed && !a.nomad.withheld {
+	if a.nomad.needed && a.nomad.isConsuls {
+		server.DecidedBy = models.JudgeConsul
+	} else if a.nomad.needed && !a.nomad.withheld {
 		server.DecidedBy = models.JudgeNomad
 	} else if m.Check.Kind != plan.CheckOff {
 		server.DecidedBy = models.JudgeHAProxy

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
 // What a probe may give, beside success and the failure of the check.
@@ -39,10 +40,37 @@ type nomadVerdict struct {
 	// question numbers the look-up in flight, or is 0.
 	question uint64
 	askAt    time.Time
+	// isConsuls means that the member registers in Consul, whose verdict comes with the member and is never asked for.
+	isConsuls bool
 }
 
 func (n *nomadVerdict) reconsider(m *desired.Member) {
 	n.needed = m.Instance != nil && (m.AskNomad != "" || m.FromJob && n.redirects)
+	if n.isConsuls = m.Instance != nil && m.Instance.Consul.IsRegistered; n.isConsuls {
+		n.takeConsuls(m)
+	}
+}
+
+// takeConsuls does not wait for Consul to pass a check that we make ourselves. Its first run may come before the instance
+// listens, and the next a whole interval later. Once the check has passed, Consul's word on it counts too.
+func (n *nomadVerdict) takeConsuls(m *desired.Member) {
+	said := m.Instance.Consul
+	n.answered, n.withheld = true, false
+	isChecked := m.Check.Kind != plan.CheckOff
+	switch {
+	case said.Barred != "":
+		n.needed, n.verdict, n.detail = true, failing, said.Barred
+	case said.Failing != "" && (n.needed || said.HasPassed && isChecked):
+		n.needed, n.verdict, n.detail = true, failing, said.Failing
+	case !n.needed:
+	case said.IsPending || !said.HasPassed && m.Instance.Spec != nil && len(m.Instance.Spec.Checks) > 0:
+		// An instance that serves goes on, as when its job has just changed its provider.
+		if n.detail = "Consul's checks have not passed yet"; n.verdict == failing {
+			n.verdict = unknown
+		}
+	default:
+		n.verdict, n.detail = healthy, ""
+	}
 }
 
 func (n *nomadVerdict) awaitsFirstAnswer() bool { return n.needed && !n.answered }
@@ -50,7 +78,7 @@ func (n *nomadVerdict) awaitsFirstAnswer() bool { return n.needed && !n.answered
 // dueAt is when to ask, or the zero time.
 func (n *nomadVerdict) dueAt(m *desired.Member, now time.Time) time.Time {
 	switch {
-	case !n.needed || n.question != 0 || m.Pending:
+	case !n.needed || n.isConsuls || n.question != 0 || m.Pending:
 		return time.Time{}
 	case n.askAt.IsZero():
 		return now

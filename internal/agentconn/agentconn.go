@@ -1,0 +1,136 @@
+// Package agentconn is what the clients of Nomad and Consul share: the connection to an agent, and the care for its token.
+// It uses the standard library only. Files are read anew for each request or connection, so they can be replaced at any time.
+package agentconn
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// TLS says how an agent is verified, and what it is shown.
+type TLS struct {
+	// CAFile may also be a folder of such files.
+	CAFile, CertFile, KeyFile, ServerName string
+	SkipVerify                            bool
+}
+
+// NewTransport returns the transport for an address, and the start of its URLs.
+func NewTransport(address string, settings TLS, timeout time.Duration, maxConnections int) (*http.Transport, string, error) {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return nil, "", err
+	}
+	dialer := &net.Dialer{Timeout: timeout, KeepAlive: 15 * time.Second}
+	transport := &http.Transport{
+		DialContext:         dialer.DialContext,
+		MaxConnsPerHost:     maxConnections,
+		MaxIdleConnsPerHost: maxConnections,
+		IdleConnTimeout:     90 * time.Second,
+		// Setting up gzip costs an agent a millisecond for each reply, which is four times the read itself.
+		DisableCompression: true,
+	}
+	switch {
+	case parsed.Scheme == "unix" && parsed.Path != "":
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", parsed.Path)
+		}
+		return transport, "http://localhost", nil
+	case parsed.Scheme == "http" && parsed.Host != "":
+	case parsed.Scheme == "https" && parsed.Host != "":
+		transport.DialTLSContext = func(ctx context.Context, network, target string) (net.Conn, error) {
+			config, err := settings.Load(parsed.Hostname())
+			if err != nil {
+				return nil, err
+			}
+			return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, network, target)
+		}
+	default:
+		return nil, "", errors.New("it must be http://host, https://host or unix:///path")
+	}
+	return transport, parsed.Scheme + "://" + parsed.Host, nil
+}
+
+// NewClient follows no redirect, which would carry the token to another host.
+func NewClient(transport *http.Transport) *http.Client {
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+// Load reads the files, for a connection to a host.
+func (t TLS) Load(host string) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(t.ServerName, host), InsecureSkipVerify: t.SkipVerify}
+	if t.CAFile != "" {
+		pem, err := readCAs(t.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the CA: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", t.CAFile)
+		}
+	}
+	if t.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(t.CertFile, t.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the client certificate %s: %w", t.CertFile, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// readCAs gives a file's content, or that of all files under a folder.
+func readCAs(path string) (pem []byte, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return os.ReadFile(path)
+	}
+	err = fs.WalkDir(os.DirFS(path), ".", func(name string, _ fs.DirEntry, err error) error {
+		// What can't be read as a file, such as a folder or a dead link, holds no CA.
+		content, _ := os.ReadFile(filepath.Join(path, name))
+		pem = append(append(pem, content...), '\n')
+		return err
+	})
+	return pem, err
+}
+
+// Token gives the token in a file, or without a file the one that is given.
+func Token(given, file string) (string, error) {
+	if file == "" {
+		return given, nil
+	}
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return "", fmt.Errorf("reading the token: %w", err)
+	}
+	words := strings.Fields(strings.TrimPrefix(string(data), "\ufeff"))
+	if len(words) != 1 {
+		return "", fmt.Errorf("%s must hold a token and nothing else", file)
+	}
+	return words[0], nil
+}
+
+// MaxQuoteSize bounds what an error quotes of a reply.
+const MaxQuoteSize = 512
+
+// Quotable makes text from an agent fit for an error: one short line without the secrets.
+func Quotable(text string, secrets ...string) string {
+	for _, secret := range secrets {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "<token>")
+		}
+	}
+	text = strings.ToValidUTF8(text[:min(len(text), MaxQuoteSize)], "")
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}
