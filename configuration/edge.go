@@ -99,15 +99,18 @@ func (d *decoder) addPolicy(name string, block entry) error {
 func (d *decoder) basicAuth(block entry) (*models.BasicAuth, error) {
 	var auth models.BasicAuth
 	var file string
-	given, err := d.fill(block, setters{"users_file": into(&file, d.path), "realm": into(&auth.Realm, entry.text)})
-	if err != nil || file == "" {
-		return nil, cmp.Or(err, block.fail("needs a users_file"))
+	given, err := d.fill(block, setters{"users": into(&auth.Users, d.texts), "users_file": into(&file, d.path), "realm": into(&auth.Realm, entry.text)})
+	if err != nil || file == "" && len(auth.Users) == 0 {
+		return nil, cmp.Or(err, block.fail("needs a users_file, or users"))
+	}
+	if file == "" {
+		return &auth, nil
 	}
 	data, err := readAtMost(file, maxFileSize)
 	if err != nil {
 		return nil, given["users_file"].fail("%v", err)
 	}
-	auth.Users = nonBlankLines(strings.TrimPrefix(string(data), "\ufeff"))
+	auth.Users = append(auth.Users, nonBlankLines(strings.TrimPrefix(string(data), "\ufeff"))...)
 	return &auth, nil
 }
 

@@ -50,7 +50,7 @@ func TestStoreKeepsAFileItCannotRead(t *testing.T) {
 		"trailing text":  {good + "}", "broken"},
 		"no version":     {`{"nomads":[]}`, "is missing"},
 		"no list":        {`{"version":1}`, "is missing"},
-		"newer":          {`{"version":3,"nomads":{}}`, "format version 3"},
+		"newer":          {`{"version":4,"nomads":{}}`, "format version 4"},
 		"unknown field":  {edit(`"denylist"`, `"denylst"`), "denylst"},
 		"invalid source": {edit(token, token+" "), "source 2: secret_id should have no white space"},
 		"no id":          {edit(everyField().ID, ""), "source 1: id is required"},

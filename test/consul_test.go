@@ -230,6 +230,9 @@ func TestWithoutConsulItsJobsAreNamed(t *testing.T) {
 	s.waitForProblem(named, "--consul")
 	s.expect(s.command("check"), 0, named)
 	s.expect(s.command("status", "web"), 0, "it registers in Consul")
+	migrate := s.command("migrate")
+	migrate.Env = append(migrate.Env, "CONSUL_HTTP_ADDR="+s.listener())
+	s.expect(migrate, 0, "FIRST: Check the address and the token under consul", "default/wiki: may work", "its tags are those of its job")
 	s.daemon.Stop()
 
 	run := s.command("run", "--file=", "--consul")

@@ -37,7 +37,6 @@ func (s *stack) tally(address, host string, n int) map[string]int {
 	return s.rig().Tally(address, host, n)
 }
 
-//nolint:unused // Kept for tests to come.
 func (s *stack) answersOnly(host string, addresses ...string) {
 	s.Helper()
 	s.rig().AnswersOnly(host, addresses...)
@@ -58,7 +57,6 @@ func (s *stack) waitForHealth(address string, health models.Health) {
 	s.rig().WaitForHealth(address, health)
 }
 
-//nolint:unused // Kept for tests to come.
 func (s *stack) running(backend string) (slots map[string]string, total int, err error) {
 	return s.rig().Running(backend)
 }
@@ -96,7 +94,6 @@ func (s *stack) waitForOneWorker() {
 
 func (s *stack) authService() *httptest.Server { return s.rig().AuthService() }
 
-//nolint:unused // Kept for tests to come.
 func (s *stack) startGreeter() (address string) { return s.rig().StartGreeter() }
 
 func (s *stack) writeOperatorConfig(more string) { s.rig().WriteOperatorConfig(more) }
@@ -115,7 +112,6 @@ func backendOf(namespace, service string) string { return rig.BackendOf(namespac
 
 func oneShotClient() *http.Client { return rig.OneShotClient() }
 
-//nolint:unused // Kept for tests to come.
 func keptConnection(config *tls.Config) *http.Client { return rig.KeptConnection(config) }
 
 func rawRequest(t testbed.T, network, address, text string) int {
@@ -132,8 +128,6 @@ func traefikTagged(name string, tags ...string) testbed.Service {
 
 func annsBcrypt(t *testing.T) string { return rig.AnnsBcrypt(t) }
 
-//nolint:unused // Kept for tests to come.
 func signInPage() string { return rig.SignInPage() }
 
-//nolint:unused // Kept for tests to come.
 func readGreeting(address string) string { return rig.ReadGreeting(address) }

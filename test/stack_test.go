@@ -190,7 +190,6 @@ func (s *stack) waitForRegistrations(namespace, service string, count int) {
 	})
 }
 
-//nolint:unparam // Kept for tests to come.
 func newRoutingStack(t *testing.T, flags ...string) *stack {
 	s := newStack(t, testbed.NomadOptions{})
 	s.flags = append(flags, "--http-bind", s.ingress)
@@ -198,8 +197,6 @@ func newRoutingStack(t *testing.T, flags ...string) *stack {
 }
 
 // publish registers a service under the host name.test, and waits until those addresses serve.
-//
-//nolint:unparam // Kept for tests to come.
 func (s *stack) publish(name string, tags []string, addresses ...string) (host string) {
 	s.Helper()
 	s.register("default", tagged(name, append(tags, "domain="+name+".test")...), addresses...)

@@ -105,7 +105,6 @@ func (d *duel) begin() string {
 		config = strings.Replace(config, address, d.ours[name], 1)
 	}
 	testbed.WriteFile(d, d.configFile, config)
-	testbed.Must(d, os.Mkdir(filepath.Join(d.haproxy.Dir, "certs"), 0o700))
 	d.start()
 	d.waitForProbe("/readyz")
 	return printed

@@ -34,7 +34,8 @@ type commandLine struct {
 		Name string `arg:"" name:"host" help:"A host or a wildcard that has a route."`
 	} `cmd:"" help:"Order a host's certificate now: end its wait, or replace the one that it has. Exits 1 if the order fails."`
 	Migrate struct {
-		Files []string `arg:"" optional:"" help:"Traefik's static and dynamic files, in YAML or TOML."`
+		Files      []string `arg:"" optional:"" help:"Traefik's static and dynamic files, in YAML or TOML."`
+		TraefikAPI string   `name:"traefik-api" placeholder:"URL" help:"Also read what the Traefik with this API has made of its flags, files and tags."`
 	} `cmd:"" help:"Print the config that takes over from Traefik, and say which services will work. It changes nothing."`
 	Version struct{} `cmd:"" help:"Print the version."`
 }

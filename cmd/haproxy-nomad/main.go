@@ -66,7 +66,7 @@ func execute(ctx context.Context, args []string) int {
 		case "renew":
 			err = cli.Renew(ctx, in.setup, in.Renew.Name, os.Stdout)
 		case "migrate":
-			err = cli.Migrate(ctx, in.setup, in.Migrate.Files, os.Stdout)
+			err = cli.Migrate(ctx, in.setup, in.Migrate.Files, in.Migrate.TraefikAPI, os.Stdout)
 		case "version":
 			fmt.Printf("haproxy-nomad %s (%s, %s/%s)\n", versionString(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		}

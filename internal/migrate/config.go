@@ -1,8 +1,8 @@
 package migrate
 
 import (
-	"cmp"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,16 +21,25 @@ type configFile struct {
 }
 
 type sourceBlock struct {
-	Address          string   `yaml:"address"`
-	Namespace        string   `yaml:"namespace,omitempty"`
-	Allowlist        []string `yaml:"allowlist,omitempty,flow"`
-	TraefikTags      bool     `yaml:"traefik_tags"`
-	ExposedByDefault bool     `yaml:"exposed_by_default"`
+	Address          string       `yaml:"address"`
+	Region           string       `yaml:"region,omitempty"`
+	Namespace        string       `yaml:"namespace,omitempty"`
+	Allowlist        []string     `yaml:"allowlist,omitempty,flow"`
+	Denylist         []string     `yaml:"denylist,omitempty,flow"`
+	TraefikTags      bool         `yaml:"traefik_tags"`
+	ExposedByDefault bool         `yaml:"exposed_by_default"`
+	Consul           *consulBlock `yaml:"consul,omitempty"`
+}
+
+type consulBlock struct {
+	Address          string `yaml:"address"`
+	ExposedByDefault bool   `yaml:"exposed_by_default"`
 }
 
 type daemonBlock struct {
 	ACMEEmail            string                     `yaml:"acme_email,omitempty"`
 	ACMEDirectory        string                     `yaml:"acme_directory,omitempty"`
+	ACMECAFile           string                     `yaml:"acme_ca_file,omitempty"`
 	ACMEProfile          string                     `yaml:"acme_profile,omitempty"`
 	ACMEDNS              string                     `yaml:"acme_dns,omitempty"`
 	ACMEResolvers        []string                   `yaml:"acme_resolvers,omitempty,flow"`
@@ -38,20 +47,23 @@ type daemonBlock struct {
 	UnverifiedTransports []string                   `yaml:"unverified_transports,omitempty,flow"`
 	Entrypoints          map[string]entrypointBlock `yaml:"entrypoints"`
 	Policies             map[string]policyBlock     `yaml:"policies,omitempty"`
+	TraefikMiddlewares   []string                   `yaml:"traefik_middlewares,omitempty,flow"`
 	Domains              map[string]string          `yaml:"domains,omitempty"`
 }
 
 type entrypointBlock struct {
-	Bind           string   `yaml:"bind"`
-	Mode           string   `yaml:"mode,omitempty"`
-	TLS            bool     `yaml:"tls,omitempty"`
-	Default        *bool    `yaml:"default,omitempty"`
-	RedirectTo     string   `yaml:"redirect_to,omitempty"`
-	HealthPath     string   `yaml:"health_path,omitempty"`
-	DefaultHost    string   `yaml:"default_host,omitempty"`
-	TrustedProxies []string `yaml:"trusted_proxies,omitempty,flow"`
-	AcceptProxy    bool     `yaml:"accept_proxy,omitempty"`
-	Policies       []string `yaml:"policies,omitempty,flow"`
+	Bind              string   `yaml:"bind"`
+	Mode              string   `yaml:"mode,omitempty"`
+	TLS               bool     `yaml:"tls,omitempty"`
+	Default           *bool    `yaml:"default,omitempty"`
+	RedirectTo        string   `yaml:"redirect_to,omitempty"`
+	HealthPath        string   `yaml:"health_path,omitempty"`
+	OnlyTLSRouters    bool     `yaml:"only_tls_routers,omitempty"`
+	DefaultHost       []string `yaml:"default_host,omitempty,flow"`
+	TrustedProxies    []string `yaml:"trusted_proxies,omitempty,flow"`
+	PeerIsClient      bool     `yaml:"peer_is_client,omitempty"`
+	ProxyProtocolFrom []string `yaml:"proxy_protocol_from,omitempty,flow"`
+	Policies          []string `yaml:"policies,omitempty,flow"`
 }
 
 type policyBlock struct {
@@ -60,8 +72,9 @@ type policyBlock struct {
 		CAFile string `yaml:"ca_file"`
 	} `yaml:"client_certificate,omitempty"`
 	BasicAuth struct {
-		UsersFile string `yaml:"users_file"`
-		Realm     string `yaml:"realm"`
+		Users     []string `yaml:"users,omitempty"`
+		UsersFile string   `yaml:"users_file,omitempty"`
+		Realm     string   `yaml:"realm"`
 	} `yaml:"basic_auth,omitempty"`
 	ForwardAuth struct {
 		URL         string   `yaml:"url"`
@@ -95,6 +108,7 @@ func policyBlockOf(p models.Policy, usersFile string) policyBlock {
 	}
 	if p.BasicAuth != nil {
 		block.BasicAuth.UsersFile, block.BasicAuth.Realm = usersFile, p.BasicAuth.Realm
+		block.BasicAuth.Users = slices.DeleteFunc(slices.Clone(p.BasicAuth.Users), func(user string) bool { return user == standInUser })
 	}
 	if p.ForwardAuth != nil {
 		block.ForwardAuth.URL, block.ForwardAuth.CopyHeaders = p.ForwardAuth.URL, p.ForwardAuth.CopyHeaders
@@ -103,22 +117,32 @@ func policyBlockOf(p models.Policy, usersFile string) policyBlock {
 	return block
 }
 
-func (m *migration) config(source models.Nomad) (string, error) {
+func entrypointBlockOf(e models.Entrypoint) entrypointBlock {
+	block := entrypointBlock{
+		Bind: e.Bind[0], TLS: e.TLS, Default: e.Default, RedirectTo: e.RedirectTo, HealthPath: e.HealthPath, OnlyTLSRouters: e.OnlyTLSRouters,
+		TrustedProxies: e.TrustedProxies, PeerIsClient: e.PeerIsClient, ProxyProtocolFrom: e.ProxyProtocolFrom, Policies: e.Policies,
+	}
+	if e.TCP {
+		block.Mode = "tcp"
+	}
+	if e.DefaultHost != "" {
+		block.DefaultHost = append([]string{e.DefaultHost}, e.MoreDefaultHosts...)
+	}
+	return block
+}
+
+func (m *migration) config() (string, error) {
 	var file configFile
-	file.Discovery.Nomads = []sourceBlock{m.source(source)}
+	file.Discovery.Nomads = []sourceBlock{m.source()}
 	d := &file.Daemon
 	d.Entrypoints, d.Policies = map[string]entrypointBlock{}, map[string]policyBlock{}
-	d.UnverifiedTransports = m.unverifiedTransports()
+	d.UnverifiedTransports, d.TraefikMiddlewares = m.unverifiedTransports(), m.edge.TraefikMiddlewares
 	usesTLS := false
 	for _, e := range m.edge.Entrypoints {
-		block := entrypointBlock{e.Bind[0], "", e.TLS, e.Default, e.RedirectTo, e.HealthPath, e.DefaultHost, e.TrustedProxies, e.AcceptProxy, e.Policies}
-		if e.TCP {
-			block.Mode = "tcp"
-		}
-		d.Entrypoints[e.Name], usesTLS = block, usesTLS || e.TLS
+		d.Entrypoints[e.Name], usesTLS = entrypointBlockOf(e), usesTLS || e.TLS
 	}
 	for name, p := range m.edge.Policies {
-		d.Policies[name] = policyBlockOf(p, cmp.Or(m.usersFiles[name], name+".users"))
+		d.Policies[name] = policyBlockOf(p, m.usersFiles[name])
 	}
 	if m.hostless != "" {
 		d.Domains = map[string]string{"*": m.hostless}
@@ -131,25 +155,4 @@ func (m *migration) config(source models.Nomad) (string, error) {
 	encoder.SetIndent(2)
 	err := errors.Join(encoder.Encode(file), encoder.Close())
 	return text.String(), err
-}
-
-func (m *migration) source(source models.Nomad) sourceBlock {
-	address, _ := source.Endpoint()
-	block := sourceBlock{Address: address, TraefikTags: true, ExposedByDefault: m.exposedByDefault()}
-	if source.Namespace != "*" {
-		block.Namespace = source.Namespace
-	}
-	for _, namespace := range m.namespaces() {
-		block.Allowlist = append(block.Allowlist, namespace+"/*")
-	}
-	if source.SecretID+source.SecretIDFile != "" || strings.HasPrefix(address, "https") {
-		m.note("Add secret_id_file and the TLS files to the source, as your Nomad needs them.")
-	}
-	if m.has("providers.nomad.constraints") {
-		m.block("Traefik's constraints are not applied. Keep those services out with the source's denylist.")
-	}
-	if prefix := m.settings["providers.nomad.prefix"]; prefix != "" && prefix != "traefik" {
-		m.block("Tags with the prefix %q are not read.", prefix)
-	}
-	return block
 }

@@ -3,125 +3,223 @@ package migrate
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"regexp"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
-	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// entrypoints takes those of the static file. Where that is silent, the routers tell what an entrypoint is for.
-func (m *migration) entrypoints(uses []traefik.Use) {
+// use is a router's use of an entrypoint, which is "" for a router that names none.
+type use struct {
+	entrypoint string
+	// tls means that the proxy ends the client's TLS.
+	tls, tcp bool
+}
+
+func (m *migration) listUses(others []router) (uses []use) {
+	all := slices.Clone(others)
+	for _, s := range m.services {
+		all = append(all, s.theirs...)
+	}
+	for _, r := range all {
+		if len(r.tagged.Entrypoints) == 0 {
+			uses = appendNew(uses, use{"", r.tagged.TLS, r.TCP})
+		}
+		for _, name := range r.tagged.Entrypoints {
+			uses = appendNew(uses, use{name, r.tagged.TLS, r.TCP})
+		}
+	}
+	return uses
+}
+
+// entrypoints takes Traefik's. Where its settings are silent, the routers tell what an entrypoint is for.
+func (m *migration) entrypoints(others []router) {
+	uses := m.listUses(others)
 	if !m.has("entrypoints") {
 		m.guessEntrypoints(uses)
 	}
 	names := m.names("entrypoints")
-	anyChosen := slices.ContainsFunc(names, func(name string) bool { return m.says("entrypoints."+name+".asdefault", true) })
+	isChosen := func(name string) bool { return m.says("entrypoints."+name+".asdefault", true) }
+	m.defaultEntrypoints = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !isChosen(name) })
+	if len(m.defaultEntrypoints) == 0 {
+		m.defaultEntrypoints = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "traefik" })
+	}
+	defaultHosts := m.chooseDefaultHosts()
 	for _, name := range names {
-		key := "entrypoints." + name + "."
-		address, protocol, _ := strings.Cut(m.settings[key+"address"], "/")
-		isNamed := slices.ContainsFunc(uses, func(use traefik.Use) bool { return use.Entrypoint == name })
+		key := "entrypoints." + name
+		address, protocol, _ := strings.Cut(m.text(key+".address"), "/")
+		isNamed := slices.ContainsFunc(uses, func(u use) bool { return u.entrypoint == name })
 		if strings.EqualFold(protocol, "udp") || name == "traefik" || m.is("metrics.prometheus.entrypoint", name) && !isNamed && !isUsualPort(address) {
 			m.note("Entrypoint %s is left out: it is for UDP, or for Traefik's dashboard or metrics.", name)
+			m.markRead(key)
 			continue
 		}
 		if _, isPlain := haproxycfg.ParseBind(address); !isPlain || strings.ContainsAny(address, "${") {
 			m.block("Give entrypoint %s a bind such as :80, in place of %q.", name, address)
 		}
-		used := func(tcp, tls bool) bool {
-			return slices.Contains(uses, traefik.Use{Entrypoint: name, TCP: tcp, TLS: tls})
-		}
-		isTarget := slices.ContainsFunc(names, func(other string) bool { return m.redirectOf(other) == name })
 		e := models.Entrypoint{Name: name, Bind: []string{address}, RedirectTo: m.redirectOf(name)}
-		e.TCP = (used(true, true) || used(true, false)) && !used(false, true) && !used(false, false) && !m.has(key+"http") && !isTarget
-		// A TLS router often names the plain entrypoint too, where Traefik gives it no plain request.
-		seemsTLS := used(e.TCP, true) && !used(e.TCP, false) && e.RedirectTo == "" && !strings.HasSuffix(address, ":80") && name != "web" && name != "http"
-		e.TLS = m.has(key+"http.tls") || isTarget || seemsTLS || !e.TCP && strings.HasSuffix(address, ":443")
-		if m.is("ping.entrypoint", name) {
-			e.HealthPath = "/ping"
-		}
-		if anyChosen && !m.says(key+"asdefault", true) {
+		m.chooseProtocol(&e, uses)
+		if !slices.Contains(m.defaultEntrypoints, name) {
 			e.Default = new(false)
 		}
-		if !e.TCP {
-			e.DefaultHost = m.defaultHost()
+		if !e.TCP && len(defaultHosts) > 0 {
+			e.DefaultHost, e.MoreDefaultHosts = defaultHosts[0], defaultHosts[1:]
 		}
-		e.TrustedProxies = slices.Compact(slices.Sorted(slices.Values(append(m.list(key+"forwardedheaders.trustedips"), m.list(key+"proxyprotocol.trustedips")...))))
-		e.AcceptProxy = m.has(key + "proxyprotocol.trustedips")
-		if m.says(key+"forwardedheaders.insecure", true) || m.says(key+"proxyprotocol.insecure", true) {
-			m.note("Entrypoint %s trusted every client's word on its address. Name the proxies in trusted_proxies.", name)
+		if m.has("ping.entrypoint") && strings.EqualFold(m.settings["ping.entrypoint"].values[0], name) && !e.TCP {
+			e.HealthPath = "/ping"
+			m.markRead("ping.entrypoint")
 		}
-		options := strings.TrimSuffix(strings.ToLower(m.settings[key+"http.tls.options"]), "@file")
-		switch policy := m.tlsPolicies[cmp.Or(options, "default")]; {
-		case policy != "" && e.TLS:
-			e.Policies = append(e.Policies, policy)
-			m.note("Entrypoint %s asks every route's clients for a certificate, also where a router names other TLS options.", name)
-		case options != "" && options != "default":
-			m.block("Entrypoint %s has TLS options that are not carried over. Define it by hand, with a client_certificate policy if they ask for one.", name)
-			continue
+		m.trustProxies(&e)
+		if m.restrict(&e) {
+			m.edge.Entrypoints = append(m.edge.Entrypoints, e)
+		} else {
+			m.markRead(key)
 		}
-		for _, middleware := range m.list(key + "http.middlewares") {
-			policy := strings.TrimSuffix(strings.ToLower(middleware), "@file")
-			if _, defined := m.edge.Policies[policy]; !defined {
-				m.block("Entrypoint %s needs a policy for the middleware %s. The config does not load without it.", name, middleware)
-			}
-			e.Policies = append(e.Policies, policy)
-		}
-		m.edge.Entrypoints = append(m.edge.Entrypoints, e)
 	}
+}
+
+// chooseProtocol picks one of HTTP, HTTPS and TCP, all of which Traefik serves on each port.
+func (m *migration) chooseProtocol(e *models.Entrypoint, uses []use) {
+	key, address := "entrypoints."+e.Name+".http", e.Bind[0]
+	isUsed := func(tcp, tls bool) bool { return slices.Contains(uses, use{e.Name, tls, tcp}) }
+	isTarget := slices.ContainsFunc(m.names("entrypoints"), func(other string) bool { return m.redirectOf(other) == e.Name })
+	endsAllTLS := m.isOn(key + ".tls")
+	hasHTTP := isUsed(false, true) || isUsed(false, false) || endsAllTLS || isTarget || e.RedirectTo != "" || m.has(key+".middlewares")
+	e.TCP = (isUsed(true, true) || isUsed(true, false)) && !hasHTTP
+	// A TLS router often names the plain entrypoint too, where Traefik gives it no plain request.
+	seemsTLS := isUsed(e.TCP, true) && !isUsed(e.TCP, false) && e.RedirectTo == "" && !isUsualPlain(*e)
+	isUsualTLS := !e.TCP && e.RedirectTo == "" && (strings.HasSuffix(address, ":443") || slices.Contains(uses, use{tls: true}) && (e.Name == "websecure" || e.Name == "https"))
+	e.TLS = endsAllTLS || isTarget || seemsTLS || isUsualTLS
+	e.OnlyTLSRouters = e.TLS && !e.TCP && !endsAllTLS
+}
+
+// fits reports whether the clients of one of our entrypoints speak the protocol for which Traefik has a router there.
+func (m *migration) fits(r router, e models.Entrypoint) bool {
+	return r.TCP == e.TCP && (r.TLS == e.TLS || !r.TCP && e.TLS && !e.OnlyTLSRouters)
 }
 
 func isUsualPort(address string) bool {
 	return strings.HasSuffix(address, ":80") || strings.HasSuffix(address, ":443")
 }
 
+func isUsualPlain(e models.Entrypoint) bool {
+	return strings.HasSuffix(e.Bind[0], ":80") || e.Name == "web" || e.Name == "http"
+}
+
+// isUsual holds for the entrypoints of the web, to which no client speaks the other's protocol.
+func isUsual(e models.Entrypoint) bool {
+	return isUsualPlain(e) || strings.HasSuffix(e.Bind[0], ":443") || e.Name == "websecure" || e.Name == "https"
+}
+
 // redirectOf names the entrypoint that another redirects to, which Traefik may know by its port alone.
 func (m *migration) redirectOf(name string) string {
-	to := strings.ToLower(m.settings["entrypoints."+name+".http.redirections.entrypoint.to"])
-	for _, other := range m.names("entrypoints") {
-		if strings.HasPrefix(to, ":") && strings.HasSuffix(m.settings["entrypoints."+other+".address"], to) {
+	to := strings.ToLower(m.text("entrypoints." + name + ".http.redirections.entrypoint.to"))
+	if !strings.HasPrefix(to, ":") {
+		return to
+	}
+	names := m.names("entrypoints")
+	if at := slices.IndexFunc(names, func(other string) bool { return strings.HasSuffix(m.text("entrypoints."+other+".address"), to) }); at >= 0 {
+		return names[at]
+	}
+	for _, other := range names {
+		if m.has("entrypoints."+other+".http.tls") || other == "websecure" || other == "https" {
+			m.doubtEntrypoint(name, "it redirects to another port than in Traefik",
+				"Entrypoint %s redirects to the port of %s, and in Traefik to %s. Bind that port.", name, other, to)
 			return other
 		}
 	}
 	return to
 }
 
-func (m *migration) guessEntrypoints(uses []traefik.Use) {
-	m.block("No file has Traefik's entrypoints, so they are guessed from the tags. Check each bind, and add any redirects and middlewares that its flags give them.")
-	isTaken := func(address string) bool { return slices.Contains(slices.Collect(maps.Values(m.settings)), address) }
-	usual := map[string]string{"web": ":80", "http": ":80", "websecure": ":443", "https": ":443"}
-	named := slices.DeleteFunc(slices.Clone(uses), func(use traefik.Use) bool { return use.Entrypoint == "" })
-	implied := []traefik.Use{{Entrypoint: "web"}}
-	if slices.Contains(uses, traefik.Use{TLS: true}) {
-		implied = append(implied, traefik.Use{Entrypoint: "websecure"})
+func (m *migration) doubtEntrypoint(name, doubt, format string, args ...any) {
+	m.block(format, args...)
+	m.entrypointDoubts[name] = appendNew(m.entrypointDoubts[name], "entrypoint "+name+": "+doubt)
+}
+
+// trustProxies keeps Traefik's two kinds of trust apart. Its allow-lists and rate limits go by the address of the connection or
+// of the PROXY header, and never by X-Forwarded-For.
+func (m *migration) trustProxies(e *models.Entrypoint) {
+	key := "entrypoints." + e.Name
+	if e.TrustedProxies = m.list(key + ".forwardedheaders.trustedips"); e.TCP {
+		e.TrustedProxies = nil
 	}
-	for i, use := range append(named, implied...) {
-		key, address := "entrypoints."+use.Entrypoint+".", usual[use.Entrypoint]
-		switch {
-		case m.has(key+"address") || i >= len(named) && isTaken(address):
-		case address != "" && !isTaken(address):
-			m.settings[key+"address"], m.settings[key+"asdefault"] = address, "true"
-		default:
-			// It may be a private one.
-			m.settings[key+"address"] = fmt.Sprintf("127.0.0.1:%d", 8001+len(m.names("entrypoints")))
+	e.PeerIsClient = len(e.TrustedProxies) > 0
+	if m.says(key+".forwardedheaders.insecure", true) {
+		m.note("Entrypoint %s passed on every client's X-Forwarded headers, and now replaces them. Name the proxies in trusted_proxies.", e.Name)
+	}
+	var ranges []string
+	for _, network := range m.list(key + ".proxyprotocol.trustedips") {
+		if prefix, err := netip.ParsePrefix(network); err == nil && !prefix.IsSingleIP() {
+			ranges = append(ranges, network)
+		} else {
+			e.ProxyProtocolFrom = append(e.ProxyProtocolFrom, network)
 		}
+	}
+	if m.says(key+".proxyprotocol.insecure", true) {
+		ranges = append(ranges, "any address")
+	}
+	if len(ranges) > 0 {
+		m.doubtEntrypoint(e.Name, "a load balancer that speaks the PROXY protocol is refused",
+			"Entrypoint %s took the PROXY header, or none, from %s. Here a peer always sends it or never, so those are plain clients now. Name your load balancers in proxy_protocol_from.",
+			e.Name, strings.Join(ranges, ", "))
+	}
+	if len(e.ProxyProtocolFrom) > 0 {
+		m.note("On entrypoint %s, %s must now send the PROXY header on each connection, also for a health check.", e.Name, strings.Join(e.ProxyProtocolFrom, ", "))
 	}
 }
 
-var defaultRule = regexp.MustCompile("^Host\\(`([A-Za-z0-9.-]*)\\{\\{ *(?:normalize +)?\\.Name *\\}\\}([A-Za-z0-9.-]*)`\\)$")
+// restrict adds the policies for an entrypoint's TLS options and middlewares. It returns false if the entrypoint must be left out.
+func (m *migration) restrict(e *models.Entrypoint) bool {
+	key := "entrypoints." + e.Name + ".http"
+	options := strings.TrimSuffix(strings.ToLower(m.text(key+".tls.options")), "@file")
+	switch policy := m.tlsPolicies[cmp.Or(options, "default")]; {
+	case policy != "" && e.TLS:
+		e.Policies = append(e.Policies, policy)
+		m.note("Entrypoint %s asks every route's clients for a certificate, also where a router names other TLS options.", e.Name)
+	case e.TLS && m.mayAskForCertificate(cmp.Or(options, "default")):
+		m.block("Entrypoint %s is left out, as it has TLS options that are not carried over. Define it by hand, with a client_certificate policy if they ask for one.", e.Name)
+		return false
+	}
+	for _, middleware := range m.list(key + ".middlewares") {
+		policy, provider, _ := strings.Cut(strings.ToLower(middleware), "@")
+		_, isDefined := m.edge.Policies[policy]
+		if !isDefined || provider != "file" && provider != "" && !slices.Contains(m.edge.TraefikMiddlewares, policy) {
+			m.block("Entrypoint %s needs a policy for the middleware %s. The config does not load without it.", e.Name, middleware)
+			policy = strings.ReplaceAll(strings.TrimSuffix(strings.ToLower(middleware), "@file"), "@", "-")
+		}
+		e.Policies = append(e.Policies, policy)
+	}
+	return true
+}
 
-func (m *migration) defaultHost() string {
-	rule := m.settings["providers.nomad.defaultrule"]
-	if rule == "" {
-		return "{service}"
+func (m *migration) guessEntrypoints(uses []use) {
+	m.block("No file has Traefik's entrypoints, so they are guessed from the tags. Run migrate with --traefik-api, or check each bind and add the redirects and middlewares of its flags.")
+	m.doubts = append(m.doubts, "the entrypoints are guessed")
+	set := func(key, value string) { m.settings[key] = &setting{spelling: key, values: []string{value}} }
+	var taken []string
+	usual := map[string]string{"web": ":80", "http": ":80", "websecure": ":443", "https": ":443"}
+	named := slices.DeleteFunc(slices.Clone(uses), func(u use) bool { return u.entrypoint == "" })
+	implied := []use{{entrypoint: "web"}}
+	if slices.Contains(uses, use{tls: true}) {
+		implied = append(implied, use{entrypoint: "websecure"})
 	}
-	parts := defaultRule.FindStringSubmatch(rule)
-	if parts == nil {
-		m.note("The default rule %q is no host with the service's name in it. Set default_host by hand.", rule)
-		return ""
+	for i, u := range append(named, implied...) {
+		key, address := "entrypoints."+u.entrypoint+".", usual[u.entrypoint]
+		switch {
+		case m.has(key+"address") || i >= len(named) && slices.Contains(taken, address):
+		case address != "" && !slices.Contains(taken, address):
+			taken = append(taken, address)
+			set(key+"address", address)
+			set(key+"asdefault", "true")
+		default:
+			// It may be a private one.
+			set(key+"address", fmt.Sprintf("127.0.0.1:%d", 8001+len(m.names("entrypoints"))))
+		}
+		if address == ":443" && m.has(key+"address") && slices.Contains(uses, use{entrypoint: u.entrypoint}) {
+			// A router without tls would be of no use there otherwise.
+			set(key+"http.tls", "true")
+		}
 	}
-	return parts[1] + "{service}" + parts[2]
 }

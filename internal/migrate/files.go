@@ -1,7 +1,11 @@
 // Package migrate works out the config that takes over from a Traefik, and which services will work with it.
+//
+// Two rules shape it. The config is never more open than Traefik: a service that would get requests which Traefik keeps from it
+// is withheld. And nothing is dropped silently: each setting is carried over, known to be harmless, or reported.
 package migrate
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/BurntSushi/toml"
@@ -18,10 +21,31 @@ import (
 
 const maxFileSize = 4 << 20
 
-// settings are Traefik's files as keys with dots, in lower case. A list is its items with commas.
-type settings map[string]string
+// Traefik is what its files and its API say of a Traefik. It serves one Report.
+type Traefik struct {
+	settings
+	// running is nil without the API.
+	running *running
+}
 
-func (s settings) read(path string) error {
+// ReadTraefik reads the files, and then the API if its URL is given. What the API says wins.
+func ReadTraefik(ctx context.Context, files []string, apiURL string) (*Traefik, error) {
+	t := &Traefik{settings: settings{}}
+	for _, path := range files {
+		if err := t.readFile(path); err != nil {
+			return nil, err
+		}
+	}
+	if apiURL == "" {
+		return t, nil
+	}
+	if err := t.readAPI(ctx, apiURL); err != nil {
+		return nil, fmt.Errorf("reading Traefik's API: %w", err)
+	}
+	return t, nil
+}
+
+func (t *Traefik) readFile(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -40,73 +64,20 @@ func (s settings) read(path string) error {
 	default:
 		err = errors.New("its name must end in .yaml, .yml or .toml")
 	}
+	if err != nil && strings.Contains(string(data), "{{") {
+		err = fmt.Errorf("%w; if it is a template, give the rendered file or --traefik-api", err)
+	}
 	isTraefiks := func(key string) bool {
 		return slices.Contains(strings.Fields("entrypoints providers certificatesresolvers serverstransport http tcp udp tls"), strings.ToLower(key))
 	}
 	if err == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(tree)), isTraefiks) {
 		err = errors.New("it has none of Traefik's entrypoints, providers, resolvers or middlewares")
 	}
+	if err == nil {
+		err = t.add("", tree)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	s.flatten("", tree)
 	return nil
-}
-
-func (s settings) flatten(key string, node any) {
-	switch node := node.(type) {
-	case map[string]any:
-		for name, child := range node {
-			s.flatten(strings.TrimPrefix(key+"."+strings.ToLower(name), "."), child)
-		}
-		if len(node) == 0 {
-			s[key] = "true"
-		}
-	case []map[string]any:
-		for _, item := range node {
-			s.flatten(key, item)
-		}
-	case []any:
-		var items []string
-		for _, item := range node {
-			if _, isTable := item.(map[string]any); isTable {
-				s.flatten(key, item)
-			} else {
-				items = append(items, fmt.Sprint(item))
-			}
-		}
-		s[key] = strings.Join(items, ",")
-	case nil:
-		s[key] = ""
-	default:
-		s[key] = fmt.Sprint(node)
-	}
-}
-
-// names lists what comes directly under a key.
-func (s settings) names(key string) (names []string) {
-	for full := range s {
-		if rest, found := strings.CutPrefix(full, key+"."); found {
-			name, _, _ := strings.Cut(rest, ".")
-			names = append(names, name)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names)))
-}
-
-func (s settings) has(key string) bool {
-	_, found := s[key]
-	return found || len(s.names(key)) > 0
-}
-
-func (s settings) is(key, word string) bool { return strings.EqualFold(s[key], word) }
-
-// says reports whether a key has this truth value, in any spelling that Traefik takes.
-func (s settings) says(key string, want bool) bool {
-	value, err := strconv.ParseBool(strings.ToLower(s[key]))
-	return err == nil && value == want
-}
-
-func (s settings) list(key string) []string {
-	return strings.FieldsFunc(s[key], func(r rune) bool { return r == ',' || r == ' ' })
 }

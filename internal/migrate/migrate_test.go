@@ -33,11 +33,47 @@ http:
     geo: {plugin: {geoblock: {allow: NL}}}
 `
 
-func service(name string, tags ...string) Service {
+func routed(name string, tags ...string) Service {
 	for i, tag := range tags {
 		tags[i] = "traefik.http.routers." + name + "." + tag
 	}
-	return Service{client.ServiceID{Namespace: "default", Name: name}, [][]string{append(tags, "traefik.enable=true")}}
+	return Service{ServiceID: client.ServiceID{Namespace: "default", Name: name}, Job: name, Tags: [][]string{append(tags, "traefik.enable=true")}}
+}
+
+func writeFile(t *testing.T, content string) (path string) {
+	path = filepath.Join(t.TempDir(), "traefik.yml")
+	testbed.WriteFile(t, path, content)
+	return path
+}
+
+func traefikOf(t *testing.T, content string) *Traefik {
+	traefik, err := ReadTraefik(t.Context(), []string{writeFile(t, content)}, "")
+	testbed.Must(t, err)
+	return traefik
+}
+
+func reportOn(t *testing.T, services []Service, content string) string {
+	t.Helper()
+	report, err := reportOfFiles(t, services, []string{writeFile(t, content)})
+	testbed.Must(t, err)
+	return report
+}
+
+func reportOfFiles(t *testing.T, services []Service, files []string) (string, error) {
+	traefik, err := ReadTraefik(t.Context(), files, "")
+	if err != nil {
+		return "", err
+	}
+	return Report(traefik, Cluster{Source: models.Nomad{Address: "http://127.0.0.1:4646"}.WithDefaults(), Services: services})
+}
+
+func expect(t *testing.T, report string, texts ...string) {
+	t.Helper()
+	for _, want := range texts {
+		if !strings.Contains(report, want) {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
 }
 
 func TestTheReportLoadsAndSaysWhatIsMissing(t *testing.T) {
@@ -45,9 +81,9 @@ func TestTheReportLoadsAndSaysWhatIsMissing(t *testing.T) {
 	files := []string{filepath.Join(dir, "traefik.TOML"), filepath.Join(dir, "dynamic.yml")}
 	testbed.WriteFile(t, files[0], "\ufeff"+strings.ReplaceAll(static, "\n", "\r\n"))
 	testbed.WriteFile(t, files[1], dynamic)
-	report, err := Report(models.Nomad{Address: "http://127.0.0.1:4646"}.WithDefaults(), []Service{
-		service("good", "rule=Host(`a.test`)", "middlewares=slow@file"), service("fenced", "rule=Host(`b.test`)", "middlewares=geo@file"),
-		service("odd", "rule=Host(`c.test`)", "middlewares=x\ninjected: true"),
+	report, err := reportOfFiles(t, []Service{
+		routed("good", "rule=Host(`a.test`)", "middlewares=slow@file"), routed("fenced", "rule=Host(`b.test`)", "middlewares=geo@file"),
+		routed("odd", "rule=Host(`c.test`)", "middlewares=x\ninjected: true"),
 	}, files)
 	testbed.Must(t, err)
 	for _, want := range []string{"1 of 3 services", "default/good: works as it is", `no policy "geo"`, "plugin is not supported", "acme_dns_hook", "acme_email: ops@example.com"} {
@@ -85,9 +121,9 @@ tcp:
   middlewares:
     up: {ipAllowList: {sourceRange: [10.0.0.0/8]}}
 `)
-	lax := service("lax", "rule=Host(`b.test`)")
+	lax := routed("lax", "rule=Host(`b.test`)")
 	lax.Tags[0] = append(lax.Tags[0], "traefik.http.services.lax.loadbalancer.server.scheme=https", "traefik.http.services.lax.loadbalancer.serverstransport=lax@file")
-	report, err := Report(models.Nomad{}.WithDefaults(), []Service{service("web", "rule=Host(`a.test`)", "entrypoints=plain,secure", "tls=true"), lax}, []string{path})
+	report, err := reportOfFiles(t, []Service{routed("web", "rule=Host(`a.test`)", "entrypoints=plain,secure", "tls=true"), lax}, []string{path})
 	testbed.Must(t, err)
 	for _, want := range []string{
 		"plain:\n      bind: :80\n      redirect_to: secure\n      health_path: /ping", "exposed_by_default: false", "stats is left out", "2 of 2 services",
@@ -112,8 +148,8 @@ tls:
     partners: {clientAuth: {caFiles: [`+clients+`], clientAuthType: RequireAndVerifyClientCert}}
     lax: {clientAuth: {caFiles: [`+clients+`], clientAuthType: VerifyClientCertIfGiven}}
 `)
-	report, err := Report(models.Nomad{Address: "http://127.0.0.1:4646"}.WithDefaults(), []Service{
-		service("strict", "rule=Host(`a.test`)", "tls.options=partners@file"), service("lax", "rule=Host(`b.test`)", "tls.options=lax@file"),
+	report, err := reportOfFiles(t, []Service{
+		routed("strict", "rule=Host(`a.test`)", "tls.options=partners@file"), routed("lax", "rule=Host(`b.test`)", "tls.options=lax@file"),
 	}, []string{path})
 	testbed.Must(t, err)
 	for _, want := range []string{

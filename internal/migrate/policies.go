@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -15,73 +16,114 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// anywhere stands in for the look-up of an auth service, since this command asks only Nomad.
+// anywhere stands in for the look-up of an auth service, since this command resolves no such host.
 func anywhere(string) (netip.Addr, error) { return netip.IPv6Unspecified(), nil }
 
-// policies makes one of each middleware in the dynamic files.
+// policies makes one of each middleware that would go with Traefik: those of its files, and those in the tags of its own job.
 func (m *migration) policies() {
 	m.edge.Policies, m.usersFiles = map[string]models.Policy{}, map[string]string{}
 	all := traefik.Middlewares{}
 	for _, protocol := range []string{"http", "tcp"} {
 		for _, name := range m.names(protocol + ".middlewares") {
+			tags := m.middlewareTags(protocol, name)
 			if _, taken := all[name]; taken {
-				m.block("An HTTP and a TCP middleware are both named %s. Its policy is that of the first: give the other a name and a policy of its own.", name)
-			} else if config := traefik.Read(m.tagsOf(protocol, name)); config != nil {
+				m.doubtPolicy(name, "An HTTP and a TCP middleware are both named %s. Its policy is that of the first: give the other a name and a policy of its own.", name)
+			} else if config := traefik.Read(tags); config != nil {
 				maps.Copy(all, config.Middlewares(anywhere))
 			}
 		}
-		for _, name := range m.names(protocol + ".routers") {
-			m.note("The router %s is in a file, and is not carried over. Register its servers in Nomad, or use a frontend of your own.", name)
-		}
 	}
+	ofTags := m.middlewaresOfTags(all)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		var config models.Policy
-		steps, err := unfold(all, name, 0)
-		for _, step := range steps {
-			err = cmp.Or(err, addMiddleware(&config, step))
-			m.usersFiles[name] = cmp.Or(m.usersFiles[name], m.settings["http.middlewares."+step.Name+".basicauth.usersfile"])
-		}
-		_, nameErr := options.ParseName(name)
-		checked, checkErr := policy.FromConfig(name, config)
-		if err = cmp.Or(nameErr, err, checkErr); err == nil && len(checked.Kinds) == 0 {
-			err = errors.New("it does nothing, so remove it from them")
-		}
-		if err != nil {
+		if err := m.addPolicy(all, name); err != nil {
 			m.note("The middleware %s has no policy, so its routers get no route: %v.", name, err)
-			continue
-		}
-		if first, second := misordered(steps); first != "" {
-			m.block("The policy %s runs %s before %s, unlike its chain. Name the two in the routers instead, or have the entrypoint redirect.", name, second, first)
-		}
-		m.edge.Policies[name] = config
-		if config.BasicAuth != nil && m.usersFiles[name] == "" {
-			m.block("Copy the users of the middleware %s into %[1]s.users, one on each line. The config does not load without it.", name)
+		} else if owner := ofTags[name]; owner != nil {
+			m.edge.TraefikMiddlewares = append(m.edge.TraefikMiddlewares, name)
+			m.note("The middleware %s is defined in the tags of %s, and would go when that job is stopped. It is now the policy %[1]s, which routers use by the same name.", name, owner)
 		}
 	}
 }
 
-// tagsOf gives a middleware of a file as the tags that would define it.
-func (m *migration) tagsOf(protocol, name string) (tags []string) {
-	for key, value := range m.settings {
-		field, isOwn := strings.CutPrefix(key, protocol+".middlewares."+name+".")
-		if field == "basicauth.usersfile" {
-			// No tag may name a file. This user only stands in for those that the policy will read from it.
-			field, value = "basicauth.users", "anyone:$6$salt$"+strings.Repeat("x", 86)
-		}
-		if isOwn {
-			tags = append(tags, "traefik.http.middlewares."+name+"."+field+"="+value)
+// middlewaresOfTags adds those of Traefik's own job, and those that an entrypoint takes from any job. It returns their services.
+func (m *migration) middlewaresOfTags(all traefik.Middlewares) map[string]*service {
+	var ofEntrypoints []string
+	for _, name := range m.names("entrypoints") {
+		ofEntrypoints = append(ofEntrypoints, lowered(m.list("entrypoints."+name+".http.middlewares"))...)
+	}
+	owners := map[string]*service{}
+	for _, s := range m.services {
+		for _, taken := range s.taken {
+			for name, middleware := range taken.config.Middlewares(anywhere) {
+				if !slices.Contains(m.traefikJobs, jobName{s.Namespace, s.Job}) && !slices.Contains(ofEntrypoints, name+"@"+s.provider.nameFor(s.Namespace)) {
+					continue
+				}
+				switch known, exists := all[name]; {
+				case !exists:
+					all[name], owners[name] = middleware, s
+				case reflect.DeepEqual(known, middleware):
+					owners[name] = s
+				default:
+					m.block("The middleware %s of %s is not carried over, since another has its name. Rename it.", name, s)
+				}
+			}
 		}
 	}
-	return tags
+	return owners
+}
+
+func (m *migration) addPolicy(all traefik.Middlewares, name string) error {
+	var config models.Policy
+	steps, err := unfold(all, name, 0)
+	for _, step := range steps {
+		err = cmp.Or(err, addMiddleware(&config, step))
+		m.usersFiles[name] = cmp.Or(m.usersFiles[name], m.text("http.middlewares."+step.Name+".basicauth.usersfile"))
+	}
+	_, nameErr := options.ParseName(name)
+	checked, checkErr := policy.FromConfig(name, config)
+	if err = cmp.Or(nameErr, err, checkErr); err != nil {
+		return err
+	}
+	if len(checked.Kinds) == 0 {
+		return errors.New("it does nothing, so remove it from them")
+	}
+	if first, second := misordered(steps); first != "" {
+		m.doubtPolicy(name, "The policy %s runs %s before %s, unlike its chain. Name the two in the routers instead, or have the entrypoint redirect.", name, second, first)
+	}
+	if config.BasicAuth != nil && m.usersFiles[name] == "" {
+		m.note("This config holds the password hashes of %s. Let only the daemon's user read it.", name)
+	}
+	m.edge.Policies[name] = config
+	return nil
+}
+
+func (m *migration) doubtPolicy(name, format string, args ...any) {
+	m.block(format, args...)
+	m.policyDoubts[name] = appendNew(m.policyDoubts[name], "the policy "+name+" differs from the middleware")
+}
+
+// standInUser takes the place of those in a usersFile, since no tag may name a file.
+const standInUser = "anyone:$6$salt$xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
+
+// middlewareTags gives a middleware of a file as the tags that would define it.
+func (m *migration) middlewareTags(protocol, name string) []string {
+	key := protocol + ".middlewares." + name
+	tags := m.tagsOf(key)
+	if !m.has(key + ".basicauth.usersfile") {
+		return tags
+	}
+	prefix := "traefik." + key + ".basicauth.users"
+	tags = slices.DeleteFunc(tags, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
+	return append(tags, prefix+"="+strings.Join(append(m.list(key+".basicauth.users"), standInUser), ","))
 }
 
 // unfold gives the steps of a middleware, which may be a chain.
-func unfold(all traefik.Middlewares, name string, depth int) (steps []policy.Policy, err error) {
+func unfold(all traefik.Middlewares, reference string, depth int) (steps []policy.Policy, err error) {
 	const deepest, mostSteps = 4, 64
-	middleware, defined := all[strings.TrimSuffix(strings.ToLower(name), "@file")]
+	name, _, _ := strings.Cut(strings.ToLower(reference), "@")
+	middleware, defined := all[name]
 	switch {
 	case !defined || depth > deepest:
-		return nil, fmt.Errorf("%s is not in these files, or is nested too deeply", name)
+		return nil, fmt.Errorf("%s is neither in Traefik's files nor in its job, or is nested too deeply", reference)
 	case middleware.Fault != "":
 		return nil, errors.New(middleware.Fault)
 	}

@@ -22,10 +22,14 @@ func (m *migration) tlsOptions() {
 		}
 		_, nameErr := options.ParseName(policy)
 		_, isTaken := m.edge.Policies[policy]
-		files := strings.Split(m.settings[key+".clientauth.cafiles"], ",")
+		files := strings.Split(m.text(key+".clientauth.cafiles"), ",")
+		m.markRead(key)
 		switch {
+		case !m.has(key + ".clientauth"):
+			m.note("The TLS options %s are not carried over: set versions, ciphers and the like in HAProxy's config.", name)
+			continue
 		case !m.is(key+".clientauth.clientauthtype", "RequireAndVerifyClientCert") || files[0] == "":
-			m.block("The TLS options %s are not carried over: only RequireAndVerifyClientCert with caFiles has a policy. Set versions and ciphers in HAProxy's config.", name)
+			m.block("The TLS options %s are not carried over: only RequireAndVerifyClientCert with caFiles has a policy.", name)
 			continue
 		case nameErr != nil || isTaken:
 			m.block("The TLS options %s need a client_certificate policy, and can't have one of that name. Rename them, here and in the routers.", name)
@@ -42,24 +46,41 @@ func (m *migration) tlsOptions() {
 	}
 }
 
+// mayAskForCertificate holds for TLS options that demand one of clients, or that are not in the input.
+func (m *migration) mayAskForCertificate(name string) bool {
+	key := "tls.options." + name
+	if !m.has(key) {
+		return name != "default"
+	}
+	kind := strings.ToLower(m.text(key + ".clientauth.clientauthtype"))
+	return strings.HasPrefix(kind, "require") || kind == "" && m.has(key+".clientauth.cafiles")
+}
+
 func (m *migration) certificates(d *daemonBlock) {
 	var stores []string
 	for _, name := range m.names("certificatesresolvers") {
 		key := "certificatesresolvers." + name + ".acme."
 		if !m.has(strings.TrimSuffix(key, ".")) {
 			m.note("The resolver %s is left out: it does not use ACME.", name)
+			m.markRead("certificatesresolvers." + name)
 			continue
 		}
-		if store := cmp.Or(m.settings[key+"storage"], "acme.json"); !m.isForTrials(name) && !slices.Contains(stores, store) {
+		if store := cmp.Or(m.text(key+"storage"), "acme.json"); !m.isForTrials(name) && !slices.Contains(stores, store) {
 			stores = append(stores, store)
 		}
 		if name != m.mainResolver() {
 			m.note("The resolver %s is left out: there is one ACME account, with an email address, for all hosts.", name)
+			m.markRead(strings.TrimSuffix(key, "."))
 			continue
 		}
-		d.ACMEEmail, d.ACMEDirectory, d.ACMEProfile = m.settings[key+"email"], m.settings[key+"caserver"], m.settings[key+"profile"]
+		d.ACMEEmail, d.ACMEDirectory, d.ACMEProfile = m.text(key+"email"), m.text(key+"caserver"), m.text(key+"profile")
 		if m.has(key + "eab") {
 			m.note("Set acme_eab_key_id and acme_eab_hmac from the resolver %s.", name)
+			m.markRead(key + "eab")
+		}
+		if files := m.settings[key+"cacertificates"]; files != nil && len(files.values) == 1 && !strings.Contains(files.values[0], ",") {
+			d.ACMECAFile = m.text(key + "cacertificates")
+			m.note("acme_ca_file is the caCertificates of the resolver %s. Correct the path if Traefik sees other folders than the daemon.", name)
 		}
 	}
 	m.dnsChallenge(d)
@@ -67,7 +88,7 @@ func (m *migration) certificates(d *daemonBlock) {
 }
 
 func (m *migration) isForTrials(resolver string) bool {
-	return strings.Contains(m.settings["certificatesresolvers."+resolver+".acme.caserver"], "staging")
+	return strings.Contains(m.text("certificatesresolvers."+resolver+".acme.caserver"), "staging")
 }
 
 // mainResolver is the first with an email address. One for trials counts only if there is no other.
@@ -84,7 +105,7 @@ func (m *migration) mainResolver() (main string) {
 func (m *migration) dnsChallenge(d *daemonBlock) {
 	for _, name := range m.names("certificatesresolvers") {
 		key := "certificatesresolvers." + name + ".acme.dnschallenge"
-		provider := strings.ToLower(m.settings[key+".provider"])
+		provider := strings.ToLower(m.text(key + ".provider"))
 		switch {
 		case !m.has(key) || d.ACMEEmail == "" || provider != "" && provider == d.ACMEDNS:
 		case d.ACMEDNS == "" && slices.Contains([]string{"cloudflare", "route53", "rfc2136"}, provider):
@@ -112,6 +133,12 @@ func (m *migration) certificateFolder(d *daemonBlock, stores []string) {
 	d.CertDir = "certs"
 	if hasFiles {
 		m.note("Put your certificates into the folder certs, or set acme_email.")
+	}
+	for _, key := range []string{"tls.certificates", "tls.stores"} {
+		if m.has(key) {
+			m.note("The folder certs takes the place of %s.", key)
+			m.markRead(key)
+		}
 	}
 	for _, store := range stores {
 		m.note("Copy or link %s into the folder certs, as acme.json or acme-NAME.json, so that its certificates are served from the start.", store)

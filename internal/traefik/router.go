@@ -52,6 +52,8 @@ type resolver struct {
 
 type router struct {
 	element
+	// isImplied means that the tags don't define it.
+	isImplied   bool
 	rule        rule
 	priority    int
 	entrypoints []models.Entrypoint
@@ -81,14 +83,7 @@ func (c *Config) Resolve(scope Scope) Resolved {
 	if c.hasUDP {
 		r.Refusals = append(r.Refusals, "UDP routers are not supported: publish that port without the proxy")
 	}
-	definitions := maps.Clone(c.routers)
-	has := func(all elements, tcp bool) bool {
-		return slices.ContainsFunc(all.sorted(), func(e element) bool { return e.tcp == tcp })
-	}
-	onlyOthers := (c.hasUDP || has(c.routers, true) || has(c.services, true)) && !has(c.services, false) && !has(c.middlewares, false)
-	if !has(c.routers, false) && !onlyOthers {
-		definitions[element{name: scope.Service}] = nil
-	}
+	definitions := c.routerDefinitions(scope.Service)
 	var routers []*router
 	for _, at := range definitions.sorted() {
 		routers = append(routers, r.readRouter(at, newFields(definitions[at]))...)
@@ -100,10 +95,23 @@ func (c *Config) Resolve(scope Scope) Resolved {
 	return r.Resolved
 }
 
+// routerDefinitions adds, under a name, the router that Traefik gives a service whose tags define none for HTTP.
+func (c *Config) routerDefinitions(impliedName string) elements {
+	definitions := maps.Clone(c.routers)
+	has := func(all elements, tcp bool) bool {
+		return slices.ContainsFunc(all.sorted(), func(e element) bool { return e.tcp == tcp })
+	}
+	onlyOthers := (c.hasUDP || has(c.routers, true) || has(c.services, true)) && !has(c.services, false) && !has(c.middlewares, false)
+	if !has(c.routers, false) && !onlyOthers {
+		definitions[element{name: impliedName}] = nil
+	}
+	return definitions
+}
+
 // readRouter reads one router's tags. If they have no rule, it returns a router for each entrypoint that has a default host.
 func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 	text := f.take("rule")
-	one := router{element: at, middlewares: f.list("middlewares"), priority: f.number("priority", math.MinInt, math.MaxInt)}
+	one := router{element: at, isImplied: r.config.routers[at] == nil, middlewares: f.list("middlewares"), priority: f.number("priority", math.MinInt, math.MaxInt)}
 	f.text("rulesyntax")
 	f.under("observability.")
 	terminates := readTLS(&one, f)

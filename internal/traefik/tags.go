@@ -151,29 +151,6 @@ func (c *Config) Restrictions() (middlewares, entrypoints []string) {
 	return slices.Compact(slices.Sorted(slices.Values(middlewares))), slices.Compact(slices.Sorted(slices.Values(entrypoints)))
 }
 
-// Use is a router's use of an entrypoint.
-type Use struct {
-	Entrypoint string
-	// TLS means that the proxy ends the client's TLS.
-	TLS, TCP bool
-}
-
-// Uses lists the entrypoints that the routers name, with "" for a router that names none.
-func (c *Config) Uses() (uses []Use) {
-	for _, at := range c.routers.sorted() {
-		f := newFields(c.routers[at])
-		terminates := readTLS(&router{element: at}, f)
-		names := f.list("entrypoints")
-		if len(names) == 0 {
-			names = []string{""}
-		}
-		for _, name := range names {
-			uses = append(uses, Use{strings.ToLower(name), terminates, at.tcp})
-		}
-	}
-	return uses
-}
-
 // AuthHosts lists the hosts that the forwardauth middlewares of some tags ask.
 func AuthHosts(tags []string) (hosts []string) {
 	const most = 8

@@ -106,7 +106,8 @@ func (p *Policy) AsksForRoutes(tags []string) bool {
 func (p *Policy) HasProxyTags(declared consuljobs.Declaration) bool {
 	out, isExcluded := p.exclusion(declared.ID())
 	// A name that has yet to be interpolated counts as a bad one.
-	return !(isExcluded && out.Filtered) && declared.HasProxyTags(p.tags)
+	isFiltered := isExcluded && out.Filtered
+	return !isFiltered && declared.HasProxyTags(p.tags)
 }
 
 func balanceOf(name string) plan.Balance {

@@ -1,0 +1,252 @@
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
+)
+
+// This file works out the routers that Traefik has: from its API, or else from the tags and the files.
+
+// router is one as Traefik has it, with its rule filled in.
+type router struct {
+	traefik.Router
+	provider string
+	// plainName is Name without the entrypoint's, if it starts with one.
+	plainName string
+	// tagged is what the tags say, for the router of a service.
+	tagged         traefik.Router
+	hasDefaultRule bool
+	// fault is why Traefik does not serve it.
+	fault string
+}
+
+func (r router) String() string { return fmt.Sprintf("%.64s@%.64s", r.Name, r.provider) }
+
+func (r router) priority() int { return cmp.Or(r.Priority, len(r.Rule)) }
+
+// instance is one set of a service's tags.
+type instance struct {
+	tags   []string
+	config *traefik.Config
+}
+
+// asTraefikReads leaves out the tags whose prefix is in another letter case.
+func asTraefikReads(tags []string) instance {
+	own := slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return !strings.HasPrefix(tag, "traefik.") })
+	return instance{tags, traefik.Read(append(own, "traefik.enable=true"))}
+}
+
+// addService notes which of a service's instances Traefik takes.
+func (m *migration) addService(registered Service) {
+	s := &service{Service: registered, provider: m.nomad}
+	if s.InConsul {
+		s.provider = m.consul
+	}
+	for _, tags := range s.Tags {
+		reason := s.provider.whyLeftOut(s.Namespace, tags)
+		if reason == "" {
+			s.taken = append(s.taken, asTraefikReads(tags))
+			continue
+		}
+		s.leftOut = reason
+		s.isMoreExposed = s.isMoreExposed || m.wouldExpose(s, tags)
+	}
+	m.services = append(m.services, s)
+}
+
+// wouldExpose reports whether the daemon would serve an instance, unless the source's filters kept it out.
+func (m *migration) wouldExpose(s *service, tags []string) bool {
+	if s.InConsul && !m.consul.isOn {
+		return false
+	}
+	if config := traefik.Read(tags); config != nil && config.Enable != nil {
+		return *config.Enable
+	}
+	return s.provider.exposedByDefault
+}
+
+// inferExposure sets exposedByDefault where only the API can tell: Traefik has a router for a service that has no enable tag.
+func (m *migration) inferExposure(p *provider) {
+	if m.running == nil || p.isInFiles || !p.isOn {
+		return
+	}
+	for _, s := range m.cluster.Services {
+		isTagged := func(tags []string) bool {
+			config := traefik.Read(tags)
+			return config != nil && config.Enable != nil
+		}
+		if s.InConsul != (p.name == consulName) || !p.reads(s.Namespace) || slices.ContainsFunc(s.Tags, isTagged) {
+			continue
+		}
+		for _, tagged := range asTraefikReads(s.Tags[0]).config.Routers() {
+			key := routerName{cmp.Or(tagged.Name, impliedName(s.Name)), p.nameFor(s.Namespace), tagged.TCP}
+			isOfNamesake := slices.ContainsFunc(m.cluster.Services, func(other Service) bool { return other.Name == s.Name && other.Namespace != s.Namespace })
+			p.exposedByDefault = p.exposedByDefault || len(m.running.byName[key]) > 0 && !isOfNamesake && m.running.leadsTo(key, tagged, s.Name)
+		}
+	}
+}
+
+// leadsTo tells a service's own router from that of another service which has chosen the same name.
+func (r *running) leadsTo(key routerName, tagged traefik.Router, service string) bool {
+	found := r.routers[r.byName[key][0]]
+	name, _, _ := strings.Cut(found.Service, "@")
+	return name == cmp.Or(tagged.Service, impliedName(service))
+}
+
+// impliedName is that of the router and the service which Traefik makes where the tags define none.
+func impliedName(service string) string { return strings.ToLower(normalize(service)) }
+
+// findRouters fills in each service's routers, and returns those that belong to none.
+func (m *migration) findRouters() (others []router) {
+	for _, s := range m.services {
+		for _, taken := range s.taken {
+			for _, tagged := range taken.config.Routers() {
+				r := router{Router: tagged, tagged: tagged, provider: s.provider.nameFor(s.Namespace), hasDefaultRule: tagged.Rule == "" && !tagged.TCP}
+				if r.Name == "" && taken.config.IsCanary() {
+					// Its name ends in a hash, and its rule is that of the other instances.
+					continue
+				}
+				r.Name, r.Service = cmp.Or(r.Name, impliedName(s.Name)), cmp.Or(r.Service, impliedName(s.Name))
+				if r.hasDefaultRule {
+					r.Rule = s.provider.defaultRule.ruleFor(s.Name, taken.tags)
+				}
+				if !slices.ContainsFunc(s.theirs, func(known router) bool { return reflect.DeepEqual(known, r) }) {
+					s.theirs = append(s.theirs, r)
+				}
+			}
+		}
+	}
+	if m.running != nil {
+		return m.routersOfAPI()
+	}
+	m.findFaults()
+	for _, protocol := range []string{"http", "tcp"} {
+		for _, name := range m.names(protocol + ".routers") {
+			for _, read := range traefik.Read(m.tagsOf(protocol + ".routers." + name)).Routers() {
+				if read.Name != "" {
+					others = append(others, router{Router: read, tagged: read, provider: "file"})
+				}
+			}
+		}
+	}
+	return others
+}
+
+// routersOfAPI replaces what the tags let expect by what Traefik has.
+func (m *migration) routersOfAPI() (others []router) {
+	isClaimed := map[int]bool{}
+	for _, s := range m.services {
+		expected := s.theirs
+		s.theirs = nil
+		for _, want := range expected {
+			positions := m.running.byName[routerName{want.Name, want.provider, want.TCP}]
+			isFound := false
+			for _, at := range positions {
+				found := m.running.routers[at]
+				// The copy of the router api for the entrypoint web has the same name as a router web-api.
+				if found.plainName != "" && !want.hasDefaultRule && found.Rule != want.Rule {
+					continue
+				}
+				found.Name, found.tagged, found.hasDefaultRule = want.Name, want.tagged, want.hasDefaultRule
+				s.theirs, isClaimed[at], isFound = append(s.theirs, found), true, true
+			}
+			if !isFound {
+				want.fault = "it has no such router now. The cause may be its constraints, a failing health check, or a name that two services define differently"
+				s.theirs, m.hasUnseenLimits = append(s.theirs, want), true
+			}
+		}
+	}
+	for at, r := range m.running.routers {
+		if !isClaimed[at] && r.provider != "internal" {
+			r.Name = cmp.Or(r.plainName, r.Name)
+			others = append(others, r)
+		}
+	}
+	return others
+}
+
+// findFaults marks the routers that Traefik drops. Names are shared by all services of one of its providers.
+func (m *migration) findFaults() {
+	first := map[routerName]router{}
+	conflicts := map[routerName]bool{}
+	byProvider := map[string][]instance{}
+	for _, s := range m.services {
+		byProvider[s.provider.nameFor(s.Namespace)] = append(byProvider[s.provider.nameFor(s.Namespace)], s.taken...)
+		for _, r := range s.theirs {
+			key := routerName{r.Name, r.provider, r.TCP}
+			if known, exists := first[key]; !exists {
+				first[key] = r
+			} else if !reflect.DeepEqual(known.Router, r.Router) {
+				conflicts[key] = true
+			}
+		}
+	}
+	for _, s := range m.services {
+		for i, r := range s.theirs {
+			if conflicts[routerName{r.Name, r.provider, r.TCP}] {
+				s.theirs[i].fault = "several services or instances define that name in different ways"
+			} else {
+				s.theirs[i].fault = middlewareFault(byProvider, r.Middlewares, r.provider, r.TCP, 0)
+			}
+		}
+	}
+}
+
+// middlewareFault says why Traefik can't use one of some middlewares that tags should define, or gives "".
+func middlewareFault(byProvider map[string][]instance, references []string, own string, tcp bool, depth int) string {
+	const deepest = 3
+	for _, reference := range references {
+		name, provider, _ := strings.Cut(reference, "@")
+		if provider = cmp.Or(provider, own); provider == "file" || depth > deepest {
+			continue
+		}
+		var definition map[string]string
+		for _, other := range byProvider[provider] {
+			fields := other.config.MiddlewareFields(name, tcp)
+			if definition != nil && fields != nil && !maps.Equal(definition, fields) {
+				return fmt.Sprintf("several services define the middleware %.64s in different ways", name)
+			}
+			if fields != nil {
+				definition = fields
+			}
+		}
+		if definition == nil {
+			return fmt.Sprintf("no service of its provider %.64s defines the middleware %.64s", provider, name)
+		}
+		parts := strings.FieldsFunc(strings.ToLower(definition["chain.middlewares"]), func(r rune) bool { return r == ',' || r == ' ' })
+		if fault := middlewareFault(byProvider, parts, provider, tcp, depth+1); fault != "" {
+			return fault
+		}
+	}
+	return ""
+}
+
+// entrypointsOf gives those that a router is on in Traefik.
+func (m *migration) entrypointsOf(r router) []string {
+	if len(r.Entrypoints) > 0 {
+		return r.Entrypoints
+	}
+	return m.defaultEntrypoints
+}
+
+// placementsOf gives the requests that Traefik may give to a router, on those of our entrypoints that could get them.
+func (m *migration) placementsOf(r router) (placements []traefik.Placement) {
+	if r.fault != "" {
+		return nil
+	}
+	matches, _ := traefik.Matches(r.Rule, r.TCP)
+	for _, name := range m.entrypointsOf(r) {
+		if e := m.site.Find(name); e != nil && e.RedirectTo == "" && m.fits(r, *e) {
+			for _, match := range matches {
+				placements = append(placements, traefik.Placement{Entrypoint: name, Match: match})
+			}
+		}
+	}
+	return placements
+}

@@ -1,0 +1,164 @@
+package migrate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// settings are Traefik's, by keys with dots, in lower case. Reading a key's value marks it as dealt with, so that the keys
+// which nothing has read can be reported.
+type settings map[string]*setting
+
+type setting struct {
+	// spelling is the key as the input has it.
+	spelling string
+	// values has one element, unless the setting is a list.
+	values []string
+	isRead bool
+}
+
+// add takes in a decoded document, or a part of one. A table in a list has its position in its key.
+func (s settings) add(spelling string, node any) error {
+	switch node := node.(type) {
+	case map[string]any:
+		return s.addTable(spelling, node)
+	case map[any]any:
+		table := map[string]any{}
+		for name, child := range node {
+			table[fmt.Sprint(name)] = child
+		}
+		return s.addTable(spelling, table)
+	case []map[string]any:
+		items := make([]any, len(node))
+		for i, table := range node {
+			items[i] = table
+		}
+		return s.addList(spelling, items)
+	case []any:
+		return s.addList(spelling, node)
+	case nil:
+		return s.set(spelling, "")
+	}
+	return s.set(spelling, fmt.Sprint(node))
+}
+
+func (s settings) addTable(spelling string, table map[string]any) error {
+	if len(table) == 0 {
+		return s.set(spelling, "true")
+	}
+	spellings := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		key := strings.TrimPrefix(spelling+"."+name, ".")
+		if other, isTaken := spellings[strings.ToLower(name)]; isTaken {
+			return fmt.Errorf("%.200q and %.200q differ only in letter case, so they would be one here: rename one", other, key)
+		}
+		spellings[strings.ToLower(name)] = key
+		if err := s.add(key, table[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s settings) addList(spelling string, items []any) error {
+	var values []string
+	for i, item := range items {
+		if _, isTable := item.(map[string]any); !isTable {
+			values = append(values, fmt.Sprint(item))
+		} else if err := s.add(spelling+"."+strconv.Itoa(i), item); err != nil {
+			return err
+		}
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	return s.set(spelling, values...)
+}
+
+func (s settings) set(spelling string, values ...string) error {
+	key := strings.ToLower(spelling)
+	if known := s[key]; known != nil && !slices.Equal(known.values, values) {
+		return fmt.Errorf("%.200q is set twice, to different values", spelling)
+	}
+	s[key] = &setting{spelling: spelling, values: values}
+	return nil
+}
+
+// under lists, sorted, a key and all keys below it.
+func (s settings) under(key string) (keys []string) {
+	for full := range s {
+		if rest, found := strings.CutPrefix(full, key); found && (rest == "" || rest[0] == '.') {
+			keys = append(keys, full)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// names lists what comes directly under a key.
+func (s settings) names(key string) (names []string) {
+	for _, full := range s.under(key) {
+		if rest, found := strings.CutPrefix(full, key+"."); found {
+			name, _, _ := strings.Cut(rest, ".")
+			names = append(names, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+func (s settings) has(key string) bool { return len(s.under(key)) > 0 }
+
+// isOn reports whether a block is there, and is not the word false.
+func (s settings) isOn(key string) bool {
+	isOff := s.says(key, false)
+	return !isOff && s.has(key)
+}
+
+// markRead is for a key, with all below it, that is dealt with as a whole.
+func (s settings) markRead(key string) {
+	for _, full := range s.under(key) {
+		s[full].isRead = true
+	}
+}
+
+func (s settings) remove(key string) {
+	for _, full := range s.under(key) {
+		delete(s, full)
+	}
+}
+
+// items gives a list as it is written.
+func (s settings) items(key string) []string {
+	found := s[key]
+	if found == nil {
+		return nil
+	}
+	found.isRead = true
+	return slices.Clone(found.values)
+}
+
+func (s settings) text(key string) string { return strings.Join(s.items(key), ",") }
+
+// list also takes the items in one text, with commas.
+func (s settings) list(key string) []string {
+	return strings.FieldsFunc(s.text(key), func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func (s settings) is(key, word string) bool { return strings.EqualFold(s.text(key), word) }
+
+// says reports whether a key has this truth value, in any spelling that Traefik takes.
+func (s settings) says(key string, want bool) bool {
+	value, err := strconv.ParseBool(strings.ToLower(s.text(key)))
+	return err == nil && value == want
+}
+
+// tagsOf gives the keys below one of a dynamic file's elements as the tags that would define it.
+func (s settings) tagsOf(element string) (tags []string) {
+	for _, key := range s.under(element) {
+		tags = append(tags, "traefik."+key+"="+s.text(key))
+	}
+	return tags
+}
