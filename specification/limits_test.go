@@ -70,6 +70,8 @@ func probes(name string, schema *openapi3.Schema) []any {
 		return []any{low - 1, low, high, high + 1}
 	case schema.Type.Is("array"):
 		return listProbes(name, schema)
+	case schema.Type.Is("object"):
+		return objectProbes(schema)
 	case schema.Type.Is("boolean"):
 		return []any{true, false}
 	case len(schema.Enum) > 0:
@@ -85,6 +87,22 @@ func probes(name string, schema *openapi3.Schema) []any {
 	if name != "address" { // its grammar is stated in prose
 		for _, c := range "A0_.-:/*,#é" {
 			values = append(values, string(c), "a"+string(c))
+		}
+	}
+	return values
+}
+
+// objectProbes varies one field of consul at a time.
+func objectProbes(schema *openapi3.Schema) []any {
+	values := []any{object{}}
+	for name, property := range schema.Properties {
+		for _, value := range probes(name, property.Value) {
+			probe := object{"address": "consul", "cert_file": "cert", "key_file": "key"}
+			probe[name] = value
+			// That each file needs the other is stated in prose, as is the grammar of an address.
+			if value != "" && (name != "address" || value != "a b") {
+				values = append(values, probe)
+			}
 		}
 	}
 	return values

@@ -122,10 +122,10 @@ func (m *migration) findRouters() (others []router) {
 			}
 		}
 	}
+	m.findFaults()
 	if m.running != nil {
 		return m.routersOfAPI()
 	}
-	m.findFaults()
 	for _, protocol := range []string{"http", "tcp"} {
 		for _, name := range m.names(protocol + ".routers") {
 			for _, read := range traefik.Read(m.tagsOf(protocol + ".routers." + name)).Routers() {
@@ -156,9 +156,11 @@ func (m *migration) routersOfAPI() (others []router) {
 				found.Name, found.tagged, found.hasDefaultRule = want.Name, want.tagged, want.hasDefaultRule
 				s.theirs, isClaimed[at], isFound = append(s.theirs, found), true, true
 			}
+			if !isFound && want.fault == "" {
+				want.fault, m.hasUnseenLimits = "it has no such router now, perhaps for its constraints or a failing health check", true
+			}
 			if !isFound {
-				want.fault = "it has no such router now. The cause may be its constraints, a failing health check, or a name that two services define differently"
-				s.theirs, m.hasUnseenLimits = append(s.theirs, want), true
+				s.theirs = append(s.theirs, want)
 			}
 		}
 	}

@@ -100,6 +100,8 @@ func (m *migration) weigh(own, other claim) {
 	s := own.owner
 	isCarried := other.owner != nil && other.owner.isServed()
 	switch {
+	case other.owner == s:
+		return
 	case isCarried && other.owner.Namespace == s.Namespace:
 		m.weighRefused(own, other)
 		return
@@ -129,7 +131,7 @@ func (m *migration) weigh(own, other claim) {
 func (m *migration) weighRefused(own, other claim) {
 	_, isSupported := traefik.Matches(other.router.Rule, other.router.TCP)
 	isOutranked := own.Entrypoint == other.Entrypoint && other.router.priority() >= own.router.priority() && own.Overlaps(other.Match)
-	if other.owner != own.owner && !isSupported && isOutranked {
+	if !isSupported && isOutranked {
 		own.owner.lacks("the router %s of %s is refused, which changes who gets requests for %s", other.router.Name, other.owner, own.Match)
 	}
 }

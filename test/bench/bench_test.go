@@ -15,8 +15,9 @@ import (
 func TestTheBenchmarkRunsAtATinySize(t *testing.T) {
 	testbed.OptionalProgram(t, "TRAEFIK_BIN", "traefik")
 	testbed.OptionalProgram(t, "PEBBLE_BIN", "pebble")
+	testbed.OptionalProgram(t, "CONSUL_BIN", "consul")
 	s := settings{
-		Daemon: filepath.Join(t.TempDir(), "haproxy-nomad"), Sizes: []int{3}, Entries: []entryName{ours, sweeping, certificates, floor, template, traefik},
+		Daemon: filepath.Join(t.TempDir(), "haproxy-nomad"), Sizes: []int{3}, Entries: []entryName{ours, sweeping, certificates, floor, template, traefik, oursOnConsul, traefikOnConsul},
 		Rounds: 1, Rest: time.Millisecond, LongAt: 3, Mass: 3, Idle: time.Millisecond, Churn: time.Second, NewServices: 1,
 	}
 	if output, err := exec.Command("go", "build", "-o", s.Daemon, "../../cmd/haproxy-nomad").CombinedOutput(); err != nil {

@@ -23,7 +23,9 @@ const (
 type cluster struct {
 	nomad *testbed.Nomad
 	api   *client.Client
-	size  int
+	// consul, if set, is where all jobs register.
+	consul *consulCatalog
+	size   int
 	// crowd is how many instances the measured service has besides those that are scaled.
 	crowd int
 	// first and second are the addresses of the measured service's instances.
@@ -31,15 +33,21 @@ type cluster struct {
 	idle          []string
 }
 
-func newCluster(t testbed.T, size, crowd int) *cluster {
-	c := &cluster{nomad: testbed.StartNomad(t, testbed.NomadOptions{}), size: size, crowd: crowd}
+func newCluster(t testbed.T, size, crowd int, inConsul bool) *cluster {
+	c := &cluster{size: size, crowd: crowd}
+	var options testbed.NomadOptions
+	if inConsul {
+		c.consul = startConsul(t)
+		options.Consul = c.consul.Consul
+	}
+	c.nomad = testbed.StartNomad(t, options)
 	var err error
 	c.api, err = client.New(client.Config{Address: c.nomad.Address, Timeout: patience})
 	testbed.Must(t, err)
 	port := strconv.Itoa(testbed.Port(t))
 	c.first, c.second = serve(t, "127.0.1.10:"+port), serve(t, "127.0.1.11:"+port)
 
-	c.nomad.Run(testbed.Job{ID: measured, Services: []testbed.Service{{
+	c.run(testbed.Job{ID: measured, Services: []testbed.Service{{
 		Name: measured, Address: "127.0.1.1${NOMAD_ALLOC_INDEX}", PortLabel: port, Checks: testbed.HTTPCheck("/health", 2*time.Second),
 		Tags: []string{
 			"haproxy.domain=" + measured,
@@ -53,11 +61,21 @@ func newCluster(t testbed.T, size, crowd int) *cluster {
 	for job := 0; job*servicesPerJob < crowd; job++ {
 		addresses := serveMany(t, fmt.Sprintf("127.0.2.%d", job+1), min(servicesPerJob, crowd-job*servicesPerJob))
 		tags := []string{"haproxy.domain=" + measured, "haproxy.weight=0"}
-		c.nomad.Run(testbed.Job{ID: fmt.Sprint("crowd", job), Services: testbed.At(testbed.Service{Name: measured, Tags: tags}, addresses...)})
+		c.run(testbed.Job{ID: fmt.Sprint("crowd", job), Services: testbed.At(testbed.Service{Name: measured, Tags: tags}, addresses...)})
 	}
 	c.waitForSize(t, size)
 	c.listedAfter(t, measured, 1+crowd, func() {})
 	return c
+}
+
+// run has a job register where the cluster's do.
+func (c *cluster) run(job testbed.Job) {
+	for i, service := range job.Services {
+		if c.consul != nil {
+			job.Services[i] = testbed.InConsul(service)
+		}
+	}
+	c.nomad.Run(job)
 }
 
 func serveMany(t testbed.T, ip string, count int) (addresses []string) {
@@ -88,12 +106,16 @@ func (c *cluster) runIdle(id string, count int, address string) (names []string)
 		tags := []string{"haproxy.domain=" + name}
 		names, job.Services = append(names, name), append(job.Services, testbed.At(testbed.Service{Name: name, Tags: tags}, address)...)
 	}
-	c.nomad.Run(job)
+	c.run(job)
 	return names
 }
 
 func (c *cluster) waitForSize(t testbed.T, size int) {
 	waitUntil(t, fmt.Sprintf("Nomad lists %d services", size), func() bool {
+		if c.consul != nil {
+			listed, err := c.consul.size()
+			return err == nil && listed == size
+		}
 		services, _, err := c.api.Services(context.Background(), "default", client.Blocking{})
 		return err == nil && len(services) == size
 	})
@@ -106,6 +128,9 @@ func (c *cluster) scale(t testbed.T, count int) time.Time {
 
 // listedAfter starts a change, and returns when Nomad first lists so many instances of a service.
 func (c *cluster) listedAfter(t testbed.T, service string, count int, change func()) time.Time {
+	if c.consul != nil {
+		return c.consul.listedAfter(t, service, count, change)
+	}
 	id := client.ServiceID{Namespace: "default", Name: service}
 	listed, index, err := c.api.Service(context.Background(), id, client.Blocking{})
 	if testbed.Must(t, err); len(listed) == count {

@@ -28,8 +28,8 @@ type daemon struct {
 	haproxy  *testbed.HAProxy
 	process  *testbed.Process
 	restPort int
-	// moreConfig is further lines of its config file.
-	moreConfig string
+	// moreConfig is further lines of its config file, and moreFields further keys of its source.
+	moreConfig, moreFields string
 }
 
 // newDaemon is the README's command: the daemon runs HAProxy on the built-in config.
@@ -49,7 +49,7 @@ func newDaemonBesideHAProxy(a arena, program string) *daemon {
 func (d *daemon) start(nomadAddress string, retryTimeout int, flags ...string) {
 	h := d.haproxy
 	file := filepath.Join(h.Dir, "haproxy-nomad.yaml")
-	testbed.WriteFile(d, file, fmt.Sprintf("service_discovery: {nomads: [{name: nomad, address: %q, retry_timeout: %d}]}\n", nomadAddress, retryTimeout)+d.moreConfig)
+	testbed.WriteFile(d, file, fmt.Sprintf("service_discovery: {nomads: [{name: nomad, address: %q, retry_timeout: %d%s}]}\n", nomadAddress, retryTimeout, d.moreFields)+d.moreConfig)
 	if h.Process == nil {
 		// Traefik logs no requests either.
 		flags = append(flags, "--start-haproxy", "--no-access-log")

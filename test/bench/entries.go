@@ -40,6 +40,9 @@ const (
 	floor    entryName = "floor"
 	template entryName = "template"
 	traefik  entryName = "traefik"
+	// These two read Consul.
+	oursOnConsul    entryName = "consul"
+	traefikOnConsul entryName = "traefik-consul"
 )
 
 // competes is false for the entries that only put the others' times to add and remove in context.
@@ -71,6 +74,10 @@ func start(a arena, entry entryName) proxy {
 		return startTemplate(a)
 	case traefik:
 		return startTraefik(a, nil)
+	case oursOnConsul:
+		return startDaemonOnConsul(a)
+	case traefikOnConsul:
+		return startTraefikOnConsul(a)
 	case sweeping:
 		startSweepingDaemon(a)
 	case dynamic:

@@ -16,11 +16,11 @@ import (
 type settings struct {
 	Daemon       string        `default:"bin/haproxy-nomad" help:"The daemon's program."`
 	Sizes        []int         `default:"1,1000,10000" help:"Numbers of services in the cluster."`
-	Entries      []entryName   `default:"haproxy-nomad,dynamic,sweeping,certificates,embedded,stock-api,floor,template,traefik" enum:"haproxy-nomad,dynamic,sweeping,certificates,embedded,stock-api,floor,template,traefik" help:"Who takes part."`
+	Entries      []entryName   `default:"haproxy-nomad,dynamic,sweeping,certificates,embedded,stock-api,floor,template,traefik,consul,traefik-consul" enum:"haproxy-nomad,dynamic,sweeping,certificates,embedded,stock-api,floor,template,traefik,consul,traefik-consul" help:"Who takes part."`
 	Rounds       int           `default:"20" help:"How often an instance is added and removed."`
 	Starts       int           `default:"5" help:"How many cold starts are timed."`
 	Rest         time.Duration `default:"1s" help:"The least pause before each change."`
-	LongAt       int           `default:"1000" help:"The size at which the mass stop, the churn, growth and throughput are measured."`
+	LongAt       int           `default:"1000" help:"The size at which the mass stop, the churn, growth, throughput and Consul are measured."`
 	Mass         int           `default:"600" help:"Registrations in the job that is stopped."`
 	Idle         time.Duration `default:"130s" help:"How long idling is measured. The default includes a sweep."`
 	Churn        time.Duration `default:"5m" help:"How long 20 changes a second go on."`
@@ -72,27 +72,38 @@ func run(t testbed.T, s settings) (results []result) {
 		s.Sizes = []int{s.LongAt}
 		s.Entries = slices.DeleteFunc(slices.Clone(s.Entries), func(e entryName) bool { return !e.takesLoad() })
 	}
+	inNomad := slices.DeleteFunc(slices.Clone(s.Entries), entryName.readsConsul)
+	inConsul := slices.DeleteFunc(slices.Clone(s.Entries), func(e entryName) bool { return !e.readsConsul() })
 	for _, size := range s.Sizes {
+		if len(inNomad) > 0 {
+			testbed.Part(t, func(t testbed.T) { results = append(results, runCluster(t, s, size, inNomad)...) })
+		}
+		if len(inConsul) > 0 && size == s.LongAt {
+			testbed.Part(t, func(t testbed.T) { results = append(results, runCluster(t, s, size, inConsul)...) })
+		}
+	}
+	return results
+}
+
+// runCluster lets some entries take turns on one cluster.
+func runCluster(t testbed.T, s settings, size int, entries []entryName) (results []result) {
+	t.Logf("registering %d services", size)
+	c := newCluster(t, size, s.Crowd, entries[0].readsConsul())
+	for _, entry := range entries {
+		lacksProgram := map[entryName]bool{dynamic: s.NewHAProxy == "", embedded: s.EmbeddedHost == "", stockAPI: s.DataPlaneAPI == ""}
+		if lacksProgram[entry] || entry == certificates && size != s.LongAt {
+			continue
+		}
 		testbed.Part(t, func(t testbed.T) {
-			t.Logf("registering %d services", size)
-			c := newCluster(t, size, s.Crowd)
-			for _, entry := range s.Entries {
-				lacksProgram := map[entryName]bool{dynamic: s.NewHAProxy == "", embedded: s.EmbeddedHost == "", stockAPI: s.DataPlaneAPI == ""}
-				if lacksProgram[entry] || entry == certificates && size != s.LongAt {
-					continue
-				}
-				testbed.Part(t, func(t testbed.T) {
-					t.Logf("measuring %s", entry)
-					a := arena{t, c, testbed.Loopback(testbed.Port(t)), s}
-					r := result{entry: entry, size: size}
-					if !s.OnlyThroughput {
-						a.part(func(a arena) { r = measure(a, entry) })
-					}
-					a.measureEdge(&r)
-					t.Logf("  %+v", r)
-					results = append(results, r)
-				})
+			t.Logf("measuring %s", entry)
+			a := arena{t, c, testbed.Loopback(testbed.Port(t)), s}
+			r := result{entry: entry, size: size}
+			if !s.OnlyThroughput {
+				a.part(func(a arena) { r = measure(a, entry) })
 			}
+			a.measureEdge(&r)
+			t.Logf("  %+v", r)
+			results = append(results, r)
 		})
 	}
 	return results

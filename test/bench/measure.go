@@ -146,7 +146,7 @@ func (a arena) timeNewServices(tags func(name string) []string, answers func(hos
 		}
 		job := testbed.Job{ID: name, Services: testbed.At(service, a.first)}
 		a.rest()
-		listed := a.listedAfter(a, name, 1, func() { a.nomad.Run(job) })
+		listed := a.listedAfter(a, name, 1, func() { a.run(job) })
 		// Traefik has been seen to miss a service for good.
 		missed := func() bool { return time.Since(listed) > 30*time.Second+time.Duration(a.size)*10*time.Millisecond }
 		waitUntil(a, host+" answers", func() bool { return answers(host) || missed() })
