@@ -81,6 +81,8 @@ func TestAJobInConsulIsServedLikeAnyOther(t *testing.T) {
 	s.answersOnly("web.test", first)
 	s.answersOnly("shop.test", theirs)
 
+	s.register("default", inConsul("web", "domain=web.test"), first)
+	s.waitForNoProblem()
 	s.register("default", inConsul("web", "domain=web.test"), first, second)
 	s.serves(webBackend, first, second)
 	s.nomad.Run(testbed.Job{ID: "other", Services: testbed.At(routed("web", "web.test"), native)})
@@ -153,14 +155,16 @@ func TestConsulsChecksDecide(t *testing.T) {
 		s.register("default", service, app)
 	}
 	s.answersOnly("quick.test", app)
-	s.expectSoon(s.command("status", "scripted"), 0, "by Consul's check", "unwell")
-	s.expectSoon(s.command("status", "grpc"), 0, "by Consul's check", "fails")
+	s.expectSoon(s.command("status", "scripted"), 0, "by Consul's check")
+	s.expectSoon(s.command("status", "grpc"), 0, "by Consul's check")
 	s.check(visit{url: "http://scripted.test/", status: 503}, visit{url: "http://grpc.test/", status: 503})
 
 	testbed.WriteFile(t, mark, "")
 	s.answersOnly("scripted.test", app)
 	testbed.Must(t, os.Remove(mark))
 	s.await(visit{url: "http://scripted.test/", status: 503})
+	// Consul shows a check's output only from its first change of status.
+	s.expectSoon(s.command("status", "scripted"), 0, "unwell")
 
 	for _, maintenance := range []string{"/v1/agent/service/maintenance/" + s.awaitInConsul("quick", 1)[0], "/v1/agent/maintenance"} {
 		s.consul.Call(http.MethodPut, maintenance+"?enable=true", nil, nil)

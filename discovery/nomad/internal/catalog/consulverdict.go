@@ -23,7 +23,8 @@ type ConsulVerdict struct {
 
 func (v ConsulVerdict) isCritical() bool { return v.Barred != "" || v.Failing != "" || v.IsPending }
 
-// longestPending ends the wait for a first result. A script that fails without any output leaves its check as it was registered.
+// longestPending ends the wait for a first result. An agent reports new output only every few minutes unless the status changes,
+// so a check that fails from the start looks as it did when it was registered.
 const longestPending = 30 * time.Second
 
 // verdictOf is told whether the registration has passed before, and for how long it has been known.
@@ -33,7 +34,10 @@ func verdictOf(instance consul.Instance, hasPassed bool, age time.Duration) Cons
 		if !check.IsCritical() {
 			continue
 		}
-		failure := fmt.Sprintf("Consul's check %.80q fails: %.200q", check.Name, check.Output)
+		failure := fmt.Sprintf("Consul's check %.80q fails", check.Name)
+		if check.Output != "" {
+			failure += fmt.Sprintf(": %.200q", check.Output)
+		}
 		switch {
 		case !check.IsFromJob():
 			v.Barred = cmp.Or(v.Barred, failure)

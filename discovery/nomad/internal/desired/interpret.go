@@ -44,6 +44,8 @@ type Site struct {
 	UnverifiedTransports []string
 	// HasTCPPort is true if the operator has mapped a TCP port to the service.
 	HasTCPPort bool
+	// IsLoaded reports whether HAProxy has one of the service's backends. If it is nil, HAProxy has them all.
+	IsLoaded func(Variant) bool
 	// Middlewares returns the middlewares that the namespace's services define in Traefik's tags. It may be nil.
 	Middlewares func() traefik.Middlewares
 }

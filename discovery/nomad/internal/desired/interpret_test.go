@@ -161,3 +161,23 @@ func TestTheMessagesAboutOneServiceAreBounded(t *testing.T) {
 		t.Errorf("%d problems, %d members", len(out.Problems), len(out.Main.Members))
 	}
 }
+
+// An update reaches the registrations one by one, so for a moment two blocks may ask for different routes.
+func TestASplitThatEndsBeforeItsReloadLeavesTheRoutesWhereTheyAre(t *testing.T) {
+	policy := policyOf(models.Nomad{Address: "nomad"})
+	site := Site{Mode: plan.ModeHTTP, IsLoaded: func(v Variant) bool { return v == Variant{} }}
+	step := func(last []*Wanted, tags ...string) []*Wanted {
+		service := &catalog.Service{ID: client.ServiceID{Namespace: "default", Name: "web"}}
+		for i, tag := range tags {
+			instance := instanceAt(8000+i, tag)
+			instance.ID += fmt.Sprint("-block", i)
+			service.Instances = append(service.Instances, instance)
+		}
+		return policy.Interpret(service, site, last).Backends
+	}
+	before := step(nil, "haproxy.domain=a.test,b.test")
+	split := step(before, "haproxy.domain=a.test,b.test", "haproxy.domain=a.test")
+	if main := variantNamed(step(split, "haproxy.domain=a.test", "haproxy.domain=a.test"), ""); len(split) != 2 || len(main.Members) != 2 {
+		t.Errorf("after a split into %d, the main backend has %d members", len(split), len(main.Members))
+	}
+}

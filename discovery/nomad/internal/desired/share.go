@@ -57,7 +57,8 @@ type share struct {
 // without members.
 func (in *interpretation) backends(candidates []*candidate, last []*Wanted, canary bool) (all []*Wanted) {
 	shares, unrouted := in.share(in.admissible(candidates), last)
-	shares = nameShares(shares, last, unrouted)
+	isLoaded := func(w *Wanted) bool { return in.site.IsLoaded == nil || in.site.IsLoaded(w.Variant) }
+	shares = nameShares(shares, last, unrouted, isLoaded)
 	for _, s := range shares {
 		before := variantNamed(last, s.name)
 		w := in.backend(s.candidates, before)
@@ -238,11 +239,11 @@ func (in *interpretation) keysAskedFor(candidates []*candidate, last []*Wanted) 
 
 // nameShares names each share after the previous backend that had its routes, or else its origins. Other shares get a new
 // name. The unrouted candidates join the main backend.
-func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share {
+func nameShares(shares []*share, last []*Wanted, unrouted []*candidate, isLoaded func(*Wanted) bool) []*share {
 	taken := map[string]bool{}
 	last = slices.SortedFunc(slices.Values(last), func(a, b *Wanted) int { return cmp.Compare(a.Variant.Name, b.Variant.Name) })
 	keepsRoute := func(s *share, w *Wanted) bool { return slices.ContainsFunc(s.keys, w.asksFor) }
-	for _, fits := range []func(*share, *Wanted) bool{
+	criteria := []func(*share, *Wanted) bool{
 		// The best fit is a backend that already has all of the share's instances. It can go on serving its other routes until they
 		// have moved.
 		func(s *share, w *Wanted) bool {
@@ -252,11 +253,15 @@ func nameShares(shares []*share, last []*Wanted, unrouted []*candidate) []*share
 		func(s *share, w *Wanted) bool {
 			return slices.ContainsFunc(s.candidates, func(c *candidate) bool { return slices.Contains(w.origins, c.origin) })
 		},
-	} {
-		for _, before := range last {
-			for _, s := range shares {
-				if name := before.Variant.Name; !s.named && !taken[name] && fits(s, before) {
-					s.name, s.named, taken[name] = name, true, true
+	}
+	// Backends that HAProxy has come first. One that is only planned would leave its routes on an emptied backend until the reload.
+	for _, loaded := range []bool{true, false} {
+		for _, fits := range criteria {
+			for _, before := range last {
+				for _, s := range shares {
+					if name := before.Variant.Name; !s.named && !taken[name] && isLoaded(before) == loaded && fits(s, before) {
+						s.name, s.named, taken[name] = name, true, true
+					}
 				}
 			}
 		}

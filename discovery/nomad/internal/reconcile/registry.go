@@ -212,6 +212,7 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 		MakesH2Slots: r.surroundings.MakesH2Slots, GuardsPaths: r.surroundings.RoutesByHand,
 		Edge: r.site, AllowsHostless: r.ingress.Domains[plan.AnyHost] == s.key.Namespace, Own: r.ingress.ownListener, Middlewares: shared.all,
 		CAFile: r.ingress.CAFile, UnverifiedTransports: r.ingress.UnverifiedTransports, HasTCPPort: r.ingress.mapsTCP(s.key),
+		IsLoaded: s.isLoaded,
 	}
 	outcome := from.Policy.Interpret(s.latest, site, s.wishes())
 	shared.setBorrower(s, outcome.Borrows)

@@ -47,6 +47,11 @@ func (s *service) entry(variant desired.Variant) *entry {
 	return nil
 }
 
+func (s *service) isLoaded(variant desired.Variant) bool {
+	e := s.entry(variant)
+	return e != nil && e.pool.Backend() != nil
+}
+
 // main is the entry that has the service's plain name, or nil.
 func (s *service) main() *entry { return s.entry(desired.Variant{}) }
 
