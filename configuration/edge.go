@@ -78,7 +78,8 @@ func (d *decoder) addPolicy(name string, block entry) error {
 		"rate_limit": into(&p.RateLimit, d.rateLimit), "max_body": into(&p.MaxBody, entry.size),
 		"request_headers": into(&p.RequestHeaders, d.headers), "response_headers": into(&p.ResponseHeaders, d.headers),
 		"cors": into(&p.CORS, d.cors), "compress": into(&p.Compress, entry.flag), "haproxy": into(&p.HAProxy, d.lines),
-		"client_certificate": into(&p.ClientCertificate, d.clientCertificate),
+		"client_certificate": into(&p.ClientCertificate, d.clientCertificate), "error_pages": into(&p.ErrorPages, d.errorPages),
+		"redirect_regex": into(&p.RedirectRegex, d.rewrite), "replace_path": into(&p.ReplacePath, d.rewrite),
 	})
 	if err != nil {
 		return err
@@ -154,6 +155,12 @@ func (d *decoder) forwardAuth(block entry) (*models.ForwardAuth, error) {
 		"login_paths": into(&auth.LoginPaths, d.texts), "ca_file": into(&auth.CAFile, d.path),
 	})
 	return &auth, err
+}
+
+func (d *decoder) rewrite(block entry) (*models.Rewrite, error) {
+	var r models.Rewrite
+	_, err := d.fill(block, setters{"regex": into(&r.Regex, entry.text), "replacement": into(&r.Replacement, entry.text), "permanent": into(&r.Permanent, entry.flag)})
+	return &r, err
 }
 
 func (d *decoder) rateLimit(block entry) (*models.RateLimit, error) {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -90,6 +91,10 @@ func (d *decoder) decode(data []byte) error {
 	top, err := d.entries(entry{key: "file", line: root.Line, value: root}, fold)
 	if err != nil {
 		return err
+	}
+	isOurs := func(e entry) bool { return e.is("service_discovery") || e.is("haproxy_nomad") }
+	if at := slices.IndexFunc(top, func(e entry) bool { return e.is("job") || e.is("task_groups") }); at >= 0 && !slices.ContainsFunc(top, isOurs) {
+		return top[at].fail("belongs to a Nomad job, and this should be the daemon's config: to test a job, run `haproxy-nomad lint FILE`")
 	}
 	seen := keySet{}
 	for _, e := range top {

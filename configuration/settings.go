@@ -32,6 +32,8 @@ func (d *decoder) setting(e entry) error {
 		return d.named(e, d.addPolicy)
 	case e.is("namespace_policies"):
 		return d.namespacePolicies(e)
+	case e.is("services"):
+		return d.named(e, d.addStaticService)
 	case e.is("traefik_middlewares"):
 		return into(&d.file.Edge.TraefikMiddlewares, d.names)(e)
 	case (e.is("trusted_proxies") || e.is("unverified_transports")) && e.value.Kind == yaml.SequenceNode:
@@ -50,7 +52,7 @@ func (d *decoder) setting(e entry) error {
 	}
 	value, err := e.text()
 	if err != nil {
-		if name, edits := nearest(e.key, "tcp", "domains", "entrypoints", "policies", "namespace_policies", "traefik_middlewares"); edits <= 2 {
+		if name, edits := nearest(e.key, "tcp", "domains", "entrypoints", "policies", "namespace_policies", "traefik_middlewares", "services"); edits <= 2 {
 			return e.unknown(name)
 		}
 		return err

@@ -71,6 +71,7 @@ func (d *decoder) sourceSetters(n *models.Nomad) setters {
 		"defaults":                      into(&n.Defaults, entry.text),
 		"balance":                       into(&n.Balance, lower[string]),
 		"allowed_networks":              into(&n.AllowedNetworks, d.texts),
+		"prefer_datacenter":             into(&n.PreferDatacenter, entry.text),
 		"strict_tags":                   into(&n.StrictTags, entry.flag),
 		"traefik_tags":                  into(&n.TraefikTags, entry.flag),
 		"tag_prefix":                    into(&n.TagPrefix, entry.text),

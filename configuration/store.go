@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// storeVersion adds consul to version 2, which adds fallback_addresses, strict_tags and traefik_tags to version 1.
+	// storeVersion adds consul and prefer_datacenter to version 2, which adds fallback_addresses, strict_tags and traefik_tags to version 1.
 	// The lowest that can hold everything is written.
 	storeVersion = 3
 	maxStoreSize = 16 << 20
@@ -128,7 +128,7 @@ func checkStored(sources []models.Nomad) error {
 }
 
 func versionFor(sources []models.Nomad) int {
-	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return n.Consul != nil }) {
+	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return n.Consul != nil || n.PreferDatacenter != "" }) {
 		return storeVersion
 	}
 	if slices.ContainsFunc(sources, func(n models.Nomad) bool { return len(n.FallbackAddresses) > 0 || n.StrictTags || n.TraefikTags }) {

@@ -29,7 +29,7 @@ groups:
           summary: "The status of source {{ $labels.source }} cannot be read, so its other alerts cannot fire"
 
       - alert: HAProxyNomadNoServerUp
-        expr: haproxy_nomad_servers_up == 0 and haproxy_nomad_slots_used > 0 unless on (instance) haproxy_nomad_haproxy_reachable == 0
+        expr: haproxy_nomad_servers_up == 0 and haproxy_nomad_slots_used > 0 unless haproxy_nomad_maintenance unless on (instance) haproxy_nomad_haproxy_reachable == 0
         for: 5m
         labels:
           severity: critical

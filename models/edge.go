@@ -10,6 +10,8 @@ type Edge struct {
 	NamespacePolicies map[string][]string
 	// TraefikMiddlewares names the policies that a router of Traefik's tags may use as if some service's tags defined them.
 	TraefikMiddlewares []string
+	// Services are those outside Nomad.
+	Services []StaticService
 }
 
 // Entrypoint is a listener with routes of its own.
@@ -51,6 +53,10 @@ type Policy struct {
 	ResponseHeaders   map[string]string  `json:"response_headers,omitempty"`
 	CORS              *CORS              `json:"cors,omitempty"`
 	Compress          bool               `json:"compress,omitempty"`
+	RedirectRegex     *Rewrite           `json:"redirect_regex,omitempty"`
+	ReplacePath       *Rewrite           `json:"replace_path,omitempty"`
+	// ErrorPages holds, by status, the HTML of the replies that HAProxy itself gives.
+	ErrorPages map[int][]byte `json:"error_pages,omitempty"`
 	// HAProxy holds http-request and http-response lines.
 	HAProxy []string `json:"haproxy,omitempty"`
 }
@@ -109,4 +115,12 @@ type CORS struct {
 	Expose      []string      `json:"expose,omitempty"`
 	Credentials bool          `json:"credentials,omitempty"`
 	MaxAge      time.Duration `json:"max_age,omitempty"`
+}
+
+// Rewrite replaces what a regular expression matches. Both are in Go's syntax.
+type Rewrite struct {
+	Regex       string `json:"regex,omitempty"`
+	Replacement string `json:"replacement"`
+	// Permanent is for a redirect.
+	Permanent bool `json:"permanent,omitempty"`
 }

@@ -26,6 +26,8 @@ type Nomad struct {
 	Namespace         string   `json:"namespace,omitempty"`
 	Region            string   `json:"region,omitempty"`
 	Datacenters       []string `json:"datacenters,omitempty"`
+	// PreferDatacenter, if set, has the instances elsewhere serve only while none there does.
+	PreferDatacenter string `json:"prefer_datacenter,omitempty"`
 
 	SecretID      string `json:"secret_id,omitempty"`
 	SecretIDFile  string `json:"secret_id_file,omitempty"`

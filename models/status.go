@@ -156,6 +156,10 @@ type ServiceStatus struct {
 	Servers []ServerStatus `json:"servers"`
 	// Traffic is nil for a backend that has had no request in the last minutes.
 	Traffic *Traffic `json:"traffic,omitempty"`
+	// Maintenance means that it answers 503 on purpose.
+	Maintenance bool `json:"maintenance,omitempty"`
+	// Waiting is the number of requests that wait for an instance. It is nil without the tag hold.
+	Waiting *int64 `json:"waiting,omitempty"`
 }
 
 // Traffic is a backend's, by HAProxy's counters. A TCP connection counts as a request.

@@ -43,6 +43,7 @@ func (n Nomad) Validate(formats strfmt.Registry) error {
 		atMost("description", n.Description, maxText),
 		matching("namespace", n.Namespace, namespacePattern, maxLabel),
 		word("region", n.Region, maxLabel),
+		word("prefer_datacenter", n.PreferDatacenter, maxLabel),
 		list("datacenters", n.Datacenters, func(name, entry string) error { return text(name, entry, maxLabel) }),
 		n.validateCredentials(),
 		n.Consul.validate(),

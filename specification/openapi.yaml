@@ -540,6 +540,12 @@ components:
           nullable: true
           maxItems: 1024
           items: {type: string, minLength: 1, example: 10.0.0.0/8}
+        prefer_datacenter:
+          description: Instances elsewhere serve only while none in this datacenter does.
+          type: string
+          nullable: true
+          maxLength: 128
+          pattern: '^\S*$'
         strict_tags:
           description: A service with an unknown key gets no route.
           type: boolean
@@ -746,6 +752,12 @@ components:
           type: array
           items: {$ref: "#/components/schemas/ServerStatus"}
         traffic: {$ref: "#/components/schemas/Traffic"}
+        maintenance:
+          description: It answers 503 on purpose.
+          type: boolean
+        waiting:
+          description: The requests that wait for an instance. Absent without the tag hold.
+          type: integer
     Traffic:
       description: By HAProxy's counters. Absent for a backend with no request in the last minutes. A TCP connection counts as a request.
       type: object

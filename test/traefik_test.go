@@ -124,7 +124,7 @@ func (d *duel) outcomes(v visit) (theirs, ours string) {
 		}
 		for _, name := range []string{
 			"Location", "Seen-URI", "Seen-For", "Seen-Scheme", "Got-X-Forwarded-Host", "Got-X-Forwarded-Port", "Got-X-Forwarded-Prefix", "Got-X-Real-Ip", "Got-Authorization",
-			"Got-Remote-User", "Got-X-Mark", "X-Mark", "X-Frame-Options", "Strict-Transport-Security", "Www-Authenticate", "Content-Encoding", "Access-Control-Allow-Origin",
+			"Got-X-Replaced-Path", "Got-Remote-User", "Got-X-Mark", "X-Mark", "X-Frame-Options", "Strict-Transport-Security", "Www-Authenticate", "Content-Encoding", "Access-Control-Allow-Origin",
 		} {
 			if values := got.header.Values(name); len(values) > 0 {
 				text += fmt.Sprintf(" %s=%q", name, values)
@@ -192,7 +192,12 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 	sealed.StartTLS()
 	d.services = append(d.services, testbed.At(traefikTagged("sealed",
 		"traefik.tcp.routers.sealed.rule=HostSNI('sealed.test')", "traefik.tcp.routers.sealed.entrypoints=db", "traefik.tcp.routers.sealed.tls.passthrough=true"), sealed.address)...)
-	if printed := d.begin(); !strings.Contains(printed, "# 22 of 22 services work as they are.") {
+	d.add("cloud", "r.cloud.rule=Host('cloud.test')", "r.cloud.middlewares=dav,again,trip", "m.dav.redirectregex.regex=http://(.*)/.well-known/(?:card|cal)dav",
+		"m.dav.redirectregex.replacement=https://$1/remote.php/dav", "m.again.retry.attempts=3", "m.trip.circuitbreaker.expression=NetworkErrorRatio() > 0.5",
+		"r.fixed.rule=Host('cloud.test') && ClientIP('127.0.0.6') && Method('POST')", "r.fixed.middlewares=fix", "m.fix.replacepath.path=/fixed",
+		`r.versions.rule=HostRegexp('^v[0-9]+\.cloud\.test$') && PathRegexp('\.(css|js)$')`, "r.versions.middlewares=assets",
+		"m.assets.replacepathregex.regex=^/([^/]+)/(.*)", "m.assets.replacepathregex.replacement=/assets/$2/$1")
+	if printed := d.begin(); !strings.Contains(printed, "# 23 of 23 services work as they are.") {
 		t.Errorf("migrate printed:\n%s", printed)
 	}
 
@@ -216,6 +221,9 @@ func TestTraefiksTagsMeanTheSame(t *testing.T) {
 		{url: "http://lines.test/lines", status: 403}, {url: "http://lines.test/lines", from: "127.0.0.6", status: 200},
 		{url: "http://packed.test/", status: 200}, {url: "http://a.ports.test/", status: 200}, {url: "http://b.ports.test/", status: 200},
 		{url: "http://canary.shop.test/", status: 200}, {to: "db", url: "https://sealed.test/", status: 200},
+		{url: "http://cloud.test/.well-known/caldav?a", status: 302}, {url: "http://cloud.test/a?b", method: "POST", from: "127.0.0.6", status: 200},
+		{url: "http://cloud.test/a", method: "POST", status: 200}, {url: "http://v12.cloud.test/x/y.css?z", status: 200},
+		{url: "http://v12.cloud.test/x/y.html", status: 404}, {url: "http://www.cloud.test/y.js", status: 404},
 		{to: "raw", url: "http://any/", from: "127.0.0.6", status: 200}, {to: "raw", url: "http://any/"},
 	}
 	for _, path := range []string{"/", "/api", "/api/", "/apiary", "/api/v1", "/api/v1/x?y=%2F", "/api/a%20b", "/API"} {
@@ -277,6 +285,10 @@ func TestGeneratedRoutersMeanTheSame(t *testing.T) {
 			"m.mark.headers.customresponseheaders.X-Mark=1"}
 		for _, router := range []string{"r." + name + "-x.", "r." + name + "-y."} {
 			rule := pick(host(), matcher(), host()+" && "+matcher(), host()+" && "+matcher(), "("+host()+" || "+host()+") && "+matcher(), host()+" && ("+matcher()+" || "+matcher()+")")
+			if strings.HasSuffix(router, "-y.") && i%2 == 0 {
+				rule = pick(rule, "HostRegexp('^[a-c]\\.test$')") + " && " +
+					pick("Header('X-Mark', 'on')", "Method('POST')", "Query('q', '1')", "ClientIP('127.0.0.6')", "PathRegexp('b/?x?$')", "PathRegexp('^/(a|b)/')")
+			}
 			// Traefik does not say which of two equal priorities wins.
 			rank := len(rule)
 			for ranks[rank] || rank == 0 || random.IntN(4) == 0 {
@@ -296,7 +308,7 @@ func TestGeneratedRoutersMeanTheSame(t *testing.T) {
 	visits := []visit{{url: "http://ready.test/", status: 200}}
 	for range 400 {
 		visits = append(visits, visit{
-			to: pick("", "inner"), from: pick("127.0.0.1", "127.0.0.6"), method: pick("GET", "POST"),
+			to: pick("", "inner"), from: pick("127.0.0.1", "127.0.0.6"), method: pick("GET", "POST"), sends: headers(pick("X-Mark: on", "X-Mark: off")),
 			url: "http://" + pick(append(hosts, "other.test")...) + pick(paths...) + pick("", "", "x", "?q=1"),
 		})
 	}

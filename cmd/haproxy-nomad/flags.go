@@ -37,6 +37,9 @@ type commandLine struct {
 		Files      []string `arg:"" optional:"" help:"Traefik's static and dynamic files, in YAML or TOML."`
 		TraefikAPI string   `name:"traefik-api" placeholder:"URL" help:"Also read what the Traefik with this API has made of its flags, files and tags."`
 	} `cmd:"" help:"Print the config that takes over from Traefik, and say which services will work. It changes nothing."`
+	Lint struct {
+		Files []string `arg:"" name:"file" help:"Jobs in JSON, or in HCL for Nomad to parse."`
+	} `cmd:"" help:"Judge jobs' tags as the daemon would, with -f against the operator's entrypoints and policies. Exits 1 for a mistake."`
 	Version struct{} `cmd:"" help:"Print the version."`
 }
 

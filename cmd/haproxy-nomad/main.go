@@ -67,6 +67,8 @@ func execute(ctx context.Context, args []string) int {
 			err = cli.Renew(ctx, in.setup, in.Renew.Name, os.Stdout)
 		case "migrate":
 			err = cli.Migrate(ctx, in.setup, in.Migrate.Files, in.Migrate.TraefikAPI, os.Stdout)
+		case "lint":
+			err = cli.Lint(ctx, in.setup, in.Lint.Files, os.Stdout)
 		case "version":
 			fmt.Printf("haproxy-nomad %s (%s, %s/%s)\n", versionString(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -151,6 +152,9 @@ func checkTogether(sources []*source) error {
 		return fmt.Errorf("%w: there can be at most %d sources", models.ErrInvalid, maxSources)
 	}
 	for i, s := range sources {
+		if s.model.ID == desired.StaticSourceID {
+			return fmt.Errorf("%w: the id %s is reserved", models.ErrConflict, s.model.ID)
+		}
 		for _, other := range sources[:i] {
 			if strings.EqualFold(s.model.ID, other.model.ID) {
 				return fmt.Errorf("%w: a source with id %s exists already", models.ErrConflict, s.model.ID)

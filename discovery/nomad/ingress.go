@@ -55,6 +55,7 @@ func (p *Provider) SetIngress(i Ingress) error {
 	checked, err := i.settings().Check()
 	if err == nil {
 		p.loop.SetIngress(checked)
+		p.setStatic(i.Edge.Services)
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -63,6 +64,7 @@ type Provider struct {
 
 	mu      sync.Mutex
 	sources []*source
+	static  staticSource
 	// ctx is set while the provider runs.
 	ctx     context.Context
 	started bool
@@ -185,10 +187,10 @@ func (p *Provider) Ready() error { return p.loop.Ready() }
 // Stored returns nil once the Target has stored what every enabled source first said. HAProxy need not run.
 func (p *Provider) Stored() error { return p.loop.Stored() }
 
-// Status describes one source and its services.
+// Status describes one source and its services. Those outside Nomad come with the first source's.
 func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, error) {
 	p.mu.Lock()
-	s, _, err := p.find(id)
+	s, position, err := p.find(id)
 	p.mu.Unlock()
 	if err != nil {
 		return models.NomadStatus{}, err
@@ -200,7 +202,11 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 		Problems: append([]models.Problem{}, watch.Problems...),
 		Services: []models.ServiceStatus{}, LeftOut: []models.LeftOut{}, Events: []models.Event{},
 	}
-	err = p.loop.Describe(ctx, &status)
+	var alsoOf []string
+	if position == 0 {
+		alsoOf = append(alsoOf, desired.StaticSourceID)
+	}
+	err = p.loop.Describe(ctx, &status, alsoOf...)
 	status.LeftOut = append(status.LeftOut, watch.LeftOut...)
 	markStale(&status, watch.Problems)
 	return status, err

@@ -100,7 +100,11 @@ func (p *Provider) activate(sources []*source) {
 	if p.ctx == nil {
 		return
 	}
+	if p.static.policy != nil {
+		specs = append(specs, reconcile.Source{Policy: p.static.policy, Enabled: true})
+	}
 	p.loop.SetSources(specs)
+	p.startStatic()
 	for _, s := range sources {
 		if *s.model.Enabled && s.stop == nil {
 			var ctx context.Context
@@ -140,7 +144,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns, Lookup: resolve,
 		AsksForRoutes: s.policy.AsksForRoutes, HasProxyTags: s.policy.HasProxyTags,
 	}
-	if len(s.model.Datacenters) > 0 {
+	if len(s.model.Datacenters) > 0 || s.model.PreferDatacenter != "" {
 		config.DatacenterOf = nomad.Datacenter
 	}
 	if s.model.Consul != nil {

@@ -156,6 +156,22 @@ func (t *Target) Counters(ctx context.Context, worker plan.Worker) (map[string]p
 	return all, t.confirm(ctx, worker)
 }
 
+// SlotCounters implements plan.SlotMeter.
+func (t *Target) SlotCounters(ctx context.Context, worker plan.Worker, backend string) (slots []plan.SlotCounters, err error) {
+	get := request{path: "stats/native", long: true}.with("type", "server").with("parent", backend)
+	process, err := fetch[perProcess[backendStatistics]](ctx, t.api, get)
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range process.reply.Stats {
+		if index, ours := convention.SlotIndex(line.Name); ours {
+			slots = append(slots, make([]plan.SlotCounters, max(0, index+1-len(slots)))...)
+			slots[index] = line.Stats.SlotCounters()
+		}
+	}
+	return slots, t.confirm(ctx, worker)
+}
+
 // Busy reports which slots of a backend have a session, or one waiting.
 func (t *Target) Busy(ctx context.Context, worker plan.Worker, backend string) ([]bool, error) {
 	backends, err := t.stats(ctx, worker, backend)

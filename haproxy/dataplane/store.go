@@ -47,7 +47,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	relayDefaults := surroundings.Relay.Defaults
 	surroundings.Relay = support.relay
 	surroundings.Relay.Defaults = relayDefaults
-	surroundings.Lacks, surroundings.Enforces, surroundings.SharedFile = support.lacks(doc.sections), policy.ReleasedKeys(), true
+	surroundings.Lacks, surroundings.Enforces, surroundings.SharedFile = support.lacks(doc.sections), policy.PortableKeys(), true
 	return surroundings, nil
 }
 

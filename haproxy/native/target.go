@@ -144,6 +144,11 @@ func (t *Target) Counters(ctx context.Context, worker plan.Worker) (map[string]p
 	return counters, t.socket.AddAuthResults(ctx, worker, counters)
 }
 
+// SlotCounters implements plan.SlotMeter.
+func (t *Target) SlotCounters(ctx context.Context, worker plan.Worker, backend string) ([]plan.SlotCounters, error) {
+	return t.socket.SlotCounters(ctx, worker, backend)
+}
+
 // Busy implements plan.Target.
 func (t *Target) Busy(ctx context.Context, worker plan.Worker, backend string) ([]bool, error) {
 	return t.socket.Busy(ctx, worker, backend)
@@ -188,7 +193,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
 		scanner.AvoidRules(&s, plainDefaults, forFrontends)
 	}
-	s.Lacks, s.Enforces = t.storage.lacks(ctx, all), append(policy.ReleasedKeys(), policy.ClientCertificate{}.Traits().Key)
+	s.Lacks, s.Enforces = t.storage.lacks(ctx, all), append(policy.PortableKeys(), policy.ClientCertificate{}.Traits().Key)
 	if t.relay.Name == "" {
 		s.Lacks = policy.Lacking("with a routes map at this path", policy.BasicAuth{}, policy.ForwardAuth{}, policy.RateLimit{}, policy.CountedBody(0))
 	}

@@ -112,7 +112,8 @@ func definesCheck(words []string) bool {
 func templateSettings(config plan.Config) (all []plan.Settings) {
 	seen := map[plan.Settings]bool{}
 	add := func(settings plan.Settings) {
-		if settings = section.TemplateSettings(settings); !seen[settings] {
+		// A template would need the script that hold uses, also after the last backend with that tag has gone.
+		if settings = section.TemplateSettings(settings); !seen[settings] && !options.Carried(settings.Options).Has(options.Hold) {
 			seen[settings], all = true, append(all, settings)
 		}
 	}

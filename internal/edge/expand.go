@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
@@ -44,8 +45,21 @@ func (x Expansion) List(version string) *policy.List {
 func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) {
 	// A router gives a rule for each of its hosts and entrypoints, and all of them share its middlewares.
 	chains := map[chainKey]chain{}
+	var sets []condition.Set
 	for _, rule := range all {
 		before := len(x.Entries)
+		if !rule.When.IsZero() && !slices.Contains(sets, rule.When) {
+			sets = append(sets, rule.When)
+		}
+		if reason := s.checkConditions(slices.Index(sets, rule.When)); reason != nil {
+			rule.Closed = reason
+			if !rule.Ranked {
+				x.Homeless = append(x.Homeless, rule)
+				continue
+			}
+			// A router may be meant to guard its requests, so it closes all that it might match.
+			rule.When = condition.Set{}
+		}
 		s.expandRule(&x, chains, rule, namespace, service)
 		if len(x.Entries) == before {
 			x.Homeless = append(x.Homeless, rule)
@@ -55,11 +69,23 @@ func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) 
 	return x
 }
 
+// checkConditions takes the position of a rule's conditions among those of its backend, or -1 if it has none.
+func (s Site) checkConditions(position int) *route.Reason {
+	const most = 16
+	switch {
+	case position >= most:
+		return &route.Reason{Code: problem.TooLarge, Text: fmt.Sprintf("its routes have more than %d different sets of conditions", most)}
+	case position >= 0 && !slices.Contains(s.enforces, policy.ConditionsKey):
+		return &route.Reason{Code: problem.NeedsEntrypoint, Text: "it has conditions, which do not work with this Target"}
+	}
+	return nil
+}
+
 func (s Site) expandRule(x *Expansion, chains map[chainKey]chain, rule route.Rule, namespace, service string) {
 	rule.Closed = cmp.Or(rule.Closed, s.checkSpelling(rule))
 	rule.Access = rule.Tighten(route.Access{Policies: s.NamespacePolicies[namespace]})
 
-	if rule.Entrypoint == "" && rule.Host != plan.AnyHost && !rule.TCP && rule.Redirect == "" {
+	if rule.Entrypoint == "" && rule.Host != plan.AnyHost && !rule.TCP && rule.Redirect == "" && rule.When.IsZero() {
 		x.Entries = append(x.Entries, s.forOwnFrontends(rule, namespace, service))
 		if rule.Closed != nil && rule.Closed.Code == problem.ClosedInMap {
 			// This rule was rebuilt from the stored entry for the operator's own frontends.

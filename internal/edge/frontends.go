@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
@@ -21,6 +22,8 @@ type Listening struct {
 	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
 	Thumbprint        string
 	CertDir, CertList string
+	// Conditions holds, by entrypoint, those of its routes.
+	Conditions map[string][]condition.Set
 }
 
 // Frontends plans a frontend for each entrypoint. If any frontend needs the relay, by
@@ -28,12 +31,15 @@ type Listening struct {
 func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontends []plan.Frontend) {
 	needsRelay := around.RelaysByHand
 	var relayed []plan.List
+	var conditions []condition.Set
 	for _, e := range s.Entrypoints {
 		f := plan.Frontend{Name: FrontendPrefix + e.Name, Bind: e.Bind[0], RoutesMap: around.RoutesMap, Defaults: cmp.Or(e.Defaults, around.FrontendDefaults)}
 		if e.TLS {
 			f.CertDir = listening.CertDir
 		}
 		l := s.listener(e, listening)
+		l.Conditions = sortedSets(listening.Conditions[l.RoutesOf()])
+		conditions = append(conditions, l.Conditions...)
 		if e.TCP {
 			f = UndoingInherited(f, around)
 		} else {
@@ -51,10 +57,14 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 	}
 	if around.Relay.Name != "" && needsRelay {
 		slices.SortFunc(relayed, func(a, b plan.List) int { return cmp.Compare(a.Version, b.Version) })
-		relay := WithListener(UndoingInherited(around.Relay, around), Listener{ClientCAs: s.clientCAs})
+		relay := WithListener(UndoingInherited(around.Relay, around), Listener{ClientCAs: s.clientCAs, Conditions: sortedSets(conditions)})
 		frontends = append(frontends, WithLists(relay, slices.Compact(relayed)))
 	}
 	return frontends
+}
+
+func sortedSets(sets []condition.Set) []condition.Set {
+	return slices.Compact(slices.SortedFunc(slices.Values(sets), condition.Set.Compare))
 }
 
 func (s Site) listener(e models.Entrypoint, listening Listening) Listener {

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
@@ -34,6 +35,8 @@ type Listener struct {
 	// CertList, if set, is loaded in place of the frontend's CertDir.
 	CertList  string    `json:"cert_list,omitempty"`
 	ClientCAs ClientCAs `json:"client_cas,omitempty"`
+	// Conditions are those of its routes, sorted.
+	Conditions []condition.Set `json:"conditions,omitempty"`
 }
 
 // ClientCAs says how many different client_certificate policies the operator has. It is empty for none.

@@ -161,6 +161,18 @@ func (s Site) Enforceable(p policy.Policy) error {
 	return nil
 }
 
+// CheckScript says why the Target can't run our Lua script, in words that follow "does not work".
+func (s Site) CheckScript() error {
+	key := policy.ForwardAuth{}.Traits().Key
+	switch {
+	case !s.RunsLists():
+		return errors.New("with this Target")
+	case s.lacks[key] != "":
+		return errors.New(strings.TrimPrefix(s.lacks[key], key+" does not work "))
+	}
+	return nil
+}
+
 // Policy returns one of the operator's policies, and says why it can't be used.
 func (s Site) Policy(name string) (policy.Policy, error) {
 	p, defined := s.policies[name]

@@ -32,6 +32,7 @@ type Facts struct {
 type request struct {
 	tls              bool
 	host, port, path string
+	query            url.Values
 }
 
 // way is one explanation in the making.
@@ -63,7 +64,7 @@ func parse(text string) (request, error) {
 	if err != nil || len(text) > longest || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return request{}, fmt.Errorf("%w: expected a URL such as https://shop.example.com/cart", models.ErrInvalid)
 	}
-	return request{address.Scheme == "https", strings.TrimSuffix(strings.ToLower(address.Hostname()), "."), address.Port(), cmp.Or(address.EscapedPath(), "/")}, nil
+	return request{address.Scheme == "https", strings.TrimSuffix(strings.ToLower(address.Hostname()), "."), address.Port(), cmp.Or(address.EscapedPath(), "/"), address.Query()}, nil
 }
 
 // Explain gives one explanation for each entrypoint that the request may arrive at.

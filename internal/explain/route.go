@@ -19,7 +19,7 @@ func (w *way) lookUp(entrypoint, path string) *route.Entry {
 
 // follow tells the way from an entrypoint to the instances.
 func (w *way) follow(e models.Entrypoint) {
-	found := w.lookUp(e.Name, w.path)
+	found := w.choose(e.Name)
 	switch {
 	case found == nil || found.Backend == "":
 		w.fail("route", "none is for %s%s, so the reply is 404", w.host, w.path)
@@ -32,7 +32,7 @@ func (w *way) follow(e models.Entrypoint) {
 		w.fail("route", `the path has "..", so the reply is 400`)
 		return
 	}
-	if reading, isRefused := w.refusedReading(e.Name, found); isRefused && !e.TCP {
+	if reading, isRefused := w.refusedReading(e.Name, w.lookUp(e.Name, w.path)); isRefused && !e.TCP {
 		w.fail("route", "a server may read the path as %s, which has another route, so the reply is 400", reading)
 		return
 	}
@@ -45,7 +45,9 @@ func (w *way) follow(e models.Entrypoint) {
 		w.tell("login", "this is one of a forward_auth's login_paths, so it goes to the auth service without that login")
 	}
 	w.restrictions(found)
-	w.instances(found.Backend)
+	if answers := w.steering(found.Backend); !answers {
+		w.instances(found.Backend)
+	}
 }
 
 func (w *way) restrictions(found *route.Entry) {
@@ -91,7 +93,9 @@ func (w *way) instances(backend string) {
 			w.tell("instance", "and %d more", more)
 		}
 		serves := slices.ContainsFunc(service.Servers, func(s models.ServerStatus) bool { return s.Health == models.HealthUp && s.Weight > 0 })
-		if !serves {
+		if !serves && service.Waiting != nil {
+			w.fail("instance", "none takes traffic, so the request waits for one, and gets 503 if none comes")
+		} else if !serves {
 			w.fail("instance", "none takes traffic, so the reply is 503")
 		}
 		for _, p := range status.Problems {

@@ -49,7 +49,7 @@ func (w *way) refusedReading(entrypoint string, found *route.Entry) (reading str
 }
 
 func isOtherRoute(other, found *route.Entry) bool {
-	if other == nil || other == found {
+	if other == nil || found == nil || other == found {
 		return false
 	}
 	isRestricted := other.Lists != route.Lists{} || other.Allow != nil

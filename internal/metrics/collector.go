@@ -27,6 +27,7 @@ type collector struct {
 	slotsUsed, slotsFree, serversUp, serverInfo               metric
 	requestRate, errorRate, latency, serviceErrors, stale     metric
 	certificateStart, certificateExpiry, certificateFailing   metric
+	waiting, maintenance                                      metric
 	reachable, haproxyErrors, reloads                         metric
 }
 
@@ -47,6 +48,8 @@ func newCollector(source StatusSource) *collector {
 	c.errorRate = c.gauge("errors_per_second", "Those of them that got 5xx, or no connection.", "source", "proxy")
 	c.latency = c.gauge("latency_seconds", "Mean time until a reply begins, over its last 1024 requests.", "source", "proxy")
 	c.serviceErrors = c.gauge("service_errors", "Errors in the status of a service that has some.", "source", "namespace", "service")
+	c.waiting = c.gauge("waiting_requests", "Requests that wait for an instance of a service with the tag hold.", "source", "namespace", "service")
+	c.maintenance = c.gauge("maintenance", "1 for a backend that answers 503 on purpose.", "source", "proxy")
 	c.stale = c.gauge("stale", "Whether the source's services may no longer be as shown.", "source")
 	c.reachable = c.gauge("haproxy_reachable", "Whether HAProxy answers.")
 	c.haproxyErrors = c.counter("haproxy_errors_total", "Failed commands, writes and reloads.")
@@ -137,8 +140,15 @@ func (c *collector) collectSource(ch chan<- prometheus.Metric, source string, st
 	for severity, count := range problems {
 		ch <- c.problems.sample(count, source, string(severity))
 	}
+	waiting := map[[2]string]float64{}
 	for _, service := range status.Services {
 		c.collectService(ch, source, service)
+		if service.Waiting != nil {
+			waiting[[2]string{service.Namespace, service.Service}] += float64(*service.Waiting)
+		}
+	}
+	for service, count := range waiting {
+		ch <- c.waiting.sample(count, source, service[0], service[1])
 	}
 }
 
@@ -159,6 +169,9 @@ func (c *collector) collectService(ch chan<- prometheus.Metric, source string, s
 		ch <- c.requestRate.sample(t.RequestsPerSecond, source, service.Backend)
 		ch <- c.errorRate.sample(t.ErrorsPerSecond, source, service.Backend)
 		ch <- c.latency.sample(float64(t.LatencyMs)/1000, source, service.Backend)
+	}
+	if service.Maintenance {
+		ch <- c.maintenance.sample(1, source, service.Backend)
 	}
 	ch <- c.slotsUsed.sample(float64(used), source, service.Backend)
 	ch <- c.slotsFree.sample(float64(max(service.Slots-used, 0)), source, service.Backend)

@@ -48,7 +48,13 @@ type daemonBlock struct {
 	Entrypoints          map[string]entrypointBlock `yaml:"entrypoints"`
 	Policies             map[string]policyBlock     `yaml:"policies,omitempty"`
 	TraefikMiddlewares   []string                   `yaml:"traefik_middlewares,omitempty,flow"`
+	Services             map[string]serviceBlock    `yaml:"services,omitempty"`
 	Domains              map[string]string          `yaml:"domains,omitempty"`
+}
+
+type serviceBlock struct {
+	Servers []string `yaml:"servers,flow"`
+	Tags    []string `yaml:"tags"`
 }
 
 type entrypointBlock struct {
@@ -86,7 +92,15 @@ type policyBlock struct {
 	ResponseHeaders map[string]string `yaml:"response_headers,omitempty"`
 	CORS            *corsBlock        `yaml:"cors,omitempty"`
 	Compress        bool              `yaml:"compress,omitempty"`
+	RedirectRegex   *rewriteBlock     `yaml:"redirect_regex,omitempty"`
+	ReplacePath     *rewriteBlock     `yaml:"replace_path,omitempty"`
 	HAProxy         []string          `yaml:"haproxy,omitempty"`
+}
+
+type rewriteBlock struct {
+	Regex       string `yaml:"regex,omitempty"`
+	Replacement string `yaml:"replacement"`
+	Permanent   bool   `yaml:"permanent,omitempty"`
 }
 
 type corsBlock struct {
@@ -102,6 +116,7 @@ func policyBlockOf(p models.Policy, usersFile string) policyBlock {
 	block := policyBlock{
 		Allow: p.Allow, RateLimit: p.RateLimit, RequestHeaders: p.RequestHeaders, ResponseHeaders: p.ResponseHeaders,
 		CORS: (*corsBlock)(p.CORS), Compress: p.Compress, HAProxy: p.HAProxy,
+		RedirectRegex: (*rewriteBlock)(p.RedirectRegex), ReplacePath: (*rewriteBlock)(p.ReplacePath),
 	}
 	if p.ClientCertificate != nil {
 		block.ClientCertificate.CAFile = p.ClientCertificate.CAFile
@@ -143,6 +158,12 @@ func (m *migration) config() (string, error) {
 	}
 	for name, p := range m.edge.Policies {
 		d.Policies[name] = policyBlockOf(p, m.usersFiles[name])
+	}
+	d.Services = map[string]serviceBlock{}
+	for _, s := range m.services {
+		if s.static != nil && s.isServed() {
+			d.Services[s.String()] = serviceBlock{s.static.Servers, s.static.Tags}
+		}
 	}
 	if m.hostless != "" {
 		d.Domains = map[string]string{"*": m.hostless}

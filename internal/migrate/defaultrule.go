@@ -70,7 +70,7 @@ func hostTemplates(rule, service string) (templates []string) {
 		if at < 0 {
 			at = slices.IndexFunc(labels, func(label string) bool { return strings.Contains(label, service) })
 		}
-		if !isSupported || at < 0 || match.Path != "" {
+		if !isSupported || at < 0 || match.Path != "" || !match.When.IsZero() {
 			return nil
 		}
 		labels[at] = strings.Replace(labels[at], service, "{service}", 1)

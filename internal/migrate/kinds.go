@@ -51,6 +51,10 @@ func addKind(config *models.Policy, kind policy.Kind) error {
 		return setOnce(&config.ForwardAuth, kind.ForwardAuth)
 	case policy.RateLimit:
 		return setOnce(&config.RateLimit, models.RateLimit(kind))
+	case policy.RedirectRegex:
+		return setOnce(&config.RedirectRegex, models.Rewrite(kind))
+	case policy.ReplacePath:
+		return setOnce(&config.ReplacePath, models.Rewrite(kind))
 	case policy.CORS:
 		config.CORS = cmp.Or(config.CORS, new(models.CORS(kind)))
 	case policy.Compress:
@@ -103,9 +107,6 @@ func linesOf(kind policy.Kind) []string {
 	case policy.AddPrefix:
 		return []string{"http-request set-path " + string(kind) + "%[path]"}
 	case policy.Redirect:
-		if kind.Scheme == "" {
-			return nil
-		}
 		forGet, forOthers := http.StatusFound, http.StatusTemporaryRedirect
 		if kind.Permanent {
 			forGet, forOthers = http.StatusMovedPermanently, http.StatusPermanentRedirect
@@ -148,6 +149,10 @@ func orderOf(middleware policy.Policy) int {
 			return 4
 		case policy.StripPrefix, policy.AddPrefix, policy.Redirect:
 			return 5
+		case policy.ReplacePath:
+			return 6
+		case policy.RedirectRegex:
+			return 7
 		}
 	}
 	return -1

@@ -51,6 +51,7 @@ func leftovers() []leftover {
 		{keys: []string{"entrypoints.*.http3"}, advice: "HTTP/3 is not served, so clients fall back to HTTP/2."},
 		{keys: []string{"entrypoints.*.http.redirections"}, advice: "redirect_to sends every request to HTTPS, permanently."},
 		{keys: []string{"experimental"}, advice: "Plug-ins and Traefik's experiments don't run here."},
+		{keys: []string{"http.services", "tcp.services"}, advice: "Only the plain load balancers that a router of these files uses become services."},
 		{keys: []string{"udp"}, advice: "UDP is not supported: publish those ports without the proxy."},
 		{keys: []string{"providers.*.endpoint.tls", "providers.*.endpoint.httpauth"}, advice: "Give the source, or its consul, the TLS files that it needs."},
 		{keys: []string{"providers.consulcatalog.connectaware", "providers.consulcatalog.connectbydefault"}, advice: "Consul Connect is not supported."},

@@ -3,10 +3,10 @@ package migrate
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -77,9 +77,8 @@ func Report(t *Traefik, cluster Cluster) (string, error) {
 		m.block("Correct this: %v", err)
 		m.doubts = append(m.doubts, "the config does not load yet")
 	}
-	m.site = edge.NewSite(m.edge, plan.Surroundings{}, nil)
-	m.reportRouters(others)
-	m.judge(others)
+	m.site = edge.NewSite(m.edge, plan.Surroundings{Enforces: append(policy.PortableKeys(), policy.ClientCertificate{}.Traits().Key)}, nil)
+	m.judge(m.carryRouters(others))
 
 	config, err := m.config()
 	m.reportLeftovers()
@@ -122,19 +121,6 @@ func (m *migration) findTraefik() {
 			m.traefikJobs = appendNew(m.traefikJobs, jobName{s.Namespace, s.Job})
 		}
 	}
-}
-
-// reportRouters names the routers that are not carried over, since no job that stays has them.
-func (m *migration) reportRouters(others []router) {
-	for _, r := range others {
-		if strings.HasSuffix(r.Service, "@internal") && r.Service != "noop@internal" {
-			m.note("The router %s leads to Traefik itself, and goes with it.", r)
-		} else {
-			m.note("The router %s is not carried over. Register its servers in Nomad, or use a frontend of your own.", r)
-		}
-	}
-	m.markRead("http.services")
-	m.markRead("tcp.services")
 }
 
 func (m *migration) unverifiedTransports() (names []string) {

@@ -84,7 +84,9 @@ func (m *migration) addPolicy(all traefik.Middlewares, name string) error {
 		return err
 	}
 	if len(checked.Kinds) == 0 {
-		return errors.New("it does nothing, so remove it from them")
+		// A policy must do something, and its routers need one of this name.
+		config.HAProxy = []string{"http-request allow"}
+		m.note("The policy %s does nothing. A connection that fails is tried again anyway, and the tag haproxy.eject takes the place of a circuit breaker.", name)
 	}
 	if first, second := misordered(steps); first != "" {
 		m.doubtPolicy(name, "The policy %s runs %s before %s, unlike its chain. Name the two in the routers instead, or have the entrypoint redirect.", name, second, first)

@@ -61,6 +61,8 @@ func (s *service) verdict() (verdict string, reasons []string) {
 		return "left out, as " + s.leftOut + ". If Traefik serves it, set exposed_by_default", nil
 	case len(s.taken) == 0:
 		return "Traefik does not serve it, as " + s.leftOut, nil
+	case s.isWithheld && s.static != nil:
+		return "needs a change, and is left out", missing
 	case s.isWithheld:
 		return "needs a change, and until then the source's filters keep it out", missing
 	case len(missing) > 0:

@@ -157,7 +157,7 @@ func (m *migration) findSharedNames() {
 
 func (s *service) traefikServices() (keys []routerName) {
 	for _, r := range s.theirs {
-		if name, _, _ := strings.Cut(r.Service, "@"); r.fault == "" && !strings.HasSuffix(r.Service, "@internal") && s.isRouted(r) {
+		if name, _, _ := strings.Cut(r.Service, "@"); r.fault == "" && s.static == nil && !strings.HasSuffix(r.Service, "@internal") && s.isRouted(r) {
 			keys = appendNew(keys, routerName{name, r.provider, r.TCP})
 		}
 	}

@@ -34,13 +34,14 @@ func (m *migration) source() sourceBlock {
 // an allowlist.
 func (m *migration) narrow(block *sourceBlock) {
 	whole, isAll := m.wholeNamespaces()
+	registered := slices.DeleteFunc(slices.Clone(m.services), func(s *service) bool { return s.static != nil })
 	if given := m.cluster.Source.Namespace; given != client.AllNamespaces {
 		block.Namespace, whole, isAll = given, nil, isAll || slices.Contains(whole, given)
-	} else if !isAll && len(whole) == 1 && !slices.ContainsFunc(m.services, func(s *service) bool { return s.isServed() && s.Namespace != whole[0] }) {
+	} else if !isAll && len(whole) == 1 && !slices.ContainsFunc(registered, func(s *service) bool { return s.isServed() && s.Namespace != whole[0] }) {
 		block.Namespace, isAll = whole[0], true
 	}
 	var withheld []string
-	for _, s := range m.services {
+	for _, s := range registered {
 		if s.isWithheld && s.canBeServed() && (block.Namespace == "" || block.Namespace == s.Namespace) {
 			withheld = appendNew(withheld, globOf(s.ServiceID))
 			whole = slices.DeleteFunc(whole, func(namespace string) bool { return namespace == s.Namespace })
@@ -53,7 +54,7 @@ func (m *migration) narrow(block *sourceBlock) {
 	for _, namespace := range whole {
 		block.Allowlist = append(block.Allowlist, namespace+"/*")
 	}
-	for _, s := range m.services {
+	for _, s := range registered {
 		if s.isServed() && !slices.Contains(whole, s.Namespace) {
 			block.Allowlist = appendNew(block.Allowlist, globOf(s.ServiceID))
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // service is one of the cluster's, with what the migration finds out about it.
@@ -22,8 +23,10 @@ type service struct {
 	isMoreExposed bool
 	// isTraefik marks Traefik's own service.
 	isTraefik bool
-	theirs    []router
-	ours      []traefik.Outline
+	// static is set for one of the config's own services.
+	static *models.StaticService
+	theirs []router
+	ours   []traefik.Outline
 
 	// missing says how it will fare differently here. conditions are what must hold, or be done, for it to work.
 	missing, conditions []string
@@ -54,7 +57,7 @@ func (m *migration) judge(others []router) {
 	for _, s := range m.services {
 		s.isWithheld = s.isMoreExposed || s.isTraefik
 		for _, taken := range s.taken {
-			if s.isServed() {
+			if s.isServed() && s.static == nil {
 				defined[s.Namespace] = append(defined[s.Namespace], traefik.Definitions{Job: s.Job, Middlewares: taken.config.Middlewares(anywhere)})
 			}
 		}
@@ -67,7 +70,11 @@ func (m *migration) judge(others []router) {
 		case s.UsesConnect:
 			s.lacks("it uses Consul Connect, which is not supported")
 		default:
-			m.resolve(s, traefik.Share(defined[s.Namespace]))
+			shared := traefik.Share(defined[s.Namespace])
+			if s.static != nil {
+				shared = nil
+			}
+			m.resolve(s, shared)
 			m.compare(s)
 			m.findConditions(s)
 		}
@@ -208,7 +215,7 @@ func (m *migration) findConditions(s *service) {
 	if s.InConsul && m.cluster.ConsulFailure != nil {
 		s.conditions = append(s.conditions, "Consul could not be read, so its tags are those of its job")
 	}
-	if slices.Contains(m.traefikJobs, jobName{s.Namespace, s.Job}) {
+	if s.static == nil && slices.Contains(m.traefikJobs, jobName{s.Namespace, s.Job}) {
 		s.conditions = append(s.conditions, "it is part of Traefik's job, and goes when that is stopped")
 	}
 }
@@ -219,7 +226,7 @@ func (m *migration) findLostMiddlewares() {
 		for _, r := range s.theirs {
 			for _, reference := range r.Middlewares {
 				name, provider, _ := strings.Cut(reference, "@")
-				if provider == "file" || !s.isServed() || !s.isRouted(r) || slices.Contains(m.edge.TraefikMiddlewares, name) {
+				if provider == "file" || s.static != nil || !s.isServed() || !s.isRouted(r) || slices.Contains(m.edge.TraefikMiddlewares, name) {
 					continue
 				}
 				defines := func(other *service) bool {

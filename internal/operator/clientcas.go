@@ -37,7 +37,7 @@ func clientCAsOf(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Ba
 	for _, r := range routes {
 		if e := route.EntryOf(r); isTLS[e.Entrypoint] && !e.Held {
 			policiesOf[e.Host] = slices.Concat(policiesOf[e.Host], e.Policies, middlewares[e.Lists.Backend])
-			takesAllPaths[e.Host] = takesAllPaths[e.Host] || e.Match != plan.MatchExact && (e.Path == "" || e.Path == "/")
+			takesAllPaths[e.Host] = takesAllPaths[e.Host] || e.When.IsZero() && e.Match != plan.MatchExact && (e.Path == "" || e.Path == "/")
 		}
 	}
 	clientCAs := certs.ClientCAs{}

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -25,7 +26,8 @@ func TLSHosts(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Backe
 	isPublic := func(e models.Entrypoint) bool { return e.Default == nil || *e.Default }
 	takesChallenges := TakesChallenges(ingress)
 	for _, r := range routes {
-		at := slices.IndexFunc(entrypoints, func(e models.Entrypoint) bool { return e.Name == r.Entrypoint && e.TLS })
+		entrypoint, _, _ := strings.Cut(r.Entrypoint, route.ConditionInfix)
+		at := slices.IndexFunc(entrypoints, func(e models.Entrypoint) bool { return e.Name == entrypoint && e.TLS })
 		owner, known := owners[r.Backend]
 		if at < 0 || !known || r.Refusal != "" || r.Host == plan.AnyHost || route.EntryOf(r).IsLoginPath() {
 			continue

@@ -16,6 +16,8 @@ const (
 	Undo = "_undo"
 	// GuardsPaths marks a backend that refuses a path which leaves its route, as some frontend may not.
 	GuardsPaths = "_guard"
+	// AllBackups marks a backend whose backups share the traffic, once they serve.
+	AllBackups = "_allbackups"
 	// Defaults is where the record of a frontend keeps plan.Frontend.Defaults.
 	Defaults = "_defaults"
 	// Variant is where the record of a backend keeps plan.Owner.Variant.
@@ -52,12 +54,12 @@ func (c Carried) Undoes(keyword string) bool {
 func GrowsAtRunTime(settings plan.Settings) bool { return Carried(settings.Options).Has(Grows) }
 
 func isDerived(key string) bool {
-	return slices.Contains([]string{Grows, Undo, GuardsPaths, RelayKey, Defaults, Variant, OwnHost, Requests, Listener, Chains, StreamTimeout}, key)
+	return slices.Contains([]string{Grows, Undo, GuardsPaths, AllBackups, RelayKey, Defaults, Variant, OwnHost, Requests, Listener, Chains, StreamTimeout}, key)
 }
 
 // OfSite keeps what follows from the operator's configuration, and so is the same for all of a source's services.
 func (c Carried) OfSite() (site Carried) {
-	for _, key := range []string{Grows, Undo, GuardsPaths} {
+	for _, key := range []string{Grows, Undo, GuardsPaths, AllBackups} {
 		site = site.With(key, c.Get(key))
 	}
 	return site

@@ -69,7 +69,7 @@ func (p *Parser) keyLike(word string) string {
 // mayRestrict reports whether an unknown key was probably meant to keep clients out.
 func (p *Parser) mayRestrict(key string) bool {
 	first, _, _ := strings.Cut(key[:min(len(key), 64)], ".")
-	for _, guess := range []string{"auth", "middleware", "allow", "whitelist", "deny", "acl", "polic", "entry", "private", "internal"} {
+	for _, guess := range []string{"auth", "middleware", "allow", "whitelist", "deny", "acl", "polic", "entry", "private", "internal", "match"} {
 		if strings.Contains(strings.ReplaceAll(key[:min(len(key), 64)], ".", ""), guess) {
 			return true
 		}
@@ -82,4 +82,9 @@ func (p *Parser) mayRestrict(key string) bool {
 // AsksForRoutes reports whether some key makes a route, whatever its value.
 func (r Raw) AsksForRoutes() bool {
 	return r["domain"] != nil || r["path"] != nil || r["route"] != nil || r["sni"] != nil
+}
+
+// HasConditions reports whether some key is one of match.*, whatever its value.
+func (r Raw) HasConditions() bool {
+	return r["match.header"] != nil || r["match.cookie"] != nil || r["match.query"] != nil || r["match.method"] != nil
 }

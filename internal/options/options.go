@@ -10,6 +10,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
 // Limits on what one service may ask for.
@@ -101,6 +102,7 @@ type Tags struct {
 	Pairs        []HostPath
 	RedirectFrom []string
 	SNI          []string
+	When         condition.Set
 	Access
 
 	Mode          plan.Mode
@@ -134,7 +136,8 @@ type HostPath struct{ Host, Path string }
 
 // NeedsHTTP reports whether some tag works only in HTTP mode.
 func (t *Tags) NeedsHTTP() bool {
-	return len(t.Domains)+len(t.Paths)+len(t.Pairs) > 0 || t.Cookie != "" || t.Link.H2 || t.Balance == "uri"
+	steers := t.Carried.Has(Redirect) || t.Carried.Has(Hold) || t.Carried.Has(Maintenance)
+	return steers || !t.When.IsZero() || len(t.Domains)+len(t.Paths)+len(t.Pairs) > 0 || t.Cookie != "" || t.Link.H2 || t.Balance == "uri"
 }
 
 // Table is every option, in the manual's order.

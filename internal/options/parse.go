@@ -138,7 +138,7 @@ func (p *Parser) Parse(raw Raw, caFile string) Parsed {
 			}
 		case option == nil:
 			if unknown = append(unknown, key); p.mayRestrict(key) {
-				parsed.Closed = fmt.Errorf("%.80q looks like a restriction, and is no key: use %[2]s.policies, %[2]s.allow or %[2]s.entrypoints", p.prefix+"."+key, p.prefix)
+				parsed.Closed = fmt.Errorf("%.80q looks like a restriction, and is no key: use %[2]s.policies, %[2]s.allow, %[2]s.entrypoints or one of %[2]s.match.*", p.prefix+"."+key, p.prefix)
 			}
 		default:
 			if err := option.parse(&parsed.Tags, raw[key], caFile); err != nil {
@@ -166,8 +166,12 @@ func (o *Option) parse(tags *Tags, values []string, caFile string) error {
 		var err error
 		if o.carry != nil {
 			var canonical string
-			canonical, err = o.carry(in.text)
-			tags.Carried = tags.Carried.With(o.Key, canonical)
+			if o.Repeatable && in.text != "" {
+				in.text = tags.Carried.Get(o.Key) + " " + in.text
+			}
+			if canonical, err = o.carry(in.text); err == nil {
+				tags.Carried = tags.Carried.With(o.Key, canonical)
+			}
 		} else {
 			err = o.set(tags, in)
 		}
@@ -201,11 +205,11 @@ func (t *Tags) checkTogether() error {
 	case len(t.RedirectFrom) > 0 && (len(t.Domains) == 0 || t.Domains[0][0] == '*'):
 		return errors.New("redirect-from needs a first domain that is no wildcard")
 	case len(t.SNI) > 0 && (t.Mode == plan.ModeHTTP || t.NeedsHTTP()):
-		return errors.New("sni makes a TCP service, so it does not go with domain, path, route, cookie or mode=http")
+		return errors.New("sni makes a TCP service, so it does not go with domain, path, route, cookie, redirect, hold, maintenance or mode=http")
 	case max(len(t.Domains), 1)*max(len(t.Paths), 1)+len(t.Pairs)+len(t.RedirectFrom)+len(t.SNI) > MaxRoutes:
 		return fmt.Errorf("domain and path make more than %d routes", MaxRoutes)
 	case t.Mode == plan.ModeTCP && t.NeedsHTTP():
-		return errors.New("mode=tcp does not go with domain, cookie, proto=h2 or balance=uri")
+		return errors.New("mode=tcp does not go with domain, cookie, redirect, hold, maintenance, proto=h2 or balance=uri")
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
 // NewTable returns every option.
@@ -28,9 +29,29 @@ func NewTable() Table {
 		Values: "one host with one path, as `shop.example.com/api`. Repeatable", Default: "none",
 		set: func(t *Tags, in input) error { return addToList(&t.Pairs, in.text, parsePair) },
 	}, {
+		Key: "match.header", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: "for a new condition",
+		Values: "`name:value`: its routes take [only requests that have it](steering.md#conditions). Repeatable", Default: "any request",
+		set: matchPair(condition.Header),
+	}, {
+		Key: "match.cookie", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: "for a new condition",
+		Values: "the same for a cookie", Default: "any request",
+		set: matchPair(condition.Cookie),
+	}, {
+		Key: "match.query", Scope: Route, Repeatable: true, FailsClosed: true, Reloads: "for a new condition",
+		Values: "the same for a parameter of the query", Default: "any request",
+		set: matchPair(condition.Query),
+	}, {
+		Key: "match.method", Scope: Route, FailsClosed: true, Reloads: "for a new condition",
+		Values: "the same for one of some methods, with commas", Default: "any request",
+		set: matchMethods,
+	}, {
 		Key: "redirect-from", Scope: Route, Repeatable: true, Reloads: never,
 		Values: "hosts that redirect to the first `domain`", Default: "none",
 		set: func(t *Tags, in input) error { return addToList(&t.RedirectFrom, in.word, ParseDomain) },
+	}, {
+		Key: Redirect, Scope: Backend, Repeatable: true, Reloads: always,
+		Values: "`/from /to` or `/from https://to`: a [permanent redirect](steering.md#redirects-and-rewrites) of one path. Repeatable", Default: "none",
+		carry: carryRedirects,
 	}, {
 		Key: "sni", Scope: Route, Repeatable: true, Reloads: never,
 		Values: "a host on a [TCP entrypoint](edge.md#tcp-by-sni)", Default: "none",
@@ -91,6 +112,28 @@ func NewTable() Table {
 		Values: "the same for WebSockets and TCP connections", Default: "inherited",
 		set:     func(t *Tags, in input) (err error) { t.TunnelTimeout, err = parseTimeout(in.word); return err },
 		backend: func(b *models.Backend, from source) { b.TunnelTimeout = Millis(from.TunnelTimeout) },
+	}, {
+		Key: Hold, Scope: Backend, Reloads: always,
+		Values: "how long a request [waits](steering.md#waiting-for-an-instance) while no instance serves, up to 5m", Default: "off",
+		carry: carryDuration(maxHold),
+	}, {
+		Key: Retries, Scope: Backend, Reloads: always,
+		Values: "[further tries](steering.md#instances-that-fail) of a request that is safe to repeat, 0 to 10", Default: "3, and only without a reply",
+		carry:   carryNumber(0, 10),
+		backend: func(b *models.Backend, from source) { b.Retries = new(int64(Carried(from.Options).Number(Retries))) },
+	}, {
+		Key: SlowStart, Scope: Backend, Reloads: always,
+		Values: "the time over which a new instance's share rises to its weight, up to 1h", Default: "off",
+		carry:   carryDuration(time.Hour),
+		backend: func(b *models.Backend, from source) { DefaultServer(b).Slowstart = from.timeout() },
+	}, {
+		Key: Eject, Scope: Backend, Reloads: always,
+		Values: "the failures in a row that [take an instance out](steering.md#instances-that-fail) for a while, up to 1000", Default: "off",
+		carry: carryNumber(0, 1000),
+	}, {
+		Key: Maintenance, Scope: Backend, Reloads: always,
+		Values: "`true` answers 503, with [its page](steering.md#error-pages-and-maintenance), and raises no alert", Default: "`false`",
+		carry: carryFlag,
 	}, {
 		Key: "cookie", Scope: Backend, Reloads: always,
 		Values: "a cookie name, or `true` for `SERVERID`: sticky sessions. " +

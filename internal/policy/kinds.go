@@ -25,9 +25,12 @@ func stages() []stage {
 		stageFor[Lines](),
 		stageFor[StripPrefix](),
 		stageFor[AddPrefix](),
+		stageFor[ReplacePath](),
 		stageFor[Redirect](),
+		stageFor[RedirectRegex](),
 		stageFor[Block](),
 		stageFor[Compress](),
+		stageFor[ErrorPages](),
 	}
 }
 
@@ -100,6 +103,14 @@ func ReleasedKeys() []string {
 		"hsts", "haproxy", "strip_prefix", "add_prefix", "redirect", "block", "compress",
 	}
 }
+
+// PortableKeys are the kinds that need nothing of a Target but the lines of its sections, with the released ones.
+func PortableKeys() []string {
+	return append(ReleasedKeys(), ErrorPages{}.Traits().Key, RedirectRegex{}.Traits().Key, ReplacePath{}.Traits().Key, ConditionsKey)
+}
+
+// ConditionsKey is no kind. A Target lists it if its frontends can test a route's conditions.
+const ConditionsKey = "conditions"
 
 // Lacking builds a value for plan.Surroundings.Lacks. where completes the message "<kind> does not work ...".
 func Lacking(where string, kinds ...Kind) map[string]string {

@@ -35,6 +35,10 @@ type Needs struct {
 	AuthBackends []string
 	// BodyCounter means that the section must run the script's filter, which counts bodies.
 	BodyCounter bool
+	// Waiting means that the script has requests wait for a server.
+	Waiting bool
+	// ErrorPages are settings of the section itself.
+	ErrorPages []*native.HTTPErrorRule
 	// Privacy means that the rules may hold a secret, so that other users must not read their file.
 	Privacy bool
 	// Compression is a setting of the section itself, or nil.

@@ -29,6 +29,12 @@ const (
 	ConsulNotRead     Code = "consul-not-read"
 )
 
+// Problems that only lint finds.
+const (
+	LosesRequests Code = "loses-requests"
+	NotChecked    Code = "not-checked"
+)
+
 // IsAboutConsul reports whether the code says that Consul, and not Nomad, can't be read.
 func (c Code) IsAboutConsul() bool { return c == ConsulUnreadable || c == ConsulDenied }
 

@@ -72,7 +72,7 @@ func (e Entry) chain() string {
 // Plan gives the entry as a Target gets it.
 func (e Entry) Plan() plan.Route {
 	r := plan.Route{
-		Entrypoint: e.Entrypoint, Host: e.Host, Path: e.Path, Match: e.Match,
+		Entrypoint: e.tableName(), Host: e.Host, Path: e.Path, Match: e.Match,
 		TCP: e.TCP, Strip: e.Strip, Redirect: e.Redirect,
 		Backend: e.Backend, Namespace: e.Namespace, Service: e.Service, Held: e.Held,
 		Policies: strings.Join(e.Policies, ","), Allow: e.Allow.String(), Chain: e.chain(), Compress: e.Compress,
@@ -94,6 +94,8 @@ func EntryOf(r plan.Route) Entry {
 		Backend: r.Backend, Namespace: r.Namespace, Service: r.Service, Held: r.Held,
 		Allow: ParseAllowList(r.Allow), Lists: ParseLists(r), Compress: r.Compress,
 	}
+	// The reader of the routes map has refused conditions that can't be parsed.
+	e.Entrypoint, e.When, _ = SplitTableName(r.Entrypoint)
 	if r.Priority > 0 {
 		e.Ranked, e.Priority = true, r.Priority-plan.BasePriority
 	}

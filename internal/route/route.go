@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
 // Key is the requests that a route matches.
@@ -26,6 +27,8 @@ type Key struct {
 	// Ranked routes of one host are tried by Priority, the highest first. Others are tried by the length of their path.
 	Ranked   bool
 	Priority int
+	// When is what a request must have besides. One that lacks it goes to the next route.
+	When condition.Set
 }
 
 // loginPriority is above any priority that a router can have. It marks the entries of login paths.
@@ -51,8 +54,10 @@ func ChallengesOf(entrypoint string) string { return entrypoint + challengesSuff
 // IsChallenges reports whether ChallengesOf has given the name.
 func IsChallenges(entrypoint string) bool { return strings.HasSuffix(entrypoint, challengesSuffix) }
 
-// IsDerived reports whether the entry follows from others, as those of login paths and of challenges do.
-func (k Key) IsDerived() bool { return k.IsLoginPath() || IsChallenges(k.Entrypoint) }
+// IsDerived reports whether the entry follows from others, as those of login paths, of challenges and of choices do.
+func (k Key) IsDerived() bool {
+	return k.IsLoginPath() || IsChallenges(k.Entrypoint) || IsChoices(k.Entrypoint)
+}
 
 // String gives the host and the path.
 func (k Key) String() string { return k.Host + k.Path }
@@ -62,7 +67,8 @@ func (k Key) Compare(other Key) int {
 	if k.Host != other.Host {
 		return cmp.Compare(k.Host, other.Host)
 	}
-	return cmp.Or(cmp.Compare(k.Path, other.Path), cmp.Compare(k.Entrypoint, other.Entrypoint), cmp.Compare(k.Match, other.Match), cmp.Compare(k.Priority, other.Priority))
+	return cmp.Or(cmp.Compare(k.Path, other.Path), cmp.Compare(k.Entrypoint, other.Entrypoint), cmp.Compare(k.Match, other.Match), cmp.Compare(k.Priority, other.Priority),
+		k.When.Compare(other.When))
 }
 
 // WildcardOf gives the wildcard that matches a host.

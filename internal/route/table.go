@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
 // Table is the routes map. It is sorted, and never modified once made.
@@ -63,7 +64,11 @@ func (t Table) OfHost(host string) Table {
 }
 
 // Request is what a look-up goes by. Entrypoint is empty for the operator's own frontends.
-type Request struct{ Entrypoint, Host, Path string }
+type Request struct {
+	Entrypoint, Host, Path string
+	// When picks the routes that have just these conditions.
+	When condition.Set
+}
 
 // Lookup finds a request's entry as HAProxy does, or gives nil. It tries the
 // host, then its wildcard, then any host, and of each takes the longest match.
@@ -73,7 +78,7 @@ func (t Table) Lookup(request Request) *Entry {
 		longest, entries := noMatch, t.OfHost(host)
 		for i, e := range entries {
 			length := e.matchLength(request.Path)
-			if e.Entrypoint == request.Entrypoint && !e.Held && length > longest {
+			if e.Entrypoint == request.Entrypoint && e.When == request.When && !e.Held && length > longest {
 				best, longest = &entries[i], length
 			}
 		}

@@ -22,6 +22,8 @@ type chain struct {
 	middlewares []policy.Policy
 	// references counts the names that have been unfolded.
 	references int
+	// ejects means that it has a circuit breaker.
+	ejects bool
 }
 
 func (c *chain) all() []policy.Policy { return slices.Concat(c.policies, c.middlewares) }
@@ -129,13 +131,10 @@ func (r *resolver) addMiddleware(c *chain, at element, hosts []string) error {
 		return errors.New(m.Fault)
 	case m.Chain != nil:
 		return r.unfold(c, m.Chain, at.tcp, hosts)
-	case m.regex != "":
-		redirects, err := m.redirects(hosts)
-		c.middlewares = append(c.middlewares, redirects...)
-		return err
 	case len(m.Kinds) > 0:
-		c.middlewares = append(c.middlewares, m.Policy)
+		c.middlewares = append(c.middlewares, m.simplified(hosts)...)
 	}
+	c.ejects = c.ejects || m.Ejects
 	return r.Site.Enforceable(m.Policy)
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/url"
 	"regexp"
 	"slices"
@@ -15,13 +16,16 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
+// failuresToEject stands for any circuit breaker's threshold.
+const failuresToEject = "5"
+
 // Middleware is a middleware that Traefik's tags define.
 type Middleware struct {
 	policy.Policy
 	// Chain is set in a middleware of the kind chain, and names its parts.
 	Chain []string
-	// regex and replacement are those of redirectregex, whose redirects depend on the router's hosts.
-	regex, replacement string
+	// Ejects marks a circuit breaker, which becomes the tag eject on its router's service.
+	Ejects bool
 	// Fault says why it can't be used.
 	Fault string
 }
@@ -61,10 +65,13 @@ func readMiddleware(at element, all *fields, locate Locate) (m Middleware, err e
 	case kind == "redirectscheme":
 		m.add(readRedirectScheme(f))
 	case kind == "redirectregex":
-		m.regex, m.replacement = f.text("regex"), f.text("replacement")
-		m.add(policy.Redirect{Permanent: f.flag("permanent")})
-		if !hostToHost.MatchString(m.regex) {
-			f.fail(onlyHostToHost)
+		m.add(policy.RedirectRegex{Regex: f.text("regex"), Replacement: f.text("replacement"), Permanent: f.flag("permanent")})
+	case kind == "replacepath":
+		m.add(policy.ReplacePath{Replacement: f.text("path")})
+	case kind == "replacepathregex":
+		replace := policy.ReplacePath{Regex: f.text("regex"), Replacement: f.text("replacement")}
+		if m.add(replace); replace.Regex == "" {
+			f.fail("regex is missing")
 		}
 	case kind == "headers":
 		readHeaders(f, &m)
@@ -85,11 +92,18 @@ func readMiddleware(at element, all *fields, locate Locate) (m Middleware, err e
 			f.fail("middlewares is missing")
 		}
 	case kind == "retry":
-		return m, errors.New("retry is not supported: remove it, since a connection that fails is tried again on another instance anyway")
+		// Traefik tries again only where an instance can't be reached, which every backend does here.
+		f.number("attempts", 0, math.MaxInt)
+		f.duration("initialinterval")
+	case kind == "circuitbreaker":
+		// Slow replies take no instance out here.
+		expression := f.take("expression")
+		m.Ejects = strings.Contains(expression, "NetworkErrorRatio") || strings.Contains(expression, "ResponseCodeRatio")
+		f.under("")
 	case kind == "buffering":
 		return m, errors.New("buffering is not supported: to limit a body, have the operator define a max_body policy, and use that as name@file")
-	case kind == "replacepath" || kind == "replacepathregex" || kind == "stripprefixregex":
-		return m, fmt.Errorf("%s is not supported: have the operator write it as a policy's haproxy lines, and use that as name@file", kind)
+	case kind == "stripprefixregex":
+		return m, errors.New("stripprefixregex is not supported: use replacepathregex")
 	default:
 		return m, fmt.Errorf("%.40s is not supported, and no policy does the same: the router must do without it", kind)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
@@ -79,13 +80,18 @@ type Match struct {
 	Host, HostPattern string
 	Path              string
 	Exact             bool
+	When              condition.Set
 }
 
 // Matches gives the alternatives of a rule. If it is not supported, they match more than it does.
 func Matches(rule string, tcp bool) (matches []Match, isSupported bool) {
 	parsed := parseRule(rule, tcp)
 	for _, t := range parsed.terms {
-		matches = append(matches, Match{Host: t.host, HostPattern: t.hostPattern, Path: t.path, Exact: t.exact})
+		match := Match{Host: t.host, Path: t.path, Exact: t.exact, When: t.when}
+		if parsed.unsupported != nil {
+			match.HostPattern = t.hostPattern
+		}
+		matches = append(matches, match)
 	}
 	return matches, parsed.unsupported == nil
 }
@@ -134,7 +140,7 @@ func (r Resolved) Outlines() (outlines []Outline) {
 			if t.chain != &router.chain {
 				continue
 			}
-			match := Match{Host: t.Host, HostPattern: t.hostPattern, Path: t.Path, Exact: t.Match == plan.MatchExact}
+			match := Match{Host: t.Host, HostPattern: t.hostPattern, Path: t.Path, Exact: t.Match == plan.MatchExact, When: t.When}
 			if match.Host == plan.AnyHost {
 				match.Host = ""
 			}

@@ -33,11 +33,21 @@ var hostToHost = regexp.MustCompile(`^\^?(https?|https\?|\(https\?\)|\(\?:https\
 	`(\((\?:)?www\\?\.\)\??)?([A-Za-z0-9.-]|\\[.-]){0,253}` +
 	`(((\\?/\??)?\(\.[*+]\)|\(\\?/\.\*\)\??)\$?|(\\?/)?)$`)
 
-const onlyHostToHost = "redirectregex is supported only from host to host, as in ^https?://www\\.example\\.com/(.*) to https://example.com/${1}"
+var errNotHostToHost = errors.New("it does more than lead from one host to another")
+
+// simplified gives a middleware as it runs on a router's hosts. A redirect from host to host then needs no regular expression.
+func (m Middleware) simplified(hosts []string) []policy.Policy {
+	if rewrite, has := policy.Find[policy.RedirectRegex](m.Policy); has && hostToHost.MatchString(rewrite.Regex) {
+		if redirects, err := m.redirects(rewrite, hosts); err == nil {
+			return redirects
+		}
+	}
+	return []policy.Policy{m.Policy}
+}
 
 // redirects works out what a redirectregex does to each of a router's hosts.
-func (m Middleware) redirects(hosts []string) (redirects []policy.Policy, err error) {
-	pattern, err := regexp.Compile(m.regex)
+func (m Middleware) redirects(rewrite policy.RedirectRegex, hosts []string) (redirects []policy.Policy, err error) {
+	pattern, err := regexp.Compile(rewrite.Regex)
 	if err != nil {
 		return nil, err
 	}
@@ -45,22 +55,21 @@ func (m Middleware) redirects(hosts []string) (redirects []policy.Policy, err er
 	const sample = "/\x00?\x01"
 	for _, host := range hosts {
 		if host == "" || host[0] == '*' {
-			return nil, errors.New("redirectregex needs a router that names its hosts")
+			return nil, errNotHostToHost
 		}
 		for _, scheme := range []string{"http", "https"} {
 			from := scheme + "://" + host + sample
-			to := pattern.ReplaceAllString(from, m.replacement)
+			to := pattern.ReplaceAllString(from, rewrite.Replacement)
 			if to == from {
 				continue
 			}
 			site, keepsPath := strings.CutSuffix(to, sample)
 			toScheme, toHost, _ := strings.Cut(site, "://")
 			if _, err := options.ParseCheckHost(toHost); err != nil || !keepsPath || toScheme != "http" && toScheme != "https" {
-				return nil, errors.New(onlyHostToHost)
+				return nil, errNotHostToHost
 			}
-			redirect, _ := policy.Find[policy.Redirect](m.Policy)
-			redirect.FromScheme, redirect.FromHost, redirect.Scheme, redirect.Host = scheme, host, toScheme, toHost
-			redirects = append(redirects, m.With(redirect))
+			redirect := policy.Redirect{FromScheme: scheme, FromHost: host, Scheme: toScheme, Host: toHost, Permanent: rewrite.Permanent}
+			redirects = append(redirects, policy.Policy{Name: m.Name, Kinds: policy.Kinds{redirect}})
 		}
 	}
 	return redirects, nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
@@ -135,6 +136,9 @@ func (r *resolver) readRouter(at element, f *fields) (routers []*router) {
 		router.fault = cmp.Or(router.fault, chainFault)
 		if router.blocks {
 			router.chain.middlewares = append(router.chain.middlewares, policy.Policy{Name: "noop@internal", Kinds: policy.Kinds{policy.Block{}}})
+		}
+		if router.chain.ejects && router.service.Tags[options.Eject] == nil {
+			router.service.Tags[options.Eject] = []string{failuresToEject}
 		}
 		routers = append(routers, &router)
 	}
@@ -283,7 +287,9 @@ func (r *resolver) addTerms(router *router, all []*router) {
 	for _, e := range router.entrypoints {
 		for _, t := range terms {
 			base.Entrypoint, base.Host, base.Path, base.Match = e.Name, cmp.Or(t.host, plan.AnyHost), t.path, plan.MatchPrefix
-			base.hostPattern = t.hostPattern
+			if base.When = t.when; router.fault != nil {
+				base.hostPattern = t.hostPattern
+			}
 			if t.exact {
 				base.Match = plan.MatchExact
 			}
@@ -335,7 +341,7 @@ func (r *resolver) closedTerms(router *router) (closed []term) {
 		if t.host != "" {
 			continue
 		}
-		t.hostPattern = asExpression(pattern)
+		t.hostPattern, t.when = asExpression(pattern), condition.Set{}
 		closed = append(closed, t)
 	}
 	return closed

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
@@ -30,11 +31,12 @@ type term struct {
 	host, hostPattern string
 	path              string
 	exact             bool
+	when              condition.Set
 }
 
 // covers reports whether t matches all that another does.
 func (t term) covers(other term) bool {
-	return t.host == other.host && t.hostPattern == "" && !t.exact && strings.HasPrefix(cmp.Or(other.path, "/"), t.path)
+	return t.host == other.host && t.hostPattern == "" && (t.when.IsZero() || t.when == other.when) && !t.exact && strings.HasPrefix(cmp.Or(other.path, "/"), t.path)
 }
 
 // rule is what a router matches.
@@ -171,6 +173,9 @@ func (p *ruleParser) both() []term {
 		for _, a := range terms {
 			for _, b := range right {
 				if common, exists := intersect(a, b); exists && len(product) <= maxTerms {
+					var err error
+					common.when, err = a.when.With(b.when.Tests()...)
+					p.unsupported = cmp.Or(p.unsupported, err)
 					product = append(product, common)
 				}
 			}
@@ -214,11 +219,18 @@ func (p *ruleParser) operand() []term {
 	name := p.rest[:len(p.rest)-len(strings.TrimLeftFunc(p.rest, unicode.IsLetter))]
 	p.rest = p.rest[len(name):]
 	p.expect("(")
-	var terms []term
+	var values []string
 	for more := true; more && p.fault == nil; more = p.hasNextValue() {
-		terms = p.bounded(append(terms, p.matcher(name, p.quoted())...))
+		values = append(values, p.quoted())
 	}
 	p.expect(")")
+	if len(values) > 0 && !p.tcp && slices.Contains([]string{"header", "headers", "query"}, strings.ToLower(name)) {
+		return p.pairs(name, values)
+	}
+	var terms []term
+	for _, value := range values {
+		terms = p.bounded(append(terms, p.matcher(name, value)...))
+	}
 	return terms
 }
 
@@ -274,13 +286,15 @@ func (p *ruleParser) matcher(name, value string) []term {
 	case kind == "path" || kind == "pathprefix":
 		return p.widen(term{path: plainStart(value)}, "%s(%.80q) is not a plain path of letters, digits and ._~@+-/: use a shorter PathPrefix", name, value)
 	case kind == "pathregexp":
-		return p.widen(term{path: anchoredStart(value)}, "regular expressions are not supported: use Path or PathPrefix")
+		return p.pathRegexp(value)
 	case kind == "hostregexp":
-		return p.widen(term{hostPattern: value}, "regular expressions are not supported: list the hosts, or use haproxy.domain=*.example.com")
+		return p.hostRegexp(value)
 	case kind == "clientip":
-		return p.widen(term{}, "ClientIP is not supported: use an ipallowlist middleware")
+		return p.clientIP(value)
+	case kind == "method":
+		return p.conditional(name, condition.Test{Kind: condition.Method, Methods: []string{strings.ToUpper(value)}})
 	}
-	return p.widen(term{}, "%.30s is not supported: match by Host and Path, and leave the rest to a policy's haproxy lines", name)
+	return p.widen(term{}, "%.30s is not supported: match by a plain value, or leave it to a policy's haproxy lines", name)
 }
 
 var plainRun = regexp.MustCompile(`^/[A-Za-z0-9_~@/-]{0,254}`)

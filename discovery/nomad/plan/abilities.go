@@ -68,8 +68,22 @@ type Counters struct {
 	Served, Refused, Failed int64
 	// Unconnected counts the failures to connect to a server, and Unanswered the replies that were late, cut short or invalid.
 	Unconnected, Unanswered int64
+	// Active is how many requests it has now.
+	Active int64
 	// Latency is the mean time until a reply begins, over the last 1024 requests.
 	Latency time.Duration
+}
+
+// SlotMeter is a Target that can count each slot's requests. The tag eject needs it.
+type SlotMeter interface {
+	// SlotCounters gives those of one backend's slots, in order, since the worker started. It may overlap any call.
+	SlotCounters(ctx context.Context, worker Worker, backend string) ([]SlotCounters, error)
+}
+
+// SlotCounters are one server's.
+type SlotCounters struct {
+	// Failed counts the tries that got 5xx, no valid reply or no connection.
+	Succeeded, Failed int64
 }
 
 // Adviser is a Target that can tell what the operator's configuration lacks.

@@ -218,6 +218,7 @@ type Route struct {
 
 	// Entrypoint is the listener that the route is on. A route on none is for the
 	// operator's own frontends, and has no field below but Namespace, Service and Refusal.
+	// For a Target that lists "conditions" in Surroundings.Enforces, a name with a dot is a table within a listener.
 	Entrypoint string
 	// Namespace and Service own Backend.
 	Namespace, Service string

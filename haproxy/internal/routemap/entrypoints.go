@@ -33,7 +33,9 @@ const (
 // The letters of FieldFlags.
 const (
 	// FlagRanked marks a route that has a priority.
-	FlagRanked   = "f"
+	FlagRanked = "f"
+	// FlagChoices marks a route before which others may come, by their conditions.
+	FlagChoices  = "w"
 	flagCompress = "c"
 	flagTCP      = "t"
 	flagPrefix   = "p"
@@ -54,17 +56,17 @@ func namesVersions(r plan.Route) bool {
 	return r.Chain != "" && route.ParseLists(r).Frontend != policy.ByName
 }
 
-func entrypointLines(r plan.Route) []string {
+func entrypointLines(r plan.Route, flags string) []string {
 	key := EntrypointPrefix + r.Entrypoint + ":" + r.Host + ":" + r.Path
 	switch {
 	case r.Match == plan.MatchExact:
-		return []string{key + "? " + entrypointValue(r, "")}
+		return []string{key + "? " + entrypointValue(r, flags)}
 	case r.Match == plan.MatchPrefix:
-		return []string{key + " " + entrypointValue(r, flagPrefix)}
+		return []string{key + " " + entrypointValue(r, flags+flagPrefix)}
 	case r.Path == "":
-		return []string{key + " " + entrypointValue(r, "")}
+		return []string{key + " " + entrypointValue(r, flags)}
 	}
-	return []string{key + "/ " + entrypointValue(r, ""), key + "? " + entrypointValue(r, flagSecondEntry)}
+	return []string{key + "/ " + entrypointValue(r, flags), key + "? " + entrypointValue(r, flags+flagSecondEntry)}
 }
 
 func when(condition bool, text string) string {

@@ -17,10 +17,10 @@ import (
 const (
 	formatKey = "haproxy-nomad:format"
 	// The lowest version that can hold everything is written, so that no release drops what it does not know.
-	// edgeVersion adds entrypoints and restrictions, and listsVersion the versions of lists of policies.
-	plainVersion, edgeVersion, listsVersion = "1", "2", "3"
-	heldPrefix                              = "held:"
-	ownerPrefix                             = "owner:"
+	// edgeVersion adds entrypoints and restrictions, listsVersion the versions of lists of policies, and conditionsVersion conditions.
+	plainVersion, edgeVersion, listsVersion, conditionsVersion = "1", "2", "3", "4"
+	heldPrefix                                                 = "held:"
+	ownerPrefix                                                = "owner:"
 )
 
 // None stands for an empty field. Before a backend, it marks a route that is closed.
@@ -31,6 +31,8 @@ const storedRefusal = "it had no route when the map was stored"
 
 func versionFor(routes []plan.Route) string {
 	switch {
+	case slices.ContainsFunc(routes, hasConditions):
+		return conditionsVersion
 	case slices.ContainsFunc(routes, namesVersions):
 		return listsVersion
 	case slices.ContainsFunc(routes, func(r plan.Route) bool { return r.Entrypoint != "" || r.Refusal != "" || r.Service != "" }):
@@ -48,7 +50,14 @@ func Lines(routes []plan.Route) []string {
 		written[key] = true
 		return first
 	}
+	choices := choicePathsOf(routes)
 	for _, entry := range routes {
+		if hasConditions(entry) {
+			var definition string
+			if entry, definition = shortened(entry); once(definition) {
+				lines = append(lines, definition)
+			}
+		}
 		switch {
 		case entry.Held:
 			lines = append(lines, heldPrefix+entry.Host+" "+entry.Backend)
@@ -56,7 +65,7 @@ func Lines(routes []plan.Route) []string {
 			if entry.Allow != "" && once(entry.Allow) {
 				lines = append(lines, allowLines(entry.Allow)...)
 			}
-			lines = append(lines, entrypointLines(entry)...)
+			lines = append(lines, entrypointLines(entry, choices.flagsOf(entry))...)
 		case entry.Backend == "" || entry.Refusal != "":
 			lines = append(lines, closedLine(entry))
 		default:
@@ -93,23 +102,24 @@ func Text(routes []plan.Route) string { return strings.Join(Lines(routes), "\n")
 
 // reader gathers the entries of a map.
 type reader struct {
-	routes    []plan.Route
-	owners    map[string]string
-	networks  map[string][]netip.Prefix
-	versioned bool
+	routes     []plan.Route
+	owners     map[string]string
+	networks   map[string][]netip.Prefix
+	conditions map[string]string
+	versioned  bool
 }
 
 // Read parses the content of the routes map. Empty content has no routes.
 func Read(text string) ([]plan.Route, error) {
-	r := reader{owners: map[string]string{}, networks: map[string][]netip.Prefix{}}
+	r := reader{owners: map[string]string{}, networks: map[string][]netip.Prefix{}, conditions: map[string]string{}}
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
 		words := strings.Fields(line)
 		switch {
 		case len(words) == 0 || words[0][0] == '#':
 		case len(words) == 2 && words[0] == formatKey:
 			r.versioned = true
-			if !slices.Contains([]string{plainVersion, edgeVersion, listsVersion}, words[1]) {
-				return nil, fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", words[1], listsVersion)
+			if !slices.Contains([]string{plainVersion, edgeVersion, listsVersion, conditionsVersion}, words[1]) {
+				return nil, fmt.Errorf("it has format %q and this release reads formats up to %s: upgrade haproxy-nomad", words[1], conditionsVersion)
 			}
 		case len(words) != 2 || !convention.IsSafeWord(words[0]+words[1]) || !r.read(words[0], words[1]):
 			return nil, fmt.Errorf("line %d is not a route", i+1)
@@ -120,6 +130,9 @@ func Read(text string) ([]plan.Route, error) {
 	}
 	for i := range r.routes {
 		found := &r.routes[i]
+		if !r.lengthen(found) {
+			return nil, fmt.Errorf("the conditions of a route for %s are missing or damaged", found.Host)
+		}
 		if found.Allow != "" {
 			found.Allow = route.NewAllowList(r.networks[found.Allow]).String()
 		}
@@ -137,6 +150,10 @@ func (r *reader) read(key, value string) (ok bool) {
 	}
 	if backend, isOwner := strings.CutPrefix(key, ownerPrefix); isOwner {
 		r.owners[strings.TrimSuffix(backend, "/")] = value
+		return true
+	}
+	if id, isCondition := strings.CutPrefix(key, conditionPrefix); isCondition {
+		r.conditions[id] = value
 		return true
 	}
 	if rest, isNetwork := strings.CutPrefix(key, AllowPrefix); isNetwork {

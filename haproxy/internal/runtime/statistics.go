@@ -37,24 +37,27 @@ func CheckResult(column string) string { return strings.Clone(strings.TrimPrefix
 
 // BackendStatistics are the columns of "show stat" that plan.Counters come from, by their names.
 type BackendStatistics struct {
-	Mode        string `json:"mode"`
-	Sessions    int64  `json:"stot"`
-	Status1xx   int64  `json:"hrsp_1xx"`
-	Status2xx   int64  `json:"hrsp_2xx"`
-	Status3xx   int64  `json:"hrsp_3xx"`
-	Status4xx   int64  `json:"hrsp_4xx"`
-	Status5xx   int64  `json:"hrsp_5xx"`
-	Unconnected int64  `json:"econ"`
-	Unanswered  int64  `json:"eresp"`
-	CutShort    int64  `json:"srv_abrt"`
-	LatencyMs   int64  `json:"rtime"`
+	Mode         string `json:"mode"`
+	Sessions     int64  `json:"stot"`
+	Status1xx    int64  `json:"hrsp_1xx"`
+	Status2xx    int64  `json:"hrsp_2xx"`
+	Status3xx    int64  `json:"hrsp_3xx"`
+	Status4xx    int64  `json:"hrsp_4xx"`
+	Status5xx    int64  `json:"hrsp_5xx"`
+	Unconnected  int64  `json:"econ"`
+	Unanswered   int64  `json:"eresp"`
+	CutShort     int64  `json:"srv_abrt"`
+	LatencyMs    int64  `json:"rtime"`
+	Active       int64  `json:"scur"`
+	Retried      int64  `json:"wretr"`
+	Redispatched int64  `json:"wredis"`
 }
 
 // Counters converts them.
 func (b BackendStatistics) Counters() plan.Counters {
 	c := plan.Counters{
 		Requests: b.Sessions, Served: b.Status1xx + b.Status2xx + b.Status3xx, Refused: b.Status4xx, Failed: b.Status5xx,
-		Unconnected: b.Unconnected, Unanswered: b.Unanswered, Latency: time.Duration(b.LatencyMs) * time.Millisecond,
+		Unconnected: b.Unconnected, Unanswered: b.Unanswered, Active: b.Active, Latency: time.Duration(b.LatencyMs) * time.Millisecond,
 	}
 	// A reply that breaks off has been counted by its status.
 	broken := min(b.CutShort, b.Status2xx)
@@ -65,16 +68,46 @@ func (b BackendStatistics) Counters() plan.Counters {
 	return c
 }
 
-// Counters implements plan.Meter.
-func (s *Socket) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
-	reply, err := s.RunOne(ctx, worker, "show stat -1 2 -1")
-	if err != nil {
-		return nil, err
+// SlotCounters converts the same columns of a server's line.
+func (b BackendStatistics) SlotCounters() plan.SlotCounters {
+	failed := b.Status5xx + b.Unconnected + b.Unanswered + b.Retried + b.Redispatched
+	if b.Mode == "tcp" {
+		return plan.SlotCounters{Succeeded: b.Sessions - failed, Failed: failed}
 	}
+	return plan.SlotCounters{Succeeded: b.Status1xx + b.Status2xx + b.Status3xx + b.Status4xx, Failed: failed}
+}
+
+// columnPlaces holds the position of each column of "show stat", by its name.
+type columnPlaces map[string]int
+
+func (s *Socket) statistics(ctx context.Context, worker plan.Worker, filter string) (places columnPlaces, rows string, err error) {
+	reply, err := s.RunOne(ctx, worker, "show stat "+filter)
 	header, rows, _ := strings.Cut(strings.TrimPrefix(reply, "# "), "\n")
-	places := map[string]int{}
+	places = columnPlaces{}
 	for i, name := range strings.Split(header, ",") {
 		places[name] = i
+	}
+	return places, rows, err
+}
+
+// read gives a row's proxy and server, and its figures.
+func (places columnPlaces) read(row string) (proxy, server string, figures BackendStatistics) {
+	columns := append(strings.Split(row, ","), make([]string, len(places)+1)...)
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(columns[places[name]], 10, 64)
+		return n
+	}
+	return columns[0], columns[1], BackendStatistics{
+		columns[places["mode"]], number("stot"), number("hrsp_1xx"), number("hrsp_2xx"), number("hrsp_3xx"), number("hrsp_4xx"), number("hrsp_5xx"),
+		number("econ"), number("eresp"), number("srv_abrt"), number("rtime"), number("scur"), number("wretr"), number("wredis"),
+	}
+}
+
+// Counters implements plan.Meter.
+func (s *Socket) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
+	places, rows, err := s.statistics(ctx, worker, "-1 2 -1")
+	if err != nil {
+		return nil, err
 	}
 	all := map[string]plan.Counters{}
 	for row := range strings.Lines(rows) {
@@ -82,15 +115,21 @@ func (s *Socket) Counters(ctx context.Context, worker plan.Worker) (map[string]p
 		if start := strings.SplitN(row, ",", places["stot"]+2); !strings.HasPrefix(row, convention.BackendPrefix) || len(start) <= places["stot"] || start[places["stot"]] == "0" {
 			continue
 		}
-		columns := append(strings.Split(row, ","), make([]string, len(places))...)
-		number := func(name string) int64 {
-			n, _ := strconv.ParseInt(columns[places[name]], 10, 64)
-			return n
-		}
-		all[strings.Clone(columns[0])] = BackendStatistics{
-			columns[places["mode"]], number("stot"), number("hrsp_1xx"), number("hrsp_2xx"), number("hrsp_3xx"), number("hrsp_4xx"), number("hrsp_5xx"),
-			number("econ"), number("eresp"), number("srv_abrt"), number("rtime"),
-		}.Counters()
+		backend, _, figures := places.read(row)
+		all[strings.Clone(backend)] = figures.Counters()
 	}
 	return all, nil
+}
+
+// SlotCounters implements plan.SlotMeter.
+func (s *Socket) SlotCounters(ctx context.Context, worker plan.Worker, backend string) (slots []plan.SlotCounters, err error) {
+	places, rows, err := s.statistics(ctx, worker, backend+" 4 -1")
+	for row := range strings.Lines(rows) {
+		_, server, figures := places.read(row)
+		if index, ours := convention.SlotIndex(server); ours {
+			slots = append(slots, make([]plan.SlotCounters, max(0, index+1-len(slots)))...)
+			slots[index] = figures.SlotCounters()
+		}
+	}
+	return slots, err
 }

@@ -37,6 +37,7 @@ func Backend(b *plan.Backend) *Section {
 		Retries: new(int64(retries)), Redispatch: &models.Redispatch{Enabled: new(options.Enabled), Interval: 1},
 	}}
 	table.RenderBackend(s.Backend, b.Settings)
+	s.Backend.Allbackups = options.EnabledIf(options.Carried(b.Settings.Options).Has(options.AllBackups))
 	s.addCheck(b)
 	if b.Settings.Mode == plan.ModeHTTP {
 		passOnAtOnce(s.Backend)

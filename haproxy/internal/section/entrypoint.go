@@ -52,13 +52,22 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		s.handOver()
 	}
 	s.findRoute(f.RoutesMap, "")
-	s.notFound(rules.Not(hasBackend))
+	hasConditions := len(l.Conditions) > 0
+	if !hasConditions {
+		s.notFound(rules.Not(hasBackend))
+	}
 	// The next two rules run for every request, so they must be cheap. Here a
 	// substring test comes first, and most paths skip the regular expression.
 	s.Deny(http.StatusBadRequest, "{ path -m sub .. % } "+rules.HasParentSegment+" ||"+rules.Not(plainHost)+" ||"+rules.Not(plainURL))
 	// Most entries hold only a backend's name. "allow" skips the remaining http-request rules for them.
-	s.Request(rules.Not(hasDetails)+rules.Not(oddPath), models.HTTPRequestRule{Type: "allow"})
-	s.applyEntry(f, l)
+	isPlain := rules.Not(hasDetails) + rules.Not(oddPath)
+	if hasConditions {
+		s.Request(hasBackend+isPlain, models.HTTPRequestRule{Type: "allow"})
+		s.applyWithConditions(f, l, "")
+	} else {
+		s.Request(isPlain, models.HTTPRequestRule{Type: "allow"})
+		s.applyEntry(f, l)
+	}
 	s.use(routedBackend, hasBackend)
 	s.Frontend.Compression = s.needs.Compression
 }
@@ -88,7 +97,7 @@ func field(number int) string { return fmt.Sprintf("%s,field(%d,:)", rules.Value
 func (s *Section) applyEntry(f plan.Frontend, l edge.Listener) {
 	s.readEntry()
 	for _, r := range readings() {
-		s.refuseOtherSpellings(f.RoutesMap, r)
+		s.refuseOtherSpellings(f.RoutesMap, r, len(l.Conditions) > 0)
 	}
 
 	s.Set("port", "req.fhdr(host),regsub(^[^:]*,)", rules.Has("redirect"))

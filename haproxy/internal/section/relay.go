@@ -64,9 +64,16 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	s.handOver()
 	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, rules.Not(rules.Has("entry"))+rules.Not(hasNamedBackend))...)
 	s.findRoute(f.RoutesMap, rules.Has("entry"))
-	s.notFound(rules.Not(hasBackend) + rules.Not(hasNamedBackend))
-	s.Requests = append(s.Requests, guardRules()...)
-	s.applyEntry(f, l)
+	if len(l.Conditions) > 0 {
+		// The old worker has handed the request over unchecked, and its route may be found only later.
+		s.Deny(http.StatusBadRequest, rules.Has("entry")+" "+rules.HasParentSegment+" ||"+rules.Has("entry")+rules.Not(plainHost)+" ||"+rules.Has("entry")+rules.Not(plainURL))
+		s.Requests = append(s.Requests, guardRules()...)
+		s.applyWithConditions(f, l, rules.Not(hasNamedBackend))
+	} else {
+		s.notFound(rules.Not(hasBackend) + rules.Not(hasNamedBackend))
+		s.Requests = append(s.Requests, guardRules()...)
+		s.applyEntry(f, l)
+	}
 	s.use(rules.Format(namedBackend), hasNamedBackend)
 	s.use(routedBackend, hasBackend)
 }

@@ -56,9 +56,12 @@ func lookupRules(routesMap, when string) []*models.HTTPRequestRule {
 // applyRoute adds the rules of every HTTP backend. Rules cost memory in each
 // backend, so guardRules are added only if some frontend may not have them.
 func (s *Section) applyRoute(b *plan.Backend) {
-	if options.Carried(b.Settings.Options).Has(options.GuardsPaths) {
+	carried := options.Carried(b.Settings.Options)
+	if carried.Has(options.GuardsPaths) {
 		s.Requests = append(s.Requests, guardRules()...)
 	}
+	s.rememberTarget(carried)
 	s.runBackendLists(b)
+	s.steer(carried)
 	s.SetPath("%[var(txn.nomad_stripped)]", hasStripped)
 }

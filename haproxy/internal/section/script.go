@@ -23,6 +23,9 @@ var forwardAuthScript string
 //go:embed body_limit.lua
 var bodyLimitScript string
 
+//go:embed hold.lua
+var holdScript string
+
 // directPrefix starts the name of an empty backend which tells the script that it may connect to the servers of the backend
 // that the rest of the name names. Unlike the script's own text, such a marker is always loaded together with those servers.
 const directPrefix = "nomad-direct-"
@@ -34,7 +37,7 @@ const DefaultBufferSize = 16384
 func Script(keyMap string, bufferSize int) string {
 	return strings.NewReplacer(
 		"KEY_MAP", keyMap, "RESULTS_MAP", convention.AuthResultsMap, "DIRECT_PREFIX", directPrefix, "BUFFER_SIZE", strconv.Itoa(bufferSize),
-	).Replace(forwardAuthScript + bodyLimitScript)
+	).Replace(forwardAuthScript + holdScript + bodyLimitScript)
 }
 
 // ScriptKeyword loads the script in a global section.
@@ -53,7 +56,7 @@ func LackingScript(operators []haproxycfg.Section, path string) map[string]strin
 
 // NeedsScript reports whether the config that was last printed does.
 func (p *Printer) NeedsScript() bool {
-	return len(p.support.authBackends) > 0 || p.support.countsBodies
+	return len(p.support.authBackends) > 0 || p.support.countsBodies || p.support.holdsRequests
 }
 
 // directBackends lists, sorted, those of the auth backends that the script can ask without the relay.

@@ -137,6 +137,7 @@ func (s *Section) Put(parser Parser) error {
 			putList(parser, s.ID, "http-request", s.Requests, configuration.SerializeHTTPRequestRule),
 			putList(parser, s.ID, "http-response", s.Responses, configuration.SerializeHTTPResponseRule),
 			putList(parser, s.ID, "http-after-response", s.Afters, configuration.SerializeHTTPAfterRule),
+			putList(parser, s.ID, "http-error", s.needs.ErrorPages, configuration.SerializeHTTPErrorRule),
 			putList(parser, s.ID, "tcp-request", s.TCPRequests, configuration.SerializeTCPRequestRule),
 			putList(parser, s.ID, "http-check", s.Checks, configuration.SerializeHTTPCheck),
 			putList(parser, s.ID, "use_backend", s.Switches, infallible(configuration.SerializeBackendSwitchingRule)),

@@ -42,22 +42,30 @@ func readings() []reading {
 	}
 }
 
-// refuseOtherSpellings refuses a path that a server may read as that of another route, if that route is
-// closed or has other restrictions. Both routes may lead to one server.
-func (s *Section) refuseOtherSpellings(routesMap string, r reading) {
+// longestReading keeps the beginning of a path: more than any route's path takes, even with every character escaped.
+const longestReading = 1024
+
+// readAs sets a reading's variable for the path, if the request needs that reading.
+func (s *Section) readAs(r reading) {
+	start := fmt.Sprintf("bytes(0,%d)", longestReading)
 	const (
-		// start keeps the beginning of the path: more than any route's path takes, even with every character escaped.
-		start = "bytes(0,1024)"
 		// Decoding would fail at a "%" that starts no escape, and some servers stop reading at a null byte. So the path is cut there.
 		cut = "regsub(%00.*,),regsub(%[0-9a-f]?[^0-9a-f].*,,i),regsub(%[0-9a-f]?$,,i)"
 		// decode decodes all escapes but convention.KeptEscapes, which it protects by escaping their "%" first.
 		decode = `regsub(\"%(` + convention.KeptEscapes + `)\",%25\\1,gi),url_dec`
 	)
-	plainPath, plainRoute := r.name+"_path", r.name+"_route"
+	plainPath := r.name + "_path"
 	s.Set(plainPath, "path,"+r.tidy+","+start+","+cut+","+decode, rules.Has("entry")+r.when)
-	isOdd := rules.Has(plainPath)
 	// If the variable could not be set, as with a limit on the size of variables, refuse rather than skip the test.
-	s.Deny(http.StatusBadRequest, rules.Has("entry")+r.when+rules.Not(isOdd))
+	s.Deny(http.StatusBadRequest, rules.Has("entry")+r.when+rules.Not(rules.Has(plainPath)))
+}
+
+// refuseOtherSpellings refuses a path that a server may read as that of another route, if that route is
+// closed, has other restrictions, or may give way to one with conditions. Both routes may lead to one server.
+func (s *Section) refuseOtherSpellings(routesMap string, r reading, hasConditions bool) {
+	plainPath, plainRoute := r.name+"_path", r.name+"_route"
+	isOdd := rules.Has(plainPath)
+	s.readAs(r)
 	s.lookUp(routesMap, plainRoute, plainPath, isOdd)
 
 	// These fields are the frontend's list, the allow-list and the backend's list.
@@ -72,4 +80,8 @@ func (s *Section) refuseOtherSpellings(routesMap string, r reading) {
 	// request to the other route, so refuse even if that route is open.
 	isRanked := isOdd + rules.Is("flags", "sub "+routemap.FlagRanked) + isOtherRoute
 	s.Deny(http.StatusBadRequest, otherIsClosed+" ||"+otherRestricts+" ||"+isRanked)
+	if hasConditions {
+		flags := fmt.Sprintf("%s,field(%d,:)", rules.Value(plainRoute), routemap.FieldFlags)
+		s.Deny(http.StatusBadRequest, isOdd+rules.Test(flags, "sub "+routemap.FlagChoices)+isOtherRoute)
+	}
 }

@@ -17,11 +17,16 @@ func passOnAtOnce(b *models.Backend) {
 
 // repeatSafeRequests sends a request again if the app closes the connection without a reply, as it may with one that was idle.
 // HAProxy would repeat any request, so all but the safe methods are exempt. A retry-on line of the operator's is left to apply.
+// With the tag retries, a timeout or a 5xx counts as no reply.
 func (s *Section) repeatSafeRequests(carried options.Carried) {
-	if carried.Undoes("retry-on") {
+	switch {
+	case carried.Has(options.Retries):
+		s.Backend.RetryOn = "all-retryable-errors"
+	case carried.Undoes("retry-on"):
 		return
+	default:
+		s.Backend.RetryOn = "conn-failure empty-response"
 	}
-	s.Backend.RetryOn = "conn-failure empty-response"
 	s.Request("!{ method GET HEAD OPTIONS }", models.HTTPRequestRule{Type: "disable-l7-retry"})
 }
 

@@ -40,9 +40,10 @@ type support struct {
 	// authBackends are those that the forward-auth script asks.
 	authBackends map[string]bool
 	// direct holds those of them that it asks without the relay.
-	direct       []string
-	holdsSecrets bool
-	countsBodies bool
+	direct        []string
+	holdsSecrets  bool
+	countsBodies  bool
+	holdsRequests bool
 }
 
 func newSupport() *support {
@@ -55,6 +56,7 @@ func newSupport() *support {
 func (s *support) add(lists []plan.List, needs policy.Needs) {
 	s.holdsSecrets = s.holdsSecrets || needs.Privacy
 	s.countsBodies = s.countsBodies || needs.BodyCounter
+	s.holdsRequests = s.holdsRequests || needs.Waiting
 	for _, list := range lists {
 		list.Retired = false
 		s.lists[list] = true

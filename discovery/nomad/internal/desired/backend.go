@@ -39,6 +39,7 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 			w.origins = append(w.origins, c.origin)
 		}
 		m := Member{Address: c.address(), Judgement: c.Judgement, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
+		m.Link.Backup = m.Link.Backup || in.policy.isRemote(c.instance)
 		if c.tags.Weight != nil {
 			m.Weight = *c.tags.Weight
 		}
@@ -112,6 +113,9 @@ func (in *interpretation) settings(candidates []*candidate) *Wanted {
 	}
 	if len(w.Routes) == 0 && !isTCP && !in.site.HasTCPPort && leader.badValue == nil {
 		w.Routes = in.defaultRoutes(in.accessOf(candidates).entrypoints)
+		for i := range w.Routes {
+			w.Routes[i].When = leader.tags.When
+		}
 	}
 	if len(w.Routes) > 0 && !isTCP && w.Settings.Mode != plan.ModeHTTP {
 		w.Settings.Mode, w.Settings.ForceMode = plan.ModeHTTP, true
@@ -132,7 +136,12 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 		s.Balance = staticBalance
 	}
 	grows := in.site.MakesSlots && !in.site.FixedSlots && s.Balance != staticBalance && (in.site.MakesH2Slots || !t.Link.H2)
-	s.Options = string(t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths))
+	carried := t.Carried.WithFlag(options.Grows, grows).With(options.Undo, in.site.Undo).WithFlag(options.GuardsPaths, in.site.GuardsPaths)
+	if err := in.site.Edge.CheckScript(); err != nil && carried.Has(options.Hold) {
+		in.warn(problem.IgnoredTag, "its requests don't wait: hold needs our Lua script, which does not work %v", err)
+		carried = carried.With(options.Hold, "")
+	}
+	s.Options = string(carried.WithFlag(options.AllBackups, in.policy.preferredDatacenter != ""))
 	switch {
 	case t.NeedsHTTP():
 		s.Mode = plan.ModeHTTP
@@ -151,7 +160,8 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 // needsOnlyPlainServers reports whether neither a backend's settings nor its defaults give its servers an option, but for the check.
 func (s Site) needsOnlyPlainServers(settings plan.Settings) bool {
 	inheritsNothing := s.Link == plan.Link{} && s.ServerWords == "" && !s.Unprobed && !s.FixedSlots && !s.DynamicCookie
-	return inheritsNothing && settings.Balance != staticBalance && settings.MaxConn == 0 && settings.Cookie == ""
+	return inheritsNothing && settings.Balance != staticBalance && settings.MaxConn == 0 && settings.Cookie == "" &&
+		!options.Carried(settings.Options).Has(options.SlowStart)
 }
 
 // staticBalance takes neither new servers nor new weights at run time.

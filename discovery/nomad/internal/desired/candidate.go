@@ -162,7 +162,7 @@ func (c *candidate) inherit(leader *candidate) {
 	inherited := options.Overlay(leader.raw)
 	if c.instance.Spec != nil {
 		// Only interpolated tags are missing, and of those only a domain matters here.
-		if c.raw["path"] == nil || c.raw["domain"] != nil {
+		if c.raw["path"] == nil && !c.raw.HasConditions() || c.raw["domain"] != nil {
 			return
 		}
 		inherited = options.Raw{"domain": leader.raw["domain"]}
@@ -238,7 +238,7 @@ func (c *candidate) routes() (all []route.Rule) {
 	t := c.tags
 	add := func(host, path string, action route.Action) {
 		action.Strip = t.Strip && path != ""
-		all = append(all, route.Rule{Key: route.Key{Host: host, Path: path}, Action: action})
+		all = append(all, route.Rule{Key: route.Key{Host: host, Path: path, When: t.When}, Action: action})
 	}
 	domains, paths := t.Domains, t.Paths
 	if len(paths) == 0 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
@@ -87,10 +88,22 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 		in.LeftOut = append(in.LeftOut, out)
 	}
 
-	// Canaries with a domain of their own go apart, into a canary backend. All other candidates are shared.
+	// Canaries with a domain or conditions of their own go apart, into a canary backend. All other candidates are shared.
 	var shared, apart []*candidate
 	for _, c := range candidates {
 		own := ownDomains(c, candidates, variantNamed(lastShared, ""))
+		if len(own) == 0 && c.hasOwnConditions() {
+			separate := *c
+			separate.role, separate.tags = stable, new(*c.tags)
+			separate.tags.Canary, separate.tags.RedirectFrom = nil, nil
+			apart = append(apart, &separate)
+			if c.tags.Canary != nil {
+				c.tags = new(*c.tags)
+				c.tags.When = c.jobConditions()
+				shared = append(shared, c)
+			}
+			continue
+		}
 		if len(own) > 0 {
 			separate := *c
 			separate.tags = new(*c.tags)
@@ -250,6 +263,18 @@ func (in *interpretation) warnOfOwnAddress(c *candidate) {
 	if own != "" {
 		in.warn(problem.OwnAddress, "its instance %s is %s, which a route would publish; allowed_networks can forbid that", c.address(), own)
 	}
+}
+
+// hasOwnConditions reports whether a canary asks for the clients that some conditions choose.
+func (c *candidate) hasOwnConditions() bool {
+	return c.role == canary && c.badValue == nil && c.routed == nil && !c.tags.When.IsZero() && c.tags.When != c.jobConditions()
+}
+
+func (c *candidate) jobConditions() condition.Set {
+	if c.jobAccess == nil {
+		return condition.Set{}
+	}
+	return c.jobAccess.When
 }
 
 // ownDomains gives the domains that a canary has and its service has not.

@@ -29,6 +29,7 @@ type Policy struct {
 
 	namespace                         string
 	datacenters                       []string
+	preferredDatacenter               string
 	allowlist                         []string
 	denylist                          []string
 	networks                          []netip.Prefix
@@ -48,7 +49,7 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 	source = source.WithDefaults()
 	policy := &Policy{
 		SourceID: source.ID, SourceName: source.Name,
-		namespace: source.Namespace, datacenters: source.Datacenters,
+		namespace: source.Namespace, datacenters: source.Datacenters, preferredDatacenter: source.PreferDatacenter,
 		allowlist: source.Allowlist, denylist: source.Denylist,
 		growth: Growth{
 			Base: int(*source.ServerSlotsBase), Increment: int(*source.ServerSlotsGrowthIncrement),
@@ -80,6 +81,27 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 		policy.networks = append(policy.networks, prefix)
 	}
 	return policy, nil
+}
+
+// StaticSourceID stands for the services outside Nomad, which have no source.
+const StaticSourceID = "5a71c000-6e0b-4d1f-9c3a-0f5e7b2d8a41"
+
+// NewStaticPolicy derives the policy of the services outside Nomad, of which there is at least one.
+func NewStaticPolicy(services []models.StaticService) *Policy {
+	// No real source's name starts with an underscore.
+	source := models.Nomad{ID: StaticSourceID, Name: "_static", TraefikTags: true}
+	for _, s := range services {
+		source.Allowlist = append(source.Allowlist, s.Namespace+"/"+s.Name)
+	}
+	// Only allowed_networks can be at fault.
+	policy, _ := NewPolicy(source)
+	policy.growth.Base = 1
+	return policy
+}
+
+// isRemote reports whether an instance is to serve only while the preferred datacenter has none that does.
+func (p *Policy) isRemote(instance *catalog.Instance) bool {
+	return p.preferredDatacenter != "" && instance.Datacenter != p.preferredDatacenter
 }
 
 // addressOf gives an invalid address for a socket or a host name.

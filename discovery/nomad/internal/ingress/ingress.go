@@ -121,6 +121,11 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 		service := client.ServiceID{Namespace: port.Namespace, Name: port.Service}
 		checked.TCP = append(checked.TCP, reconcile.TCPPort{Bind: bind("the TCP port of "+service.String(), cmp.Or(port.Bind, "?")), Source: port.Source, Service: service})
 	}
+	for _, service := range s.Edge.Services {
+		if err := service.Validate(); err != nil {
+			errs = append(errs, fmt.Errorf("the service %.80q %w", service.Namespace+"/"+service.Name, err))
+		}
+	}
 	for host, namespace := range s.Domains {
 		if strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(":;#", r) }) {
 			errs = append(errs, fmt.Errorf("%q is not a domain", host))

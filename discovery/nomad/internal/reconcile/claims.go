@@ -16,7 +16,8 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	wanted, key := e.wanted(), e.service.key
 	admitted := g.admit(e, append(slices.Clip(e.routes.entries()), heldOver(e, g.upcoming, table)...))
 	claim := routing.Claim{
-		Backend: g.upcoming.backendOf(e).Name, Namespace: key.Namespace, Service: key.Name, Entries: admitted.entries, Since: wanted.Since,
+		Backend: g.upcoming.backendOf(e).Name, Namespace: key.Namespace, Service: key.Name, Entries: withoutIdleConditions(e, admitted.entries), Since: wanted.Since,
+		Source: key.sourceName, Standing: e.standing(),
 		Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
 	}
 	claim.Standby = e.hasOtherVersion() && !e.pool.Serves()
@@ -25,12 +26,12 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 
 // withGuardsOfMissingBackends adds claims that close the restricted routes of backends which do not exist yet. A shorter
 // path or a wildcard may lead to the same server, and the reload that makes such a backend may never come.
-func withGuardsOfMissingBackends(claims []routing.Claim, missing []*entry) []routing.Claim {
+func withGuardsOfMissingBackends(claims []routing.Claim, missing []*entry, upcoming sections) []routing.Claim {
 	var isTaken map[string]bool
 	for _, e := range missing {
 		var guards []route.Entry
 		for _, wanted := range e.routes.entries() {
-			if e.routes.keepsOut(wanted) {
+			if e.routes.keepsOut(wanted) && (wanted.Ranked || wanted.When.IsZero()) {
 				guards = append(guards, closed(wanted, problem.AwaitsReload, "its backend waits for a reload"))
 			}
 		}
@@ -47,7 +48,7 @@ func withGuardsOfMissingBackends(claims []routing.Claim, missing []*entry) []rou
 		name, key := desired.BackendName(e.owner(), func(name string) bool { return isTaken[name] }), e.service.key
 		isTaken[name] = true
 		// As an idle claim, it takes no route away from a backend that serves.
-		claims = append(claims, routing.Claim{Backend: name, Namespace: key.Namespace, Service: key.Name, Entries: guards, Since: e.wanted().Since, Idle: true})
+		claims = append(claims, routing.Claim{Backend: name, Namespace: key.Namespace, Service: key.Name, Entries: upcoming.withoutUntestable(guards), Since: e.wanted().Since, Idle: true})
 	}
 	return claims
 }
@@ -61,7 +62,9 @@ func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
 			continue
 		}
 		for _, moving := range next.routes.entries() {
-			isHere := func(held route.Entry) bool { return held.Backend == s.backendOf(e).Name && held.Path == moving.Path }
+			isHere := func(held route.Entry) bool {
+				return held.Backend == s.backendOf(e).Name && held.Path == moving.Path && held.When == moving.When
+			}
 			if slices.ContainsFunc(table.OfHost(moving.Host), isHere) {
 				entries = append(entries, moving)
 			}
@@ -94,7 +97,7 @@ func describeRoutes(before, after []plan.Route) map[string][]string {
 	type served struct{ backend, hostAndPath string }
 	list := func(routes []plan.Route) (all []served) {
 		for _, r := range routes {
-			if !r.Held && r.Backend != "" && r.Refusal == "" && !route.IsChallenges(r.Entrypoint) {
+			if !r.Held && r.Backend != "" && r.Refusal == "" && !route.IsChallenges(r.Entrypoint) && !route.IsChoices(r.Entrypoint) {
 				all = append(all, served{r.Backend, r.Host + r.Path})
 			}
 		}

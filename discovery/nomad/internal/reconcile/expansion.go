@@ -22,10 +22,13 @@ func (r *registry) rebuildSite() {
 }
 
 func (r *registry) expand(e *entry) {
-	before := e.routes.neededLists()
+	before, entriesBefore := e.routes.neededLists(), e.routes.wanted.Entries
 	e.routes.setWanted(r.site.Expand(e.wanted().Routes, e.service.key.Namespace, e.service.key.Name))
 	if !slices.Equal(before, e.routes.neededLists()) {
 		r.listener.shapeChanged(e)
+	}
+	if hasNewConditions(entriesBefore, e.routes.wanted.Entries) {
+		r.listener.frontendsChanged()
 	}
 	r.hashes.note(e)
 }
@@ -37,7 +40,7 @@ func (r *registry) takeRules(e *entry) {
 	e.notePublished(e.routes.published)
 	r.expand(e)
 	delete(r.patterned, e)
-	if slices.ContainsFunc(e.wanted().Routes, func(rule route.Rule) bool { return rule.HostPattern != "" }) {
+	if slices.ContainsFunc(e.wanted().Routes, func(rule route.Rule) bool { return rule.HostPattern != "" || !rule.When.IsZero() }) {
 		r.patterned[e] = true
 	}
 }
@@ -56,7 +59,7 @@ func (r *registry) settlePolicies() {
 	}
 }
 
-// hasPatterns reports whether a route of a namespace may close paths on its other hosts.
+// hasPatterns reports whether a route of a namespace may bear on its other hosts, by a pattern or by conditions.
 func (r *registry) hasPatterns(namespace string) bool {
 	for e := range r.patterned {
 		if e.service.key.Namespace == namespace {
@@ -67,5 +70,5 @@ func (r *registry) hasPatterns(namespace string) bool {
 }
 
 func (r *registry) routingRules() routing.Rules {
-	return routing.Rules{Domains: r.ingress.Domains, Entrypoints: r.site.Entrypoints, KeepsClosedRoutes: r.site.HasEntrypoints()}
+	return routing.Rules{Domains: r.ingress.Domains, Entrypoints: r.site.Entrypoints, KeepsClosedRoutes: r.site.HasEntrypoints(), KeepsOut: r.site.AnyKeepsOut}
 }

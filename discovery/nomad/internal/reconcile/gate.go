@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
@@ -32,13 +33,14 @@ type frontendLists struct {
 	// entrypoint is the one whose routes the frontend serves, or empty in the relay, which serves all.
 	entrypoint string
 	lists      []plan.List
+	conditions []condition.Set
 }
 
 func newSections(backendOf func(*entry) *plan.Backend, frontends []plan.Frontend) sections {
 	s := sections{backendOf: backendOf}
 	for _, f := range frontends {
 		if l, has := edge.ListenerOf(f); has && !l.TCP {
-			s.frontends = append(s.frontends, frontendLists{l.RoutesOf(), edge.ListsOf(f)})
+			s.frontends = append(s.frontends, frontendLists{l.RoutesOf(), edge.ListsOf(f), l.Conditions})
 		}
 	}
 	return s
@@ -51,6 +53,9 @@ func plannedSections(backends map[*entry]*plan.Backend, frontends []plan.Fronten
 
 // canRun reports whether every section that a request for an entry may meet has its list.
 func (s sections) canRun(e *entry, wanted route.Entry, site edge.Site) bool {
+	if wanted.Closed == nil && !s.canTest(wanted) {
+		return false
+	}
 	lists := wanted.Lists
 	if lists.Frontend == policy.ByName && (len(wanted.Policies) == 0 || wanted.TCP || !site.RunsLists()) {
 		lists.Frontend = ""
@@ -116,7 +121,7 @@ func (g gate) admit(e *entry, wanted []route.Entry) admission {
 		g.admitWaiting(&a, e, onEntrypoint(wanted, entrypoint), onEntrypoint(e.routes.active, entrypoint))
 	}
 	a.active = a.entries
-	a.entries = closeOtherMode(a.entries, g.upcoming.backendOf(e))
+	a.entries = closeOtherMode(g.upcoming.withoutUntestable(a.entries), g.upcoming.backendOf(e))
 	return a
 }
 
@@ -162,6 +167,8 @@ func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry)
 		case g.upcoming.canRun(e, next, g.site):
 			// No request that is served now depends on it, so it can be stored ahead of its reload.
 			a.entries = append(a.entries, next)
+		case !next.When.IsZero() && !e.routes.keepsOut(next):
+			// Its requests go to the next route meanwhile.
 		default:
 			a.entries = append(a.entries, closed(next, problem.AwaitsReload, "its policies have changed, and it waits for a reload"))
 		}

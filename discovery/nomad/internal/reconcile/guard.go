@@ -180,6 +180,13 @@ func (g *guardedTarget) Counters(ctx context.Context, worker plan.Worker) (map[s
 	})
 }
 
+// SlotCounters is for a Target that is a plan.SlotMeter.
+func (g *guardedTarget) SlotCounters(ctx context.Context, worker plan.Worker, backend string) ([]plan.SlotCounters, error) {
+	return guarded(ctx, g, "reading HAProxy's counters", g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) ([]plan.SlotCounters, error) {
+		return g.target.(plan.SlotMeter).SlotCounters(ctx, worker, backend)
+	})
+}
+
 func (g *guardedTarget) Apply(ctx context.Context, worker plan.Worker, changes []plan.Change) error {
 	limit := applyLimit + time.Duration(len(changes))*applyPerChange
 	return g.do(ctx, "a runtime change", limit, g.applying, func(ctx context.Context) error { return g.target.Apply(ctx, worker, changes) })

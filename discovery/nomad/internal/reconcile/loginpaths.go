@@ -110,7 +110,7 @@ func (l *loginPaths) authsOf(version string) (auths []policy.ForwardAuth) {
 func addLoginEntries(derived map[route.Key]route.Entry, table route.Table, guarded, base route.Entry, auth policy.ForwardAuth) {
 	for _, path := range auth.LoginPaths {
 		isSamePath := func(e route.Entry) bool {
-			return e.Entrypoint == guarded.Entrypoint && e.Match != plan.MatchExact && strings.TrimSuffix(e.Path, "/") == strings.TrimSuffix(path, "/")
+			return e.Entrypoint == guarded.Entrypoint && e.When.IsZero() && e.Match != plan.MatchExact && strings.TrimSuffix(e.Path, "/") == strings.TrimSuffix(path, "/")
 		}
 		if slices.ContainsFunc(table.OfHost(guarded.Host), isSamePath) {
 			continue

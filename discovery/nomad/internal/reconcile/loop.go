@@ -9,6 +9,7 @@
 //	registry     what the sources want: services and their backends
 //	applier      runtime changes to slots
 //	drainer      whether freed slots have lost their connections
+//	ejector      each slot's failures, for the tag eject
 //	prober       the daemon's own health checks; a second one asks for Nomad's verdicts
 //	authHosts    the addresses of auth services that a URL names
 //	observer     the running worker, and the operator's configuration
@@ -72,6 +73,7 @@ type Loop struct {
 	ledger        *ledger
 	applier       *applier
 	drainer       *drainer
+	ejector       *ejector
 	prober, asker *prober
 	authHosts     *authHosts
 	observer      *observer
@@ -96,6 +98,7 @@ func New(options Options) *Loop {
 	}
 	l.applier = newApplier(l.tools, l, options.Propagated)
 	l.drainer = newDrainer(l.tools, l.entryChanged, l.applier.inFlight)
+	l.ejector = &ejector{tools: l.tools, changed: l.entryChanged, last: map[*entry][]plan.SlotCounters{}}
 	check := func(ctx context.Context, _ string, p slots.Probe) error { return options.Probe(ctx, p) }
 	l.prober = newProber(l.mailbox, check, options.MaxProbes, 0, l.entryChanged)
 	l.asker = newProber(l.mailbox, options.AskNomad, maxVerdicts, verdictPace, l.entryChanged)
@@ -146,6 +149,7 @@ func (l *Loop) pass(now time.Time) time.Time {
 	wake := l.registry.run(now)
 	if !l.reloader.holdsRuntime() {
 		wake = earliest(wake, l.applier.run(now, l.observer.worker()), l.drainer.run(now, l.observer.worker()), l.meter.run(now, l.observer.worker()))
+		wake = earliest(wake, l.ejector.run(now, l.observer.worker()))
 		if l.mayLook() {
 			wake = earliest(wake, l.observer.run(now))
 		}

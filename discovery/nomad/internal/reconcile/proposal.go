@@ -11,6 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
@@ -167,6 +168,10 @@ func rankOf(c *change) int {
 func (r *reloader) expired(e *entry, now time.Time) bool {
 	backend := e.pool.Backend()
 	if backend == nil || len(e.wanted().Members) > 0 || now.Sub(e.emptySince) <= retention || r.refusals[e].retryAt.After(now) {
+		return false
+	}
+	if options.Carried(backend.Settings.Options).Has(options.Hold) && len(e.wanted().Routes) > 0 && r.wishes.heardFrom(e.service) {
+		// Its requests are what wakes its job.
 		return false
 	}
 	return !r.wishes.isNamed(e) && !slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Backend == backend.Name })

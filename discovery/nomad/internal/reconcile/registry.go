@@ -117,9 +117,9 @@ func (r *registry) service(key serviceKey) *service {
 	return r.services[key]
 }
 
-func (r *registry) servicesOf(sourceID string) (services []keyedService) {
+func (r *registry) servicesOf(sourceIDs []string) (services []keyedService) {
 	for key, s := range r.services {
-		if key.sourceID == sourceID {
+		if slices.Contains(sourceIDs, key.sourceID) {
 			services = append(services, keyedService{key, s})
 		}
 	}

@@ -53,6 +53,8 @@ type settlement struct {
 	routes []plan.Route
 	// refusals holds, by backend, why it did not get a route.
 	refusals map[string][]routing.Refusal
+	// rivals are the backends whose routes depend on their health.
+	rivals map[string]bool
 }
 
 func newRouteSyncer(t tools, inputs routeInputs) *routeSyncer {
@@ -105,7 +107,7 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 			visit(e, admitted)
 		}
 	}
-	claims = withGuardsOfMissingBackends(claims, missing)
+	claims = withGuardsOfMissingBackends(claims, missing, g.upcoming)
 	previous, rules := r.table, r.inputs.routingRules()
 	for _, isReleased := range r.released {
 		previous = slices.DeleteFunc(slices.Clone(previous), func(e route.Entry) bool { return isReleased(e.Key) })
@@ -116,10 +118,10 @@ func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() sett
 			refusals[backend] = append(refusals[backend], refused...)
 		}
 		all := logins.addTo(result.Table)
-		if challenges := g.challenges.Entries(result.Table); challenges != nil {
-			all = route.NewTable(slices.Concat(all, challenges))
+		if derived := append(g.challenges.Entries(result.Table), result.Choices(all)...); derived != nil {
+			all = route.NewTable(slices.Concat(all, derived))
 		}
-		return settlement{table: result.Table, routes: all.Plan(), refusals: refusals}
+		return settlement{table: result.Table, routes: all.Plan(), refusals: refusals, rivals: result.Rivals}
 	}
 }
 
@@ -264,6 +266,10 @@ func (r *routeSyncer) flush(ctx context.Context) error {
 // accept keeps a result, and logs its news and new refusals.
 func (r *routeSyncer) accept(result settlement, news map[string][]string) {
 	before := r.refusals
+	// A backend's health may have changed while it was not yet known to be a rival.
+	for backend := range result.rivals {
+		r.stale = r.stale || !r.rivals[backend]
+	}
 	r.settlement = result
 	if len(news) == 0 && len(result.refusals) == 0 {
 		return

@@ -7,6 +7,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
@@ -87,6 +88,8 @@ type entry struct {
 	routes     entryRoutes
 	// served is what pool.Serves said after the last step.
 	served bool
+	// lastStanding is what standing said then.
+	lastStanding routing.Standing
 	// movesRoutes means that the last instance has gone, and another backend of the service is to take over its routes.
 	movesRoutes bool
 	// reservedName is what a backend that does not exist yet will be called, if a policy names it already.
@@ -119,6 +122,17 @@ func (e *entry) needs() slots.Reason {
 		return slots.ChangedPolicies
 	}
 	return reason
+}
+
+// standing says how fit the backend is to have a route that another source asks for too.
+func (e *entry) standing() routing.Standing {
+	switch members := e.wanted().Members; {
+	case !e.pool.Serves():
+		return routing.Failing
+	case !slices.ContainsFunc(members, func(m desired.Member) bool { return !m.Link.Backup }):
+		return routing.Backup
+	}
+	return routing.Serving
 }
 
 // hasOtherVersion reports whether another backend of the service has instances of another version of a job.

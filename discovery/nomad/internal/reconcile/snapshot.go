@@ -37,8 +37,8 @@ type keyedService struct {
 	service *service
 }
 
-// Describe adds what the loop knows of a source to its status.
-func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus) error {
+// Describe adds what the loop knows of a source to its status, with the services of the sources in alsoOf.
+func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus, alsoOf ...string) error {
 	running := l.journal.describe(described)
 	for _, message := range l.target.slowCalls(time.Now()) {
 		described.Problems = append(described.Problems, problem.Warning(problem.HAProxySlow, problem.About(problem.HAProxy, ""), message))
@@ -46,9 +46,9 @@ func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus) erro
 	if !running {
 		return nil
 	}
-	sourceID := described.ID
+	sourceIDs := append(alsoOf, described.ID)
 	all, err := ask(ctx, l.mailbox, func() overview {
-		return overview{l.routes.table, l.registry.setup(l.reloader.frontends()), l.registry.servicesOf(sourceID)}
+		return overview{l.routes.table, l.registry.setup(l.reloader.frontends()), l.registry.servicesOf(sourceIDs)}
 	})
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (l *Loop) snapshot(s *service) status.Service {
 			Absent: e.pool.Absent(), AllFail: e.pool.AllFail(), VerdictWithheld: e.pool.VerdictWithheld(), LacksDescriptor: e.pool.Cramped(),
 			AwaitsDescriptors: l.reloader.awaitsDescriptors(e), HasTCPPort: l.registry.ingress.mapsTCP(s.key),
 			RouteRefusals: l.routes.refusals[name], ReloadRefusal: l.reloader.refusals[e].reason, RuntimeRefusal: l.applier.refusals[e],
-			Logins: l.logins(e),
+			Logins: l.logins(e), Active: l.meter.traffic.Active(name),
 		})
 	}
 	return snapshot

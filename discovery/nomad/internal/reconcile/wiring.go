@@ -26,6 +26,7 @@ func (l *Loop) entryChanged(e *entry) {
 func (l *Loop) entryRemoved(e *entry) {
 	l.applier.forget(e)
 	l.drainer.forget(e)
+	l.ejector.watch(e)
 	l.reloader.forget(e)
 	l.creator.forget(e)
 	if len(e.routes.entries()) > 0 {
@@ -62,12 +63,19 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	}
 	if serves := e.pool.Serves(); serves != e.served {
 		e.served = serves
-		if e.hasOtherVersion() {
-			// A backend that does not serve gives way to that of another version.
+		if e.hasOtherVersion() || e.variant.Canary {
+			// A backend that does not serve gives way to that of another version, and a canary's to its service.
+			l.routes.markStale()
+		}
+	}
+	if standing := e.standing(); standing != e.lastStanding {
+		e.lastStanding = standing
+		if l.routes.rivals[e.name()] {
 			l.routes.markStale()
 		}
 	}
 	l.drainer.watch(e, len(step.Changes) > 0, now)
+	l.ejector.watch(e)
 	l.reloader.noteNeed(e, now)
 	if len(step.Changes) > 0 || step.Grown {
 		l.file.slotsChanged(step.Before, e.pool.Backend(), l.registry.surroundings.SharedFile, now)

@@ -18,6 +18,8 @@ type Rules struct {
 	Entrypoints []models.Entrypoint
 	// KeepsClosedRoutes is false for a Target without entrypoints, which would serve a closed route.
 	KeepsClosedRoutes bool
+	// KeepsOut reports whether one of some policies keeps clients out.
+	KeepsOut func(policies []string) bool
 }
 
 // owners decides which namespace may use a host.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
@@ -36,8 +37,11 @@ func covers(a, b route.Entry) bool {
 	return strings.HasPrefix(b.Path, a.Path)
 }
 
-// hostOn is a host on one entrypoint.
-type hostOn struct{ entrypoint, host string }
+// hostOn is a host on one entrypoint, in the table for one set of conditions.
+type hostOn struct {
+	entrypoint, host string
+	when             condition.Set
+}
 
 // byPriority returns the entries without those that are outranked.
 func (s *settlement) byPriority() []route.Entry {
@@ -45,7 +49,7 @@ func (s *settlement) byPriority() []route.Entry {
 	for i := range s.entries {
 		e := &s.entries[i]
 		if e.Ranked {
-			hasRanked[hostOn{e.Entrypoint, e.Host}] = true
+			hasRanked[hostOn{e.Entrypoint, e.Host, e.When}] = true
 		}
 		if e.TCP {
 			tcpRoutes[e.Entrypoint]++
@@ -62,7 +66,7 @@ func (s *settlement) byPriority() []route.Entry {
 			sole.Path, sole.Match = convention.SoleRoutePath, plan.MatchPrefix
 			settled = append(settled, sole)
 		}
-		if at := (hostOn{e.Entrypoint, e.Host}); hasRanked[at] || hasRanked[hostOn{e.Entrypoint, plan.AnyHost}] && !e.TCP {
+		if at := (hostOn{e.Entrypoint, e.Host, e.When}); hasRanked[at] || hasRanked[hostOn{e.Entrypoint, plan.AnyHost, e.When}] && !e.TCP {
 			groups[at] = append(groups[at], withoutSegments(e)...)
 		} else {
 			settled = append(settled, e)
@@ -74,7 +78,7 @@ func (s *settlement) byPriority() []route.Entry {
 	for at, group := range groups {
 		var hostless []route.Entry
 		if at.host != plan.AnyHost && !group[0].TCP {
-			hostless = groups[hostOn{at.entrypoint, plan.AnyHost}]
+			hostless = groups[hostOn{at.entrypoint, plan.AnyHost, at.when}]
 		}
 		settled = append(settled, s.survivors(group, hostless)...)
 	}

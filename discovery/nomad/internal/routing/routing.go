@@ -27,6 +27,9 @@ type Claim struct {
 	Idle bool
 	// Standby means that no instance serves, while one of another version of the job may.
 	Standby bool
+	// Source names the service's source. Standing decides between the sources that have a route in one namespace.
+	Source   string
+	Standing Standing
 }
 
 // Refusal is why a backend did not get a route.
@@ -40,6 +43,10 @@ type Refusal struct {
 type Routing struct {
 	Table    route.Table
 	Refusals map[string][]Refusal
+	// Rivals are the backends that share a route with one of another source.
+	Rivals map[string]bool
+
+	settlement *settlement
 }
 
 // settlement is one call of Settle.
@@ -54,6 +61,7 @@ type settlement struct {
 	heldBy, takenBy map[route.Key]string
 	// routed has the hosts whose owner can be told from one of the entries, so that they need no Held entry.
 	routed map[string]bool
+	rivals map[string]bool
 }
 
 // Settle decides between the claims. previous is the last result, which carries the ownership of hosts.
@@ -62,6 +70,7 @@ func Settle(claims []Claim, previous route.Table, rules Rules) Routing {
 		rules: rules, hosts: owners{rules.Domains, edge.DefaultOwners(rules.Entrypoints), map[string]string{}},
 		entries: make([]route.Entry, 0, len(previous)), refusals: map[string][]Refusal{}, claimOf: make(map[string]*Claim, len(claims)),
 		heldBy: make(map[route.Key]string, len(previous)), takenBy: make(map[route.Key]string, len(previous)), routed: map[string]bool{},
+		rivals: map[string]bool{},
 	}
 	for i := range claims {
 		s.claimOf[claims[i].Backend] = &claims[i]
@@ -74,7 +83,8 @@ func Settle(claims []Claim, previous route.Table, rules Rules) Routing {
 		}
 	}
 	s.shieldFromWildcards()
-	return Routing{Table: route.NewTable(s.byPriority()), Refusals: s.refusals}
+	s.settleConditions()
+	return Routing{Table: route.NewTable(s.byPriority()), Refusals: s.refusals, Rivals: s.rivals, settlement: &s}
 }
 
 // recall restores the owners of hosts and the holders of routes from the previous table. For each host, it returns one of
@@ -151,6 +161,7 @@ func (s *settlement) addClaim(claim *Claim, e route.Entry) {
 	case refusal != "":
 		s.refuse(claim, e.Key, route.Reason{Code: problem.HostTaken, Text: refusal})
 	case s.takenBy[e.Key] == claim.Backend:
+	case s.takenBy[e.Key] != "" && s.failOver(claim, e):
 	case s.takenBy[e.Key] != "":
 		s.refuse(claim, e.Key, route.Reason{Code: problem.RouteTaken, Text: fmt.Sprintf("%s already goes to %s", e.Key, s.takenBy[e.Key])})
 	default:
@@ -182,7 +193,7 @@ func (s *settlement) shieldFromWildcards() {
 	}
 	hasRoot := map[route.Key]bool{}
 	for _, e := range s.entries {
-		if e.Path == "" && !e.Held {
+		if e.Path == "" && !e.Held && e.When.IsZero() {
 			hasRoot[route.Key{Entrypoint: e.Entrypoint, Host: e.Host}] = true
 		}
 	}

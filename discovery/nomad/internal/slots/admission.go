@@ -42,6 +42,7 @@ type admission struct {
 	verdict   verdict
 	nomad     nomadVerdict
 	drained   bool
+	ejection  ejection
 	hasServed bool
 	// home is the slot that the member had last, or -1.
 	home int

@@ -231,9 +231,10 @@ func (p *Pool) place(slots []plan.Slot, now time.Time) (leavers []int, wake time
 		}
 	}
 
+	wake = earlier(wake, p.eject(now))
 	weights := weigh(members, p.wanted.CanaryPercent, func(member int) bool {
 		a := p.admitted[member]
-		return a.state != plan.Free && a.standing() == healthy && !a.drained
+		return a.state != plan.Free && a.standing() == healthy && !a.drained && !a.ejection.isOut
 	})
 	for i, a := range p.admitted {
 		if a.state != plan.Free {
@@ -261,7 +262,7 @@ func (p *Pool) stateOf(m *desired.Member, a *admission, slot plan.Slot) plan.Slo
 	switch {
 	case a.drained:
 		return plan.Drained
-	case p.barred && slot.State != plan.Serving:
+	case p.barred && slot.State != plan.Serving, a.ejection.isOut:
 		return plan.Held
 	case a.standing() == healthy:
 		return plan.Serving

@@ -51,6 +51,8 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 		server.Health = models.HealthUp
 	case slot.State == plan.Drained:
 		server.Health, server.Detail = models.HealthDrained, "the operator set it to drain"
+	case a.ejection.isOut:
+		server.Health, server.Detail = models.HealthDown, a.ejection.String()
 	case a.hasServed:
 		server.Health, server.Detail = models.HealthDown, cmp.Or(a.lastCheck, a.detail)
 	default:

@@ -7,6 +7,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -20,9 +21,12 @@ func (b Backend) diagnose(hasRoutes bool) (problems []models.Problem) {
 	}
 	failingLogins := b.failingLogins()
 	serves := func(slot plan.Slot) bool { return slot.State == plan.Serving }
+	carried := options.Carried(b.Loaded.Settings.Options)
 	switch slots := b.Loaded.Slots; {
 	case b.Absent:
 		add(true, problem.BackendAbsent, "the running HAProxy lacks its backend")
+	case carried.Has(options.Maintenance), carried.Has(options.Hold) && len(b.Wanted.Members) == 0:
+		// The job has asked for this state.
 	case len(b.Wanted.Members) == 0:
 		add(hasRoutes, problem.NoInstance, "it has no instance, so its routes answer 503: start its job, or end them with `haproxy-nomad release`")
 		add(!hasRoutes && b.HasTCPPort, problem.NoInstance, "it has no instance, so its TCP port closes every connection")

@@ -9,6 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
@@ -35,6 +36,7 @@ type Backend struct {
 	Failure slots.Failure
 	// Traffic is nil if it has had no request lately.
 	Traffic *History
+	Active  int64
 
 	// These are the findings of its slots.Pool.
 	Absent, AllFail, VerdictWithheld, LacksDescriptor bool
@@ -83,6 +85,7 @@ func (s Service) Describe(routes Routes, status *models.NomadStatus) {
 		}
 		if b.Loaded != nil {
 			described.Slots, described.Check, described.Traffic = len(b.Loaded.Slots), b.Loaded.Settings.Check.String(), b.Traffic.describe()
+			b.describeSteering(&described)
 			described.Routes = append(described.Routes, routes[b.Name]...)
 			problems = append(problems, b.diagnose(len(described.Routes) > 0)...)
 		} else if b.ReloadRefusal != "" {
@@ -94,13 +97,25 @@ func (s Service) Describe(routes Routes, status *models.NomadStatus) {
 	status.Problems = append(status.Problems, s.withOwn(problems)...)
 }
 
+func (b Backend) describeSteering(described *models.ServiceStatus) {
+	carried := options.Carried(b.Loaded.Settings.Options)
+	described.Maintenance = carried.Has(options.Maintenance)
+	if !carried.Has(options.Hold) {
+		return
+	}
+	described.Waiting = new(int64(0))
+	if !slices.ContainsFunc(b.Loaded.Slots, func(slot plan.Slot) bool { return slot.State == plan.Serving }) {
+		described.Waiting = &b.Active
+	}
+}
+
 // Foresee is for a preview. It returns the problems that Describe would report once the plan is carried out. It judges
 // instances by their probes, since no slot has changed.
 func (s Service) Foresee() []models.Problem {
 	var problems []models.Problem
 	for _, b := range s.Backends {
 		problems = append(problems, b.refusals()...)
-		if b.AllFail {
+		if b.AllFail && !options.Carried(b.Wanted.Settings.Options).Has(options.Maintenance) {
 			problems = append(problems, b.noneServes())
 		}
 	}

@@ -75,6 +75,9 @@ func (t *Traffic) Of(backend string) *History {
 	return &snapshot
 }
 
+// Active gives the number of requests that a backend had at the last reading.
+func (t *Traffic) Active(backend string) int64 { return t.last[backend].Active }
+
 // ResetFailures forgets a backend's run of failed requests. It is called when the backend's instances or settings change.
 func (t *Traffic) ResetFailures(backend string) {
 	if h := t.histories[backend]; h != nil {

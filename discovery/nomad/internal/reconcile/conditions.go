@@ -1,0 +1,73 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+)
+
+// A frontend has a rule for each set of conditions on its entrypoint, so a new set takes a reload, as a new list of policies does.
+
+// conditionsInUse gives, by entrypoint, those that the routes have now or are to get.
+func (r *registry) conditionsInUse() map[string][]condition.Set {
+	inUse := map[string][]condition.Set{}
+	for e := range r.entries() {
+		for _, entries := range [][]route.Entry{e.routes.wanted.Entries, e.routes.active} {
+			for i := range entries {
+				if x := &entries[i]; !x.When.IsZero() && !slices.Contains(inUse[x.Entrypoint], x.When) {
+					inUse[x.Entrypoint] = append(inUse[x.Entrypoint], x.When)
+				}
+			}
+		}
+	}
+	return inUse
+}
+
+// hasNewConditions reports whether some entry has conditions that none of the earlier ones had on its entrypoint.
+func hasNewConditions(before, after []route.Entry) bool {
+	return slices.ContainsFunc(after, func(next route.Entry) bool {
+		return !next.When.IsZero() && !slices.ContainsFunc(before, func(old route.Entry) bool { return old.When == next.When && old.Entrypoint == next.Entrypoint })
+	})
+}
+
+// canTest reports whether each frontend that serves an entry's entrypoint has a rule for its conditions.
+func (s sections) canTest(e route.Entry) bool {
+	return e.When.IsZero() || !slices.ContainsFunc(s.frontends, func(f frontendLists) bool {
+		return (f.entrypoint == "" || f.entrypoint == e.Entrypoint) && !slices.Contains(f.conditions, e.When)
+	})
+}
+
+// withoutUntestable removes the entries whose conditions are not loaded. A closed router of Traefik's may be meant to guard its
+// requests, so it loses its conditions instead, and closes all that it might match.
+func (s sections) withoutUntestable(entries []route.Entry) (testable []route.Entry) {
+	if !slices.ContainsFunc(entries, func(e route.Entry) bool { return !s.canTest(e) }) {
+		return entries
+	}
+	for _, e := range entries {
+		if !s.canTest(e) && (e.Closed == nil || !e.Ranked) {
+			continue
+		}
+		if !s.canTest(e) {
+			e.When = condition.Set{}
+		}
+		testable = append(testable, e)
+	}
+	return testable
+}
+
+// withoutIdleConditions has the chosen clients of a backend that has nothing to serve them go to the next route. That is not so for a
+// router that guards its requests, nor where they are meant to wait.
+func withoutIdleConditions(e *entry, entries []route.Entry) []route.Entry {
+	wanted := e.wanted()
+	isIdle := len(wanted.Members) == 0 && !options.Carried(wanted.Settings.Options).Has(options.Hold)
+	if wanted.Variant.Canary {
+		isIdle = len(wanted.Members) == 0 || !e.pool.Serves()
+	}
+	givesWay := func(x route.Entry) bool { return !x.When.IsZero() && (!x.Ranked || !e.routes.keepsOut(x)) }
+	if !isIdle || !slices.ContainsFunc(entries, givesWay) {
+		return entries
+	}
+	return slices.DeleteFunc(slices.Clone(entries), givesWay)
+}

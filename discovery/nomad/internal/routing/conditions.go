@@ -1,0 +1,165 @@
+package routing
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+)
+
+func hasConditions(e route.Entry) bool { return !e.When.IsZero() }
+
+// settleConditions applies the two rules that concern only routes with conditions.
+func (s *settlement) settleConditions() {
+	if !slices.ContainsFunc(s.entries, hasConditions) {
+		return
+	}
+	table := route.NewTable(slices.Clone(s.entries))
+	s.entries = slices.DeleteFunc(s.entries, func(e route.Entry) bool { return s.refuseWayAround(e, table) })
+	for _, e := range table {
+		if hasConditions(e) && e.Ranked {
+			s.spread(e, table)
+		}
+	}
+}
+
+// refuseWayAround refuses a route from our own tags that lacks a restriction of the route which its requests would otherwise take.
+// Any client can set a header. Traefik's routers are left as they are: one that spares the office a login means to do so.
+func (s *settlement) refuseWayAround(e route.Entry, table route.Table) bool {
+	if !hasConditions(e) || e.Ranked || e.Closed != nil {
+		return false
+	}
+	other := table.Lookup(route.Request{Entrypoint: e.Entrypoint, Host: e.Host, Path: cmp.Or(e.Path, "/")})
+	if other == nil || other.Host != e.Host || !s.sameNamespace(e, *other) {
+		return false
+	}
+	lacking := slices.DeleteFunc(slices.Clone(other.Policies), func(name string) bool { return slices.Contains(e.Policies, name) })
+	isWider := e.Allow.Intersect(other.Allow).String() != e.Allow.String()
+	lacksMiddlewares := other.Ranked && other.Lists.Backend != "" && other.Lists.Backend != e.Lists.Backend
+	if other.Closed == nil && !isWider && !lacksMiddlewares && (len(lacking) == 0 || !s.rules.KeepsOut(lacking)) {
+		return false
+	}
+	s.refuse(s.claimOf[e.Backend], e.Key, route.Reason{Code: problem.BadRestriction, Text: fmt.Sprintf(
+		"with %s, a request for %s would get around the restrictions of %s: give it the same policies and allow-list", e.When, e.Key, other.Backend)})
+	return true
+}
+
+// spread copies a router that has no host, or a pattern for one, to each host of its namespace where it outranks a route.
+// HAProxy would otherwise try that host's own routes first.
+func (s *settlement) spread(e route.Entry, table route.Table) {
+	tests := e.When.Tests()
+	at := slices.IndexFunc(tests, func(t condition.Test) bool { return t.Kind == condition.Host })
+	if e.Host != plan.AnyHost && (at < 0 || e.Host[0] != '*') {
+		return
+	}
+	mayMatch := func(string) bool { return true }
+	if at >= 0 {
+		hosts := tests[at].Pattern()
+		mayMatch = func(host string) bool { return host[0] == '*' || hosts.MatchString(host) }
+	}
+	namespace, last := s.claimOf[e.Backend].Namespace, e.Host
+	for _, own := range table {
+		isRival := own.Entrypoint == e.Entrypoint && s.hosts.claimed[own.Host] == namespace && priorityOf(e) > priorityOf(own)
+		if isRival && own.Host != last && own.Host != e.Host && mayMatch(own.Host) {
+			copied := e
+			copied.Host, last = own.Host, own.Host
+			s.entries = append(s.entries, copied)
+		}
+	}
+}
+
+// Choices gives the entries that tell HAProxy which conditions to try for a request. The table is r.Table with any login paths.
+func (r Routing) Choices(table route.Table) (choices []route.Entry) {
+	isDone := map[hostOn]bool{}
+	for _, e := range table {
+		if !hasConditions(e) {
+			continue
+		}
+		// A host's entries are missed only for a wildcard's, so that needs choices of its own too.
+		for _, host := range []string{e.Host, route.WildcardOf(e.Host)} {
+			if at := (hostOn{entrypoint: e.Entrypoint, host: host}); !isDone[at] && len(table.OfHost(host)) > 0 {
+				isDone[at] = true
+				choices = append(choices, r.settlement.choicesOf(at, table)...)
+			}
+		}
+	}
+	return choices
+}
+
+// candidate is an entry that a host's requests may meet. Its level is 0 on the host itself, and rises to the wildcard and to any host.
+type candidate struct {
+	route.Entry
+	level int
+}
+
+// choicesOf gives an entry for each path at which the candidates of a host change.
+func (s *settlement) choicesOf(at hostOn, table route.Table) (choices []route.Entry) {
+	var all []candidate
+	for level, host := range slices.Compact([]string{at.host, route.WildcardOf(at.host), plan.AnyHost}) {
+		for _, e := range table.OfHost(host) {
+			if e.Entrypoint == at.entrypoint && !e.Held && (level == 0 || host != at.host) {
+				for _, plain := range withoutSegments(e) {
+					all = append(all, candidate{plain, level})
+				}
+			}
+		}
+	}
+	isDone := map[route.Key]bool{}
+	for _, region := range all {
+		key := route.Key{Entrypoint: at.entrypoint + route.ChoicesSuffix, Host: at.host, Path: region.Path, Match: region.Match}
+		if isDone[key] {
+			continue
+		}
+		isDone[key] = true
+		choice := route.Entry{Key: key}
+		for _, id := range s.order(slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !covers(c.Entry, region.Entry) })) {
+			choice.Backend += id + route.ChoiceEnd
+		}
+		choices = append(choices, choice)
+	}
+	return choices
+}
+
+// order gives the conditions of those candidates that come before the route which HAProxy finds without any.
+func (s *settlement) order(all []candidate) (ids []string) {
+	slices.SortStableFunc(all, byLookup)
+	plain := slices.IndexFunc(all, func(c candidate) bool { return !hasConditions(c.Entry) })
+	var tried []candidate
+	for _, c := range all {
+		if hasConditions(c.Entry) && (plain < 0 || !all[plain].IsLoginPath() && s.precedence(c, all[plain]) <= 0) {
+			tried = append(tried, c)
+		}
+	}
+	slices.SortStableFunc(tried, func(a, b candidate) int {
+		return cmp.Or(s.precedence(a, b), cmp.Compare(openness(a.Entry), openness(b.Entry)), cmp.Compare(len(b.When.Tests()), len(a.When.Tests())), a.When.Compare(b.When))
+	})
+	for _, c := range tried {
+		if !slices.Contains(ids, c.When.ID()) {
+			ids = append(ids, c.When.ID())
+		}
+	}
+	return ids
+}
+
+// byLookup puts first what HAProxy finds first.
+func byLookup(a, b candidate) int {
+	length := func(c candidate) int {
+		if c.Match == plan.MatchExact {
+			return len(c.Path) + 1
+		}
+		return len(c.Path)
+	}
+	return cmp.Or(cmp.Compare(a.level, b.level), cmp.Compare(length(b), length(a)))
+}
+
+// precedence is negative if a comes before b. Priority counts only within a namespace, and not between a host and its wildcard.
+func (s *settlement) precedence(a, b candidate) int {
+	if (a.Ranked || b.Ranked) && s.sameNamespace(a.Entry, b.Entry) && (a.level == b.level || a.Host == plan.AnyHost || b.Host == plan.AnyHost) {
+		return cmp.Compare(priorityOf(b.Entry), priorityOf(a.Entry))
+	}
+	return byLookup(a, b)
+}

@@ -1,0 +1,52 @@
+package nomad
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+// staticSource feeds the loop with the services outside Nomad. To the loop it is a source, and to everyone else it is not.
+type staticSource struct {
+	services []models.StaticService
+	policy   *desired.Policy
+	// stop is set once it has started.
+	stop context.CancelFunc
+}
+
+// setStatic replaces the services outside Nomad.
+func (p *Provider) setStatic(services []models.StaticService) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(services)+len(p.static.services) == 0 || reflect.DeepEqual(services, p.static.services) {
+		return
+	}
+	if p.static.stop != nil {
+		p.static.stop()
+	}
+	p.static = staticSource{}
+	if len(services) > 0 {
+		p.static = staticSource{services: slices.Clone(services), policy: desired.NewStaticPolicy(services)}
+	}
+	p.activate(p.sources)
+}
+
+// startStatic does nothing if there is nothing to start. The caller holds mu, and has told the loop of the source.
+func (p *Provider) startStatic() {
+	if p.static.policy == nil || p.static.stop != nil {
+		return
+	}
+	var ctx context.Context
+	ctx, p.static.stop = context.WithCancel(p.ctx)
+	policy := p.static.policy
+	feed := catalog.Static{Services: p.static.services, Lookup: resolve, HostsIn: policy.HostsIn}
+	p.watches.Go(func() {
+		if known, err := p.loop.Known(ctx, policy); err == nil {
+			feed.Run(ctx, known, p.loop.Sink(policy))
+		}
+	})
+}

@@ -1,0 +1,77 @@
+package explain
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
+)
+
+// choose finds the route of a GET that has nothing but its URL, and tells where other requests go.
+func (w *way) choose(entrypoint string) *route.Entry {
+	for _, e := range w.Routes.Choices(route.Request{Entrypoint: entrypoint, Host: w.host, Path: w.path}) {
+		tests := e.When.Tests()
+		switch {
+		case !slices.ContainsFunc(tests, func(t condition.Test) bool { return !w.meets(t) }):
+			w.tell("condition", "the request has %s", e.When)
+			return e
+		case e.Closed != nil:
+			w.tell("condition", "a request with %s gets 404: %s", e.When, e.Closed.Text)
+		default:
+			w.tell("condition", "a request with %s goes to %s", e.When, e.Backend)
+		}
+	}
+	return w.lookUp(entrypoint, w.path)
+}
+
+// meets is false for what a URL does not show.
+func (r request) meets(t condition.Test) bool {
+	switch t.Kind {
+	case condition.Query:
+		return slices.Contains(r.query[t.Name], t.Value)
+	case condition.Method:
+		return slices.Contains(t.Methods, http.MethodGet)
+	case condition.Host:
+		return t.Pattern().MatchString(r.host)
+	case condition.Path:
+		return t.Pattern().MatchString(r.path)
+	default:
+		return false
+	}
+}
+
+// steering tells what a backend's tags do to the request, and reports whether HAProxy then answers it.
+func (w *way) steering(backend string) (answers bool) {
+	at := slices.IndexFunc(w.Backends, func(b *plan.Backend) bool { return b.Name == backend })
+	if at < 0 {
+		return false
+	}
+	carried := options.Carried(w.Backends[at].Settings.Options)
+	for _, r := range carried.Redirects() {
+		if r.From == w.path {
+			w.tell("redirect", "to %s, by the tag redirect", r.To)
+			return true
+		}
+	}
+	if carried.Has(options.Maintenance) {
+		w.fail("maintenance", "its tag maintenance is set, so the reply is 503")
+		return true
+	}
+	for _, step := range [][2]string{
+		{options.Hold, "while no instance serves, a request waits for up to %s"},
+		{options.Retries, "a GET, HEAD or OPTIONS that fails is tried up to %s more time(s)"},
+		{options.Eject, "an instance is taken out for a while after %s failure(s) in a row"},
+		{options.SlowStart, "a new instance's share rises over %s"},
+	} {
+		if value := carried.Get(step[0]); value != "" && value != "0" {
+			w.tell(step[0], step[1], value)
+		}
+	}
+	if carried.Has(options.AllBackups) {
+		w.tell("datacenter", "the instances outside the source's prefer_datacenter serve only while none in it does")
+	}
+	return false
+}

@@ -1,0 +1,81 @@
+package pattern
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Rewrite replaces each match of a pattern, as Go's ReplaceAllString does.
+type Rewrite struct {
+	*Pattern
+	// Converter does it in HAProxy.
+	Converter string
+}
+
+var (
+	reference = regexp.MustCompile(`\$(\$|\w+|\{\w+\})`)
+	// plainText is what may stand in a URL.
+	plainText = regexp.MustCompile(`^[A-Za-z0-9._~:/?#@!$&*+,;=%{}()\[\]-]{0,512}$`)
+)
+
+// ParseRewrite takes a pattern, and a template in Go's syntax.
+func ParseRewrite(expression, template string) (*Rewrite, error) {
+	// A pattern that starts with .* has its only match at the start. Saying so spares the search for others.
+	p, err := Parse(expression)
+	if anchored, anchorErr := Parse("^(?:" + expression + ")"); anchorErr == nil && startsWithAll(anchored) {
+		p, err = anchored, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	isAnchored := !slices.ContainsFunc(p.branches, func(b branch) bool { return !b.startsText })
+	if !isAnchored && slices.ContainsFunc(p.branches, func(b branch) bool { return b.startsText || b.mayBeEmpty() }) {
+		// The two differ in where they look for the next match then.
+		return nil, errors.New("it must start with ^ in each alternative, or else in none and match no empty text")
+	}
+	replacement, err := p.replacement(template)
+	flags := ",g"
+	if isAnchored {
+		flags = ""
+	}
+	// The config's parser takes one backslash of each two.
+	arguments := strings.ReplaceAll(p.PCRE(), `\`, `\\`) + `\",\"` + strings.ReplaceAll(replacement, `\`, `\\`)
+	return &Rewrite{p, `regsub(\"` + arguments + `\"` + flags + `)`}, err
+}
+
+func startsWithAll(p *Pattern) bool {
+	return !slices.ContainsFunc(p.branches, func(b branch) bool {
+		return len(b.atoms) == 0 || !b.atoms[0].takesAll() || len(p.branches) > 1 && !b.endsText && !b.atoms[len(b.atoms)-1].takesAll()
+	})
+}
+
+func (p *Pattern) replacement(template string) (string, error) {
+	const mostGroups = 9
+	if !plainText.MatchString(template) {
+		return "", errors.New("the replacement may hold only what a URL can, in at most 512 bytes")
+	}
+	if p.NumSubexp() > mostGroups {
+		return "", errors.New("it has more than 9 groups that capture")
+	}
+	var out strings.Builder
+	end := 0
+	for _, at := range reference.FindAllStringIndex(template, -1) {
+		out.WriteString(Escape(template[end:at[0]]))
+		end = at[1]
+		name := strings.Trim(template[at[0]+1:end], "{}")
+		number, err := strconv.Atoi(name)
+		if err != nil || name != strconv.Itoa(number) {
+			number = p.SubexpIndex(name)
+		}
+		// To Go, a group that is not there is empty.
+		if name == "$" {
+			out.WriteString(Escape("$"))
+		} else if 0 <= number && number <= p.NumSubexp() {
+			out.WriteString(`\` + strconv.Itoa(number))
+		}
+	}
+	return out.String() + Escape(template[end:]), nil
+}
