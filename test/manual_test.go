@@ -30,6 +30,8 @@ func (s *stack) manualFolder() string {
 		"staff.users": annsLine, "nomad.token": "token", "ca.pem": testbed.ReadFile(s, testbed.NewCA(s).File),
 		"partners.pem": testbed.ReadFile(s, partners.File), "partners.crl": partners.RevocationList(),
 		"traefik.yaml": "entryPoints: {web: {address: '" + s.listener() + "'}}", "dynamic.toml": "[http.middlewares.small.compress]",
+		"missing.html": "<p>Not here</p>", "down.html": "<p>Back soon</p>",
+		"shop.json": `{"ID": "shop", "TaskGroups": [{"Services": [{"Provider": "nomad", "Tags": ["haproxy.domain=shop.example.com"]}]}]}`,
 	} {
 		testbed.WriteFile(s, filepath.Join(dir, name), content)
 	}

@@ -28,10 +28,8 @@ func (p *Provider) setStatic(services []models.StaticService) {
 	if p.static.stop != nil {
 		p.static.stop()
 	}
-	p.static = staticSource{}
-	if len(services) > 0 {
-		p.static = staticSource{services: slices.Clone(services), policy: desired.NewStaticPolicy(services)}
-	}
+	// With an empty list it still has to withdraw the earlier ones.
+	p.static = staticSource{services: slices.Clone(services), policy: desired.NewStaticPolicy(services)}
 	p.activate(p.sources)
 }
 

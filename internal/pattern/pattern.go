@@ -32,6 +32,27 @@ type Pattern struct {
 
 // Parse refuses an expression that could be slow, or mean something else to HAProxy.
 func Parse(text string) (*Pattern, error) {
+	// A pattern that starts with .* matches at the start if at all. Saying so spares the search from each other position.
+	if anchored := parseAnchored(text); anchored != nil {
+		return anchored, nil
+	}
+	return parse(text)
+}
+
+// parseAnchored gives nil unless each branch starts with .*.
+func parseAnchored(text string) *Pattern {
+	// Brackets around a text such as "a)(b" would make it valid.
+	if _, err := syntax.Parse(text, syntax.Perl); err != nil {
+		return nil
+	}
+	p, err := parse("^(?:" + text + ")")
+	if err != nil || slices.ContainsFunc(p.branches, func(b branch) bool { return len(b.atoms) == 0 || !b.atoms[0].takesAll() }) {
+		return nil
+	}
+	return p
+}
+
+func parse(text string) (*Pattern, error) {
 	if len(text) > maxSize {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxSize)
 	}

@@ -23,9 +23,8 @@ var (
 
 // ParseRewrite takes a pattern, and a template in Go's syntax.
 func ParseRewrite(expression, template string) (*Rewrite, error) {
-	// A pattern that starts with .* has its only match at the start. Saying so spares the search for others.
-	p, err := Parse(expression)
-	if anchored, anchorErr := Parse("^(?:" + expression + ")"); anchorErr == nil && startsWithAll(anchored) {
+	p, err := parse(expression)
+	if anchored := parseAnchored(expression); anchored != nil && hasOneMatch(anchored) {
 		p, err = anchored, nil
 	}
 	if err != nil {
@@ -46,10 +45,10 @@ func ParseRewrite(expression, template string) (*Rewrite, error) {
 	return &Rewrite{p, `regsub(\"` + arguments + `\"` + flags + `)`}, err
 }
 
-func startsWithAll(p *Pattern) bool {
-	return !slices.ContainsFunc(p.branches, func(b branch) bool {
-		return len(b.atoms) == 0 || !b.atoms[0].takesAll() || len(p.branches) > 1 && !b.endsText && !b.atoms[len(b.atoms)-1].takesAll()
-	})
+// hasOneMatch is for a pattern whose branches all start with .*. It reports whether a match leaves nothing for a second one.
+func hasOneMatch(p *Pattern) bool {
+	stopsEarly := func(b branch) bool { return !b.endsText && !b.atoms[len(b.atoms)-1].takesAll() }
+	return len(p.branches) == 1 || !slices.ContainsFunc(p.branches, stopsEarly)
 }
 
 func (p *Pattern) replacement(template string) (string, error) {

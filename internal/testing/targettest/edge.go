@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
@@ -85,7 +86,15 @@ func (e *edgeBench) plan(services ...service) (plan.Config, []plan.Route) {
 		backends = append(backends, &backend)
 	}
 	config := configOf(backends...)
-	config.Frontends = site.Frontends(edge.Listening{CertDir: e.certDir, Thumbprint: "print"}, around)
+	listening := edge.Listening{CertDir: e.certDir, Thumbprint: "print", Conditions: map[string][]condition.Set{}}
+	for _, entry := range entries {
+		if !entry.When.IsZero() {
+			// The loop would work out the choices. Here a route with conditions has a host to itself.
+			listening.Conditions[entry.Entrypoint] = append(listening.Conditions[entry.Entrypoint], entry.When)
+			entries = append(entries, route.Entry{Key: route.Key{Entrypoint: entry.Entrypoint + route.ChoicesSuffix, Host: entry.Host}, Backend: entry.When.ID() + route.ChoiceEnd})
+		}
+	}
+	config.Frontends = site.Frontends(listening, around)
 	slices.SortFunc(config.Frontends, func(a, b plan.Frontend) int { return cmp.Compare(a.Name, b.Name) })
 	return config, route.NewTable(entries).Plan()
 }
@@ -198,6 +207,15 @@ func (b *bench) globalLineFor(kind string) string {
 	return line
 }
 
+// loadScript adds the line that a Target asks the operator for.
+func (e *edgeBench) loadScript(line string) {
+	testbed.WriteFile(e, e.haproxy.ConfigFile, strings.Replace(testbed.ReadFile(e, e.haproxy.ConfigFile), "global\n", "global\n  "+line+"\n", 1))
+	testbed.Eventually(e, "the Target has seen the line", func() error {
+		e.restart()
+		return rig.Same(e.globalLineFor("forward_auth"), "")
+	})
+}
+
 func forwardAuthHolds(b *bench) {
 	e := b.bootEdge(map[string]models.Policy{})
 	auth := e.client.AuthService()
@@ -214,11 +232,7 @@ func forwardAuthHolds(b *bench) {
 	if line := e.globalLineFor("forward_auth"); line != "" {
 		e.serveEdge(services...)
 		e.client.Await(rig.Visit{URL: "http://by-url.test", Sends: session, Status: http.StatusNotFound})
-		testbed.WriteFile(e, e.haproxy.ConfigFile, strings.Replace(testbed.ReadFile(e, e.haproxy.ConfigFile), "\nglobal\n", "\nglobal\n  "+line+"\n", 1))
-		testbed.Eventually(e, "the Target has seen the line", func() error {
-			e.restart()
-			return rig.Same(e.globalLineFor("forward_auth"), "")
-		})
+		e.loadScript(line)
 	}
 	config := e.serveEdge(services...)
 	for name := range e.defined.Policies {

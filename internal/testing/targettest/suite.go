@@ -47,6 +47,7 @@ func Run(t *testing.T, column string, start Start) {
 		{"a TCP entrypoint routes by name", namesRouteTCP},
 		{"every kind of policy holds, and is stored whole", policiesHold},
 		{"forward auth holds once it has its script", forwardAuthHolds},
+		{"conditions, rewrites, pages and hold work, and each slot is counted", steeringWorks},
 		{"an allow-list changes without a reload", allowListChanges},
 		{"a new list of policies loads beside the old", listsChange},
 		{"an old worker hands its clients on", oldWorkerHandsOn},

@@ -159,7 +159,7 @@ func (h *HAProxy) Servers(backend string) ([]Server, error) {
 			weight, _ := strconv.Atoi(f[7])
 			servers = append(servers, Server{
 				Name: f[3], Address: net.JoinHostPort(f[4], f[18]), Weight: weight,
-				Enabled: admin&1 == 0, Drain: admin&8 != 0, Up: f[5] == "2",
+				Enabled: admin&1 == 0, Drain: admin&8 != 0, Up: f[5] == "2" || f[5] == "1",
 			})
 		}
 	}

@@ -15,6 +15,8 @@ type Service struct {
 	ID client.ServiceID
 	// Skipped marks a listed service that Config.Wants turned down, so it was not read.
 	Skipped bool
+	// Withdrawn marks a service that the operator no longer lists, and that gives up its routes at once.
+	Withdrawn bool
 	// Incomplete means that the stored backends may have further instances, of which Consul has not told yet.
 	Incomplete bool
 	// Instances are sorted by registration id. A service that is gone has none.

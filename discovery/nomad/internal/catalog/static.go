@@ -32,7 +32,7 @@ func (s *Static) Run(ctx context.Context, known Known, sink Sink) {
 	s.answers = map[string]Answer{}
 	for _, id := range known.Services {
 		if !slices.ContainsFunc(s.Services, func(listed models.StaticService) bool { return idOf(listed) == id }) {
-			sink.Changed(&Service{ID: id}, time.Time{})
+			sink.Changed(&Service{ID: id, Withdrawn: true}, time.Time{})
 		}
 	}
 	published := make([]*Service, len(s.Services))

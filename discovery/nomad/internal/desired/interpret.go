@@ -122,7 +122,7 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 	in.Backends = in.backends(shared, lastShared, false)
 	switchedOff := len(in.LeftOut) > 0 && !slices.ContainsFunc(in.LeftOut, func(out models.LeftOut) bool { return !out.Filtered || out.Allocation != "" })
 	for _, w := range in.Backends {
-		if switchedOff && len(w.Members) == 0 {
+		if (switchedOff || service.Withdrawn) && len(w.Members) == 0 {
 			// Unlike a service with no instance, one that is switched off gives up its routes.
 			w.Routes = nil
 		}

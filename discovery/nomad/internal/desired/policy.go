@@ -86,10 +86,10 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 // StaticSourceID stands for the services outside Nomad, which have no source.
 const StaticSourceID = "5a71c000-6e0b-4d1f-9c3a-0f5e7b2d8a41"
 
-// NewStaticPolicy derives the policy of the services outside Nomad, of which there is at least one.
+// NewStaticPolicy derives the policy of the services outside Nomad.
 func NewStaticPolicy(services []models.StaticService) *Policy {
 	// No real source's name starts with an underscore.
-	source := models.Nomad{ID: StaticSourceID, Name: "_static", TraefikTags: true}
+	source := models.Nomad{ID: StaticSourceID, Name: "_static", TraefikTags: true, Denylist: []string{"*/*"}}
 	for _, s := range services {
 		source.Allowlist = append(source.Allowlist, s.Namespace+"/"+s.Name)
 	}

@@ -40,12 +40,12 @@ func TestARouteTakesOnlyTheRequestsThatMeetItsConditions(t *testing.T) {
 	s.Await(visits...)
 	s.WaitForNoProblem()
 
-	// A kept connection goes through the old worker's relay.
+	// These are POSTs. A kept connection goes through the old worker's relay.
 	kept := rig.KeptConnection(nil)
 	isChosen := map[string][]string{"X-Beta": {"} \"yes\" #1"}}
-	testbed.Must(t, rig.Same(rig.Send(kept, "http://"+s.Ingress, "shop.test", isChosen).Body, beta))
+	testbed.Must(t, rig.Same(rig.Send(kept, "http://"+s.Ingress, "shop.test", isChosen).Body, both))
 	s.serveNewcomer()
-	testbed.Must(t, rig.Same(rig.Send(kept, "http://"+s.Ingress, "shop.test", isChosen).Body, beta))
+	testbed.Must(t, rig.Same(rig.Send(kept, "http://"+s.Ingress, "shop.test", isChosen).Body, both))
 
 	s.goDown()
 	defer s.NoReload()()

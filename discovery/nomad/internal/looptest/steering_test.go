@@ -1,6 +1,7 @@
 package looptest
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -112,7 +113,13 @@ func TestEjectKeepsAFailingInstanceOutForAWhileButNeverTheLast(t *testing.T) {
 	s.AnswersOnly("shop.test", first, second)
 	defer s.NoReload()()
 	firstFails.Store(true)
-	s.Eventually("only the good one answers", func() error { return rig.Same(s.Tally(s.Ingress, "shop.test", 20)[second], 20) })
+	s.Eventually("only the good one answers", func() (err error) {
+		wanted := visit{URL: "http://shop.test/", Status: 200, Body: second}
+		for range 20 {
+			err = cmp.Or(err, wanted.Judge(s.Try(wanted)))
+		}
+		return err
+	})
 	s.WaitForHealth(first, models.HealthDown)
 
 	defer s.KeepVisiting(visit{URL: "http://shop.test/"}, 200, 500)()

@@ -24,6 +24,8 @@ type applierListener interface {
 	inheritance(*plan.Backend) plan.Inheritance
 	newSlotRefused(*entry)
 	stepped(e *entry, step slots.Step, now time.Time)
+	// applied means that an entry has no changes on their way to the worker.
+	applied(*entry)
 	// applyFailed means that what a worker has is unknown until it is read again, at retryAt.
 	applyFailed(worker plan.Worker, retryAt time.Time)
 }
@@ -205,6 +207,9 @@ func (a *applier) step(now time.Time) (b batch) {
 			e.noticed = time.Time{}
 		}
 		a.listener.stepped(e, step, now)
+		if len(step.Changes) == 0 {
+			a.listener.applied(e)
+		}
 	}
 	return b
 }
@@ -230,6 +235,9 @@ func (a *applier) discardReadings(e *entry) {
 
 // finish takes the result of a batch. With no worker, nothing was sent.
 func (a *applier) finish(b batch, worker plan.Worker, err error) {
+	for _, part := range b.parts {
+		a.listener.applied(part.entry)
+	}
 	a.sending = false
 	a.version++
 	refusals, onlySome := errors.AsType[plan.Refusals](err)

@@ -25,6 +25,8 @@ func (r *registry) conditionsInUse() map[string][]condition.Set {
 	return inUse
 }
 
+func hasConditions(rule route.Rule) bool { return !rule.When.IsZero() }
+
 // hasNewConditions reports whether some entry has conditions that none of the earlier ones had on its entrypoint.
 func hasNewConditions(before, after []route.Entry) bool {
 	return slices.ContainsFunc(after, func(next route.Entry) bool {
@@ -63,7 +65,7 @@ func withoutIdleConditions(e *entry, entries []route.Entry) []route.Entry {
 	wanted := e.wanted()
 	isIdle := len(wanted.Members) == 0 && !options.Carried(wanted.Settings.Options).Has(options.Hold)
 	if wanted.Variant.Canary {
-		isIdle = len(wanted.Members) == 0 || !e.pool.Serves()
+		isIdle = len(wanted.Members) == 0 || !e.pool.Serves() || !e.servesInWorker
 	}
 	givesWay := func(x route.Entry) bool { return !x.When.IsZero() && (!x.Ranked || !e.routes.keepsOut(x)) }
 	if !isIdle || !slices.ContainsFunc(entries, givesWay) {

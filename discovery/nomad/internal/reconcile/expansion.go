@@ -40,7 +40,7 @@ func (r *registry) takeRules(e *entry) {
 	e.notePublished(e.routes.published)
 	r.expand(e)
 	delete(r.patterned, e)
-	if slices.ContainsFunc(e.wanted().Routes, func(rule route.Rule) bool { return rule.HostPattern != "" || !rule.When.IsZero() }) {
+	if slices.ContainsFunc(e.wanted().Routes, func(rule route.Rule) bool { return rule.HostPattern != "" || hasConditions(rule) }) {
 		r.patterned[e] = true
 	}
 }

@@ -257,3 +257,5 @@ func TestARemovalIsStoredAtOnceAndAnAdditionToASharedFileWaits(t *testing.T) {
 		}
 	})
 }
+
+func (*news) applied(*entry) {}

@@ -324,7 +324,7 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 	wasEmpty, isEmpty := len(before.Members) == 0, len(wanted.Members) == 0
 	if isEmpty && !wasEmpty {
 		e.emptySince = now
-		e.movesRoutes = len(wanted.Routes) > 0 && e.hasOtherVersion()
+		e.movesRoutes = len(wanted.Routes) > 0 && e.hasOtherVersion() || slices.ContainsFunc(before.Routes, hasConditions)
 	}
 	// A backend without instances gives way to others, so its claim changes even where its rules don't.
 	claimsOtherwise := len(wanted.Routes) > 0 && wasEmpty != isEmpty

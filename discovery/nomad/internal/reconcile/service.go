@@ -88,6 +88,8 @@ type entry struct {
 	routes     entryRoutes
 	// served is what pool.Serves said after the last step.
 	served bool
+	// servesInWorker is the same, once the step's changes have been made.
+	servesInWorker bool
 	// lastStanding is what standing said then.
 	lastStanding routing.Standing
 	// movesRoutes means that the last instance has gone, and another backend of the service is to take over its routes.

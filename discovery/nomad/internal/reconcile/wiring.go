@@ -82,6 +82,15 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	}
 }
 
+func (l *Loop) applied(e *entry) {
+	if serves := e.pool.Serves(); serves != e.servesInWorker {
+		e.servesInWorker = serves
+		if e.variant.Canary {
+			l.routes.markStale()
+		}
+	}
+}
+
 func (l *Loop) allowance(e *entry) slots.Usage {
 	allowed := l.registry.allowance(e)
 	if room := l.reloader.checkRoom; room > 0 && l.observer.worker() != "" {
