@@ -21,7 +21,7 @@ func TestTheSystemJobWorksOverTheTaskAPIWithItsIdentity(t *testing.T) {
 
 	s.nomad.CLI("acl", "policy", "apply", "-namespace", "default", "-job", "haproxy-nomad", "haproxy-nomad", "../deploy/policy.hcl")
 	s.nomad.CLI("job", "run", "-detach", "-var", "program="+program("haproxy-nomad"), "-var", "haproxy="+s.haproxy.Binary,
-		"-var", "http_port="+strconv.Itoa(port), "../deploy/haproxy-nomad.nomad.hcl")
+		"-var", "http_port="+strconv.Itoa(port), "-var", "api_port="+strconv.Itoa(s.restPort), "-var", "drain_seconds=1", "../deploy/haproxy-nomad.nomad.hcl")
 	s.waitForAnswer("shop.test", "/", http.StatusOK, addresses[0])
 
 	load := s.startLoad(s.ingress, "shop.test")

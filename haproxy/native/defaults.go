@@ -35,7 +35,7 @@ func (f *ownFile) sectionsToCopy() ([]haproxycfg.Section, error) {
 		return nil, errors.New("HAProxy loads proxies after our file, which would inherit our defaults sections")
 	}
 	for _, s := range before {
-		if s.Kind == "defaults" && !s.StandsAlone() {
+		if s.Kind == "defaults" && !s.WithoutTrailingBlocks().StandsAlone() {
 			return nil, errors.New("an .if block reaches beyond a defaults section, which can then not be copied into our file")
 		}
 	}
@@ -56,7 +56,7 @@ func copyDefaults(sections []haproxycfg.Section, name string) (lines string, fou
 		if s.From != "" {
 			lines, _ = copyDefaults(sections[:i], s.From)
 		}
-		_, own, _ := strings.Cut(s.Text, "\n")
+		_, own, _ := strings.Cut(s.WithoutTrailingBlocks().Text, "\n")
 		// `stats auth` holds a password, and our sections have no use for the statistics page.
 		isStats := func(words []string) bool { return words[0] == "stats" }
 		return lines + without(strings.TrimRight(own, "\n")+"\n", isStats), true

@@ -17,15 +17,18 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// maxTemplates bounds the templates beyond the usual ones.
-const maxTemplates = 32
+const (
+	// maxTemplates bounds the templates beyond the usual ones, and maxPolicySets the sets of policies that get the usual ones.
+	maxTemplates, maxPolicySets = 32, 8
+	maxCachedTemplates          = 1024
+)
 
 // templates are the defaults sections that backends are made from at run time.
 type templates struct {
 	// lines caches our part of each.
-	lines map[plan.Settings]string
+	lines map[section.TemplateKey]string
 	// names holds those that were last written, and obstacle why there are none.
-	names    map[plan.Settings]string
+	names    map[section.TemplateKey]string
 	obstacle error
 }
 
@@ -40,10 +43,7 @@ func (t *Target) MakeBackend(ctx context.Context, worker plan.Worker, backend *p
 	if !t.MakesBackends() {
 		return errors.ErrUnsupported
 	}
-	if len(backend.Lists) > 0 {
-		return errors.New("its routes have policies")
-	}
-	template, err := t.storage.(*ownFile).templateFor(backend.Settings)
+	template, err := t.storage.(*ownFile).templateFor(backend)
 	if err == nil {
 		err = t.socket.MakeBackend(ctx, worker, backend, template)
 	}
@@ -53,12 +53,17 @@ func (t *Target) MakeBackend(ctx context.Context, worker plan.Worker, backend *p
 	return t.socket.AddToMap(ctx, worker, t.routesMap, routemap.Lines(routes)[1:])
 }
 
-func (f *ownFile) templateFor(settings plan.Settings) (string, error) {
+func (f *ownFile) templateFor(backend *plan.Backend) (string, error) {
+	key, err := section.TemplateKeyOf(backend)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	name := f.templates.names[section.TemplateSettings(settings)]
+	name := f.templates.names[key]
 	if name == "" {
-		return "", cmp.Or(f.templates.obstacle, errors.New("its settings are not ordinary ones, and no other service has them"))
+		unusual := "its settings are not ordinary ones, and no other service had them at the last reload"
+		if len(backend.Lists) > 0 {
+			unusual = "no other service had its policies, with such settings, at the last reload"
+		}
+		return "", cmp.Or(f.templates.obstacle, err, errors.New(unusual))
 	}
 	return name, nil
 }
@@ -68,33 +73,34 @@ func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) 
 	if !f.DynamicBackends {
 		return nil, nil
 	}
-	names := map[plan.Settings]string{}
+	names := map[section.TemplateKey]string{}
 	before, obstacle := f.sectionsToCopy()
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	if !f.hasTemplates.get(ctx, f.HAProxyBin, "version_atleast(3.4)") {
 		obstacle = errors.New("that needs HAProxy 3.4 or later")
 	}
-	for _, settings := range templateSettings(config) {
-		inherited, found := copyDefaults(before, settings.Defaults)
-		if obstacle != nil || !found {
+	for _, pattern := range templatePatterns(config) {
+		inherited, found := copyDefaults(before, pattern.Settings.Defaults)
+		key, err := section.TemplateKeyOf(pattern)
+		if obstacle != nil || !found || err != nil {
 			continue
 		}
-		if f.templates.lines == nil || len(f.templates.lines) > 4*maxTemplates {
-			f.templates.lines = map[plan.Settings]string{}
+		if f.templates.lines == nil || len(f.templates.lines) > maxCachedTemplates {
+			f.templates.lines = map[section.TemplateKey]string{}
 		}
-		if f.templates.lines[settings] == "" {
-			if f.templates.lines[settings], err = f.printer.Template(settings); err != nil {
+		if f.templates.lines[key] == "" {
+			if f.templates.lines[key], err = f.printer.Template(pattern); err != nil {
 				return nil, err
 			}
 		}
 		// With the content in its name, a worker that has an older template refuses, and is reloaded.
-		lines := without(inherited, definesCheck) + f.templates.lines[settings]
+		lines := without(inherited, definesCheck) + f.templates.lines[key]
 		name := fmt.Sprintf("%s%.6x", section.TemplatePrefix, sha256.Sum256([]byte(lines)))
 		if text := "defaults " + name + "\n" + lines; !slices.Contains(texts, text) {
 			texts = append(texts, text)
 		}
-		names[settings] = name
+		names[key] = name
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -108,34 +114,46 @@ func definesCheck(words []string) bool {
 	return line == "option httpchk" || words[0] == "http-check" && line != "http-check send-state" && line != "http-check disable-on-404"
 }
 
-// templateSettings lists the settings in use, and the first of them with each usual check.
-func templateSettings(config plan.Config) (all []plan.Settings) {
-	seen := map[plan.Settings]bool{}
-	add := func(settings plan.Settings) {
-		// A template would need the script that hold uses, also after the last backend with that tag has gone.
-		if settings = section.TemplateSettings(settings); !seen[settings] && !options.Carried(settings.Options).Has(options.Hold) {
-			seen[settings], all = true, append(all, settings)
+// templatePatterns lists a backend for each template: those that are in use, and each set of policies with each usual check.
+func templatePatterns(config plan.Config) (all []*plan.Backend) {
+	seen := map[section.TemplateKey]bool{}
+	add := func(pattern plan.Backend) (isNew bool) {
+		key, err := section.TemplateKeyOf(&pattern)
+		if isNew = err == nil && !seen[key]; isNew {
+			seen[key], all = true, append(all, &pattern)
 		}
+		return isNew
 	}
 	for _, backend := range config.Backends {
-		// A cookie's key is the name of its backend.
-		if s := backend.Settings; s.Cookie == "" && s.Check.Requests == "" && s.Mode != "" && options.GrowsAtRunTime(s) && len(all) < maxTemplates {
-			add(s)
+		if len(all) < maxTemplates && backend.Settings.Mode != "" && options.GrowsAtRunTime(backend.Settings) {
+			add(*backend)
 		}
 	}
+	inUse := slices.Clone(all)
 	plain := plan.Settings{Mode: plan.ModeHTTP, Balance: "roundrobin", Options: string(options.Carried("").WithFlag(options.Grows, true))}
 	if len(all) > 0 {
-		plain.Defaults, plain.Options = all[0].Defaults, string(options.Carried(all[0].Options).OfSite())
+		plain.Defaults, plain.Options = all[0].Settings.Defaults, string(options.Carried(all[0].Settings.Options).OfSite())
 	}
-	plain.Check = plan.Check{Kind: plan.CheckOff}
-	add(plain)
-	for _, seconds := range []time.Duration{1, 2, 3, 5, 10} {
-		plain.Check = plan.Check{Kind: plan.CheckTCP, Timeout: seconds * time.Second}
-		add(plain)
-		plain.Check.Kind, plain.Check.Method = plan.CheckHTTP, http.MethodGet
-		add(plain)
-		plain.Check.OwnHost = plan.OnlyIPv4
-		add(plain)
+	sets := 0
+	for _, like := range append([]*plan.Backend{{}}, inUse...) {
+		isNew := false
+		for _, plain.Check = range usualChecks() {
+			isNew = sets <= maxPolicySets && add(plan.Backend{Owner: like.Owner, Lists: like.Lists, Settings: plain}) || isNew
+		}
+		if isNew {
+			sets++
+		}
 	}
 	return all
+}
+
+func usualChecks() []plan.Check {
+	checks := []plan.Check{{Kind: plan.CheckOff}}
+	for _, seconds := range []time.Duration{1, 2, 3, 5, 10} {
+		timeout := seconds * time.Second
+		checks = append(checks, plan.Check{Kind: plan.CheckTCP, Timeout: timeout},
+			plan.Check{Kind: plan.CheckHTTP, Method: http.MethodGet, Timeout: timeout},
+			plan.Check{Kind: plan.CheckHTTP, Method: http.MethodGet, Timeout: timeout, OwnHost: plan.OnlyIPv4})
+	}
+	return checks
 }

@@ -32,6 +32,8 @@ const (
 	SoleRoutePath = "/sole"
 	// LastWorkerVariable is set in a worker that is stopped without a successor.
 	LastWorkerVariable = "proc.nomad_last"
+	// DrainingVariable is 1 while an entrypoint's health_path is to fail.
+	DrainingVariable = "proc.nomad_draining"
 	// ParentSegment matches a ".." segment of a path in any spelling, if letter case is ignored.
 	ParentSegment = `(` + pathSeparator + `)(\.|%(25)*2e){2}($|[;\x23]|%(25)*(00|3b|3f|23)|` + pathSeparator + `)`
 	// pathSeparator is a slash or a backslash, plain or encoded any number of times.

@@ -15,7 +15,7 @@ type Flags struct {
 	HAProxyBin             string           `group:"HAProxy" name:"haproxy-bin" short:"b" default:"haproxy" help:"HAProxy's program, for haproxy -c."`
 	ReloadCmd              string           `group:"HAProxy" short:"r" placeholder:"COMMAND" help:"Reload with this shell command. Default: through the master socket."`
 	ReloadDelay            operator.Seconds `group:"HAProxy" short:"d" default:"1s" help:"Least time between reloads."`
-	DynamicBackends        bool             `group:"HAProxy" help:"Add backends without a reload, on HAProxy 3.4 and later."`
+	DynamicBackends        *bool            `group:"HAProxy" negatable:"" help:"Add backends without a reload, on HAProxy 3.4 and later. Default: on with the built-in config."`
 	SpareSlots             uint32           `group:"HAProxy" default:"5000" help:"The most free slots in all backends together."`
 	SpareSlotsPerNamespace uint32           `group:"HAProxy" default:"3000" help:"The most free slots in the backends of one namespace."`
 	AccessLog              bool             `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
@@ -39,6 +39,7 @@ type Flags struct {
 	DataplanePassword string `group:"Data Plane API" placeholder:"PASSWORD" help:"That user's password."`
 	DataplaneCAFile   string `group:"Data Plane API" name:"dataplane-ca-file" placeholder:"FILE" help:"CA of its certificate."`
 
+	DrainTime     operator.Seconds `default:"0s" help:"After SIGTERM, how long readiness fails while all is still served."`
 	SweepInterval operator.Seconds `default:"2m" help:"Longest time between two sweeps of Nomad."`
 	Pprof         bool             `help:"Serve Go's profiles at /debug/pprof/ on the status socket in --state-dir."`
 	LogLevel      operator.Choice  `default:"info" enum:"trace,debug,info,warning,warn,error" help:"One of debug, info, warning, error."`

@@ -7,7 +7,10 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"reflect"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,77 +24,160 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
-// Run is the daemon. It calls reread on SIGHUP, and returns when ctx ends.
+// Run is the daemon. It calls reread on SIGHUP, has the program on disk take its place on SIGUSR2, and returns when ctx has ended and
+// it has drained.
 func Run(ctx context.Context, s Setup, version string, reread func() (Setup, error)) error {
-	hangUps := make(chan os.Signal, 1)
-	signal.Notify(hangUps, syscall.SIGHUP)
-	logger := logrus.New()
-	s.ConfigureLog(logger)
-	log := logger.WithField("ServiceDiscovery", "Nomad")
+	if inUse, isRehearsal := os.LookupEnv(rehearsalVariable); isRehearsal {
+		return rehearse(ctx, s, strings.Fields(inUse))
+	}
+	r := &run{Setup: s, program: programPath(), reread: reread, logger: logrus.New()}
+	s.ConfigureLog(r.logger)
+	r.log = r.logger.WithField("ServiceDiscovery", "Nomad")
+	if err := r.serveUntilEnd(ctx, version); err != nil {
+		return err
+	}
+	if r.isReplaced.Load() && ctx.Err() == nil {
+		// A signal that comes before the new program listens for it must not end that.
+		signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2)
+		return replaceProgram(r.program)
+	}
+	r.log.Info("stopped")
+	return nil
+}
 
-	lock, err := lockStateDir(s.StateDir)
+// run is one life of the daemon.
+type run struct {
+	Setup
+	program string
+	reread  func() (Setup, error)
+	logger  *logrus.Logger
+	log     *logrus.Entry
+
+	instance *drainable
+	// haproxy is nil without --start-haproxy.
+	haproxy *supervisor
+	// isReplaced is set once the program on disk has shown that it can take over.
+	isReplaced atomic.Bool
+}
+
+// serveUntilEnd lets go of all that a successor needs before it returns.
+func (r *run) serveUntilEnd(stopping context.Context, version string) error {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGUSR2)
+	lock, err := lockStateDir(r.StateDir)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	target, release, err := s.OpenTarget(false)
+	target, release, err := r.OpenTarget(false)
 	if err != nil {
 		return err
 	}
 	defer release()
 	var measures *metrics.Metrics
-	provider, err := s.emptyProvider(target, logger, func(d time.Duration) { measures.ObservePropagation(d) })
+	provider, err := r.emptyProvider(target, r.logger, func(d time.Duration) { measures.ObservePropagation(d) })
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	st := operator.NewInstance(provider, target, log)
-	defer st.Wait()
-	defer cancel()
-	err = st.Configure(ctx, s.settings())
+	// The provider works on through a drain.
+	ctx, end := context.WithCancel(context.WithoutCancel(stopping))
+	r.instance = &drainable{Instance: operator.NewInstance(provider, target, r.log)}
+	defer r.instance.Wait()
+	defer end()
+	err = r.configureFirst(ctx, stopping, end)
 	waitsForStorage := errors.Is(err, plan.ErrUnavailable)
 	if err != nil && !waitsForStorage {
 		return err
 	}
-	measures = metrics.New(st)
-	stopServing, err := serve(s, st, measures.Handler(), log)
+	measures = metrics.New(r.instance)
+	stopServing, err := serve(r.Setup, r.instance, measures.Handler(), r.log)
 	if err != nil {
 		return err
 	}
 	defer stopServing()
-	log.WithField("version", version).Info("starting")
-	if s.StartHAProxy {
-		defer superviseHAProxy(ctx, s, provider, log)()
+	r.log.WithField("version", version).Info("starting")
+	if r.StartHAProxy {
+		if r.haproxy, err = superviseHAProxy(r.Setup, provider, r.log); err != nil {
+			return err
+		}
+		defer r.releaseHAProxy(stopping)
 	} else {
-		warnOfHAProxy(ctx, s, target, log)
+		warnOfHAProxy(stopping, r.Setup, target, r.log)
 	}
 
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	defer cancel()
+	defer end()
 	helpers.Go(func() {
-		for {
-			select {
-			case <-hangUps:
-				reconfigure(ctx, s, reread, st, logger)
-			case <-ctx.Done():
-				notify(systemd.SdNotifyStopping, log)
-				return
-			}
-		}
+		defer end()
+		r.followSignals(ctx, stopping, signals)
 	})
 	// Neither Nomad nor HAProxy need be up: the daemon waits for both.
-	notify(systemd.SdNotifyReady, log)
+	notify(systemd.SdNotifyReady, r.log)
 	if waitsForStorage {
-		if err := st.ConfigureOnceReachable(ctx, s.settings()); err != nil {
+		if err := r.instance.ConfigureOnceReachable(ctx, r.settings()); err != nil {
 			return err
 		}
 	}
-	if err := provider.Run(ctx); err != nil {
-		return err
+	return provider.Run(ctx)
+}
+
+// configureFirst may wait for a Data Plane API. Nothing is served yet, so a stop needs no drain.
+func (r *run) configureFirst(ctx, stopping context.Context, end func()) error {
+	defer context.AfterFunc(stopping, end)()
+	return r.instance.Configure(ctx, r.settings())
+}
+
+// releaseHAProxy leaves it to a successor, or else stops it.
+func (r *run) releaseHAProxy(stopping context.Context) {
+	if stopping.Err() != nil {
+		r.isReplaced.Store(false)
 	}
-	log.Info("stopped")
-	return nil
+	if r.isReplaced.Load() || stopping.Err() == nil && r.haproxy.wasAdopted {
+		// An HAProxy that served before this daemon came need not suffer for its failure.
+		r.haproxy.leave()
+	} else {
+		r.haproxy.stop()
+	}
+}
+
+// followSignals returns when the daemon is to end.
+func (r *run) followSignals(ctx, stopping context.Context, signals <-chan os.Signal) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-stopping.Done():
+			notify(systemd.SdNotifyStopping, r.log)
+			r.endOnSecondSignal()
+			r.instance.drain(ctx, r.Setup, r.log)
+			return
+		case received := <-signals:
+			if received == syscall.SIGHUP {
+				reconfigure(ctx, r.Setup, r.reread, r.instance.Instance, r.logger)
+			} else if err := tryProgram(stopping, r.program, r.Setup); err != nil {
+				r.log.Error("the daemon stays, since its replacement can't start: " + err.Error())
+			} else {
+				r.log.Info("handing over to " + r.program)
+				r.isReplaced.Store(true)
+				return
+			}
+		}
+	}
+}
+
+// endOnSecondSignal takes our HAProxy along, which a plain death would not.
+func (r *run) endOnSecondSignal() {
+	if r.haproxy == nil {
+		return
+	}
+	again := make(chan os.Signal, 1)
+	signal.Notify(again, syscall.SIGTERM, os.Interrupt)
+	go func() {
+		<-again
+		r.haproxy.kill()
+		os.Exit(1)
+	}()
 }
 
 // warnOfHAProxy keeps a forgotten -f from being silent. It stops nothing, since HAProxy may start after us.
@@ -137,8 +223,8 @@ func reconfigure(ctx context.Context, atStart Setup, reread func() (Setup, error
 	}
 	s.ConfigureLog(logger)
 	log.Info("re-read the configuration")
-	if s.fixedFlags() != atStart.fixedFlags() {
-		log.Warn("only sources, routing and logging change without a restart; other changed settings wait for one")
+	if !reflect.DeepEqual(s.fixedFlags(), atStart.fixedFlags()) {
+		log.Warn("only sources, routing and logging change without a restart; other changed settings wait for one, or for SIGUSR2")
 	}
 }
 

@@ -33,7 +33,7 @@ func (s *Setup) RESTAddress() string {
 }
 
 // serve starts the REST API, and a twin on a private socket that only reads, releases routes and renews certificates.
-func serve(s Setup, provider *operator.Instance, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
+func serve(s Setup, provider *drainable, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
 	listener, err := s.ListenREST()
 	if err != nil {
 		return nil, fmt.Errorf("the REST API: %w", err)
@@ -75,7 +75,7 @@ func serve(s Setup, provider *operator.Instance, metrics http.Handler, log *logr
 				http.Error(w, err.Error(), http.StatusConflict)
 			}
 		})
-		private.HandleFunc("POST /renew", renewHandler(provider))
+		private.HandleFunc("POST /renew", renewHandler(provider.Instance))
 		if s.Pprof {
 			private.HandleFunc("GET /debug/pprof/", pprof.Index)
 			private.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
@@ -129,18 +129,22 @@ func (s *Setup) metricsRoutes(own http.Handler, errorLog *stdlog.Logger) http.Ha
 
 // ListenREST opens the REST API's port.
 func (s *Setup) ListenREST() (net.Listener, error) {
-	// Read for each connection, so that a renewed certificate needs no restart.
-	certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(s.TLSCertificate, cmp.Or(s.TLSKey, s.TLSCertificate))
-		return &pair, err
-	}
 	if s.TLSCertificate == "" {
 		return net.Listen("tcp", s.RESTAddress())
 	}
-	if _, err := certificate(nil); err != nil {
+	if _, err := s.restCertificate(nil); err != nil {
+		return nil, err
+	}
+	return tls.Listen("tcp", s.RESTAddress(), &tls.Config{GetCertificate: s.restCertificate, MinVersion: tls.VersionTLS12})
+}
+
+// restCertificate is read for each connection, so that a renewed one needs no restart.
+func (s *Setup) restCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(s.TLSCertificate, cmp.Or(s.TLSKey, s.TLSCertificate))
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.TLSCertificate, err)
 	}
-	return tls.Listen("tcp", s.RESTAddress(), &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
+	return &pair, nil
 }
 
 // listenPrivately replaces a socket left by a crash: the lock on the state folder shows that nobody uses it.

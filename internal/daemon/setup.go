@@ -30,6 +30,8 @@ type Setup struct {
 	Parsed configuration.File
 	// builtIn is true if ConfigFile is the base config that we write.
 	builtIn bool
+	// baseConfigChanged means that OpenTarget has written another base config than the last daemon did.
+	baseConfigChanged bool
 	// These are the fields of operator.Settings with the same names.
 	certCopies, servedCerts, thumbprint string
 	coveredHosts                        []string
@@ -48,7 +50,7 @@ func (s *Setup) Complete() error {
 		return errors.New("--tls-key needs --tls-certificate")
 	case s.SpareSlots == 0 || s.SpareSlotsPerNamespace == 0:
 		return errors.New("--spare-slots and --spare-slots-per-namespace must be 1 or more")
-	case s.DynamicBackends && s.DataplaneURL != "":
+	case s.DynamicBackends != nil && *s.DynamicBackends && s.DataplaneURL != "":
 		return errors.New("--dynamic-backends does not work through a Data Plane API")
 	case time.Duration(s.SweepInterval) < time.Second:
 		return errors.New("--sweep-interval must be a second or more")

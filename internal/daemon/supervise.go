@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
+	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,7 +17,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
-	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -25,91 +26,198 @@ const (
 	startPatience = 5 * time.Second
 	// sweepPatience replaces it while Nomad answers.
 	sweepPatience = 20 * time.Second
-	// stopPatience is how long requests in flight get at shutdown.
-	stopPatience = 10 * time.Second
+	// closedPatience is how long HAProxy lives on once it has closed its ports. Until the next start, clients are refused.
+	closedPatience = 500 * time.Millisecond
 )
 
-// logFormat is HAProxy's own for HTTP, with the server's address, which the daemon's log ties to an allocation.
-const logFormat = `"%ci:%cp [%tr] %ft %b/%s %si:%sp %TR/%Tw/%Tc/%Tr/%Ta %ST %B %tsc %[var(txn.nomad_host)] %{+Q}r"`
-
-func metricsSocket(configFile string) string {
-	return filepath.Join(filepath.Dir(configFile), "metrics.sock")
+// supervisor keeps an HAProxy running. That HAProxy does not depend on the daemon: it outlives a crash or a replacement, and the
+// next daemon with the same master socket takes it over.
+type supervisor struct {
+	Setup
+	log    *logrus.Entry
+	socket masterSocket
+	// master is nil while none runs.
+	master     atomic.Pointer[os.Process]
+	wasAdopted bool
+	// abandon ends the watch, and done is closed once it has ended.
+	abandon context.CancelFunc
+	done    chan struct{}
 }
 
-func writeBaseConfig(path string, accessLog bool) error {
-	var global, logging, metrics string
-	for _, line := range []string{
-		convention.MaxOldWorkers, convention.MaxOldWorkerAge, convention.QuickReloads,
-		convention.LargeBuffers, convention.RoomForHeaders, convention.ManyHeaders,
-		".if version_before(3.1)", convention.WideUploadWindow, ".endif",
-	} {
-		global += "  " + line + "\n"
+// superviseHAProxy takes over the HAProxy that runs, or starts one once the provider has read Nomad.
+func superviseHAProxy(s Setup, provider *nomad.Provider, log *logrus.Entry) (*supervisor, error) {
+	v := &supervisor{Setup: s, log: log, socket: masterSocket(s.MasterRuntime), done: make(chan struct{})}
+	if err := v.followOutput(); err != nil {
+		return nil, fmt.Errorf("--state-dir: %w", err)
 	}
-	if os.Geteuid() == 0 {
-		global += "  uid 65534\n  gid 65534\n"
+	if err := v.adopt(); err != nil {
+		return nil, err
 	}
-	// With no listener to hand over, HAProxy logs an alert at its first reload.
-	if socket := filepath.Join(filepath.Dir(path), "stats.sock"); convention.CheckPath(socket) == nil {
-		global += "  stats socket unix@" + socket + " mode 600 level admin\n"
-		metrics = `
-.if feature(PROMEX)
-frontend metrics
-  bind unix@` + metricsSocket(path) + ` mode 600
-  option dontlog-normal
-  http-request use-service prometheus-exporter
-.endif
-`
-	}
-	if accessLog {
-		logging = "  log stdout format raw local0 info\n  option dontlognull\n  log-format " + logFormat + "\n"
-	}
-	return atomicfile.Write(path, []byte(`# Written by haproxy-nomad --start-haproxy at each start. To change it, pass a copy with -c.
-global
-`+global+`  ssl-default-bind-options ssl-min-ver TLSv1.2
-  ssl-default-bind-ciphers ECDHE+AESGCM:ECDHE+CHACHA20
-
-defaults
-  mode http
-  option abortonclose
-`+logging+`  timeout connect 5s
-  timeout client 60s
-  timeout server 1h
-  timeout queue 30s
-  timeout http-request 10s
-  timeout http-keep-alive 30s
-  timeout tunnel 1h
-`+metrics), 0o644)
-}
-
-// superviseHAProxy keeps an HAProxy running until stop, which lets its requests finish.
-func superviseHAProxy(ctx context.Context, s Setup, provider *nomad.Provider, log *logrus.Entry) (stop func()) {
-	// HAProxy outlives ctx, so that the daemon can flush to it.
-	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	done := make(chan struct{})
+	var ctx context.Context
+	ctx, v.abandon = context.WithCancel(context.Background())
 	go func() {
-		defer close(done)
-		// The signal on a parent's death is tied to the thread that started the child.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		awaitFirstRead(ctx, provider, log)
-		retry := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 10 * time.Second, Multiplier: 2}
-		for running.Err() == nil && ctx.Err() == nil {
-			began := time.Now()
-			if err := runHAProxy(running, s, log); running.Err() == nil {
-				log.WithError(err).Error("HAProxy has exited, and is started again")
+		defer close(v.done)
+		if v.master.Load() == nil {
+			awaitFirstRead(ctx, provider, log)
+		}
+		v.keepRunning(ctx)
+	}()
+	return v, nil
+}
+
+func (v *supervisor) outputPath() string { return filepath.Join(v.StateDir, "haproxy.out") }
+
+// followOutput logs what HAProxy prints. That comes through a named pipe, which the next daemon can open again.
+func (v *supervisor) followOutput() error {
+	if err := syscall.Mkfifo(v.outputPath(), 0o600); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	// With a writer of our own, the pipe does not end when HAProxy does.
+	pipe, err := os.OpenFile(v.outputPath(), os.O_RDWR, 0)
+	if err == nil {
+		go io.Copy(v.log.WithField("from", "haproxy").Writer(), pipe) //nolint:errcheck // It ends with the program.
+	}
+	return err
+}
+
+func (v *supervisor) arguments() []string {
+	// -db keeps it in the foreground whatever the config says.
+	return []string{"-W", "-db", "-S", "unix@" + v.MasterRuntime + ",mode,600", "-f", v.ConfigFile, "-f", v.BackendsFile}
+}
+
+func (v *supervisor) adopt() error {
+	pid, _, err := v.socket.processes()
+	if err != nil {
+		return nil //nolint:nilerr // None runs.
+	}
+	// An HAProxy that someone else has started does not have our pipe.
+	output, _ := os.Stat(fmt.Sprintf("/proc/%d/fd/2", pid))
+	if ours, _ := os.Stat(v.outputPath()); output != nil && !os.SameFile(output, ours) {
+		return fmt.Errorf("another HAProxy answers on %s: stop it, or leave out --start-haproxy", v.socket)
+	}
+	// On Unix, that always succeeds.
+	master, _ := os.FindProcess(pid)
+	v.master.Store(master)
+	if command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); err == nil && !strings.Contains(string(command), strings.Join(v.arguments(), "\x00")) {
+		v.log.Warn("the running HAProxy has other files than the flags now name, so it is started anew")
+		v.stopMaster()
+		return nil
+	}
+	v.wasAdopted = true
+	v.log.WithField("pid", pid).Info("took over the running HAProxy")
+	// The last daemon may have died while it was draining.
+	err = v.socket.setVariable(convention.DrainingVariable, 0)
+	if v.baseConfigChanged {
+		v.log.Info("the built-in config has changed, so HAProxy is reloaded")
+		err = errors.Join(err, master.Signal(syscall.SIGUSR2))
+	}
+	if err != nil {
+		v.log.WithError(err).Warn("the running HAProxy may not have all of this daemon's settings")
+	}
+	return nil
+}
+
+func (v *supervisor) keepRunning(ctx context.Context) {
+	retry := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 10 * time.Second, Multiplier: 2}
+	for ctx.Err() == nil {
+		began := time.Now()
+		err := v.start()
+		for err == nil {
+			if pause(ctx, 50*time.Millisecond); ctx.Err() != nil {
+				return
 			}
-			if time.Since(began) > retry.MaxInterval {
-				retry.Reset()
-			}
-			select {
-			case <-time.After(retry.NextBackOff()):
-			case <-running.Done():
+			err = exitOf(v.master.Load())
+		}
+		v.master.Store(nil)
+		v.log.WithError(err).Error("HAProxy has exited, and is started again")
+		if time.Since(began) > retry.MaxInterval {
+			retry.Reset()
+		}
+		pause(ctx, retry.NextBackOff())
+	}
+}
+
+// start does nothing while HAProxy runs.
+func (v *supervisor) start() error {
+	if v.master.Load() != nil {
+		return nil
+	}
+	// HAProxy gets only the writing end. While no daemon reads, its writes then fail, and don't block it.
+	output, err := os.OpenFile(v.outputPath(), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	cmd := exec.Command(v.HAProxyBin, v.arguments()...)
+	// Access logs that the operator sends to stdout go there untouched.
+	cmd.Stdout, cmd.Stderr = os.Stdout, output
+	cmd.Env = convention.WithoutSecrets(os.Environ())
+	if v.ACMEDNS != "" {
+		cmd.Env = convention.WithoutDNSSecrets(cmd.Env)
+	}
+	// Its own group keeps Ctrl-C from it. In a Nomad task it stays in ours, so that it can't outlive the allocation.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: os.Getenv("NOMAD_ALLOC_ID") == ""}
+	if err = cmd.Start(); err == nil {
+		v.master.Store(cmd.Process)
+	}
+	return err
+}
+
+// exitOf says how a process has ended, or gives nil. It need not be our child.
+func exitOf(p *os.Process) error {
+	var status syscall.WaitStatus
+	switch pid, err := syscall.Wait4(p.Pid, &status, syscall.WNOHANG, nil); {
+	case pid == p.Pid && status.Signaled():
+		return fmt.Errorf("signal: %s", status.Signal())
+	case pid == p.Pid:
+		return fmt.Errorf("exit status %d", status.ExitStatus())
+	case !errors.Is(err, syscall.ECHILD):
+		return nil
+	}
+	// Its new parent may never collect it.
+	if state, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Pid)); strings.Contains(string(state), ") Z ") {
+		return os.ErrProcessDone
+	}
+	return p.Signal(syscall.Signal(0))
+}
+
+// leave ends the watch, and lets HAProxy run on.
+func (v *supervisor) leave() {
+	v.abandon()
+	<-v.done
+}
+
+// stop ends HAProxy too.
+func (v *supervisor) stop() {
+	v.leave()
+	v.stopMaster()
+}
+
+func (v *supervisor) stopMaster() {
+	master := v.master.Load()
+	if master == nil {
+		return
+	}
+	defer v.master.Store(nil)
+	// A worker that knows that no other will follow answers its last requests by itself.
+	if err := v.socket.setVariable(convention.LastWorkerVariable, 1); err != nil {
+		v.log.WithError(err).Warn("the last requests on kept connections may get 503")
+	}
+	// SIGTERM has the master end its workers at once. It drops a signal while it executes itself anew, so that one is repeated.
+	for _, signal := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGTERM, syscall.SIGTERM, syscall.SIGKILL} {
+		_ = master.Signal(signal)
+		for began := time.Now(); time.Since(began) < closedPatience; time.Sleep(5 * time.Millisecond) {
+			if exitOf(master) != nil {
+				return
 			}
 		}
-	}()
-	return func() {
-		cancel()
-		<-done
+	}
+}
+
+// kill is for a daemon that is told to end at once.
+func (v *supervisor) kill() {
+	if master := v.master.Load(); master != nil {
+		_ = master.Signal(syscall.SIGTERM)
 	}
 }
 
@@ -136,43 +244,9 @@ func nomadAnswers(ctx context.Context, provider *nomad.Provider) bool {
 	return true
 }
 
-func runHAProxy(ctx context.Context, s Setup, log *logrus.Entry) error {
-	output := log.WithField("from", "haproxy").Writer()
-	defer output.Close()
-	// -db keeps it in the foreground whatever the config says.
-	cmd := exec.CommandContext(ctx, s.HAProxyBin, "-W", "-db", "-S", "unix@"+s.MasterRuntime+",mode,600", "-f", s.ConfigFile, "-f", s.BackendsFile)
-	// Access logs that the operator sends to stdout go there untouched.
-	cmd.Stdout, cmd.Stderr = os.Stdout, output
-	cmd.Env = convention.WithoutSecrets(os.Environ())
-	if s.ACMEDNS != "" {
-		cmd.Env = convention.WithoutDNSSecrets(cmd.Env)
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
 	}
-	// Its own group keeps Ctrl-C from it. It must not outlive us, or the next start would find its ports taken.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-	cmd.Cancel = func() error {
-		announceStop(s.MasterRuntime)
-		go func() {
-			// A master that is executing itself anew drops the signal.
-			for cmd.Process.Signal(syscall.SIGUSR1) == nil {
-				time.Sleep(500 * time.Millisecond)
-			}
-		}()
-		return nil
-	}
-	// After that the master is killed, and its workers leave with it.
-	cmd.WaitDelay = stopPatience
-	return cmd.Run()
-}
-
-// announceStop tells the worker that no other will follow, so that it answers its last requests by itself.
-func announceStop(masterSocket string) {
-	// If this fails, those requests get a 503.
-	conn, err := net.DialTimeout("unix", masterSocket, time.Second)
-	if err != nil {
-		return
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	_, _ = io.WriteString(conn, "@1 set var "+convention.LastWorkerVariable+" int(1)\n")
-	_, _ = conn.Read(make([]byte, 1))
 }

@@ -3,6 +3,7 @@ package daemon
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -43,18 +44,26 @@ func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), 
 		configFile, cleanUp = filepath.Join(dir, "haproxy.cfg"), func() { _ = os.RemoveAll(dir) }
 	}
 	if s.builtIn && (!readOnly || configFile != s.ConfigFile) {
-		err = writeBaseConfig(configFile, s.AccessLog)
+		s.baseConfigChanged, err = s.writeBaseConfig(configFile)
 	}
 	local, openErr := native.New(native.Options{
 		ConfigFile: configFile, BackendsFile: s.BackendsFile, RoutesMap: s.RoutesMap, MasterSocket: s.MasterRuntime,
 		HAProxyBin: s.HAProxyBin, ReloadCmd: s.ReloadCmd, StateDir: s.StateDir, ReadOnly: readOnly,
-		DynamicBackends: s.DynamicBackends,
+		DynamicBackends: s.makesBackends(),
 	})
 	if err = errors.Join(err, openErr); err != nil {
 		cleanUp()
 		return nil, nil, err
 	}
 	return local, func() { local.Close(); cleanUp() }, nil
+}
+
+// makesBackends is the default on the built-in config, where HAProxy can.
+func (s *Setup) makesBackends() bool {
+	if s.DynamicBackends != nil {
+		return *s.DynamicBackends
+	}
+	return s.builtIn && exec.Command(s.HAProxyBin, "-cc", "version_atleast(3.4)").Run() == nil
 }
 
 // NewProvider returns a provider with the operator's sources and settings.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -25,6 +26,21 @@ func (s Section) StandsAlone() bool {
 		depth += nesting(words[0])
 	}
 	return !s.Conditional && depth == 0
+}
+
+// WithoutTrailingBlocks leaves out the .if lines at the section's end, which concern only the sections that follow.
+func (s Section) WithoutTrailingBlocks() Section {
+	for len(s.Lines) > 0 && s.Lines[len(s.Lines)-1][0] == ".if" {
+		s.Lines = s.Lines[:len(s.Lines)-1]
+		texts := strings.SplitAfter(s.Text, "\n")
+		for i, text := range slices.Backward(texts) {
+			if words := strings.Fields(text); len(words) > 0 && words[0] == ".if" {
+				s.Text = strings.Join(texts[:i], "")
+				break
+			}
+		}
+	}
+	return s
 }
 
 // Directives yields each line of settings, and whether HAProxy may skip it for an .if block.

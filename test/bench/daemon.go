@@ -37,10 +37,9 @@ func newDaemon(a arena) *daemon {
 	return &daemon{arena: a, haproxy: testbed.NewHAProxy(a), restPort: testbed.Port(a)}
 }
 
-// newDaemonBesideHAProxy starts an operator's HAProxy, which is the usual one unless a program is given.
-func newDaemonBesideHAProxy(a arena, program string) *daemon {
+// newDaemonBesideHAProxy starts an operator's HAProxy.
+func newDaemonBesideHAProxy(a arena) *daemon {
 	d := newDaemon(a)
-	d.haproxy.Binary = cmp.Or(program, d.haproxy.Binary)
 	testbed.WriteFile(a, d.haproxy.ConfigFile, baseConfig+"userlist controller\n  user bench insecure-password bench\n")
 	d.haproxy.Start()
 	return d
@@ -107,7 +106,7 @@ func (d *daemon) waitUntilReady() {
 func (d *daemon) measureMore(r *result) {
 	d.process.Stop()
 	// What follows restarts the daemon, so HAProxy must outlive it.
-	d = newDaemonBesideHAProxy(d.arena, "")
+	d = newDaemonBesideHAProxy(d.arena)
 	d.start(d.nomad.Address, defaultRetryTimeout)
 	d.waitUntilReady()
 	d.rest()

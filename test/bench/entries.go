@@ -28,7 +28,7 @@ type entryName string
 
 const (
 	ours entryName = "haproxy-nomad"
-	// dynamic is the daemon with --dynamic-backends, and certificates the daemon with a folder of them.
+	// dynamic is the daemon on HAProxy 3.4, where it makes backends at run time, and certificates the daemon with a folder of them.
 	dynamic      entryName = "dynamic"
 	certificates entryName = "certificates"
 	// embedded is a Data Plane API with the provider in it, and stockAPI the daemon driving one without.
@@ -81,8 +81,9 @@ func start(a arena, entry entryName) proxy {
 	case sweeping:
 		startSweepingDaemon(a)
 	case dynamic:
-		d := newDaemonBesideHAProxy(a, a.NewHAProxy)
-		d.start(a.nomad.Address, defaultRetryTimeout, "--dynamic-backends")
+		d := newDaemon(a)
+		d.haproxy.Binary = a.NewHAProxy
+		d.start(a.nomad.Address, defaultRetryTimeout)
 		return proxy{pids: d.pids()}
 	case certificates:
 		d := newDaemon(a)

@@ -10,7 +10,7 @@ import (
 
 func (e entryName) label() string {
 	return map[entryName]string{
-		dynamic: "with --dynamic-backends", certificates: "with a certificate for each",
+		dynamic: "on HAProxy 3.4", certificates: "with a certificate for each",
 		embedded: "embedded in a Data Plane API", stockAPI: "through a stock Data Plane API",
 		oursOnConsul: "haproxy-nomad, with jobs in Consul", traefikOnConsul: "Traefik, with jobs in Consul",
 		ours: "haproxy-nomad", sweeping: "haproxy-nomad while sweeping", floor: "the floor", template: "template + reload", traefik: "Traefik",

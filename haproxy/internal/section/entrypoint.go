@@ -9,6 +9,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
@@ -36,6 +37,7 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		notJobsChallenge = s.answerChallenges(f, l)
 	}
 	if l.HealthPath != "" {
+		s.AnswerText(http.StatusServiceUnavailable, "draining", "{ path "+l.HealthPath+" }"+rules.Test("var("+convention.DrainingVariable+")", "int 1"))
 		s.AnswerText(http.StatusOK, "ok", "{ path "+l.HealthPath+" }")
 	}
 	if l.RedirectPort != 0 {

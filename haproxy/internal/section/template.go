@@ -1,9 +1,13 @@
 package section
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/options"
+	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
 // HAProxy 3.4 makes a backend at run time from a named defaults section. A template
@@ -16,15 +20,55 @@ const (
 	CheckPathsMap = "virt@nomad-check-paths"
 )
 
-// TemplateSettings leaves out the settings that a template does not fix.
-func TemplateSettings(settings plan.Settings) plan.Settings {
-	settings.MaxConn, settings.Check.Interval, settings.Check.Path, settings.ForceMode = 0, 0, "", true
-	return settings
+// TemplateKey is what a template fixes.
+type TemplateKey struct {
+	settings plan.Settings
+	// lists are the versions, and namespace is set if they have a login, whose limits are a namespace's.
+	lists, namespace string
 }
 
-// Template gives the lines that a backend with these settings adds to its defaults section.
-func (p *Printer) Template(settings plan.Settings) (string, error) {
-	s := Backend(&plan.Backend{Name: TemplatePrefix, Settings: TemplateSettings(settings)})
+// TemplateKeyOf says why a backend can have no template, if that is so.
+func TemplateKeyOf(b *plan.Backend) (key TemplateKey, err error) {
+	key.settings = b.Settings
+	key.settings.MaxConn, key.settings.Check.Interval, key.settings.Check.Path, key.settings.ForceMode = 0, 0, "", true
+	switch {
+	case b.Settings.Cookie != "":
+		return key, errors.New("it has a cookie, whose key is the name of its backend")
+	case b.Settings.Check.Requests != "":
+		return key, errors.New("its check has headers, a body or several requests")
+	case options.Carried(b.Settings.Options).Has(options.Hold):
+		return key, errors.New("it has the tag hold")
+	}
+	for _, list := range b.Lists {
+		key.lists += list.Version
+		for _, p := range policy.Loaded(b.Lists, list.Version).All() {
+			if _, has := policy.Find[policy.BasicAuth](p); has {
+				key.namespace = b.Owner.Namespace
+			}
+			if list.Retired || !fitsTemplate(p) {
+				return key, fmt.Errorf("its policy or middleware %.64s needs lines of its own", p.Name)
+			}
+		}
+	}
+	return key, nil
+}
+
+// fitsTemplate is false for what a defaults section can't hold, or may not: a filter, the operator's own lines, and a table that is
+// named after the backend.
+func fitsTemplate(p policy.Policy) bool {
+	_, countsBodies := policy.Find[policy.CountedBody](p)
+	_, hasLines := policy.Find[policy.Lines](p)
+	_, limitsRate := policy.Find[policy.RateLimit](p)
+	return !countsBodies && !hasLines && (p.Operator || !limitsRate)
+}
+
+// Template gives the lines that a backend like this one adds to its defaults section.
+func (p *Printer) Template(like *plan.Backend) (string, error) {
+	key, err := TemplateKeyOf(like)
+	if err != nil {
+		return "", err
+	}
+	s := Backend(&plan.Backend{Name: TemplatePrefix, Owner: plan.Owner{Namespace: key.namespace}, Settings: key.settings, Lists: like.Lists})
 	s.Backend.From, s.Backend.Description, s.Backend.DefaultServer = "", "", nil
 	for _, rule := range s.Checks {
 		if rule.Type == "send" {

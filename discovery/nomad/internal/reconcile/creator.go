@@ -73,14 +73,11 @@ func (c *creator) make(e *entry, worker plan.Worker) {
 		c.fail(e, errors.New("its servers can't be made at run time"))
 		return
 	}
-	if len(e.routes.neededLists()) > 0 {
-		c.fail(e, errors.New("its routes have policies that run in the backend"))
-		return
-	}
 	name := c.wishes.freeName(e, func(name string) bool {
 		return slices.ContainsFunc(c.wishes.backends(), func(b *plan.Backend) bool { return b.Name == name })
 	})
 	backend := slots.Blank(name, e.owner(), shape)
+	backend.Lists = e.routes.neededLists()
 	generation, routes := e.routes.generation, c.listener.uncontestedRoutes(e, backend)
 	c.making, e.pinned = true, true
 	c.mailbox.spawnWrite(applyGrace, func(ctx context.Context) func() {

@@ -71,6 +71,13 @@ func (f *fileSyncer) audited() bool { return !f.auditAt.IsZero() }
 // markStale notes that the file is behind.
 func (f *fileSyncer) markStale(now time.Time) { f.staleAt = earliest(f.staleAt, now.Add(holdOff)) }
 
+// hurry has whatever is not stored yet stored now.
+func (f *fileSyncer) hurry(now time.Time) {
+	if f.restUntil = (time.Time{}); f.isStale() {
+		f.urgentAt = now
+	}
+}
+
 // rewritten notes that a reload may have changed the file.
 func (f *fileSyncer) rewritten(now time.Time) {
 	f.stored = nil

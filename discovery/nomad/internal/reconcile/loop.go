@@ -162,6 +162,10 @@ func (l *Loop) pass(now time.Time) time.Time {
 	if l.file.idle() && !creating && (!l.reloader.idle() || !l.observer.blind()) {
 		wake = earliest(wake, l.reloader.run(now))
 	}
+	if l.observer.lastWorker() == "" && l.registry.allRead() && l.journal.firstSyncStored() != nil {
+		// HAProxy's start may be waiting for the file.
+		l.file.hurry(now)
+	}
 	if l.reloader.idle() {
 		wake = earliest(wake, l.file.run(now))
 	}

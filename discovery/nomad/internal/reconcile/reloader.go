@@ -329,6 +329,10 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 	r.setFailing("")
 
 	r.stored, r.notBefore, r.busyAt = config.Frontends, now.Add(r.delay), now
+	if worker == "" {
+		// Nothing has been reloaded, and HAProxy's start may be waiting for the next change.
+		r.notBefore = now
+	}
 	if r.outdated || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
 		// If HAProxy does not read our file at all, this would repeat for ever.
 		r.notBefore = r.notBefore.Add(r.reloadRetry.NextBackOff())

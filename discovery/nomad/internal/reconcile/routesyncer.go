@@ -133,6 +133,7 @@ func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) route.Table {
 	}
 	g := r.inputs.gate()
 	g.upcoming.backendOf = func(*entry) *plan.Backend { return backend }
+	g.loaded.backendOf = g.upcoming.backendOf
 	claim, _ := claimOf(e, g, nil)
 	return routing.Settle([]routing.Claim{claim}, nil, r.inputs.routingRules()).Table
 }

@@ -38,7 +38,9 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 		p.holdsSettings = true
 		return time.Time{}
 	}
-	if !someHealthy || p.wanted.Revision >= p.revision {
+	// While nothing is healthy, versions come and go as their tasks restart, and no settings would make a request succeed.
+	isRestart := !someHealthy && (p.wanted.Revision < p.revision || p.wanted.Revision == p.revision && p.differsOnlyInCheck())
+	if !isRestart && (!someHealthy || p.wanted.Revision >= p.revision) {
 		// A new version has no say until one of its instances has passed its check.
 		p.holdsSettings, p.outlivedAt = someHealthy && allContent, time.Time{}
 		return time.Time{}
@@ -51,6 +53,13 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 		return wake
 	}
 	return time.Time{}
+}
+
+// differsOnlyInCheck holds where instances of two versions disagree on it, and the daemon's own probe can stand in for HAProxy's.
+func (p *Pool) differsOnlyInCheck() bool {
+	wanted := p.wanted.Settings
+	wanted.Check = p.backend.Settings.Check
+	return wanted == p.backend.Settings && !p.wanted.Unprobed && p.wanted.Revision > 0
 }
 
 // awaitsHAProxysVerdict reports whether HAProxy checks a member that it has not been seen to pass or fail.

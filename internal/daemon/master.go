@@ -1,0 +1,90 @@
+package daemon
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// masterSocket is the path of HAProxy's, for the few commands that concern its life and not its config.
+type masterSocket string
+
+func (m masterSocket) ask(line string) (string, error) {
+	const timeout = 2 * time.Second
+	conn, err := net.DialTimeout("unix", string(m), timeout)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return "", err
+	}
+	if _, err := io.WriteString(conn, line+"\n"); err != nil {
+		return "", err
+	}
+	// The master ends its reply only once we have hung up, and may keep the connection for good if we do that before the reply begins.
+	reply := bufio.NewReader(conn)
+	if _, err := reply.Peek(1); err != nil {
+		return "", err
+	}
+	if err := conn.(*net.UnixConn).CloseWrite(); err != nil {
+		return "", err
+	}
+	text, err := io.ReadAll(reply)
+	return string(text), err
+}
+
+// processes gives the ids of the master and of all its workers, old ones too.
+func (m masterSocket) processes() (master int, workers []int, err error) {
+	reply, err := m.ask("show proc")
+	for line := range strings.Lines(reply) {
+		words := append(strings.Fields(line), "", "")
+		if pid, err := strconv.Atoi(words[0]); err == nil && words[1] == "master" {
+			master = pid
+		} else if err == nil && words[1] == "worker" {
+			workers = append(workers, pid)
+		}
+	}
+	if err == nil && master == 0 {
+		err = fmt.Errorf("%s is no master socket", m)
+	}
+	return master, workers, err
+}
+
+// setVariable sets one of the process in every worker.
+func (m masterSocket) setVariable(name string, value int) error {
+	_, workers, err := m.processes()
+	for _, worker := range workers {
+		reply, askErr := m.ask(fmt.Sprintf("@!%d;experimental-mode on;set var %s int(%d)", worker, name, value))
+		// An old worker may have ended meanwhile.
+		if reply = strings.TrimSpace(reply); reply != "" && !strings.HasPrefix(reply, "Can't find the target") {
+			askErr = fmt.Errorf("worker %d answers %.200q", worker, reply)
+		}
+		err = errors.Join(err, askErr)
+	}
+	return err
+}
+
+// clientStream matches a line of "show sess" for one of our frontends or the operator's, and takes its age.
+var clientStream = regexp.MustCompile(`proto=(?:tcpv[46]|quic\w*|\?) src=\S+ fe=\S+ .* age=(?:(\d+)d)?(\S+)`)
+
+// hasStreamOlderThan reports whether some request or connection has been under way for that long, to the second.
+func (m masterSocket) hasStreamOlderThan(age time.Duration) bool {
+	// An HAProxy that does not answer has nothing that is worth a wait.
+	_, workers, _ := m.processes()
+	for _, worker := range workers {
+		reply, _ := m.ask(fmt.Sprintf("@!%d show sess", worker))
+		for _, parts := range clientStream.FindAllStringSubmatch(reply, -1) {
+			if own, err := time.ParseDuration(parts[2]); parts[1] != "" || err == nil && own >= age.Truncate(time.Second) {
+				return true
+			}
+		}
+	}
+	return false
+}
