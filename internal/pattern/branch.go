@@ -253,6 +253,7 @@ func (b branch) outline() (o Outline) {
 		}
 		o.Tail = members[:1] + o.Tail
 	}
+	o.EndsText = b.endsText
 	o.IsWholeHost = b.startsText && b.endsText && len(o.Tail) == len(b.atoms)
 	return o
 }

@@ -102,6 +102,8 @@ type Outline struct {
 	Start, Tail string
 	// IsStart means that each text with that Start matches. IsWhole means that Start is the only match, and IsWholeHost that Tail is.
 	IsStart, IsWhole, IsWholeHost bool
+	// EndsText means that nothing may follow Tail.
+	EndsText bool
 }
 
 // Outlines has an element for each alternative.

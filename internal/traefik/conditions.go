@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/publicsuffix"
+
 	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/pattern"
@@ -108,6 +110,9 @@ func (p *ruleParser) hostRegexp(value string) (terms []term) {
 
 // hostsOf gives the hosts and wildcards under which one alternative of a pattern is looked for, or "" for any host.
 func hostsOf(o pattern.Outline, p *pattern.Pattern) (hosts []string) {
+	if !o.EndsText && !endsInTopLevelDomain(o.Tail) {
+		return []string{""}
+	}
 	if p.MatchString(o.Tail) {
 		hosts = append(hosts, o.Tail)
 	}
@@ -126,6 +131,13 @@ func hostsOf(o pattern.Outline, p *pattern.Pattern) (hosts []string) {
 		return []string{""}
 	}
 	return hosts
+}
+
+// endsInTopLevelDomain tells a pattern whose "$" was only left out, as it often is, from one such as "^shop" that means to go on.
+func endsInTopLevelDomain(tail string) bool {
+	dot := strings.LastIndex(tail, ".")
+	_, isPublic := publicsuffix.PublicSuffix(tail[dot+1:])
+	return dot > 0 && (isPublic || slices.Contains([]string{"test", "example", "localhost", "local", "internal", "consul", "lan"}, tail[dot+1:]))
 }
 
 // variable is a part such as {sub:[a-z]{2}} in a pattern of Traefik 2.

@@ -338,7 +338,8 @@ func (r *resolver) closedTerms(router *router) (closed []term) {
 		if t.host != "" || r.AllowsHostless && (router.rule.unsupported == nil || t.path != "") {
 			closed = append(closed, t)
 		}
-		if t.host != "" {
+		// On other services' hosts the term would lose its conditions, and so close much more than it matches.
+		if t.host != "" || router.guardsNothing && !t.when.IsZero() {
 			continue
 		}
 		t.hostPattern, t.when = asExpression(pattern), condition.Set{}

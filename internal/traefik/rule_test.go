@@ -36,10 +36,10 @@ func TestRules(t *testing.T) {
 
 func TestAnUnsupportedRuleIsWidened(t *testing.T) {
 	for text, want := range map[string][2]string{
-		"Host('a') && Header('X', 'y')":                      {"a a", "Header is not"},
+		"Host('a') && HeaderRegexp('X', 'y')":                {"a a", "HeaderRegexp is not"},
 		"Host('a') && !Path('/x')":                           {"a", "negation"},
-		"Host('a') && PathRegexp('^/admins?/.*')":            {"a/admin", "regular"},
-		"Host('a') && PathRegexp('^/a|/b')":                  {"a", "regular"},
+		"Host('a') && PathRegexp('^/admins?(/.+)*')":         {"a/admin", "no group"},
+		"Host('a') && PathRegexp('^/a|(/b+)+')":              {"a", "no group"},
 		"Host('a') && Path('/u/{id:[0-9]+}')":                {"a/u/", "plain path"},
 		"Host('a') /**/ || HostRegexp('^b')":                 {"", "can't be read"},
 		"Host('a', 'b') /**/":                                {"", "can't be read"},

@@ -17,24 +17,24 @@ func TestARouterThatCannotBeHonouredOpensNothing(t *testing.T) {
 	app, job := s.Origin().Address, testbed.Job{ID: "all"}
 	const guarded = "r.admin.middlewares=m"
 	cases := map[string][]string{
-		"no running service":         {guarded},
-		`no policy "sso"`:            {"r.admin.middlewares=sso@file"},
-		"plugin is not supported":    {guarded, "m.m.plugin.geoblock.allow=NL"},
-		"can't check one of its":     {guarded, "m.m.basicauth.users=ann:$apr1$H6uskkkW$IgXLP6ewTrSuBkTrqE8wj/"},
-		"outside allowed_networks":   {guarded, "m.m.forwardauth.address=http://127.0.0.2:1/"},
-		"trusted_proxies":            {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "m.m.ipallowlist.ipstrategy.depth=2"},
-		"holds itself":               {guarded, "m.m.chain.middlewares=m"},
-		"from host to host":          {guarded, "m.m.redirectregex.regex=^http://x/(a|b)", "m.m.redirectregex.replacement=/"},
-		`"middleware" is not`:        {"r.admin.middleware=typo"},
-		"regular expressions":        {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathRegexp('^/by-pattern.*')", "r.admin.priority=99"},
-		"its rule: regular":          {"r.admin.rule=Host('HOST') && PathRegexp('^/admin.*')", "r.admin.service=noop@internal"},
-		"needs the operator's grant": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/by-prefix')", "r.admin.priority=99"},
-		"holds a line break":         {guarded, "m.m.basicauth.users=" + rig.AnnsBcrypt(t), "m.m.basicauth.realm=a\nb"},
-		"printable ASCII":            {guarded, "m.m.headers.customrequestheaders.A=b\nc"},
-		"Header is not supported":    {"r.admin.rule=Host('HOST') && PathPrefix('/admin') && Header('A', 'b')", "haproxy.allow=127.0.0.1"},
+		"no running service":          {guarded},
+		`no policy "sso"`:             {"r.admin.middlewares=sso@file"},
+		"plugin is not supported":     {guarded, "m.m.plugin.geoblock.allow=NL"},
+		"can't check one of its":      {guarded, "m.m.basicauth.users=ann:$apr1$H6uskkkW$IgXLP6ewTrSuBkTrqE8wj/"},
+		"outside allowed_networks":    {guarded, "m.m.forwardauth.address=http://127.0.0.2:1/"},
+		"trusted_proxies":             {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "m.m.ipallowlist.ipstrategy.depth=2"},
+		"holds itself":                {guarded, "m.m.chain.middlewares=m"},
+		"(a+|b)+":                     {guarded, "m.m.redirectregex.regex=^http://x/(a+|b)+", "m.m.redirectregex.replacement=/"},
+		`"middleware" is not`:         {"r.admin.middleware=typo"},
+		"its rule: PathRegexp(\"^/by": {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathRegexp('^/by-pattern(/.+)*')", "r.admin.priority=99"},
+		"its rule: PathRegexp":        {"r.admin.rule=Host('HOST') && PathRegexp('^/admin(/.+)*')", "r.admin.service=noop@internal"},
+		"needs the operator's grant":  {guarded, "m.m.ipallowlist.sourcerange=10.0.0.0/8", "r.admin.rule=PathPrefix('/by-prefix')", "r.admin.priority=99"},
+		"holds a line break":          {guarded, "m.m.basicauth.users=" + rig.AnnsBcrypt(t), "m.m.basicauth.realm=a\nb"},
+		"printable ASCII":             {guarded, "m.m.headers.customrequestheaders.A=b\nc"},
+		"HeaderRegexp":                {"r.admin.rule=Host('HOST') && PathPrefix('/admin') && HeaderRegexp('A', 'b')", "haproxy.allow=127.0.0.1"},
 	}
 	// A router without a host closes its path on all, so each has its own.
-	hostless := map[string]string{"regular expressions": "/by-pattern", "needs the operator's grant": "/by-prefix"}
+	hostless := map[string]string{"its rule: PathRegexp(\"^/by": "/by-pattern", "needs the operator's grant": "/by-prefix"}
 	names := map[string]string{}
 	for reason, tags := range cases {
 		name := fmt.Sprint("s", len(names))
@@ -94,7 +94,7 @@ func TestARefusedRouterLeavesAloneWhatItCannotMatch(t *testing.T) {
 	tags := []string{"m.near.ipallowlist.sourcerange=10.0.0.0/8", "m.gzip.compress=true", "r.packed.rule=PathRegexp('.')", "r.packed.priority=999", "r.packed.middlewares=gzip"}
 	for name, rule := range map[string]string{
 		"bracket": "Host('new.test') && PathPrefix('/api'", "bare": "Host(new.test)",
-		"two": "HostRegexp('{sub:[a-z]+}.preview.test')", "three": "HostRegexp('^pr-[0-9]{1,5}[.]preview[.]test$')",
+		"two": "HostRegexp('{sub:(?:[a-z]+-?)+}.preview.test')", "three": "HostRegexp('^pr(-[0-9]+)+[.]preview[.]test$')",
 	} {
 		tags = append(tags, "r."+name+".rule="+rule, "r."+name+".priority=999", "r."+name+".middlewares=near")
 	}
