@@ -1,17 +1,17 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
 WITH = scripts/with-programs
 
-.PHONY: build test test-quick test-targets test-haproxies test-deb golden lint demo bench dist clean
+.PHONY: build test test-quick test-targets test-haproxies test-deb test-image image golden lint demo bench dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/haproxy-nomad ./cmd/haproxy-nomad
 
 # Without one of these, the tests that need it are skipped.
-OPTIONAL = old-nomad consul traefik chromium pebble new-pebble knot promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
+OPTIONAL = new-haproxy old-nomad consul traefik chromium pebble new-pebble knot promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
 
-# The end-to-end tests mostly wait for Nomad, so more of them run at once than there are cores.
+# The end-to-end tests take longest, so they start first. They mostly wait for Nomad, so more run at once than there are cores.
 test:
-	$(WITH) haproxy nomad --optional $(OPTIONAL) -- go test -race -count=1 -parallel 4 -timeout 13m $(TESTFLAGS) ./...
+	$(WITH) haproxy nomad --optional $(OPTIONAL) -- go test -race -count=1 -p 3 -parallel 4 -timeout 13m $(TESTFLAGS) ./test ./...
 
 # The tests that need no program but HAProxy, without the race detector. They too mostly wait.
 test-quick:
@@ -31,6 +31,10 @@ test-haproxies:
 test-deb: dist
 	$(WITH) nomad debootstrap systemd-nspawn -- scripts/test-deb
 
+# Unpacks the image, and routes a service with it. It needs root.
+test-image: image
+	$(WITH) haproxy nomad umoci -- env IMAGE=$(CURDIR)/dist/image:haproxy-nomad go test -count=1 ./test -run TestTheImage -v
+
 # Rewrites the golden files and the table in docs/tags.md. Read the diff.
 golden:
 	$(WITH) haproxy nomad -- go test -count=1 ./test ./internal/options -run 'TestGoldenFiles|TestTheManualHasTheTable' -update
@@ -49,6 +53,10 @@ bench: build
 
 dist:
 	scripts/dist '$(VERSION)'
+
+# An OCI image for this machine's architecture, as the folder dist/image and as dist/haproxy-nomad.oci.tar.
+image: build
+	$(WITH) umoci -- scripts/image '$(VERSION)'
 
 clean:
 	rm -rf bin dist .tools

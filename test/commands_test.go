@@ -176,11 +176,15 @@ func TestStartHAProxyNeedsNoFile(t *testing.T) {
 
 	_, release := s.hold("shop.test", o)
 	s.daemon.Signal(syscall.SIGTERM)
-	s.eventually("HAProxy takes no new connection", func() error { return same(ask(s.ingress, "shop.test", "/").err != nil, true) })
+	s.waitForDrain()
+	s.waitForAnswer("shop.test", "/", http.StatusOK, o.address)
 	if got := release(); got.body != o.address {
 		t.Errorf("the request in flight: %v", got)
 	}
 	if status := s.daemon.ExitCode(); status != 0 {
 		t.Errorf("exit status %d", status)
+	}
+	if got := ask(s.ingress, "shop.test", "/"); got.err == nil {
+		t.Errorf("HAProxy has outlived the stop: %v", got)
 	}
 }

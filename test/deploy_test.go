@@ -55,6 +55,7 @@ func TestTheSystemJobGetsCertificates(t *testing.T) {
 	}
 	s.nomad.CLI("job", "run", "-detach", "-var", "program="+program("haproxy-nomad"), "-var", "haproxy="+s.haproxy.Binary,
 		"-var", "http_port="+strconv.Itoa(plain), "-var", "https_port="+strconv.Itoa(secure), "-var", "acme_email=me@example.com",
+		"-var", "api_port="+strconv.Itoa(s.restPort), "-var", "drain_seconds=1",
 		"-var", fmt.Sprintf(`more_flags=["--acme-directory",%q,"--acme-ca-file",%q,"--acme-resolvers",%q]`, ca.Directory, ca.CAFile, ca.DNS), "../deploy/haproxy-nomad.nomad.hcl")
 	s.await(visit{to: testbed.Loopback(secure), tls: trust, url: "https://shop.test", status: 200})
 }

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"crypto/tls"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -57,10 +56,6 @@ func (s *stack) waitForHealth(address string, health models.Health) {
 	s.rig().WaitForHealth(address, health)
 }
 
-func (s *stack) running(backend string) (slots map[string]string, total int, err error) {
-	return s.rig().Running(backend)
-}
-
 func (s *stack) stored(backend string) (slots map[string]string, total int) {
 	return s.rig().Stored(backend)
 }
@@ -94,8 +89,6 @@ func (s *stack) waitForOneWorker() {
 
 func (s *stack) authService() *httptest.Server { return s.rig().AuthService() }
 
-func (s *stack) startGreeter() (address string) { return s.rig().StartGreeter() }
-
 func (s *stack) writeOperatorConfig(more string) { s.rig().WriteOperatorConfig(more) }
 
 func (s *stack) writeCertificate(ca *testbed.CA, path, name string) {
@@ -112,8 +105,6 @@ func backendOf(namespace, service string) string { return rig.BackendOf(namespac
 
 func oneShotClient() *http.Client { return rig.OneShotClient() }
 
-func keptConnection(config *tls.Config) *http.Client { return rig.KeptConnection(config) }
-
 func rawRequest(t testbed.T, network, address, text string) int {
 	return rig.RawRequest(t, network, address, text)
 }
@@ -127,7 +118,3 @@ func traefikTagged(name string, tags ...string) testbed.Service {
 }
 
 func annsBcrypt(t *testing.T) string { return rig.AnnsBcrypt(t) }
-
-func signInPage() string { return rig.SignInPage() }
-
-func readGreeting(address string) string { return rig.ReadGreeting(address) }

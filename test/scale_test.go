@@ -228,7 +228,7 @@ func TestDynamicBackends(t *testing.T) {
 	}
 	testbed.Must(t, same(s.haproxy.Reloads(), reloads))
 	s.register("default", testbed.Service{Name: "sticky", Tags: []string{"haproxy.cookie=true"}}, o.address)
-	s.daemon.WaitForLog("the new backend takes a reload: its settings are not ordinary")
+	s.daemon.WaitForLog("the new backend takes a reload: it has a cookie")
 	s.serves(backendOf("default", "sticky"), o.address)
 	s.waitForAnswer("web.test", "/a/b", http.StatusOK, o.address)
 }

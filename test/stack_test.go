@@ -190,17 +190,16 @@ func (s *stack) waitForRegistrations(namespace, service string, count int) {
 	})
 }
 
-func newRoutingStack(t *testing.T, flags ...string) *stack {
+func newRoutingStack(t *testing.T) *stack {
 	s := newStack(t, testbed.NomadOptions{})
-	s.flags = append(flags, "--http-bind", s.ingress)
+	s.flags = []string{"--http-bind", s.ingress}
 	return s
 }
 
 // publish registers a service under the host name.test, and waits until those addresses serve.
-func (s *stack) publish(name string, tags []string, addresses ...string) (host string) {
+func (s *stack) publish(name string, tags []string, addresses ...string) {
 	s.Helper()
 	s.register("default", tagged(name, append(tags, "domain="+name+".test")...), addresses...)
 	s.serves(backendOf("default", name), addresses...)
 	s.waitForAnswer(name+".test", "/", http.StatusOK, "")
-	return name + ".test"
 }

@@ -122,6 +122,7 @@ func (f *fake) getStats(w http.ResponseWriter, r *http.Request) error {
 		stat := &models.NativeStat{Name: fields[0], Type: strings.ToLower(fields[1]), Stats: &models.NativeStatStats{
 			Addr: field("addr"), Status: field("status"), Weight: number(field("weight")),
 			Throttle: number(field("throttle")), Scur: number(field("scur")), Qcur: number(field("qcur")), Chkfail: number(field("chkfail")),
+			Hrsp2xx: number(field("hrsp_2xx")), Hrsp5xx: number(field("hrsp_5xx")),
 		}}
 		if field("type") == "2" {
 			stat.Type, stat.BackendName, stat.Name = "server", fields[0], fields[1]

@@ -45,7 +45,7 @@ func cluster() *fakeSource {
 		{
 			ID: "id-1", Name: "prod", WatchMode: models.WatchStream, LastSync: time.Now().Add(-3 * time.Second), Errors: 7, HAProxy: haproxy,
 			Problems: []models.Problem{{Severity: models.SeverityError}, {Severity: models.SeverityError, Namespace: "shop", Service: "web"}},
-			Services: []models.ServiceStatus{{Namespace: "shop", Service: "web", Backend: "b", Slots: 10, Traffic: &models.Traffic{}, Servers: []models.ServerStatus{
+			Services: []models.ServiceStatus{{Namespace: "shop", Service: "web", Backend: "b", Slots: 10, Maintenance: true, Traffic: &models.Traffic{}, Servers: []models.ServerStatus{
 				{Name: "SRV_00001", Health: models.HealthUp, Job: "j", Group: "g", Allocation: "a", Node: "n"},
 				{Name: "SRV_00002", Health: models.HealthLeaving, Job: "not UTF-8 \xff \"\n"},
 				{Health: models.HealthStarting},

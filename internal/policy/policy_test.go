@@ -21,7 +21,8 @@ func everyConfigKey() models.Policy {
 		ForwardAuth: &models.ForwardAuth{URL: "http://192.0.2.2/"}, RateLimit: &models.RateLimit{Requests: 1, Per: time.Second},
 		MaxBody: 1, RequestHeaders: map[string]string{"X-A": "secret"}, ResponseHeaders: map[string]string{"X-B": "b"},
 		CORS: &models.CORS{Origins: []string{"*"}}, Compress: true, HAProxy: []string{"http-request deny"},
-		ClientCertificate: &models.ClientCertificate{},
+		ClientCertificate: &models.ClientCertificate{}, ErrorPages: map[int][]byte{503: []byte("sorry")},
+		RedirectRegex: &models.Rewrite{Regex: "/old$", Replacement: "/new"}, ReplacePath: &models.Rewrite{Regex: "^/a", Replacement: "/b"},
 	}
 }
 

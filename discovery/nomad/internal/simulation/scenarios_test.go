@@ -342,6 +342,29 @@ func TestACrashLoopDoesNotSwingTheSettings(t *testing.T) {
 	}
 }
 
+// As when a database is down, both versions restart again and again, and neither passes its check.
+func TestACrashLoopOfBothVersionsReloadsOnceAtMost(t *testing.T) {
+	play(t, func(s *scenario) {
+		old, newer := instanceAt(1), instanceAt(2, "haproxy.timeout.server=5s")
+		old.Spec, newer.Spec = &catalog.Spec{JobModified: 1}, &catalog.Spec{JobModified: 2}
+		s.publish("web", old)
+		time.Sleep(time.Minute)
+		var before int
+		s.locked(func() { before, s.everOutdated = s.generation, true })
+		for range 8 {
+			for _, running := range [][]catalog.Instance{{newer}, {old, newer}, {old}, {}} {
+				s.publish("web", running...)
+				time.Sleep(2 * time.Second)
+			}
+		}
+		s.locked(func() {
+			if reloads := s.generation - before; reloads > 1 {
+				s.violated("%d reloads, want one at most", reloads)
+			}
+		})
+	})
+}
+
 // The daemon has died between its write and its reload, so its successor reads a worker with fewer slots than the file.
 func TestASaveThatCrossesAnOutsideReloadIsMendedByTheNext(t *testing.T) {
 	play(t, func(s *scenario) {
