@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
@@ -30,6 +31,8 @@ func TestPage(t *testing.T) {
 		"shows all sources":             showsAllSources,
 		"keeps text as text":            keepsTextAsText,
 		"finds what a log line holds":   findsWhatALogLineHolds,
+		"marks only what is wrong":      marksOnlyWhatIsWrong,
+		"holds still":                   holdsStill,
 		"groups problems":               groupsProblems,
 		"fits a phone":                  fitsAPhone,
 		"copes with 1000 services":      copesWithManyServices,
@@ -169,7 +172,9 @@ func findsWhatALogLineHolds(chromium context.Context, t *testing.T) {
 	status := emptyStatus(shopID)
 	wild, api := service("wild", 10, models.HealthUp, models.HealthUp), service("api", 10, models.HealthUp)
 	wild.Routes, api.Routes, wild.Servers[0].NodeID = []string{"*.apps.test"}, []string{"shop.test/api"}, "77aa77aa"
+	wild.Servers[0].Allocation = "99ee99ee-1"
 	status.Services = []models.ServiceStatus{wild, api}
+	status.Problems = []models.Problem{problem.OfService(problem.NoRoute(problem.HostTaken, "refused.test", "it is taken"), api.Namespace, "api")}
 	status.LeftOut = []models.LeftOut{{Namespace: "default", Service: "hidden", Hosts: "hidden.test", Reason: "it has no port"}}
 	page := browser.Open(chromium, t, pageURL(t, providerOf(status), nil))
 	page.Until(visibleRows + `.length === 2`)
@@ -179,6 +184,15 @@ func findsWhatALogLineHolds(chromium context.Context, t *testing.T) {
 		search(page, text)
 		page.Until(visibleRows + fmt.Sprintf(`.map((row) => row.querySelector("b").textContent).join() === %q`, want))
 	}
+	for line, want := range map[string]string{
+		`127.0.0.1:5 [01/Mar/2026:12:00:00.123] nomad-http ` + wild.Backend + `/SRV_00002 127.0.0.1:1 0/0/0/1/1 200 9 ---- a.apps.test "GET / HTTP/1.1" 0b6d`: "SRV_00002",
+		`{"frontend":"nomad-http","status":200,"allocation":"99ee99ee-1","backend":"` + wild.Backend + `","server":"SRV_00002"}`:                              "SRV_00001",
+	} {
+		search(page, line)
+		page.Until(visibleRows + fmt.Sprintf(`.length === 1 && all(".service[open] tr.found td:first-child").map((cell) => cell.textContent).join() === %q`, want))
+	}
+	search(page, "https://refused.test/x")
+	page.Until(visibleRows + `.map((row) => row.querySelector("b").textContent).join() === "api"`)
 	for _, text := range []string{"hidden", "https://hidden.test/", "nomad-backend-default-hidden"} {
 		search(page, text)
 		contains(t, page.Text("#no-services"), "default/hidden is left out: it has no port")
@@ -200,6 +214,7 @@ func groupsProblems(chromium context.Context, t *testing.T) {
 	page := browser.Open(chromium, t, pageURL(t, provider, nil))
 	page.Until(`all("#problems > li").length === 2`)
 	contains(t, page.Text("#problems"), "300 like this", "a rare cause")
+	contains(t, page.Text(".group summary"), "like this… has no certificate")
 	contains(t, page.Text(".service:last-child summary"), "a rare cause")
 
 	page.Do(chromedp.Focus(chromedp.CSS("#problems > li:last-child button")))
@@ -227,4 +242,39 @@ func fitsAPhone(chromium context.Context, t *testing.T) {
 	page.Do(chromedp.EmulateViewport(360, 740), chromedp.Click(chromedp.CSS("#problems button")))
 	page.Until(`all(".service[open] td").length > 0 && all(".service[open] :is(.routes, td):not(:empty)").every((node) =>
 		node.checkVisibility() && node.getBoundingClientRect().right <= 360)`)
+}
+
+func marksOnlyWhatIsWrong(chromium context.Context, t *testing.T) {
+	status, disabled := emptyStatus(shopID), emptyStatus(otherID)
+	disabled.WatchMode, disabled.Stale = models.WatchDisabled, "the source is disabled"
+	production, staging, canary := service("shop", 10, models.HealthUp), service("shop", 10, models.HealthDown), service("shop", 10)
+	staging.Backend, canary.Backend, canary.Canary = "staging", "canary", true
+	status.Services = []models.ServiceStatus{production, staging, canary}
+	status.Problems = []models.Problem{{Severity: models.SeverityError, Namespace: staging.Namespace, Service: "shop", Backend: "staging", Message: "none serves"}}
+	status.Entrypoints = []models.EntrypointStatus{{Name: "web", Bind: []string{":80"}, Unbound: []string{":80"}}}
+	status.Certificates = []models.CertificateStatus{{Host: "old.test", NotAfter: time.Now().Add(-time.Hour)}, {Host: "new.test", NotAfter: time.Now().Add(time.Hour)}}
+	page := browser.Open(chromium, t, pageURL(t, providerOf(status, disabled), nil))
+	page.Until(`all(".service").map((row) => row.classList[1] ?? "").join() === ",error," && all("#offline")[0].hidden`)
+	contains(t, page.Text("#entrypoints .bad"), "does not listen on :80")
+	page.Until(`all("#certificates tbody tr").map((row) => row.textContent.includes("expired")).join() === "true,false"`)
+}
+
+func holdsStill(chromium context.Context, t *testing.T) {
+	status := shopStatus()
+	status.Services[0].Traffic = &models.Traffic{Requests: []int64{50, 20}, Errors: []int64{0, 1}, Refusals: []int64{3, 0}}
+	provider := providerOf(status)
+	page := browser.Open(chromium, t, pageURL(t, provider, nil))
+	page.Do(chromedp.Click(chromedp.CSS(".service summary")))
+	page.Until(`all("figure").length === 1`)
+	contains(t, page.Text("figure"), "5/s", "5 minutes ago", "50 requests, 0 errors and 3 refusals, about 10 s ago")
+
+	page.Do(chromedp.Evaluate[chromedp.Void](`getSelection().selectAllChildren(document.querySelector(".service[open] dd code"))`))
+	status.Services = slices.Clone(status.Services)
+	status.Services[0].Check, status.LeftOut = "another", nil
+	provider.change(func() { provider.statuses[shopID] = status })
+	page.Until(fmt.Sprintf(`all("#left-out")[0].textContent.includes("Nothing") && getSelection().toString() === %q`, status.Services[0].Backend))
+	page.Do(chromedp.Evaluate[chromedp.Void](`getSelection().empty(); window.place = JSON.stringify(search.getBoundingClientRect())`))
+	page.Until(`all(".service[open] dl")[0].textContent.includes("another")`)
+	search(page, "no such thing")
+	page.Until(visibleRows + `.length === 0 && JSON.stringify(search.getBoundingClientRect()) === place`)
 }

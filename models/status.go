@@ -20,9 +20,9 @@ type Health string
 const (
 	// HealthUp takes traffic.
 	HealthUp Health = "up"
-	// HealthStarting has not passed its check yet.
+	// HealthStarting is new, and has not passed its check yet.
 	HealthStarting Health = "starting"
-	// HealthDown has served, and now fails its check.
+	// HealthDown fails its check, after it has served or has been starting for 30 seconds.
 	HealthDown Health = "down"
 	// HealthDrained was set to drain by the operator.
 	HealthDrained Health = "drained"
@@ -82,7 +82,7 @@ type NomadStatus struct {
 	LeftOut  []LeftOut       `json:"left_out"`
 	// Events are the most recent changes and reloads, newest first.
 	Events []Event `json:"events"`
-	// Entrypoints and Certificates are those of the HAProxy that all sources share. Only the daemon gives them.
+	// Entrypoints and Certificates are those of the HAProxy that all sources share. A bare Provider gives no Certificates.
 	Entrypoints  []EntrypointStatus  `json:"entrypoints,omitempty"`
 	Certificates []CertificateStatus `json:"certificates,omitempty"`
 }
@@ -92,6 +92,10 @@ type EntrypointStatus struct {
 	Name string   `json:"name"`
 	Bind []string `json:"bind"`
 	TLS  bool     `json:"tls,omitempty"`
+	// Unbound are those of Bind on which HAProxy does not listen, as when another program holds the port.
+	Unbound []string `json:"unbound,omitempty"`
+	// Traffic counts all of its requests, also those that it refuses before they have a backend.
+	Traffic *Traffic `json:"traffic,omitempty"`
 }
 
 // CertificateStatus describes a host that has a certificate, or is to get one.
@@ -124,7 +128,10 @@ type Problem struct {
 	Severity  Severity `json:"severity"`
 	Namespace string   `json:"namespace,omitempty"`
 	Service   string   `json:"service,omitempty"`
-	Message   string   `json:"message"`
+	// Job and Backend are set if it concerns only one of the service's jobs or backends.
+	Job     string `json:"job,omitempty"`
+	Backend string `json:"backend,omitempty"`
+	Message string `json:"message"`
 	// Kind is the same for problems that differ only in names and numbers. The REST API sets it.
 	Kind string `json:"kind,omitempty"`
 	// Code says what is wrong, such as "no-instance". Unlike Message, it stays the same from release to release.
@@ -167,11 +174,16 @@ type Traffic struct {
 	// The rates are those of the last 10 to 20 seconds. An error is a 5xx reply, or a failure to connect.
 	RequestsPerSecond float64 `json:"requests_per_second"`
 	ErrorsPerSecond   float64 `json:"errors_per_second"`
+	// A refusal is a 4xx reply, from a policy or an instance.
+	RefusalsPerSecond float64 `json:"refusals_per_second,omitempty"`
+	// Active is how many requests were under way at the last reading.
+	Active int64 `json:"active,omitempty"`
 	// LatencyMs is the mean time until a reply begins, over the last 1024 requests.
 	LatencyMs int64 `json:"latency_ms"`
-	// Requests and Errors count each 10 seconds of the last 5 minutes, oldest first.
+	// Requests, Errors and Refusals count each 10 seconds of the last 5 minutes, oldest first.
 	Requests []int64 `json:"requests"`
 	Errors   []int64 `json:"errors"`
+	Refusals []int64 `json:"refusals,omitempty"`
 }
 
 // ServerStatus describes one instance.

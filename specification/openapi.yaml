@@ -666,6 +666,11 @@ components:
           type: array
           items: {type: string}
         tls: {type: boolean}
+        unbound:
+          description: Those of bind on which HAProxy does not listen.
+          type: array
+          items: {type: string}
+        traffic: {$ref: "#/components/schemas/Traffic"}
     CertificateStatus:
       description: A host that has a certificate, or is to get one.
       type: object
@@ -719,6 +724,12 @@ components:
           type: string
           example: no-instance
         subject: {$ref: '#/components/schemas/Subject'}
+        job:
+          description: Set if it concerns only one of the service's jobs.
+          type: string
+        backend:
+          description: Set if it concerns only one of the service's backends.
+          type: string
     Subject:
       description: What a problem is about.
       type: object
@@ -769,6 +780,12 @@ components:
         errors_per_second:
           description: An error is a 5xx reply, or a failure to connect.
           type: number
+        refusals_per_second:
+          description: A refusal is a 4xx reply, from a policy or an instance.
+          type: number
+        active:
+          description: The requests that were under way at the last reading.
+          type: integer
         latency_ms:
           description: The mean time until a reply begins, over the last 1024 requests.
           type: integer
@@ -779,6 +796,9 @@ components:
         errors:
           type: array
           items: {type: integer}
+        refusals:
+          type: array
+          items: {type: integer}
     Explanation:
       description: The way of a request through one entrypoint.
       type: object
@@ -787,6 +807,25 @@ components:
         served:
           description: It meets no error on its way to an instance or a redirect. A policy may still refuse it.
           type: boolean
+        verdict:
+          description: Says in a line what the replies do.
+          type: string
+        replies:
+          description: >-
+            What a GET with no credentials may get, which is the first whose when holds.
+            One with neither status nor instances can't be foreseen.
+          type: array
+          items:
+            type: object
+            properties:
+              when: {type: string, example: for a client outside 192.0.2.0/24}
+              status:
+                description: One that HAProxy gives by itself.
+                type: integer
+              instances:
+                description: The addresses of those, one of which answers.
+                type: array
+                items: {type: string}
         steps:
           type: array
           items:
@@ -808,8 +847,8 @@ components:
         address: {type: string}
         health:
           description: >-
-            up takes traffic; starting has not passed its check yet; down has
-            served, and now fails its check; drained was set so by the operator;
+            up takes traffic; starting is new and has not passed its check yet;
+            down fails its check, after it has served or has been starting for 30 seconds; drained was set so by the operator;
             leaving is gone from Nomad and still has connections; unknown is
             every server's state while HAProxy can't be reached.
           type: string

@@ -33,7 +33,7 @@ func TestThePageOnARealCluster(t *testing.T) {
 	says("#entrypoints", s.ingress)
 	load := s.startLoad(s.ingress, "shop.test")
 	page.Until(`all(".service .chart").length === 1`)
-	page.Do(chromedp.SendKeys(chromedp.CSS("#url"), "shop.test/cart\r"))
+	page.Do(chromedp.SendKeys(chromedp.CSS("#search"), "shop.test/cart\r"))
 	says("#explanation", "shop.test, to nomad-backend-default-shop")
 
 	// The jobs run on.

@@ -91,7 +91,7 @@ func TestWhatStopsTheStart(t *testing.T) {
 	for path, damage := range map[string]string{
 		filepath.Join(s.stateDir, "sources.json"): `{"version":1,"nomads":[{"addr`,
 		s.haproxy.BackendsFile:                    "backend handmade\n",
-		s.haproxy.RoutesMap:                       "haproxy-nomad:format 4\n",
+		s.haproxy.RoutesMap:                       "haproxy-nomad:format 99\n",
 	} {
 		testbed.WriteFile(t, path, damage)
 		refused(path)

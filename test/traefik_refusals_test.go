@@ -1,7 +1,12 @@
 package test
 
 import (
+	"crypto/tls"
+	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
 
 func TestABlockThatRedirectsStillBlocksOverHTTPS(t *testing.T) {
@@ -10,7 +15,10 @@ func TestABlockThatRedirectsStillBlocksOverHTTPS(t *testing.T) {
 		"r.block.middlewares=up", "m.up.redirectscheme.scheme=https", "r.other.rule=Host('other.test')", "r.other.tls=true", "r.other.entrypoints=webSecure")
 	d.begin()
 	d.agree(visit{url: "http://site.test/admin", status: 302}, visit{url: "http://site.test/", status: 200})
-	if theirs, ours := d.outcomes(visit{to: "webSecure", url: "https://site.test/admin"}); theirs != "404" || ours != "418" {
-		t.Errorf("Traefik gives %s, and we give %s", theirs, ours)
-	}
+	d.agree(visit{to: "webSecure", url: "https://site.test/admin", status: 404})
+
+	// Where plain routers are served over TLS too, the site's is, and so the block must be.
+	testbed.WriteFile(t, d.configFile, strings.Replace(testbed.ReadFile(t, d.configFile), "only_tls_routers: true", "only_tls_routers: false", 1))
+	d.daemon.Signal(syscall.SIGHUP)
+	d.await(visit{to: d.ours["webSecure"], tls: &tls.Config{InsecureSkipVerify: true}, url: "https://site.test/admin", status: 418})
 }

@@ -14,10 +14,15 @@ function el(tag, className, ...children) {
   return node;
 }
 
-// Redrawing only what changed keeps the reader's selection and focus.
+function holdsSelection(node) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(node, true);
+}
+
+// Redrawing only what changed keeps the reader's focus. What is being selected waits for a later refresh.
 function redraw(node, data, build) {
   const signature = JSON.stringify(data);
-  if (drawnFrom.get(node) === signature) return;
+  if (drawnFrom.get(node) === signature || drawnFrom.has(node) && holdsSelection(node)) return;
   drawnFrom.set(node, signature);
   node.replaceChildren(...build());
 }

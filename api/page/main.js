@@ -30,7 +30,7 @@ function applySearch() {
   drawList(byId("events"), events, { build: eventItem, whenEmpty: orNoMatch(view.events, "Nothing has happened yet.") });
 
   const certificates = view.certificates.filter((c) => query.matches([c.host, c.issuer, c.file], [c.host]));
-  drawTable("certificates", ["Host", "Issuer", "Expires", "Note"], certificates.map(certificateCells));
+  drawTable("certificates", ["Host", "Issuer", "Expires", "Note"], certificates, certificateCells);
 }
 
 function staleness({ source, stale, last_sync: lastSync, haproxy }) {
@@ -54,14 +54,16 @@ function showBanner(text) {
 
 function draw() {
   const { problems, services, statuses, time } = view;
-  const stale = statuses.filter((status) => status.stale);
+  // The rows of a disabled source are marked, and say nothing about the others.
+  const enabled = statuses.filter((status) => status.watch_mode !== "disabled");
+  const stale = (enabled.length ? enabled : statuses).filter((status) => status.stale);
   const syncs = stale.map((status) => Date.parse(status.last_sync)).filter(Boolean);
   showBanner(stale.map(staleness).join(" "));
   document.title = `${problems.length ? `(${problems.length}) ` : ""}haproxy-nomad`;
   byId("totals").textContent = totals(view);
   byId("updated").textContent = !stale.length ? `Updated ${clock(time)}` : syncs.length ? `Nomad as of ${clock(Math.min(...syncs))}` : "Out of date";
   drawServices(services);
-  drawTable("entrypoints", ["Name", "Bind", "TLS"], view.entrypoints.map(entrypointCells));
+  drawTable("entrypoints", ["Name", "Bind", "TLS", "Traffic"], view.entrypoints, entrypointCells);
   drawSources(statuses);
   applySearch();
   byId("main").hidden = false;
@@ -93,7 +95,10 @@ async function refresh() {
   await update().finally(() => setTimeout(refresh, REFRESH_MS));
 }
 
-byId("search").addEventListener("input", applySearch);
+byId("search").addEventListener("input", () => {
+  byId("explanation").replaceChildren();
+  applySearch();
+});
 byId("troubled").addEventListener("change", applySearch);
 byId("explain").addEventListener("submit", explain);
 refresh();

@@ -14,9 +14,17 @@ function problemItem(problem, before) {
   return el("li", "", badge(problem.severity), el("span", "", subject, problem.message));
 }
 
+// Gives the words that all messages have, with an ellipsis in place of the others.
+function sharedText([first, ...others]) {
+  const wordsOfOthers = [...new Set(others)].map((message) => new Set(message.split(" ")));
+  const words = first.split(" ").map((word) => (wordsOfOthers.every((all) => all.has(word)) ? word : "…"));
+  return words.filter((word, i) => word !== "…" || words[i - 1] !== "…").join(" ");
+}
+
 function groupItem(problems, before) {
   const item = before ?? el("li", "group", el("details", "", el("summary"), el("ul", "list")));
-  const [{ severity, message }] = problems;
+  const [{ severity }] = problems;
+  const message = sharedText(problems.map((problem) => problem.message));
   const summary = item.querySelector("summary");
   redraw(summary, [problems.length, message], () => [badge(severity), el("span", "", el("b", "", `${problems.length} like this`), message)]);
   drawList(item.querySelector("ul"), problems, { build: problemItem, key: problemKey });

@@ -41,7 +41,7 @@ async function readView() {
     ...service,
     routes: service.routes ?? [],
     servers: service.servers ?? [],
-    problems: problemsOf.get(serviceKey(service)) ?? [],
+    problems: (problemsOf.get(serviceKey(service)) ?? []).filter(({ backend }) => !backend || backend === service.backend),
     showSource: statuses.length > 1,
   }));
   // Every source reports the same reloads.

@@ -1,8 +1,19 @@
 // The search takes what a log line holds.
 
+// A line of the access log holds much that no service has, so only its backend and slot count, or else its allocation or host.
+function wordsOf(text) {
+  const field = (name) => text.match(new RegExp(`"${name}":"([^"]+)"`))?.[1];
+  const words = text.split(/\s+/).filter(Boolean);
+  const [, backend, server] = text.match(/(nomad-backend-[\w.-]+)(\/srv_\d+)?/) ?? [];
+  if (field("frontend")) return [field("allocation") ?? backend ?? field("host") ?? text];
+  if (backend && words.length > 3) return [backend + (server ?? "")];
+  const [, host] = text.match(/<nosrv> .* (\S+) "[a-z]+ /) ?? [];
+  return host ? [host] : words;
+}
+
 // A word matches if the text has it, or if it is a URL or a host that one of the routes serves.
 function newQuery(text) {
-  const words = text.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = wordsOf(text.toLowerCase());
   return {
     isEmpty: !words.length,
     matches: (texts, routes = []) => {
@@ -10,8 +21,15 @@ function newQuery(text) {
       const all = texts.join(" ").toLowerCase();
       return words.every((word) => all.includes(word) || routes.some((route) => serves(route.toLowerCase(), word)));
     },
+    // Only a word that tells servers apart marks one.
+    marks: (service, server) => words.some((word) => word.length >= 8 &&
+      ([`${service.backend}/${server.name}`, server.address].some((own) => own.toLowerCase() === word) || server.allocation?.startsWith(word))),
   };
 }
+
+// A route that was refused is no longer among its service's.
+const askedRoutes = (service) => [...service.routes, ...service.problems.map(refusedRoute).filter(Boolean)];
+const refusedRoute = ({ subject }) => subject?.kind === "route" && subject.name;
 
 function serves(route, word) {
   const [, host, path] = word.match(/^(?:[a-z]+:\/\/)?([^/:?#]*)(?::\d+)?([^?#]*)/);

@@ -8,7 +8,10 @@ let rows = new Map();
 
 const countOf = (servers, health) => servers.filter((server) => server.health === health).length;
 
-function trouble({ servers, problems }) {
+function trouble({ servers, problems, canary, maintenance, waiting }) {
+  // Between two deploys a canary has no instance, and neither has a service that has scaled to zero.
+  const isIdle = maintenance || !servers.length && (canary || waiting !== undefined);
+  if (isIdle && !problems.length) return "";
   if (problems[0]?.severity === "error" || (countOf(servers, "down") && !countOf(servers, "up"))) return "error";
   return problems.length || countOf(servers, "down") || !countOf(servers, "up") ? "warning" : "";
 }
@@ -52,7 +55,8 @@ function serverCells(server) {
   ];
 }
 
-function detailParts(service) {
+// found holds the positions of the servers that the search has found.
+function detailParts(service, found) {
   const facts = [
     ["Backend", el("code", "", service.backend)],
     ["Routes", service.routes.join(", ") || "none"],
@@ -61,26 +65,29 @@ function detailParts(service) {
     ["Slots", `${service.servers.filter((server) => server.name).length} of ${service.slots} used`],
   ];
   const headings = ["Slot", "Address", "Health", "Weight", "Job", "Group", "Allocation", "Node", "Detail"];
+  const servers = table(headings, service.servers.map(serverCells));
+  for (const at of found) servers.tBodies[0].rows[at].className = "found";
   return [
     ...service.problems.map(({ severity, message }) => el("p", "own-problem", badge(severity), message)),
     el("dl", "", ...facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)])),
+    ...(service.traffic ? [largeChart(service.traffic)] : []),
     service.servers.length
-      ? el("div", "card wide", table(headings, service.servers.map(serverCells)))
+      ? el("div", "card wide", servers)
       : el("p", "muted", "This backend has no instances."),
   ];
 }
 
 function newRow() {
-  const row = { summary: el("summary"), detail: el("div", "detail") };
+  const row = { summary: el("summary"), detail: el("div", "detail"), found: [] };
   row.node = el("details", "", row.summary, row.detail);
   row.node.addEventListener("toggle", () => drawRow(row));
   return row;
 }
 
-function drawRow({ node, summary, detail, service }) {
+function drawRow({ node, summary, detail, service, found }) {
   node.className = `service ${trouble(service)} ${service.stale ? "stale" : ""}`;
   redraw(summary, service, () => summaryCells(service));
-  if (node.open) redraw(detail, service, () => detailParts(service));
+  if (node.open) redraw(detail, [service, found], () => detailParts(service, found));
 }
 
 // A row lives as long as its service, and so stays open across refreshes.
@@ -90,19 +97,31 @@ function drawServices(services) {
   for (const service of services) {
     const key = JSON.stringify([service.source, service.namespace, service.service, service.backend]);
     const row = Object.assign(previous.get(key) ?? newRow(), { service });
+    row.found = row.found.filter((at) => at < service.servers.length);
     rows.set(key, row);
     drawRow(row);
   }
   arrange(byId("services"), [...rows.values()].map((row) => row.node));
 }
 
+// A row opens when the search comes to find one of its servers.
+function markFound(row, query) {
+  const found = row.service.servers.flatMap((server, at) => (query.marks(row.service, server) ? [at] : []));
+  if (found.join() === row.found.join()) return;
+  row.found = found;
+  row.node.open ||= found.length > 0;
+  drawRow(row);
+}
+
 // Hides the rows that don't match, and returns the services of the others.
 function filterServices(query) {
   const onlyTroubled = byId("troubled").checked;
   const shown = [];
-  for (const { node, service } of rows.values()) {
-    node.hidden = !query.matches(serviceTexts(service), service.routes) || (onlyTroubled && !trouble(service));
+  for (const row of rows.values()) {
+    const { node, service } = row;
+    node.hidden = !query.matches(serviceTexts(service), askedRoutes(service)) || (onlyTroubled && !trouble(service));
     if (!node.hidden) shown.push(service);
+    markFound(row, query);
   }
   byId("service-count").textContent = shown.length === rows.size ? shown.length : `${shown.length} of ${rows.size}`;
   return shown;

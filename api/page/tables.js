@@ -27,16 +27,24 @@ function drawSources(statuses) {
     : el("p", "empty", "No sources are configured. Add one to the config file, or over REST.")]);
 }
 
-const entrypointCells = ({ name, bind, tls }) => [name, bind.join(", "), tls ? "yes" : "no"];
+const entrypointCells = ({ name, bind, tls, unbound, traffic }) => [
+  name, bind.join(", "), tls ? "yes" : "no",
+  unbound ? el("span", "bad", `HAProxy does not listen on ${unbound.join(", ")}`) : trafficCell(traffic),
+];
+
+function expiry(notAfter) {
+  if (!notAfter) return "";
+  return Date.parse(notAfter) < Date.now() ? el("span", "bad", notAfter.slice(0, 10), " ", el("span", "badge error", "expired")) : notAfter.slice(0, 10);
+}
 
 const certificateCells = (c) => [
-  c.host, c.issuer, c.not_after?.slice(0, 10),
+  c.host, c.issuer, expiry(c.not_after),
   c.ordering ? ["being ordered", c.last_error].filter(Boolean).join(": ") : c.file ?? "by ACME",
 ];
 
 // Its section shows only while it has rows.
-function drawTable(id, headings, cells) {
-  const more = cells.length > MAX_LISTED && `and ${cells.length - MAX_LISTED} more, which a search finds`;
-  byId(id).parentElement.hidden = !cells.length;
-  redraw(byId(id), cells, () => [table(headings, cells.slice(0, MAX_LISTED)), ...(more ? [el("p", "empty", more)] : [])]);
+function drawTable(id, headings, items, cellsOf) {
+  const more = items.length > MAX_LISTED && `and ${items.length - MAX_LISTED} more, which a search finds`;
+  byId(id).parentElement.hidden = !items.length;
+  redraw(byId(id), items, () => [table(headings, items.slice(0, MAX_LISTED).map(cellsOf)), ...(more ? [el("p", "empty", more)] : [])]);
 }

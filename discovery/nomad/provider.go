@@ -54,6 +54,9 @@ type Options struct {
 	// OnPropagation is told how long each change took from Nomad's word to
 	// HAProxy's. It must not block.
 	OnPropagation func(time.Duration)
+	// OnInstances is told a backend's instances before HAProxy gets them. Of a server it gives only the address, the job and the
+	// allocation. It must not block.
+	OnInstances func(models.ServiceStatus)
 }
 
 // Provider is safe for concurrent use. Sources may be added before or during Run.
@@ -83,7 +86,8 @@ func New(options Options) (*Provider, error) {
 	p := &Provider{options: options, log: options.Logger.WithField("ServiceDiscovery", "Nomad")}
 	p.loop = reconcile.New(reconcile.Options{
 		Target: options.Target, Probe: probe.Run, MaxProbes: probe.Limit(), Log: p.log, ReloadDelay: options.ReloadDelay, Propagated: options.OnPropagation,
-		AskNomad: p.askNomad, Resolve: resolve, StartsHAProxy: options.StartsHAProxy,
+		OnInstances: options.OnInstances,
+		AskNomad:    p.askNomad, Resolve: resolve, StartsHAProxy: options.StartsHAProxy,
 		Spare: reconcile.SpareBudget{Overall: options.SpareSlots, PerNamespace: options.SpareSlotsPerNamespace},
 	})
 	if options.Store == nil {
@@ -208,6 +212,9 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 	}
 	err = p.loop.Describe(ctx, &status, alsoOf...)
 	status.LeftOut = append(status.LeftOut, watch.LeftOut...)
+	if watching := s.catalog.Load(); watching != nil && watch.Mode != models.WatchDisabled && !watch.LastSync.IsZero() {
+		status.Problems = append(status.Problems, watching.Unplaced(ctx)...)
+	}
 	markStale(&status, watch.Problems)
 	return status, err
 }
@@ -229,8 +236,9 @@ func markStale(status *models.NomadStatus, ofWatch []models.Problem) {
 	if slices.ContainsFunc(ofWatch, isAboutConsul) {
 		reasons = append(reasons, "Consul can't be read")
 	}
-	if !status.HAProxy.Reachable {
-		reasons = append(reasons, "HAProxy can't be reached")
+	// The loop has set Stale if the worker does not answer.
+	if !status.HAProxy.Reachable || status.Stale != "" {
+		reasons = append(reasons, cmp.Or(status.Stale, "HAProxy can't be reached"))
 		for i, service := range status.Services {
 			status.Services[i].Traffic = nil
 			for j := range service.Servers {

@@ -149,7 +149,7 @@ func (t *Target) Counters(ctx context.Context, worker plan.Worker) (map[string]p
 	}
 	all := map[string]plan.Counters{}
 	for _, line := range process.reply.Stats {
-		if line.Type == "backend" && line.Stats.Sessions > 0 && strings.HasPrefix(line.Name, convention.BackendPrefix) {
+		if line.Stats.Sessions > 0 && runtime.IsCounted(line.Name, line.Type) {
 			all[line.Name] = line.Stats.Counters()
 		}
 	}

@@ -4,12 +4,15 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/accesslog"
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 // textLogFormat is HAProxy's own for HTTP, with the server's address, which the daemon's log ties to an allocation.
-const textLogFormat = `"%ci:%cp [%tr] %ft %b/%s %si:%sp %TR/%Tw/%Tc/%Tr/%Ta %ST %B %tsc %[var(txn.nomad_host)] %{+Q}r"`
+const textLogFormat = `"%ci:%cp [%tr] %ft %b/%s %si:%sp %TR/%Tw/%Tc/%Tr/%Ta %ST %B %tsc %[var(txn.nomad_host)] %{+Q}r %[var(txn.nomad_id),json(utf8s)]"`
+
+func (s *Setup) logsJSON() bool { return s.AccessLog && s.AccessLogFormat == "json" }
 
 func metricsSocket(configFile string) string {
 	return filepath.Join(filepath.Dir(configFile), "metrics.sock")
@@ -40,7 +43,10 @@ frontend metrics
 .endif
 `
 	}
-	if s.AccessLog {
+	if s.logsJSON() {
+		// The daemon reads HAProxy's standard error, and completes these lines.
+		logging = "  log stderr len 4000 format raw local0 info\n  option dontlognull\n  log-format \"" + accesslog.Format + "\"\n"
+	} else if s.AccessLog {
 		logging = "  log stdout format raw local0 info\n  option dontlognull\n  log-format " + textLogFormat + "\n"
 	}
 	text := `# Written by haproxy-nomad --start-haproxy at each start. To change it, pass a copy with -c.

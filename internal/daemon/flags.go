@@ -19,6 +19,7 @@ type Flags struct {
 	SpareSlots             uint32           `group:"HAProxy" default:"5000" help:"The most free slots in all backends together."`
 	SpareSlotsPerNamespace uint32           `group:"HAProxy" default:"3000" help:"The most free slots in the backends of one namespace."`
 	AccessLog              bool             `group:"HAProxy" default:"true" negatable:"" help:"With the built-in config, log each request to standard output."`
+	AccessLogFormat        operator.Choice  `group:"HAProxy" default:"text" enum:"text,json" help:"One of text, json. A line of JSON names the service, job and allocation."`
 	StartHAProxy           bool             `group:"HAProxy" name:"start-haproxy" help:"Start and supervise HAProxy, on a built-in config unless -c is given."`
 
 	operator.Routing

@@ -20,8 +20,10 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/accesslog"
 	"github.com/haproxynomad/haproxy-nomad/internal/metrics"
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // Run is the daemon. It calls reread on SIGHUP, has the program on disk take its place on SIGUSR2, and returns when ctx has ended and
@@ -75,7 +77,12 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 	}
 	defer release()
 	var measures *metrics.Metrics
-	provider, err := r.emptyProvider(target, r.logger, func(d time.Duration) { measures.ObservePropagation(d) })
+	requests := accesslog.New(os.Stdout)
+	hooks := nomad.Options{OnPropagation: func(d time.Duration) { measures.ObservePropagation(d) }}
+	if r.logsJSON() {
+		hooks.OnInstances = func(service models.ServiceStatus) { requests.Note(service, time.Now()) }
+	}
+	provider, err := r.emptyProvider(target, r.logger, hooks)
 	if err != nil {
 		return err
 	}
@@ -97,7 +104,7 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 	defer stopServing()
 	r.log.WithField("version", version).Info("starting")
 	if r.StartHAProxy {
-		if r.haproxy, err = superviseHAProxy(r.Setup, provider, r.log); err != nil {
+		if r.haproxy, err = superviseHAProxy(r.Setup, provider, requests, r.log); err != nil {
 			return err
 		}
 		defer r.releaseHAProxy(stopping)

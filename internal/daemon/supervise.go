@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,8 +14,10 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/internal/accesslog"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -45,9 +46,9 @@ type supervisor struct {
 }
 
 // superviseHAProxy takes over the HAProxy that runs, or starts one once the provider has read Nomad.
-func superviseHAProxy(s Setup, provider *nomad.Provider, log *logrus.Entry) (*supervisor, error) {
+func superviseHAProxy(s Setup, provider *nomad.Provider, requests *accesslog.Log, log *logrus.Entry) (*supervisor, error) {
 	v := &supervisor{Setup: s, log: log, socket: masterSocket(s.MasterRuntime), done: make(chan struct{})}
-	if err := v.followOutput(); err != nil {
+	if err := v.followOutput(requests); err != nil {
 		return nil, fmt.Errorf("--state-dir: %w", err)
 	}
 	if err := v.adopt(); err != nil {
@@ -68,16 +69,19 @@ func superviseHAProxy(s Setup, provider *nomad.Provider, log *logrus.Entry) (*su
 func (v *supervisor) outputPath() string { return filepath.Join(v.StateDir, "haproxy.out") }
 
 // followOutput logs what HAProxy prints. That comes through a named pipe, which the next daemon can open again.
-func (v *supervisor) followOutput() error {
+func (v *supervisor) followOutput(requests *accesslog.Log) error {
 	if err := syscall.Mkfifo(v.outputPath(), 0o600); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
 	// With a writer of our own, the pipe does not end when HAProxy does.
 	pipe, err := os.OpenFile(v.outputPath(), os.O_RDWR, 0)
-	if err == nil {
-		go io.Copy(v.log.WithField("from", "haproxy").Writer(), pipe) //nolint:errcheck // It ends with the program.
+	if err != nil {
+		return err
 	}
-	return err
+	// HAProxy drops the log lines that don't fit into the pipe. Where it can't be enlarged, that only comes sooner.
+	_, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20)
+	go requests.Follow(pipe, func(line string) { v.log.WithField("from", "haproxy").Info(line) })
+	return nil
 }
 
 func (v *supervisor) arguments() []string {

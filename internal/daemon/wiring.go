@@ -68,16 +68,17 @@ func (s *Setup) makesBackends() bool {
 
 // NewProvider returns a provider with the operator's sources and settings.
 func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger) (*nomad.Provider, error) {
-	provider, err := s.emptyProvider(target, log, nil)
+	provider, err := s.emptyProvider(target, log, nomad.Options{})
 	if err != nil {
 		return nil, err
 	}
 	return provider, s.settings().Apply(provider)
 }
 
-func (s *Setup) emptyProvider(target nomad.Target, log *logrus.Logger, propagated func(time.Duration)) (*nomad.Provider, error) {
+// emptyProvider takes from hooks only the functions that are to be told of changes.
+func (s *Setup) emptyProvider(target nomad.Target, log *logrus.Logger, hooks nomad.Options) (*nomad.Provider, error) {
 	return nomad.New(nomad.Options{
-		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: propagated,
+		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: hooks.OnPropagation, OnInstances: hooks.OnInstances,
 		ReloadDelay: time.Duration(s.ReloadDelay), SweepInterval: time.Duration(s.SweepInterval),
 		StartsHAProxy: s.StartHAProxy, SpareSlots: int(s.SpareSlots), SpareSlotsPerNamespace: int(s.SpareSlotsPerNamespace),
 	})

@@ -4,6 +4,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -33,13 +35,20 @@ type request struct {
 	tls              bool
 	host, port, path string
 	query            url.Values
+	// rawQuery starts with "?", unless it is empty.
+	rawQuery string
 }
 
 // way is one explanation in the making.
 type way struct {
 	Facts
 	request
-	steps []models.ExplanationStep
+	steps   []models.ExplanationStep
+	replies []models.Reply
+	// hasEnded means that the last of the replies is noted.
+	hasEnded bool
+	// redirects counts those that have led here.
+	redirects int
 }
 
 func (w *way) tell(subject, format string, args ...any) {
@@ -51,9 +60,12 @@ func (w *way) fail(subject, format string, args ...any) {
 	w.steps[len(w.steps)-1].Fails = true
 }
 
-func (w *way) result() models.Explanation {
-	return models.Explanation{Steps: w.steps, Served: !slices.ContainsFunc(w.steps, func(s models.ExplanationStep) bool { return s.Fails })}
-}
+// errNoURL counts as models.ErrInvalid, whose own text is about sources.
+type errNoURL struct{}
+
+func (errNoURL) Error() string { return "expected a URL such as https://shop.example.com/cart" }
+
+func (errNoURL) Unwrap() error { return models.ErrInvalid }
 
 func parse(text string) (request, error) {
 	const longest = 8192
@@ -62,9 +74,12 @@ func parse(text string) (request, error) {
 	}
 	address, err := url.Parse(text)
 	if err != nil || len(text) > longest || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https" {
-		return request{}, fmt.Errorf("%w: expected a URL such as https://shop.example.com/cart", models.ErrInvalid)
+		return request{}, errNoURL{}
 	}
-	return request{address.Scheme == "https", strings.TrimSuffix(strings.ToLower(address.Hostname()), "."), address.Port(), cmp.Or(address.EscapedPath(), "/"), address.Query()}, nil
+	return request{
+		tls: address.Scheme == "https", host: strings.TrimSuffix(strings.ToLower(address.Hostname()), "."), port: address.Port(),
+		path: cmp.Or(address.EscapedPath(), "/"), query: address.Query(), rawQuery: strings.TrimSuffix("?"+address.RawQuery, "?"),
+	}, nil
 }
 
 // Explain gives one explanation for each entrypoint that the request may arrive at.
@@ -112,6 +127,7 @@ func (f Facts) listeners(r request) []models.Entrypoint {
 
 func (w *way) enter(e models.Entrypoint) {
 	w.tell("entrypoint", "%s, on %s", e.Name, strings.Join(e.Bind, ", "))
+	w.listening(e)
 	if e.TLS {
 		w.certificate()
 	}
@@ -123,23 +139,46 @@ func (w *way) enter(e models.Entrypoint) {
 		w.follow(challenges)
 	case isChallenge:
 		w.tell("route", "HAProxy itself answers ACME challenges")
+		w.mayAnswer(0, "for a token that is not well formed")
+		w.answer(http.StatusOK)
 	case w.path == e.HealthPath:
 		w.tell("route", "HAProxy itself answers the health_path")
+		w.answer(http.StatusOK)
 	case e.RedirectTo != "":
 		w.tell("redirect", "to the same URL with https, on entrypoint %s", e.RedirectTo)
+		w.answer(http.StatusMovedPermanently)
 		if at := slices.IndexFunc(w.Entrypoints, func(other models.Entrypoint) bool { return other.Name == e.RedirectTo }); at >= 0 {
-			w.enter(w.Entrypoints[at])
-			return
+			further := way{Facts: w.Facts, request: w.request, redirects: w.redirects + 1}
+			further.tls, further.port = true, ""
+			further.enter(w.Entrypoints[at])
+			w.tell("target", "%s", further.result().Verdict)
+			w.steps = append(w.steps, further.steps...)
 		}
 	default:
 		w.follow(e)
 	}
-	for _, status := range w.Statuses {
-		if status.Stale != "" && !status.HAProxy.Reachable {
-			w.fail("status", "%s", status.Stale)
-			return
-		} else if status.Stale != "" {
-			w.tell("status", "this may be out of date: %s", status.Stale)
+}
+
+// listening tells if HAProxy does not take the request's connection, or may not.
+func (w *way) listening(e models.Entrypoint) {
+	if len(w.Statuses) == 0 {
+		return
+	}
+	// All sources describe the same HAProxy.
+	status := w.Statuses[0]
+	if !status.HAProxy.Reachable {
+		w.refuse(0, "status", "%s", status.Stale)
+	}
+	for _, known := range status.Entrypoints {
+		isAsked := func(bind string) bool { return w.port != "" && strings.HasSuffix(bind, ":"+w.port) }
+		if known.Name != e.Name || len(known.Unbound) < len(e.Bind) && !slices.ContainsFunc(known.Unbound, isAsked) {
+			continue
+		}
+		w.refuse(0, "entrypoint", "HAProxy does not listen on %s", strings.Join(known.Unbound, ", "))
+		for _, p := range status.Problems {
+			if p.Subject == problem.About(problem.Entrypoint, e.Name) || p.Code == string(problem.ReloadFailed) {
+				w.tell("problem", "%s", p.Message)
+			}
 		}
 	}
 }

@@ -2,12 +2,10 @@ package explain
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/policy"
-	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 	"github.com/haproxynomad/haproxy-nomad/models"
@@ -20,96 +18,38 @@ func (w *way) lookUp(entrypoint, path string) *route.Entry {
 // follow tells the way from an entrypoint to the instances.
 func (w *way) follow(e models.Entrypoint) {
 	found := w.choose(e.Name)
+	plain := w.lookUp(e.Name, w.path)
+	reading, isRefused := w.refusedReading(e.Name, plain)
 	switch {
+	case !e.TCP && parentSegment.MatchString(w.path):
+		w.refuse(http.StatusBadRequest, "route", `the path has "..", so the reply is 400`)
+		return
+	case !e.TCP && isRefused && (plain == nil || !plain.Serves()):
+		w.refuse(0, "route", "none serves the path, and a server may read it as %s, so it gets 404 or 400", reading)
+		return
+	case !e.TCP && isRefused:
+		w.refuse(http.StatusBadRequest, "route", "a server may read the path as %s, which has another route, so the reply is 400", reading)
+		return
 	case found == nil || found.Backend == "":
-		w.fail("route", "none is for %s%s, so the reply is 404", w.host, w.path)
+		w.refuse(http.StatusNotFound, "route", "none is for %s%s, so the reply is 404", w.host, w.path)
 		w.whyNoRoute(e)
 		return
 	case found.Closed != nil:
-		w.fail("route", "%s is closed, so the reply is 404: %s", found.Key, found.Closed.Text)
-		return
-	case !e.TCP && parentSegment.MatchString(w.path):
-		w.fail("route", `the path has "..", so the reply is 400`)
-		return
-	}
-	if reading, isRefused := w.refusedReading(e.Name, w.lookUp(e.Name, w.path)); isRefused && !e.TCP {
-		w.fail("route", "a server may read the path as %s, which has another route, so the reply is 400", reading)
+		w.refuse(http.StatusNotFound, "route", "%s is closed, so the reply is 404: %s", found.Key, found.Closed.Text)
 		return
 	}
 	w.tell("route", "%s, to %s", found.Key, found.Backend)
 	if found.Redirect != "" {
-		w.tell("redirect", "to the same path on %s", found.Redirect)
+		w.redirect(true, w.scheme()+"://"+w.authorityOn(found.Redirect)+w.path+w.rawQuery, "to the same path on %s", found.Redirect)
 		return
 	}
 	if found.IsLoginPath() {
 		w.tell("login", "this is one of a forward_auth's login_paths, so it goes to the auth service without that login")
 	}
 	w.restrictions(found)
-	if answers := w.steering(found.Backend); !answers {
+	isRedirected := w.hasEnded && w.replies[len(w.replies)-1].Status/100 == 3
+	if !isRedirected && !w.steering(found.Backend) {
 		w.instances(found.Backend)
-	}
-}
-
-func (w *way) restrictions(found *route.Entry) {
-	if found.Allow != nil {
-		w.tell("allow", "only clients in %s; others get 403", found.Allow)
-	}
-	for _, name := range found.Policies {
-		// The daemon has checked it before.
-		p, _ := policy.FromConfig(name, w.Policies[name])
-		w.tell("policy", "%s: %s", name, p.Summary())
-	}
-	if found.Strip {
-		w.tell("path", "%s is stripped", found.Path)
-	}
-	at := slices.IndexFunc(w.Backends, func(b *plan.Backend) bool { return b.Name == found.Backend })
-	if at < 0 {
-		return
-	}
-	if list := policy.Loaded(w.Backends[at].Lists, found.Lists.Backend); list != nil {
-		for _, m := range list.Middlewares {
-			name := m.Name
-			if m.Operator {
-				name += "@file"
-			}
-			w.tell("middleware", "%s: %s", name, m.Summary())
-		}
-	}
-}
-
-func (w *way) instances(backend string) {
-	const most = 20
-	for _, status := range w.Statuses {
-		at := slices.IndexFunc(status.Services, func(s models.ServiceStatus) bool { return s.Backend == backend })
-		if at < 0 {
-			continue
-		}
-		service := status.Services[at]
-		w.tell("service", "%s/%s", service.Namespace, service.Service)
-		for _, s := range service.Servers[:min(len(service.Servers), most)] {
-			w.tell("instance", "%s", strings.TrimSuffix(fmt.Sprintf("%s is %s, with weight %d, of job %s, allocation %.8s: %s", s.Address, s.Health, s.Weight, s.Job, s.Allocation, s.Detail), ": "))
-		}
-		if more := len(service.Servers) - most; more > 0 {
-			w.tell("instance", "and %d more", more)
-		}
-		serves := slices.ContainsFunc(service.Servers, func(s models.ServerStatus) bool { return s.Health == models.HealthUp && s.Weight > 0 })
-		if !serves && service.Waiting != nil {
-			w.fail("instance", "none takes traffic, so the request waits for one, and gets 503 if none comes")
-		} else if !serves {
-			w.fail("instance", "none takes traffic, so the reply is 503")
-		}
-		for _, p := range status.Problems {
-			if p.Namespace != service.Namespace || p.Service != service.Service {
-				continue
-			}
-			// Routes and certificates have had their own steps, so such a problem is that of another host.
-			ofAnotherHost := p.Subject.Kind == problem.Route || p.Subject.Kind == problem.Certificate
-			if p.Severity == models.SeverityError && !ofAnotherHost {
-				w.fail("problem", "%s", p.Message)
-			} else {
-				w.tell("problem", "%s", p.Message)
-			}
-		}
 	}
 }
 
@@ -128,6 +68,9 @@ func (w *way) whyNoRoute(e models.Entrypoint) {
 	}
 	label, _, _ := strings.Cut(w.host, ".")
 	for _, status := range w.Statuses {
+		if status.Stale != "" && status.HAProxy.Reachable && status.WatchMode != models.WatchDisabled {
+			w.tell("status", "this may be out of date: %s", status.Stale)
+		}
 		for _, p := range status.Problems {
 			if p.Service != "" && (strings.Contains(p.Message, w.host) || p.Service == label) {
 				hints = append(hints, fmt.Sprintf("%s/%s: %s", p.Namespace, p.Service, p.Message))

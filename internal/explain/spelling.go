@@ -3,8 +3,10 @@ package explain
 import (
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
@@ -41,7 +43,7 @@ func plainPath(path string, dropsParameters bool) string {
 // refusedReading gives the reading of the path for which an entrypoint refuses it, since that has another route.
 func (w *way) refusedReading(entrypoint string, found *route.Entry) (reading string, isRefused bool) {
 	for _, reading := range readings(w.path) {
-		if isOtherRoute(w.lookUp(entrypoint, reading), found) {
+		if isOtherRoute(w.lookUp(entrypoint, reading), found) || !slices.Equal(w.choicesAt(entrypoint, reading), w.choicesAt(entrypoint, w.path)) {
 			return reading, true
 		}
 	}
@@ -55,4 +57,12 @@ func isOtherRoute(other, found *route.Entry) bool {
 	isRestricted := other.Lists != route.Lists{} || other.Allow != nil
 	restrictsOtherwise := isRestricted && (other.Lists != found.Lists || other.Allow.String() != found.Allow.String())
 	return other.Closed != nil || restrictsOtherwise || found.Ranked
+}
+
+// choicesAt gives the conditions that are tried for a path.
+func (w *way) choicesAt(entrypoint, path string) (sets []condition.Set) {
+	for _, e := range w.Routes.Choices(route.Request{Entrypoint: entrypoint, Host: w.host, Path: path}) {
+		sets = append(sets, e.When)
+	}
+	return sets
 }

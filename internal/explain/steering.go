@@ -3,8 +3,8 @@ package explain
 import (
 	"net/http"
 	"slices"
+	"strings"
 
-	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
@@ -20,11 +20,20 @@ func (w *way) choose(entrypoint string) *route.Entry {
 			return e
 		case e.Closed != nil:
 			w.tell("condition", "a request with %s gets 404: %s", e.When, e.Closed.Text)
+			w.mayMeet(tests, e)
 		default:
 			w.tell("condition", "a request with %s goes to %s", e.When, e.Backend)
+			w.mayMeet(tests, e)
 		}
 	}
 	return w.lookUp(entrypoint, w.path)
+}
+
+// mayMeet notes a route that the request takes if it comes from the right address.
+func (w *way) mayMeet(tests []condition.Test, e *route.Entry) {
+	if !slices.ContainsFunc(tests, func(t condition.Test) bool { return !w.meets(t) && t.Kind != condition.Client }) {
+		w.mayAnswer(0, "with %s", e.When)
+	}
 }
 
 // meets is false for what a URL does not show.
@@ -45,19 +54,19 @@ func (r request) meets(t condition.Test) bool {
 
 // steering tells what a backend's tags do to the request, and reports whether HAProxy then answers it.
 func (w *way) steering(backend string) (answers bool) {
-	at := slices.IndexFunc(w.Backends, func(b *plan.Backend) bool { return b.Name == backend })
-	if at < 0 {
-		return false
-	}
-	carried := options.Carried(w.Backends[at].Settings.Options)
+	carried := options.Carried(w.backend(backend).Settings.Options)
 	for _, r := range carried.Redirects() {
 		if r.From == w.path {
-			w.tell("redirect", "to %s, by the tag redirect", r.To)
+			location := r.To
+			if !strings.ContainsAny(location, "?#") {
+				location += w.rawQuery
+			}
+			w.redirect(true, location, "to %s, by the tag redirect", r.To)
 			return true
 		}
 	}
 	if carried.Has(options.Maintenance) {
-		w.fail("maintenance", "its tag maintenance is set, so the reply is 503")
+		w.refuse(http.StatusServiceUnavailable, "maintenance", "its tag maintenance is set, so the reply is 503")
 		return true
 	}
 	for _, step := range [][2]string{

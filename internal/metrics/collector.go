@@ -23,12 +23,13 @@ type collector struct {
 	source StatusSource
 	all    []*prometheus.Desc
 
-	statusAvailable, syncAge, nomadErrors, problems, rejected metric
-	slotsUsed, slotsFree, serversUp, serverInfo               metric
-	requestRate, errorRate, latency, serviceErrors, stale     metric
-	certificateStart, certificateExpiry, certificateFailing   metric
-	waiting, maintenance                                      metric
-	reachable, haproxyErrors, reloads                         metric
+	statusAvailable, syncAge, nomadErrors, problems, rejected   metric
+	slotsUsed, slotsFree, serversUp, serverInfo                 metric
+	requestRate, errorRate, latency, serviceErrors, stale       metric
+	certificateStart, certificateExpiry, certificateFailing     metric
+	refusalRate, entrypointRefusals, serviceRate, serviceActive metric
+	waiting, maintenance                                        metric
+	reachable, haproxyErrors, reloads                           metric
 }
 
 func newCollector(source StatusSource) *collector {
@@ -46,6 +47,10 @@ func newCollector(source StatusSource) *collector {
 		"source", "proxy", "server", "namespace", "service", "nomad_job", "group", "allocation", "node")
 	c.requestRate = c.gauge("requests_per_second", "Recent requests to a backend that has had some in the last minutes.", "source", "proxy")
 	c.errorRate = c.gauge("errors_per_second", "Those of them that got 5xx, or no connection.", "source", "proxy")
+	c.refusalRate = c.gauge("refusals_per_second", "Those of them that got 4xx, from a policy or an instance.", "source", "proxy")
+	c.entrypointRefusals = c.gauge("entrypoint_refusals_per_second", "Recent 4xx replies of an entrypoint, also those that no backend saw.", "entrypoint")
+	c.serviceRate = c.gauge("service_requests_per_second", "Recent requests to all backends of a service; 0 while it is idle.", "source", "namespace", "service")
+	c.serviceActive = c.gauge("service_active_requests", "Requests that are under way or waiting; 0 while it is idle.", "source", "namespace", "service")
 	c.latency = c.gauge("latency_seconds", "Mean time until a reply begins, over its last 1024 requests.", "source", "proxy")
 	c.serviceErrors = c.gauge("service_errors", "Errors in the status of a service that has some.", "source", "namespace", "service")
 	c.waiting = c.gauge("waiting_requests", "Requests that wait for an instance of a service with the tag hold.", "source", "namespace", "service")
@@ -86,6 +91,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 
 	var haproxy *models.HAProxyStatus
 	var certificates []models.CertificateStatus
+	var entrypoints []models.EntrypointStatus
 	for _, source := range c.source.Sources() {
 		status, err := c.source.Status(ctx, source.ID)
 		if errors.Is(err, models.ErrNotFound) {
@@ -95,8 +101,11 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		ch <- c.statusAvailable.sample(boolValue(err == nil), label)
 		if err == nil {
 			c.collectSource(ch, label, status)
-			haproxy, certificates = &status.HAProxy, status.Certificates
+			haproxy, certificates, entrypoints = &status.HAProxy, status.Certificates, status.Entrypoints
 		}
+	}
+	for _, e := range entrypoints {
+		ch <- c.entrypointRefusals.sample(cmp.Or(e.Traffic, &models.Traffic{}).RefusalsPerSecond, e.Name)
 	}
 	for _, certificate := range certificates {
 		if !certificate.NotAfter.IsZero() {
@@ -140,12 +149,29 @@ func (c *collector) collectSource(ch chan<- prometheus.Metric, source string, st
 	for severity, count := range problems {
 		ch <- c.problems.sample(count, source, string(severity))
 	}
-	waiting := map[[2]string]float64{}
 	for _, service := range status.Services {
 		c.collectService(ch, source, service)
+	}
+	// An autoscaler would take 0 for idleness, so these are absent while the figures are not known.
+	if status.HAProxy.Reachable {
+		c.collectDemand(ch, source, status.Services)
+	}
+}
+
+// collectDemand sums up the backends of each service.
+func (c *collector) collectDemand(ch chan<- prometheus.Metric, source string, services []models.ServiceStatus) {
+	rates, active, waiting := map[[2]string]float64{}, map[[2]string]float64{}, map[[2]string]float64{}
+	for _, service := range services {
+		key, traffic := [2]string{service.Namespace, service.Service}, cmp.Or(service.Traffic, &models.Traffic{})
+		rates[key] += traffic.RequestsPerSecond
+		active[key] += float64(traffic.Active)
 		if service.Waiting != nil {
-			waiting[[2]string{service.Namespace, service.Service}] += float64(*service.Waiting)
+			waiting[key] += float64(*service.Waiting)
 		}
+	}
+	for service, rate := range rates {
+		ch <- c.serviceRate.sample(rate, source, service[0], service[1])
+		ch <- c.serviceActive.sample(active[service], source, service[0], service[1])
 	}
 	for service, count := range waiting {
 		ch <- c.waiting.sample(count, source, service[0], service[1])
@@ -168,6 +194,7 @@ func (c *collector) collectService(ch chan<- prometheus.Metric, source string, s
 	if t := service.Traffic; t != nil {
 		ch <- c.requestRate.sample(t.RequestsPerSecond, source, service.Backend)
 		ch <- c.errorRate.sample(t.ErrorsPerSecond, source, service.Backend)
+		ch <- c.refusalRate.sample(t.RefusalsPerSecond, source, service.Backend)
 		ch <- c.latency.sample(float64(t.LatencyMs)/1000, source, service.Backend)
 	}
 	if service.Maintenance {

@@ -177,16 +177,13 @@ func (in *Instance) demandFinder() func(context.Context) (certs.Demand, error) {
 	}
 }
 
-// Status adds entrypoints and certificates.
+// Status adds certificates.
 func (in *Instance) Status(ctx context.Context, id string) (models.NomadStatus, error) {
 	status, err := in.Provider.Status(ctx, id)
 	if err != nil {
 		return status, err
 	}
-	settings, certificates := in.current()
-	for _, e := range settings.Ingress().Entrypoints() {
-		status.Entrypoints = append(status.Entrypoints, models.EntrypointStatus{Name: e.Name, Bind: e.Bind, TLS: e.TLS})
-	}
+	_, certificates := in.current()
 	if certificates == nil {
 		return status, nil
 	}

@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -84,6 +86,27 @@ func (l Lines) Captures() bool {
 		request, _, _ := parseLine(line)
 		return request != nil && request.Type == "capture"
 	})
+}
+
+// Answer gives the status with which the lines answer every request, or 0 if they let each go on. isKnown is false if that depends on
+// the request, or on what we can't judge.
+func (l Lines) Answer() (status int, isKnown bool) {
+	for _, line := range l {
+		request, response, _ := parseLine(line)
+		harmless := []string{"add-header", "set-header", "del-header", "replace-header", "replace-value", "set-var", "capture", "set-log-level"}
+		switch {
+		case request != nil && slices.Contains(harmless, request.Type), response != nil && slices.Contains(harmless, response.Type):
+		case request == nil || request.Cond != "":
+			return 0, false
+		case request.Type == "deny":
+			return int(*cmp.Or(request.DenyStatus, request.ReturnStatusCode, new(int64(http.StatusForbidden)))), true
+		case request.Type == "return":
+			return int(*cmp.Or(request.ReturnStatusCode, new(int64(http.StatusOK)))), true
+		default:
+			return 0, false
+		}
+	}
+	return 0, true
 }
 
 // parseLine gives the model of a line. One of the two is nil.

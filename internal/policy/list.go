@@ -120,6 +120,23 @@ func (l *List) All() []Policy {
 	return slices.Concat(l.Policies, l.Middlewares)
 }
 
+// InOrder gives each kind with its policy, as a request meets them. l may be nil.
+func (l *List) InOrder(yield func(Policy, Kind) bool) {
+	if l == nil {
+		return
+	}
+	for _, together := range slices.Concat([][]Policy{l.Policies}, slices.Collect(slices.Chunk(l.Middlewares, 1))) {
+		for _, s := range stages() {
+			for _, p := range together {
+				at := slices.IndexFunc(p.Kinds, func(kind Kind) bool { return kind.Traits().Key == s.key })
+				if at >= 0 && !yield(p, p.Kinds[at]) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // Any reports whether some kind in the list has a trait. l may be nil.
 func (l *List) Any(has func(Traits) bool) bool {
 	return slices.ContainsFunc(l.All(), func(p Policy) bool {

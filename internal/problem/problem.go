@@ -80,6 +80,7 @@ const (
 	BackendRefused   Code = "backend-refused"
 	ChangeRefused    Code = "change-refused"
 	NoInstance       Code = "no-instance"
+	NotPlaced        Code = "not-placed"
 	NoUsableAddress  Code = "no-usable-address"
 	NoneServes       Code = "none-serves"
 	NoWeight         Code = "no-weight"

@@ -1,6 +1,7 @@
 package statustext
 
 import (
+	"cmp"
 	"io"
 
 	"github.com/haproxynomad/haproxy-nomad/models"
@@ -22,7 +23,7 @@ func WriteExplanations(w io.Writer, explanations []models.Explanation) error {
 			}
 			rows = append(rows, []string{mark, step.Subject, step.Detail})
 		}
-		p.section(title, nil, rows)
+		p.section(cmp.Or(explanation.Verdict, title), nil, rows)
 	}
 	return p.writeTo(w)
 }

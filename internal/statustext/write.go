@@ -104,9 +104,13 @@ func (r *report) services() {
 func (r *report) entrypoints() {
 	var rows [][]string
 	for _, e := range r.statuses[0].Entrypoints {
-		rows = append(rows, []string{e.Name, strings.Join(e.Bind, ", "), strconv.FormatBool(e.TLS)})
+		state := trafficSummary(e.Traffic)
+		if len(e.Unbound) > 0 {
+			state = "NOT LISTENING on " + strings.Join(e.Unbound, ", ")
+		}
+		rows = append(rows, []string{e.Name, strings.Join(e.Bind, ", "), strconv.FormatBool(e.TLS), state})
 	}
-	r.section("Entrypoints", []string{"NAME", "BIND", "TLS"}, rows)
+	r.section("Entrypoints", []string{"NAME", "BIND", "TLS", "TRAFFIC"}, rows)
 }
 
 func (r *report) certificates() {
@@ -115,6 +119,9 @@ func (r *report) certificates() {
 		expires, note := "", c.File
 		if !c.NotAfter.IsZero() {
 			expires = c.NotAfter.Format(time.DateOnly)
+			if time.Now().After(c.NotAfter) {
+				expires += " EXPIRED"
+			}
 		}
 		if c.Ordering {
 			note = strings.TrimSuffix("being ordered: "+c.LastError, ": ")
@@ -236,7 +243,14 @@ func trafficSummary(t *models.Traffic) string {
 	if t == nil {
 		return ""
 	}
-	return fmt.Sprintf("%.1f/s, %.1f errors/s, %d ms", t.RequestsPerSecond, t.ErrorsPerSecond, t.LatencyMs)
+	summary := fmt.Sprintf("%.1f/s, %.1f errors/s", t.RequestsPerSecond, t.ErrorsPerSecond)
+	if t.RefusalsPerSecond > 0 {
+		summary += fmt.Sprintf(", %.1f refusals/s", t.RefusalsPerSecond)
+	}
+	if t.LatencyMs > 0 {
+		summary += fmt.Sprintf(", %d ms", t.LatencyMs)
+	}
+	return summary
 }
 
 func slotSummary(service models.ServiceStatus) string {

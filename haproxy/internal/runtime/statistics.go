@@ -8,6 +8,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 )
 
 // AddCheckStatuses fills in what each server's last check got.
@@ -51,12 +52,14 @@ type BackendStatistics struct {
 	Active       int64  `json:"scur"`
 	Retried      int64  `json:"wretr"`
 	Redispatched int64  `json:"wredis"`
+	// Requests is for a frontend, whose Sessions are connections.
+	Requests int64 `json:"req_tot"`
 }
 
 // Counters converts them.
 func (b BackendStatistics) Counters() plan.Counters {
 	c := plan.Counters{
-		Requests: b.Sessions, Served: b.Status1xx + b.Status2xx + b.Status3xx, Refused: b.Status4xx, Failed: b.Status5xx,
+		Requests: max(b.Sessions, b.Requests), Served: b.Status1xx + b.Status2xx + b.Status3xx, Refused: b.Status4xx, Failed: b.Status5xx,
 		Unconnected: b.Unconnected, Unanswered: b.Unanswered, Active: b.Active, Latency: time.Duration(b.LatencyMs) * time.Millisecond,
 	}
 	// A reply that breaks off has been counted by its status.
@@ -99,24 +102,25 @@ func (places columnPlaces) read(row string) (proxy, server string, figures Backe
 	}
 	return columns[0], columns[1], BackendStatistics{
 		columns[places["mode"]], number("stot"), number("hrsp_1xx"), number("hrsp_2xx"), number("hrsp_3xx"), number("hrsp_4xx"), number("hrsp_5xx"),
-		number("econ"), number("eresp"), number("srv_abrt"), number("rtime"), number("scur"), number("wretr"), number("wredis"),
+		number("econ"), number("eresp"), number("srv_abrt"), number("rtime"), number("scur"), number("wretr"), number("wredis"), number("req_tot"),
 	}
 }
 
 // Counters implements plan.Meter.
 func (s *Socket) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
-	places, rows, err := s.statistics(ctx, worker, "-1 2 -1")
+	places, rows, err := s.statistics(ctx, worker, "-1 3 -1")
 	if err != nil {
 		return nil, err
 	}
 	all := map[string]plan.Counters{}
 	for row := range strings.Lines(rows) {
 		// Most backends of a large cluster are idle.
-		if start := strings.SplitN(row, ",", places["stot"]+2); !strings.HasPrefix(row, convention.BackendPrefix) || len(start) <= places["stot"] || start[places["stot"]] == "0" {
+		if start := strings.SplitN(row, ",", places["stot"]+2); !strings.HasPrefix(row, edge.FrontendPrefix) || len(start) <= places["stot"] || start[places["stot"]] == "0" {
 			continue
 		}
-		backend, _, figures := places.read(row)
-		all[strings.Clone(backend)] = figures.Counters()
+		if name, kind, figures := places.read(row); IsCounted(name, kind) {
+			all[strings.Clone(name)] = figures.Counters()
+		}
 	}
 	return all, nil
 }
@@ -132,4 +136,12 @@ func (s *Socket) SlotCounters(ctx context.Context, worker plan.Worker, backend s
 		}
 	}
 	return slots, err
+}
+
+// IsCounted reports whether a proxy is one of our services' backends, or a frontend of ours.
+func IsCounted(name, kind string) bool {
+	if strings.EqualFold(kind, "frontend") {
+		return strings.HasPrefix(name, edge.FrontendPrefix)
+	}
+	return strings.EqualFold(kind, "backend") && strings.HasPrefix(name, convention.BackendPrefix)
 }

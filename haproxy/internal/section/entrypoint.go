@@ -26,6 +26,7 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 	} else {
 		s.forwardHeaders(l, ownScheme(f))
 	}
+	s.identifyRequest()
 	if l.ClientCAs != "" {
 		s.dropSubjectHeader()
 	}
@@ -55,10 +56,7 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 	}
 	s.findRoute(f.RoutesMap, "")
 	hasConditions := len(l.Conditions) > 0
-	if !hasConditions {
-		s.notFound(rules.Not(hasBackend))
-	}
-	// The next two rules run for every request, so they must be cheap. Here a
+	// The next rules run for every request, so they must be cheap. Here a
 	// substring test comes first, and most paths skip the regular expression.
 	s.Deny(http.StatusBadRequest, "{ path -m sub .. % } "+rules.HasParentSegment+" ||"+rules.Not(plainHost)+" ||"+rules.Not(plainURL))
 	// Most entries hold only a backend's name. "allow" skips the remaining http-request rules for them.
@@ -67,11 +65,19 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		s.Request(hasBackend+isPlain, models.HTTPRequestRule{Type: "allow"})
 		s.applyWithConditions(f, l, "")
 	} else {
+		s.notFound(rules.Not(hasBackend))
 		s.Request(isPlain, models.HTTPRequestRule{Type: "allow"})
 		s.applyEntry(f, l)
 	}
 	s.use(routedBackend, hasBackend)
 	s.Frontend.Compression = s.needs.Compression
+}
+
+// identifyRequest gives a request an id, unless it has one, or the operator's unique-id-format does that.
+func (s *Section) identifyRequest() {
+	const given = "req.fhdr(x-request-id)"
+	s.SetHeader("X-Request-Id", "%[uuid]", rules.Not(rules.Test(given, "found"))+rules.Not(rules.Test("unique-id", "found")))
+	s.Set("id", given+",bytes(0,128)", "")
 }
 
 // findRoute sets the variable "route" to a request's entry.

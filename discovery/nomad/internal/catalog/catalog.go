@@ -62,6 +62,8 @@ type Config struct {
 	OpenStream func(ctx context.Context, namespace string) (Stream, error)
 	// Namespaces, if set, lets the catalog open a stream for each where the one for all is refused.
 	Namespaces func(ctx context.Context) ([]string, error)
+	// Placements, if set, lets the catalog tell of jobs that can't be placed. That needs HasProxyTags too.
+	Placements Placements
 	// JobRuns, if set, lets the catalog drop the instances of a down node once their job is stopped.
 	JobRuns func(ctx context.Context, namespace, id string) (bool, error)
 	Lookup  func(ctx context.Context, host string) ([]netip.Addr, error)
@@ -85,9 +87,10 @@ type Config struct {
 
 // Catalog watches one source.
 type Catalog struct {
-	config Config
-	sink   Sink
-	health health
+	unplaced unplaced
+	config   Config
+	sink     Sink
+	health   health
 
 	hints     *queue[client.ServiceID]
 	refreshes *queue[*allocation]

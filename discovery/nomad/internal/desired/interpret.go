@@ -67,6 +67,8 @@ type interpretation struct {
 	policy  *Policy
 	site    Site
 	service *catalog.Service
+	// job is set while the problems that are noted are those of one job's tags.
+	job string
 }
 
 // Interpret turns a service into its backends. last is the previous result. Its settings and routes are kept where the
@@ -133,6 +135,7 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 
 func (in *interpretation) note(p models.Problem) {
 	p = problem.OfService(p, in.service.ID.Namespace, in.service.ID.Name)
+	p.Job = in.job
 	if len(in.Problems) < maxProblems && !slices.Contains(in.Problems, p) {
 		in.Problems = append(in.Problems, p)
 	}
@@ -238,6 +241,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 			// Nomad no longer lists the instance, and without a check nothing would notice when it stops.
 			continue
 		}
+		in.job = c.instance.JobID
 		for _, warning := range parsed.Warnings {
 			in.warn(problem.UnknownTag, "%s", warning)
 		}
@@ -245,6 +249,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		if c.badValue != nil && c.closed == nil {
 			in.fail(problem.BadTag, "%v; the last good settings and routes, if any, stay", c.badValue)
 		}
+		in.job = ""
 		enabled = append(enabled, c)
 	}
 	return in.withTraefik(enabled)

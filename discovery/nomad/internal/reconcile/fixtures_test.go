@@ -183,3 +183,7 @@ func (r routeRig) gate() gate {
 	loaded := newSections(func(e *entry) *plan.Backend { return e.pool.Backend() }, nil)
 	return gate{site: r.site, loaded: loaded, upcoming: loaded, isStuck: func(*entry) bool { return false }}
 }
+
+func (*news) lastCounts() (read func(context.Context), then func()) {
+	return func(context.Context) {}, func() {}
+}

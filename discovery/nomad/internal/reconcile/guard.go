@@ -25,6 +25,8 @@ const (
 	cleanUpLimit = 500 * time.Millisecond
 )
 
+const readingServers, readingCounters = "reading HAProxy's servers", "reading HAProxy's counters"
+
 var errTooSlow = errors.New("no answer")
 
 // lane admits one call at a time.
@@ -129,6 +131,20 @@ func (g *guardedTarget) slowCalls(now time.Time) (messages []string) {
 	return messages
 }
 
+// silence is for how long a read of the worker has had no answer, if that is longer than a busy one takes. A master answers for
+// a worker that is frozen, so only these reads show that.
+func (g *guardedTarget) silence(now time.Time) (longest time.Duration) {
+	usual := g.scaled(3*time.Second, nil)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, f := range g.inFlight {
+		if waited := now.Sub(f.began); (f.what == readingServers || f.what == readingCounters) && waited > usual {
+			longest = max(longest, waited)
+		}
+	}
+	return longest
+}
+
 // scaled returns a limit plus perBackend for each backend. If config is not nil, it first takes the number of backends from
 // there.
 func (g *guardedTarget) scaled(limit time.Duration, config *plan.Config) time.Duration {
@@ -162,7 +178,7 @@ func (g *guardedTarget) Worker(ctx context.Context) (plan.Worker, error) {
 }
 
 func (g *guardedTarget) Observe(ctx context.Context, worker plan.Worker) (plan.Running, error) {
-	return guarded(ctx, g, "reading HAProxy's servers", g.scaled(readLimit, nil), []lane{g.looking}, func(ctx context.Context) (plan.Running, error) {
+	return guarded(ctx, g, readingServers, g.scaled(readLimit, nil), []lane{g.looking}, func(ctx context.Context) (plan.Running, error) {
 		return g.target.Observe(ctx, worker)
 	})
 }
@@ -175,14 +191,14 @@ func (g *guardedTarget) Busy(ctx context.Context, worker plan.Worker, backend st
 
 // Counters is for a Target that is a plan.Meter.
 func (g *guardedTarget) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
-	return guarded(ctx, g, "reading HAProxy's counters", g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) (map[string]plan.Counters, error) {
+	return guarded(ctx, g, readingCounters, g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) (map[string]plan.Counters, error) {
 		return g.target.(plan.Meter).Counters(ctx, worker)
 	})
 }
 
 // SlotCounters is for a Target that is a plan.SlotMeter.
 func (g *guardedTarget) SlotCounters(ctx context.Context, worker plan.Worker, backend string) ([]plan.SlotCounters, error) {
-	return guarded(ctx, g, "reading HAProxy's counters", g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) ([]plan.SlotCounters, error) {
+	return guarded(ctx, g, readingCounters, g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) ([]plan.SlotCounters, error) {
 		return g.target.(plan.SlotMeter).SlotCounters(ctx, worker, backend)
 	})
 }

@@ -33,6 +33,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/slots"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // flushLimit bounds the last writes at shutdown.
@@ -57,6 +58,8 @@ type Options struct {
 	Spare SpareBudget
 	// Propagated is told how long each change took from Nomad to HAProxy.
 	Propagated func(time.Duration)
+	// OnInstances may be nil.
+	OnInstances func(models.ServiceStatus)
 }
 
 // tools are what every part works with.
@@ -69,6 +72,7 @@ type tools struct {
 // Loop keeps one HAProxy equal to what its sources publish.
 type Loop struct {
 	tools
+	onInstances   func(models.ServiceStatus)
 	registry      *registry
 	ledger        *ledger
 	applier       *applier
@@ -87,7 +91,7 @@ type Loop struct {
 // New returns a loop that does nothing until Run or Preview.
 func New(options Options) *Loop {
 	l := &Loop{tools: tools{target: newGuardedTarget(options.Target), mailbox: newMailbox(), journal: newJournal(options.Log)}}
-	l.ledger = newLedger(options.Spare)
+	l.ledger, l.onInstances = newLedger(options.Spare), options.OnInstances
 	l.registry = newRegistry(l.journal, l.ledger, l)
 	_, l.registry.makesSlots = options.Target.(plan.SlotMaker)
 	_, l.registry.addsSlots = options.Target.(plan.SlotAdder)

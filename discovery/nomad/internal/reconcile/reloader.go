@@ -53,6 +53,8 @@ type reloaderListener interface {
 	table() route.Table
 	// lastLook returns a read of the worker's servers: a reload forgets who is down or drained.
 	lastLook() func(context.Context) (then func())
+	// lastCounts returns a read of the counters that a reload resets, and how to take what it has read.
+	lastCounts() (read func(context.Context), then func())
 	runtimeIdle() bool
 	// reloadBegins returns how to store the routes that these backends will have.
 	reloadBegins(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (storeRoutes func(context.Context) error)
@@ -251,14 +253,17 @@ func (r *reloader) reload(now time.Time) {
 	r.stage = reloading
 	config, backends := r.fill(r.accepted, now)
 	storeRoutes := r.listener.reloadBegins(backends, config.Frontends)
+	readCounts, noteCounts := r.listener.lastCounts()
 	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		var worker plan.Worker
 		// The new worker reads the routes from their file, which must not be behind.
 		err := storeRoutes(ctx)
 		if err == nil {
+			readCounts(ctx)
 			worker, err = r.target.Reload(ctx, sorted(config))
 		}
 		return func() {
+			noteCounts()
 			now := time.Now()
 			if err == nil {
 				r.reloaded(worker, config, backends, now)

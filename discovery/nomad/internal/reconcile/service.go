@@ -94,6 +94,9 @@ type entry struct {
 	lastStanding routing.Standing
 	// movesRoutes means that the last instance has gone, and another backend of the service is to take over its routes.
 	movesRoutes bool
+	// toldName and toldWanted are what Options.OnInstances was last told.
+	toldName   string
+	toldWanted *desired.Wanted
 	// reservedName is what a backend that does not exist yet will be called, if a policy names it already.
 	reservedName string
 	// pinned keeps the entry in the registry while a reload is planned with it.

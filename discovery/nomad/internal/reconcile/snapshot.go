@@ -3,10 +3,12 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/status"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
@@ -26,9 +28,10 @@ func (l *Loop) Stored() error { return l.journal.firstSyncStored() }
 
 // overview is what concerns a whole source, and the services to take snapshots of.
 type overview struct {
-	table    route.Table
-	setup    status.Setup
-	services []keyedService
+	table       route.Table
+	setup       status.Setup
+	services    []keyedService
+	entrypoints []models.EntrypointStatus
 }
 
 // keyedService can be sorted beside the loop, which may change a service's own key.
@@ -43,16 +46,20 @@ func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus, also
 	for _, message := range l.target.slowCalls(time.Now()) {
 		described.Problems = append(described.Problems, problem.Warning(problem.HAProxySlow, problem.About(problem.HAProxy, ""), message))
 	}
+	if silence := l.target.silence(time.Now()); silence > 0 && described.HAProxy.Reachable {
+		described.Stale = fmt.Sprintf("HAProxy's worker has not answered for %s", silence.Round(time.Second))
+	}
 	if !running {
 		return nil
 	}
 	sourceIDs := append(alsoOf, described.ID)
 	all, err := ask(ctx, l.mailbox, func() overview {
-		return overview{l.routes.table, l.registry.setup(l.reloader.frontends()), l.registry.servicesOf(sourceIDs)}
+		return overview{l.routes.table, l.registry.setup(l.reloader.frontends()), l.registry.servicesOf(sourceIDs), l.entrypoints()}
 	})
 	if err != nil {
 		return err
 	}
+	described.Entrypoints = all.entrypoints
 	described.Problems = append(described.Problems, all.setup.Problems()...)
 	slices.SortFunc(all.services, func(a, b keyedService) int {
 		return cmp.Or(cmp.Compare(a.key.Namespace, b.key.Namespace), cmp.Compare(a.key.Name, b.key.Name))
@@ -75,12 +82,25 @@ func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus, also
 	return nil
 }
 
+func (l *Loop) entrypoints() (all []models.EntrypointStatus) {
+	for _, e := range l.registry.site.Entrypoints {
+		frontend, _ := l.reloader.storedFrontend(edge.FrontendPrefix + e.Name)
+		listener, _ := edge.ListenerOf(frontend)
+		isBound := func(bind string) bool { return bind == frontend.Bind || slices.Contains(listener.MoreBinds, bind) }
+		all = append(all, models.EntrypointStatus{
+			Name: e.Name, Bind: e.Bind, TLS: e.TLS,
+			Unbound: slices.DeleteFunc(slices.Clone(e.Bind), isBound), Traffic: l.meter.traffic.Of(edge.FrontendPrefix + e.Name).Describe(),
+		})
+	}
+	return all
+}
+
 func (l *Loop) snapshot(s *service) status.Service {
 	snapshot := status.Service{Namespace: s.key.Namespace, Name: s.key.Name, LeftOut: s.leftOut, Problems: s.problems}
 	for _, e := range s.entries {
 		name := e.name()
 		snapshot.Backends = append(snapshot.Backends, status.Backend{
-			Name: name, Wanted: e.wanted(), Loaded: e.pool.Backend(), Servers: e.pool.Servers(s.key.Namespace), Failure: e.pool.Failure(), Traffic: l.meter.traffic.Of(name),
+			Name: name, Wanted: e.wanted(), Loaded: e.pool.Backend(), Servers: e.pool.Servers(s.key.Namespace, time.Now()), Failure: e.pool.Failure(), Traffic: l.meter.traffic.Of(name),
 			Absent: e.pool.Absent(), AllFail: e.pool.AllFail(), VerdictWithheld: e.pool.VerdictWithheld(), LacksDescriptor: e.pool.Cramped(),
 			AwaitsDescriptors: l.reloader.awaitsDescriptors(e), HasTCPPort: l.registry.ingress.mapsTCP(s.key),
 			RouteRefusals: l.routes.refusals[name], ReloadRefusal: l.reloader.refusals[e].reason, RuntimeRefusal: l.applier.refusals[e],
@@ -110,4 +130,18 @@ func (l *Loop) logSetupProblems() {
 	for _, p := range l.registry.setup(l.reloader.frontends()).Problems() {
 		l.journal.logProblem(p)
 	}
+}
+
+func (l *Loop) tellInstances(e *entry) {
+	if l.onInstances == nil || e.toldWanted == e.wanted() && e.toldName == e.name() {
+		return
+	}
+	e.toldName, e.toldWanted = e.name(), e.wanted()
+	told := models.ServiceStatus{Namespace: e.service.key.Namespace, Service: e.service.key.Name, Backend: e.toldName}
+	for _, m := range e.toldWanted.Members {
+		if m.Instance != nil {
+			told.Servers = append(told.Servers, models.ServerStatus{Address: m.Address.String(), Job: m.Instance.JobID, Allocation: m.Instance.AllocID})
+		}
+	}
+	l.onInstances(told)
 }

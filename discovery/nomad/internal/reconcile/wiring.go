@@ -51,6 +51,7 @@ func (l *Loop) frontendsChanged() { l.reloader.reviewFrontends() }
 
 func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	l.ledger.note(e)
+	l.tellInstances(e)
 	for _, wanted := range step.Probes {
 		if wanted.Instance != nil {
 			l.asker.enqueue(e, wanted)
@@ -190,6 +191,10 @@ func (l *Loop) lastLook() func(context.Context) func() {
 		return func(context.Context) func() { return func() {} }
 	}
 	return l.observer.prepareLook()
+}
+
+func (l *Loop) lastCounts() (read func(context.Context), then func()) {
+	return l.meter.aroundReload(l.observer.worker())
 }
 
 func (l *Loop) survey(ctx context.Context) func() {

@@ -18,6 +18,8 @@ const (
 	slowProbeInterval = time.Second
 	// maxProbeWindow caps how long we probe beside HAProxy.
 	maxProbeWindow = time.Minute
+	// startPatience is how long a member that fails its check is called starting.
+	startPatience = 30 * time.Second
 	// missesToFail is as many failures as HAProxy waits for.
 	missesToFail = 3
 )
@@ -44,6 +46,8 @@ type admission struct {
 	drained   bool
 	ejection  ejection
 	hasServed bool
+	// since is when it became a member.
+	since time.Time
 	// home is the slot that the member had last, or -1.
 	home int
 	// state is that of its slot in the current step, and Free if it has none.
@@ -129,6 +133,9 @@ func (a *admission) keepProbing(check plan.Check, now time.Time) {
 func (p *Pool) dueProbes(now time.Time) (probes []Probe, wake time.Time) {
 	for i, a := range p.admitted {
 		m := &p.wanted.Members[i]
+		if a.since.IsZero() {
+			a.since = now
+		}
 		if due := a.nomad.dueAt(m, now); due.After(now) {
 			wake = earlier(wake, due)
 		} else if !due.IsZero() {

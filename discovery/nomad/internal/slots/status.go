@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
@@ -11,7 +12,7 @@ import (
 )
 
 // Servers describes the pool's slots in use, then its members without a slot.
-func (p *Pool) Servers(namespace string) []models.ServerStatus {
+func (p *Pool) Servers(namespace string, now time.Time) []models.ServerStatus {
 	servers := make([]models.ServerStatus, 0, len(p.wanted.Members))
 	listed := map[netip.AddrPort]bool{}
 	for i, freed := range p.freed {
@@ -20,7 +21,7 @@ func (p *Pool) Servers(namespace string) []models.ServerStatus {
 		switch m := p.wanted.Member(slot.Address); {
 		case m != nil:
 			listed[m.Address] = true
-			server = p.describe(m, server, slot)
+			server = p.describe(m, server, slot, now)
 		case slot.State != plan.Free:
 			server.Address, server.Weight = slot.Address.String(), slot.Weight
 		case freed.busy:
@@ -32,7 +33,7 @@ func (p *Pool) Servers(namespace string) []models.ServerStatus {
 	}
 	for i := range p.wanted.Members {
 		if m := &p.wanted.Members[i]; !listed[m.Address] {
-			server := p.describe(m, models.ServerStatus{Namespace: namespace}, plan.Slot{})
+			server := p.describe(m, models.ServerStatus{Namespace: namespace}, plan.Slot{}, now)
 			if p.barred {
 				server.Detail = cmp.Or(server.Detail, "it waits until HAProxy has its route's restrictions")
 			}
@@ -43,7 +44,7 @@ func (p *Pool) Servers(namespace string) []models.ServerStatus {
 	return servers
 }
 
-func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan.Slot) models.ServerStatus {
+func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan.Slot, now time.Time) models.ServerStatus {
 	a := cmp.Or(p.admissions[m.Address], &admission{})
 	server.Address, server.Weight, server.Backup, server.Canary = m.Address.String(), slot.Weight, m.Link.Backup, m.Canary
 	switch {
@@ -53,7 +54,7 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 		server.Health, server.Detail = models.HealthDrained, "the operator set it to drain"
 	case a.ejection.isOut:
 		server.Health, server.Detail = models.HealthDown, a.ejection.String()
-	case a.hasServed:
+	case a.hasServed, a.standing() == failing && !a.since.IsZero() && now.Sub(a.since) > startPatience:
 		server.Health, server.Detail = models.HealthDown, cmp.Or(a.lastCheck, a.detail)
 	default:
 		server.Health, server.Detail = models.HealthStarting, cmp.Or(a.lastCheck, a.detail)

@@ -27,6 +27,8 @@ func (b Backend) diagnose(hasRoutes bool) (problems []models.Problem) {
 		add(true, problem.BackendAbsent, "the running HAProxy lacks its backend")
 	case carried.Has(options.Maintenance), carried.Has(options.Hold) && len(b.Wanted.Members) == 0:
 		// The job has asked for this state.
+	case len(b.Wanted.Members) == 0 && b.Wanted.Variant.Canary:
+		// So it is between any two deploys.
 	case len(b.Wanted.Members) == 0:
 		add(hasRoutes, problem.NoInstance, "it has no instance, so its routes answer 503: start its job, or end them with `haproxy-nomad release`")
 		add(!hasRoutes && b.HasTCPPort, problem.NoInstance, "it has no instance, so its TCP port closes every connection")

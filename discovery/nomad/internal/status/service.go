@@ -83,8 +83,9 @@ func (s Service) Describe(routes Routes, status *models.NomadStatus) {
 			Namespace: s.Namespace, Service: s.Name, Canary: b.Wanted.Variant.Canary, Backend: b.Name,
 			Check: b.Wanted.Settings.Check.String(), Routes: []string{}, Servers: b.Servers,
 		}
+		before := len(problems)
 		if b.Loaded != nil {
-			described.Slots, described.Check, described.Traffic = len(b.Loaded.Slots), b.Loaded.Settings.Check.String(), b.Traffic.describe()
+			described.Slots, described.Check, described.Traffic = len(b.Loaded.Slots), b.Loaded.Settings.Check.String(), b.Traffic.Describe()
 			b.describeSteering(&described)
 			described.Routes = append(described.Routes, routes[b.Name]...)
 			problems = append(problems, b.diagnose(len(described.Routes) > 0)...)
@@ -92,6 +93,9 @@ func (s Service) Describe(routes Routes, status *models.NomadStatus) {
 			status.LeftOut = append(status.LeftOut, models.LeftOut{Namespace: s.Namespace, Service: s.Name, Reason: b.ReloadRefusal})
 		}
 		problems = append(problems, b.refusals()...)
+		for i := range problems[before:] {
+			problems[before+i].Backend = b.Name
+		}
 		status.Services = append(status.Services, described)
 	}
 	status.Problems = append(status.Problems, s.withOwn(problems)...)
@@ -125,12 +129,32 @@ func (s Service) Foresee() []models.Problem {
 // withOwn gives the problems of the service's tags, and then those of its backends that say something new.
 func (s Service) withOwn(ofBackends []models.Problem) []models.Problem {
 	all := slices.Clone(s.Problems)
+	for i := range all {
+		all[i].Backend = s.onlyBackendOf(all[i].Job)
+	}
 	for _, p := range ofBackends {
-		if !slices.ContainsFunc(all, func(known models.Problem) bool { return known.Message == p.Message }) {
+		isKnown := func(known models.Problem) bool {
+			return known.Message == p.Message && (known.Backend == "" || known.Backend == p.Backend)
+		}
+		if !slices.ContainsFunc(all, isKnown) {
 			all = append(all, problem.OfService(p, s.Namespace, s.Name))
 		}
 	}
 	return all
+}
+
+// onlyBackendOf is empty unless all of a job's instances are in one backend.
+func (s Service) onlyBackendOf(job string) (name string) {
+	for _, b := range s.Backends {
+		if job == "" || !slices.ContainsFunc(b.Servers, func(server models.ServerStatus) bool { return server.Job == job }) {
+			continue
+		}
+		if name != "" {
+			return ""
+		}
+		name = b.Name
+	}
+	return name
 }
 
 func (b Backend) refusals() (problems []models.Problem) {

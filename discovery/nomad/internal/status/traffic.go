@@ -14,7 +14,7 @@ const period, periods = 10 * time.Second, 30
 
 // Traffic follows HAProxy's counters. The zero value is ready for use.
 type Traffic struct {
-	// histories are by backend. A backend has one only if it had a request in the last five minutes, or is failing.
+	// histories are by backend or frontend. One has a history only if it had a request in the last five minutes, or is busy or failing.
 	histories map[string]*History
 	// last are the counters of worker at readAt.
 	worker plan.Worker
@@ -25,15 +25,19 @@ type Traffic struct {
 // History is one backend's recent traffic.
 type History struct {
 	// newest numbers the period that the counts end with.
-	newest           int64
-	requests, errors [periods]int64
-	latency          time.Duration
+	newest int64
+	// A count has a fraction, since a reading is shared out among the periods that it covers.
+	requests, errors, refusals counts
+	latency                    time.Duration
 	// streak holds what has been counted since a request was last served.
 	streak    plan.Counters
 	hasServed bool
-	// readAt is set in a snapshot.
+	// readAt and active are set in a snapshot.
 	readAt time.Time
+	active int64
 }
+
+type counts [periods]float64
 
 func periodOf(t time.Time) int64 { return t.UnixNano() / int64(period) }
 
@@ -49,19 +53,21 @@ func (t *Traffic) Add(worker plan.Worker, counters map[string]plan.Counters, now
 	for _, h := range t.histories {
 		h.advance(periodOf(now))
 	}
-	periodsSinceLast := int(min(max(now.Sub(t.readAt)/period, 1), periods))
+	shares := sharesOf(t.readAt, now)
 	for name, c := range counters {
 		added := difference(t.last[name], c)
-		if added == (plan.Counters{}) {
+		if added == (plan.Counters{}) && c.Active == 0 {
 			continue
 		}
 		if t.histories[name] == nil {
 			t.histories[name] = &History{newest: periodOf(now)}
 		}
-		t.histories[name].add(added, periodsSinceLast)
+		t.histories[name].add(added, shares)
 		t.histories[name].latency = c.Latency
 	}
-	maps.DeleteFunc(t.histories, func(_ string, h *History) bool { return h.requests == [periods]int64{} && !h.Fails() })
+	maps.DeleteFunc(t.histories, func(name string, h *History) bool {
+		return h.requests == counts{} && !h.Fails() && counters[name].Active == 0
+	})
 	t.worker, t.last, t.readAt = worker, counters, now
 }
 
@@ -71,7 +77,7 @@ func (t *Traffic) Of(backend string) *History {
 		return nil
 	}
 	snapshot := *t.histories[backend]
-	snapshot.readAt = t.readAt
+	snapshot.readAt, snapshot.active = t.readAt, t.Active(backend)
 	return &snapshot
 }
 
@@ -99,18 +105,30 @@ func difference(before, after plan.Counters) plan.Counters {
 // advance shifts the counts until they end with a period.
 func (h *History) advance(to int64) {
 	for ; h.newest < to; h.newest = max(h.newest+1, to-periods) {
-		for _, counts := range []*[periods]int64{&h.requests, &h.errors} {
-			copy(counts[:], counts[1:])
-			counts[periods-1] = 0
+		for _, series := range []*counts{&h.requests, &h.errors, &h.refusals} {
+			copy(series[:], series[1:])
+			series[periods-1] = 0
 		}
 	}
 }
 
-// add spreads new counts evenly over the last few periods.
-func (h *History) add(added plan.Counters, spread int) {
-	for i := range spread {
-		h.requests[periods-1-i] += (added.Requests + int64(i)) / int64(spread)
-		h.errors[periods-1-i] += (added.Failed + int64(i)) / int64(spread)
+// sharesOf gives the part of the time between two readings that lies in each period.
+func sharesOf(from, to time.Time) (shares counts) {
+	elapsed := min(max(to.Sub(from), 1), periods*period)
+	left, room := elapsed, time.Duration(to.UnixNano()%int64(period))
+	for i := periods - 1; i >= 0; i-- {
+		part := min(left, room)
+		shares[i], left, room = float64(part)/float64(elapsed), left-part, period
+	}
+	return shares
+}
+
+// add spreads new counts evenly over the time since the last reading.
+func (h *History) add(added plan.Counters, shares counts) {
+	for i, share := range shares {
+		h.requests[i] += share * float64(added.Requests)
+		h.errors[i] += share * float64(added.Failed)
+		h.refusals[i] += share * float64(added.Refused)
 	}
 	if added.Served > 0 {
 		h.streak, h.hasServed = plan.Counters{}, true
@@ -139,17 +157,29 @@ func (h *History) givesOnlyClientErrors() bool {
 	return h != nil && !h.hasServed && h.streak.Refused >= enough
 }
 
-func (h *History) describe() *models.Traffic {
+// Describe gives the figures, or nil.
+func (h *History) Describe() *models.Traffic {
 	if h == nil {
 		return nil
 	}
 	// The rates are over the last whole period, and what has passed of the present one.
 	seconds := (period + time.Duration(h.readAt.UnixNano()%int64(period))).Seconds()
-	rate := func(counts [periods]int64) float64 {
-		return math.Round(100*float64(counts[periods-2]+counts[periods-1])/seconds) / 100
+	rate := func(series counts) float64 {
+		return math.Round(100*(series[periods-2]+series[periods-1])/seconds) / 100
 	}
 	return &models.Traffic{
-		RequestsPerSecond: rate(h.requests), ErrorsPerSecond: rate(h.errors), LatencyMs: h.latency.Milliseconds(),
-		Requests: h.requests[:], Errors: h.errors[:],
+		RequestsPerSecond: rate(h.requests), ErrorsPerSecond: rate(h.errors), RefusalsPerSecond: rate(h.refusals),
+		Active: h.active, LatencyMs: h.latency.Milliseconds(),
+		Requests: h.requests.rounded(), Errors: h.errors.rounded(), Refusals: h.refusals.rounded(),
 	}
+}
+
+// rounded keeps the sum.
+func (c counts) rounded() []int64 {
+	whole, carried := make([]int64, periods), 0.0
+	for i, count := range c {
+		whole[i] = int64(math.Round(count + carried))
+		carried += count - float64(whole[i])
+	}
+	return whole
 }
