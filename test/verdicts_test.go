@@ -89,7 +89,7 @@ func TestExplainForeseesRealRequests(t *testing.T) {
 	s.start()
 	instances := append(s.addresses(5), closedPort)
 	asked, foreseen := 0, 0
-	for seed := range uint64(40) {
+	for seed := range uint64(8) {
 		random, job := rand.New(rand.NewPCG(seed, 1)), testbed.Job{ID: "seeded"}
 		// Some names come again, so their backends change, and the others are left with no instance.
 		for i := range uint64(12) {

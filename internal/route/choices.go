@@ -42,7 +42,8 @@ func SplitTableName(name string) (entrypoint string, when condition.Set, err err
 // Choices gives the routes with conditions that a request is tried against, in order, before the one that Lookup finds.
 func (t Table) Choices(request Request) (entries []*Entry) {
 	choices := t.Lookup(Request{Entrypoint: request.Entrypoint + ChoicesSuffix, Host: request.Host, Path: request.Path})
-	if choices == nil {
+	// A request that has a route is tried only against the choices of that route's own host.
+	if plain := t.Lookup(request); choices == nil || plain != nil && plain.Host != choices.Host {
 		return nil
 	}
 	for id := range strings.SplitSeq(choices.Backend, ChoiceEnd) {
