@@ -119,6 +119,7 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 		defer end()
 		r.followSignals(ctx, stopping, signals)
 	})
+	helpers.Go(func() { returnMemory(ctx) })
 	// Neither Nomad nor HAProxy need be up: the daemon waits for both.
 	notify(systemd.SdNotifyReady, r.log)
 	if waitsForStorage {
