@@ -103,6 +103,9 @@ func TestACanaryWithADomainOfItsOwn(t *testing.T) {
 	s.promote("web")
 	s.waitForVersion(s.ingress, "shop.test", "v2", 1)
 	s.waitForAnswer("canary.test", "/", http.StatusServiceUnavailable, "")
+	s.waitForNoProblem()
+	s.expectSoon(s.command("check"), 0)
+	s.expect(s.command("explain", urlOn(s.ingress, "shop.test", "/")), 0, "Served")
 	traffic.lostNothing()
 }
 
