@@ -31,13 +31,14 @@ func (s *stack) waitForChecks(o *origin, n int64) {
 	s.rig().WaitForChecks(o.Origin, n)
 }
 
-func (s *stack) hold(host string, origins ...*origin) (*origin, func() answer) {
+// hold keeps a request for shop.test open at one of the origins.
+func (s *stack) hold(origins ...*origin) (*origin, func() answer) {
 	s.Helper()
 	var shared []*rig.Origin
 	for _, o := range origins {
 		shared = append(shared, o.Origin)
 	}
-	holder, release := s.rig().Hold(host, shared...)
+	holder, release := s.rig().Hold("shop.test", shared...)
 	return origins[slices.Index(shared, holder)], func() answer { return answerOf(release()) }
 }
 
