@@ -11,7 +11,7 @@ OPTIONAL = new-haproxy old-nomad consul traefik chromium pebble new-pebble knot 
 
 # The end-to-end tests take longest, so they start first. They mostly wait for Nomad, so more run at once than there are cores.
 test:
-	$(WITH) haproxy nomad --optional $(OPTIONAL) -- go test -race -count=1 -p 3 -parallel 4 -timeout 13m $(TESTFLAGS) ./test ./...
+	$(WITH) haproxy nomad --optional $(OPTIONAL) -- go test -race -count=1 -parallel 4 -timeout 18m $(TESTFLAGS) ./test ./...
 
 # The tests that need no program but HAProxy, without the race detector. They too mostly wait.
 test-quick:

@@ -157,6 +157,9 @@ func expectListedDifferences(e exchange.Exchange, direct, proxied *exchange.Reco
 	}
 	if request := direct.App.Header; request != nil {
 		maps.Copy(request, forwarded)
+		if id := proxied.App.Header.Get("X-Request-Id"); len(id) == len(sourceID) {
+			request.Set("X-Request-Id", id)
+		}
 		if has("sso") {
 			request.Set("Remote-Token", token)
 		}

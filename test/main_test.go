@@ -3,6 +3,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,7 +45,8 @@ func build(dir string) error {
 			return fmt.Errorf("go %v: %w\n%s", args, err, output)
 		}
 	}
-	return os.Setenv(programsVariable, dir)
+	// A program with the race detector otherwise sleeps for a second as it exits, and the tests run hundreds.
+	return errors.Join(os.Setenv("GORACE", "atexit_sleep_ms=0"), os.Setenv(programsVariable, dir))
 }
 
 func program(name string) string { return filepath.Join(os.Getenv(programsVariable), name) }

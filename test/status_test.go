@@ -92,7 +92,8 @@ func TestAHostThatFailsIsNeverGreen(t *testing.T) {
 			t.Errorf("the metrics lack %s", want)
 		}
 	}
-	s.expectSoon(s.command("explain", "sick.test"), 1, "Not served", "answer 5xx")
+	s.expectSoon(s.command("explain", "sick.test"), 0, "Served, but its last requests have all failed", "answer 5xx")
+	s.expectSoon(s.command("explain", "closed.test"), 1, "Not served", "can't connect")
 	sick.sick.Store(false)
 	s.eventually("it is served again", func() error {
 		return same(slices.ContainsFunc(s.status().Problems, func(p models.Problem) bool { return p.Service == "sick" }), false)

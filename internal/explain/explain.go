@@ -47,6 +47,8 @@ type way struct {
 	replies []models.Reply
 	// hasEnded means that the last of the replies is noted.
 	hasEnded bool
+	// hasErrors means that the instances have lately answered only 5xx, though perhaps for other paths.
+	hasErrors bool
 	// redirects counts those that have led here.
 	redirects int
 }

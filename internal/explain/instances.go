@@ -73,6 +73,9 @@ func (w *way) problems(service models.ServiceStatus, all []models.Problem) {
 		case problem.WrongProtocol, problem.InvalidReplies:
 			w.tell("problem", "%s", p.Message)
 			w.answer(0)
+		case problem.ServerErrors:
+			w.tell("problem", "%s", p.Message)
+			w.hasErrors = true
 		default:
 			w.tell("problem", "%s", p.Message)
 		}

@@ -39,7 +39,11 @@ func (w *way) refuse(status int, subject, format string, args ...any) {
 func (w *way) result() models.Explanation {
 	w.end(models.Reply{})
 	served := !slices.ContainsFunc(w.steps, func(s models.ExplanationStep) bool { return s.Fails })
-	return models.Explanation{Steps: w.steps, Served: served, Replies: w.replies, Verdict: verdictOf(served, w.replies)}
+	verdict := verdictOf(served, w.replies)
+	if w.hasErrors && verdict == "Served" {
+		verdict += ", but its last requests have all failed, perhaps on other paths"
+	}
+	return models.Explanation{Steps: w.steps, Served: served, Replies: w.replies, Verdict: verdict}
 }
 
 func verdictOf(served bool, replies []models.Reply) string {

@@ -253,13 +253,15 @@ func TestAThousandInstancesThatHangDelayNoOtherService(t *testing.T) {
 func problems(w *world, loop *reconcile.Loop) string {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	var all []models.Problem
+	var all []string
 	for _, source := range []string{"", secondSource} {
 		status := models.NomadStatus{ID: "id" + source}
 		if err := loop.Describe(ctx, &status); err != nil {
 			w.locked(func() { w.violated("the status does not answer: %v", err) })
 		}
-		all = append(all, status.Problems...)
+		for _, p := range status.Problems {
+			all = append(all, fmt.Sprintf("{%s %s %s %s %s}", p.Severity, p.Namespace, p.Service, p.Message, p.Code))
+		}
 	}
 	return fmt.Sprint(all)
 }
