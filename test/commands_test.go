@@ -174,7 +174,7 @@ func TestStartHAProxyNeedsNoFile(t *testing.T) {
 	s.daemon.WaitForLog("HAProxy has exited")
 	s.waitForAnswer("shop.test", "/", http.StatusOK, o.address)
 
-	_, release := s.hold(o)
+	release := s.hold(o)
 	s.daemon.Signal(syscall.SIGTERM)
 	s.waitForDrain()
 	s.waitForAnswer("shop.test", "/", http.StatusOK, o.address)

@@ -70,7 +70,7 @@ func (s *stack) waitForDrain() {
 func TestAnOpenStreamDoesNotCloseThePortsEarly(t *testing.T) {
 	r, o := startShop(t)
 	r.run()
-	_, release := r.hold(o)
+	release := r.hold(o)
 	r.daemon.Signal(syscall.SIGTERM)
 	r.waitForDrain()
 	// The daemon waits 10 s for the stream, and these take about one.
@@ -144,7 +144,7 @@ func TestSIGUSR2ReplacesTheDaemonAndNotHAProxy(t *testing.T) {
 	r, o := startShop(t)
 	r.run()
 	worker, load := r.haproxy.Worker(), r.startLoad(r.ingress, "shop.test")
-	_, release := r.hold(o)
+	release := r.hold(o)
 	pointAt := func(path string) {
 		testbed.Must(t, os.Remove(r.link))
 		testbed.Must(t, os.Symlink(path, r.link))
@@ -177,7 +177,7 @@ func TestHAProxyOutlivesACrashAndStopsWithTheNextDaemon(t *testing.T) {
 	r, o := startShop(t)
 	r.run()
 	worker, load := r.haproxy.Worker(), r.startLoad(r.ingress, "shop.test")
-	_, release := r.hold(o)
+	release := r.hold(o)
 	r.daemon.Kill()
 	load.run(50)
 	r.run()

@@ -2,7 +2,6 @@ package test
 
 import (
 	"net/http"
-	"slices"
 	"sync/atomic"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/rig"
@@ -31,15 +30,11 @@ func (s *stack) waitForChecks(o *origin, n int64) {
 	s.rig().WaitForChecks(o.Origin, n)
 }
 
-// hold keeps a request for shop.test open at one of the origins.
-func (s *stack) hold(origins ...*origin) (*origin, func() answer) {
+// hold keeps a request for shop.test open at an origin.
+func (s *stack) hold(o *origin) (release func() answer) {
 	s.Helper()
-	var shared []*rig.Origin
-	for _, o := range origins {
-		shared = append(shared, o.Origin)
-	}
-	holder, release := s.rig().Hold("shop.test", shared...)
-	return origins[slices.Index(shared, holder)], func() answer { return answerOf(release()) }
+	_, end := s.rig().Hold("shop.test", o.Origin)
+	return func() answer { return answerOf(end()) }
 }
 
 // answer is a rig.Answer.

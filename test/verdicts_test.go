@@ -254,7 +254,7 @@ func TestTheJSONLogNamesEachRequestsAllocation(t *testing.T) {
 	r, first := startShop(t)
 	r.run("--access-log-format", "json")
 	old := r.nomad.Allocations("default", "shop")[0].ID
-	_, release := r.hold(first)
+	release := r.hold(first)
 	// Another job takes over the service.
 	second := r.origin()
 	r.nomad.Run(testbed.Job{ID: "next", Services: testbed.At(routed("shop", "shop.test"), second.address)})
