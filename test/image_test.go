@@ -43,6 +43,8 @@ func TestTheImageRoutesAServiceAndIsNotRoot(t *testing.T) {
 	cmd.Env = append(process.Env, "NOMAD_ADDR="+s.nomad.Address)
 	s.startCommand(cmd)
 	s.waitForAnswer("shop.test", "/", http.StatusOK, first.address)
+	// Until the daemon has read the new worker, a new service takes a reload.
+	s.waitForProbe("/readyz")
 	s.register("default", routed("blog", "blog.test"), second.address)
 	s.waitForAnswer("blog.test", "/", http.StatusOK, second.address)
 	s.daemon.WaitForLog("new backend, without a reload")

@@ -219,6 +219,7 @@ func TestTheBuiltInConfigMakesBackendsWithoutAReload(t *testing.T) {
 	for policy, status := range statuses {
 		r.waitForAnswer("first-"+policy+".test", "/", status, "")
 	}
+	r.waitForProbe("/readyz")
 	defer r.noReload()()
 	r.register("default", routed("plain", "plain.test"), o.address)
 	r.waitForAnswer("plain.test", "/", http.StatusOK, o.address)
