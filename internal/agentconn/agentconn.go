@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -20,7 +21,7 @@ import (
 	"unicode"
 )
 
-// TLS says how an agent is verified, and what it is shown.
+// TLS holds the settings for verifying an agent's certificate, and the client certificate that we present to it.
 type TLS struct {
 	// CAFile may also be a folder of such files.
 	CAFile, CertFile, KeyFile, ServerName string
@@ -133,4 +134,25 @@ func Quotable(text string, secrets ...string) string {
 	}
 	text = strings.ToValidUTF8(text[:min(len(text), MaxQuoteSize)], "")
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}
+
+// SetHeaders gives a request our User-Agent and its credentials. httpAuth is "user:password", and it and token may be empty.
+// It returns the password, which the caller must keep out of its error messages.
+func SetHeaders(request *http.Request, tokenHeader, token, httpAuth string) (password string) {
+	request.Header.Set("User-Agent", "haproxy-nomad")
+	if token != "" {
+		request.Header.Set(tokenHeader, token)
+	}
+	user, password, _ := strings.Cut(httpAuth, ":")
+	if user != "" {
+		request.SetBasicAuth(user, password)
+	}
+	return password
+}
+
+// ErrorText reads the start of an error reply's body, and makes it safe to quote in a message.
+func ErrorText(reply *http.Response, token, password string) string {
+	// The status says enough when the body can't be read.
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(MaxQuoteSize+len(token))))
+	return Quotable(string(body), token, password)
 }

@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/agentconn"
@@ -134,14 +133,7 @@ func (c *Client) open(ctx context.Context, path string) (*http.Response, error) 
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("User-Agent", "haproxy-nomad")
-	if token != "" {
-		request.Header.Set("X-Consul-Token", token)
-	}
-	user, password, _ := strings.Cut(c.config.HTTPAuth, ":")
-	if user != "" {
-		request.SetBasicAuth(user, password)
-	}
+	password := agentconn.SetHeaders(request, "X-Consul-Token", token, c.config.HTTPAuth)
 	reply, err := c.http.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("reaching Consul at %s: %w", c.config.Address, errors.Unwrap(err))
@@ -150,9 +142,7 @@ func (c *Client) open(ctx context.Context, path string) (*http.Response, error) 
 		return reply, nil
 	}
 	defer reply.Body.Close()
-	// The status says enough when the body can't be read.
-	body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(agentconn.MaxQuoteSize+len(token))))
-	message := agentconn.Quotable(string(body), token, password)
+	message := agentconn.ErrorText(reply, token, password)
 	if reply.StatusCode == http.StatusForbidden || reply.StatusCode == http.StatusUnauthorized {
 		return nil, fmt.Errorf("%w: %s", ErrDenied, message)
 	}

@@ -1,4 +1,4 @@
-// Package consuljobs finds, from Nomad alone, the services that running jobs register in Consul.
+// Package consuljobs finds the services that running jobs register in Consul. It reads the jobs from Nomad, and never asks Consul.
 package consuljobs
 
 import (

@@ -73,7 +73,7 @@ func (v *supervisor) followOutput(requests *accesslog.Log) error {
 	if err := syscall.Mkfifo(v.outputPath(), 0o600); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	// With a writer of our own, the pipe does not end when HAProxy does.
+	// We open the pipe for writing too. Otherwise our read would get EOF each time that HAProxy exits.
 	pipe, err := os.OpenFile(v.outputPath(), os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -167,7 +167,7 @@ func (v *supervisor) start() error {
 	return err
 }
 
-// exitOf says how a process has ended, or gives nil. It need not be our child.
+// exitOf returns nil while a process runs, and afterwards an error that says how it ended. The process need not be our child.
 func exitOf(p *os.Process) error {
 	var status syscall.WaitStatus
 	switch pid, err := syscall.Wait4(p.Pid, &status, syscall.WNOHANG, nil); {
@@ -178,7 +178,7 @@ func exitOf(p *os.Process) error {
 	case !errors.Is(err, syscall.ECHILD):
 		return nil
 	}
-	// Its new parent may never collect it.
+	// An adopted HAProxy is another process's child. If that parent does not wait for it, it stays a zombie.
 	if state, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Pid)); strings.Contains(string(state), ") Z ") {
 		return os.ErrProcessDone
 	}

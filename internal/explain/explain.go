@@ -161,7 +161,7 @@ func (w *way) enter(e models.Entrypoint) {
 	}
 }
 
-// listening tells if HAProxy does not take the request's connection, or may not.
+// listening adds a failing step if HAProxy can't be reached, or does not listen on the request's port.
 func (w *way) listening(e models.Entrypoint) {
 	if len(w.Statuses) == 0 {
 		return

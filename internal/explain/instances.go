@@ -10,7 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// instances tells which of a backend's may answer.
+// instances adds a step for each instance of a backend, and records which of them may answer.
 func (w *way) instances(backend string) {
 	const most = 20
 	for _, status := range w.Statuses {
@@ -58,7 +58,7 @@ func servingOf(servers []models.ServerStatus) (addresses []string) {
 	return addresses
 }
 
-// problems tells those of one backend. Most leave it serving, or concern other paths, so only a few fail the request.
+// problems adds a step for each problem of a backend. Only those that stop every request count as a failure.
 func (w *way) problems(service models.ServiceStatus, all []models.Problem) {
 	for _, p := range all {
 		isOwn := p.Namespace == service.Namespace && p.Service == service.Service && (p.Backend == "" || p.Backend == service.Backend)

@@ -21,7 +21,7 @@ func (w *way) backend(name string) *plan.Backend {
 	return &plan.Backend{}
 }
 
-// restrictions tells a route's policies, and what they do to the request.
+// restrictions adds a step for each of a route's policies and middlewares, and records the replies that they may give.
 func (w *way) restrictions(found *route.Entry) {
 	if found.Allow != nil {
 		w.tell("allow", "only clients in %s; others get 403", found.Allow)

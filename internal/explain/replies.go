@@ -12,7 +12,7 @@ import (
 
 // This file turns what a request meets into its possible replies, and those into a verdict.
 
-// end notes the reply of each request that has come this far. Later steps are still told, but change nothing.
+// end records a possible reply. One without a When applies to every request that gets this far, so later replies are ignored.
 func (w *way) end(reply models.Reply) {
 	if !w.hasEnded {
 		w.replies, w.hasEnded = append(w.replies, reply), reply.When == ""

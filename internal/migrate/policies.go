@@ -103,7 +103,8 @@ func (m *migration) doubtPolicy(name, format string, args ...any) {
 	m.policyDoubts[name] = appendNew(m.policyDoubts[name], "the policy "+name+" differs from the middleware")
 }
 
-// standInUser takes the place of those in a usersFile, since no tag may name a file.
+// standInUser is a placeholder for the users in a middleware's usersFile. We read a file's middlewares by turning them
+// into tags, and a tag may not name a file.
 const standInUser = "anyone:$6$salt$xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
 
 // middlewareTags gives a middleware of a file as the tags that would define it.

@@ -128,8 +128,7 @@ func (l *List) InOrder(yield func(Policy, Kind) bool) {
 	for _, together := range slices.Concat([][]Policy{l.Policies}, slices.Collect(slices.Chunk(l.Middlewares, 1))) {
 		for _, s := range stages() {
 			for _, p := range together {
-				at := slices.IndexFunc(p.Kinds, func(kind Kind) bool { return kind.Traits().Key == s.key })
-				if at >= 0 && !yield(p, p.Kinds[at]) {
+				if kind, has := p.kindAt(s); has && !yield(p, kind) {
 					return
 				}
 			}

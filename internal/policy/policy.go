@@ -111,6 +111,15 @@ func (p Policy) Summary() string {
 	return cmp.Or(strings.Join(slices.Compact(parts), ", "), "nothing")
 }
 
+// kindAt returns the policy's kind that runs in a stage, if it has one.
+func (p Policy) kindAt(s stage) (kind Kind, has bool) {
+	at := slices.IndexFunc(p.Kinds, func(kind Kind) bool { return kind.Traits().Key == s.key })
+	if at < 0 {
+		return nil, false
+	}
+	return p.Kinds[at], true
+}
+
 // Find returns the policy's kind of type K, if it has one.
 func Find[K Kind](p Policy) (found K, has bool) {
 	for _, kind := range p.Kinds {

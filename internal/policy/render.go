@@ -2,7 +2,6 @@ package policy
 
 import (
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -140,14 +139,14 @@ func (b *Builder) renderList(l *List) {
 func (b *Builder) renderTogether(l *List, policies []Policy) {
 	for _, s := range stages() {
 		for _, p := range policies {
-			at := slices.IndexFunc(p.Kinds, func(kind Kind) bool { return kind.Traits().Key == s.key })
-			if at < 0 {
+			kind, has := p.kindAt(s)
+			if !has {
 				continue
 			}
 			b.step++
 			b.Policy, b.When = p, b.selects(l, p)
-			p.Kinds[at].Render(b)
-			b.Needs.Privacy = b.Needs.Privacy || !p.Kinds[at].Traits().Public
+			kind.Render(b)
+			b.Needs.Privacy = b.Needs.Privacy || !kind.Traits().Public
 		}
 		for _, add := range b.endOfStage {
 			add()

@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -138,14 +137,7 @@ func (c *Client) send(ctx context.Context, a *agent, over *http.Client, method, 
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("User-Agent", "haproxy-nomad")
-	if token != "" {
-		request.Header.Set("X-Nomad-Token", token)
-	}
-	user, password, _ := strings.Cut(c.config.HTTPAuth, ":")
-	if user != "" {
-		request.SetBasicAuth(user, password)
-	}
+	password := agentconn.SetHeaders(request, "X-Nomad-Token", token, c.config.HTTPAuth)
 	reply, err := over.Do(request)
 	if err != nil {
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
@@ -155,9 +147,7 @@ func (c *Client) send(ctx context.Context, a *agent, over *http.Client, method, 
 	}
 	if reply.StatusCode != http.StatusOK {
 		defer reply.Body.Close()
-		// The status says enough when the body can't be read.
-		body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(agentconn.MaxQuoteSize+len(token))))
-		return nil, &StatusError{Code: reply.StatusCode, Message: agentconn.Quotable(string(body), token, password)}
+		return nil, &StatusError{Code: reply.StatusCode, Message: agentconn.ErrorText(reply, token, password)}
 	}
 	return reply, nil
 }

@@ -104,7 +104,8 @@ func (p *Policy) isRemote(instance *catalog.Instance) bool {
 	return p.preferredDatacenter != "" && instance.Datacenter != p.preferredDatacenter
 }
 
-// addressOf gives an invalid address for a socket or a host name.
+// addressOf returns the IP address and port in an agent's URL. If the URL names a Unix socket, or a host other than localhost,
+// the result is not valid.
 func addressOf(endpoint string) netip.AddrPort {
 	_, hostPort, _ := strings.Cut(endpoint, "://")
 	address, _ := netip.ParseAddrPort(strings.Replace(hostPort, "localhost:", "127.0.0.1:", 1))

@@ -10,7 +10,7 @@ import (
 
 // A frontend has a rule for each set of conditions on its entrypoint, so a new set takes a reload, as a new list of policies does.
 
-// conditionsInUse gives, by entrypoint, those that the routes have now or are to get.
+// conditionsInUse returns, for each entrypoint, the sets of conditions of its active routes and of its wanted routes.
 func (r *registry) conditionsInUse() map[string][]condition.Set {
 	inUse := map[string][]condition.Set{}
 	for e := range r.entries() {

@@ -131,8 +131,8 @@ func (g *guardedTarget) slowCalls(now time.Time) (messages []string) {
 	return messages
 }
 
-// silence is for how long a read of the worker has had no answer, if that is longer than a busy one takes. A master answers for
-// a worker that is frozen, so only these reads show that.
+// silence returns how long the worker has left a read unanswered, or 0 while a busy worker could explain the wait.
+// Only reads of servers and counters count: the master answers the others, even while its worker is frozen.
 func (g *guardedTarget) silence(now time.Time) (longest time.Duration) {
 	usual := g.scaled(3*time.Second, nil)
 	g.mu.Lock()

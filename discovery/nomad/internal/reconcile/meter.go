@@ -19,18 +19,22 @@ type meter struct {
 	reading bool
 	// cost is how long the last reading took.
 	cost time.Duration
-	// reloads counts the starts and ends of reloads, so it is odd during one.
+	// isReloading keeps a regular reading from starting during a reload.
+	isReloading bool
+	// reloads counts the reloads that have begun. A regular reading is dropped if one began while it was under way.
 	reloads uint64
 }
 
 // lastReadingLimit bounds how long a reload waits for the counters that it will reset.
 const lastReadingLimit = 300 * time.Millisecond
 
-// aroundReload gives a last reading of the worker that a reload replaces. then takes it, in the loop, once the reload has ended.
+// aroundReload saves the counts that a reload would reset. The caller runs read beside the loop, just before the reload.
+// Once the reload has ended, it runs then in the loop, which adds those counts to the traffic.
 func (m *meter) aroundReload(worker plan.Worker) (read func(context.Context), then func()) {
 	_, able := m.target.target.(plan.Meter)
 	isWorthIt := able && worker != "" && m.cost < lastReadingLimit
 	take := func() {}
+	m.isReloading = true
 	m.reloads++
 	read = func(ctx context.Context) {
 		if !isWorthIt {
@@ -44,13 +48,13 @@ func (m *meter) aroundReload(worker plan.Worker) (read func(context.Context), th
 		}
 	}
 	return read, func() {
-		m.reloads++
+		m.isReloading = false
 		take()
 	}
 }
 
 func (m *meter) run(now time.Time, worker plan.Worker) (wake time.Time) {
-	if _, able := m.target.target.(plan.Meter); !able || m.reading || worker == "" || m.reloads%2 == 1 {
+	if _, able := m.target.target.(plan.Meter); !able || m.reading || worker == "" || m.isReloading {
 		return time.Time{}
 	}
 	if m.next.After(now) {
@@ -64,7 +68,7 @@ func (m *meter) run(now time.Time, worker plan.Worker) (wake time.Time) {
 			done := time.Now()
 			pause := min(max(observeShare*done.Sub(now), minMeterInterval), m.target.scaled(minMeterInterval, nil), maxMeterInterval)
 			m.reading, m.next, m.cost = false, done.Add(pause), done.Sub(now)
-			// The observer tells of an HAProxy that does not answer. A reload has taken a later reading than this one.
+			// An error needs no report here, since the observer reports an HAProxy that does not answer.
 			if err == nil && reloads == m.reloads {
 				m.traffic.Add(worker, counters, done)
 			}

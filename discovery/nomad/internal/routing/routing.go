@@ -27,8 +27,9 @@ type Claim struct {
 	Idle bool
 	// Standby means that no instance serves, while one of another version of the job may.
 	Standby bool
-	// Source names the service's source. Standing decides between the sources that have a route in one namespace.
-	Source   string
+	// Source is the source that the service comes from.
+	Source string
+	// Standing picks the winner when services of several sources claim the same route in the same namespace.
 	Standing Standing
 }
 

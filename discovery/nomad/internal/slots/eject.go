@@ -11,7 +11,8 @@ import (
 // HAProxy could take a failing server out by itself, but it would take the last one too, and its check, which passes, would bring
 // the server straight back. So the pool decides, from each slot's counters.
 
-// An instance is out for firstEjection, and twice as long each time that it fails again without a success between.
+// An ejected instance first gets no traffic for firstEjection. The time doubles with each further ejection, up to
+// longestEjection, until one of its requests succeeds.
 const firstEjection, longestEjection = 10 * time.Second, 160 * time.Second
 
 // ejection is what a member's replies have shown.
