@@ -81,6 +81,44 @@ func TestAnOpenStreamDoesNotCloseThePortsEarly(t *testing.T) {
 	}
 }
 
+// silenceMaster makes the master socket refuse connections, as it does while the master executes itself anew.
+func (r *replica) silenceMaster() (restore func()) {
+	r.waitForProbe("/readyz")
+	socket := r.haproxy.MasterSocket
+	testbed.Must(r.T, os.Rename(socket, socket+".away"))
+	return func() { testbed.Must(r.T, os.Rename(socket+".away", socket)) }
+}
+
+func TestAStopWaitsForAMasterThatDoesNotAnswer(t *testing.T) {
+	r, o := startShop(t)
+	r.run()
+	release := r.hold(o)
+	restore := r.silenceMaster()
+	r.daemon.Signal(syscall.SIGTERM)
+	r.waitForDrain()
+	for range 3 {
+		r.startLoad(r.ingress, "shop.test").lostNothing()
+	}
+	restore()
+	testbed.Must(t, same(release().body, o.address))
+	testbed.Must(t, same(r.daemon.ExitCode(), 0))
+}
+
+func TestAMasterThatDoesNotAnswerIsTakenOverAndNotDoubled(t *testing.T) {
+	r, _ := startShop(t)
+	r.run()
+	restore := r.silenceMaster()
+	r.daemon.Kill()
+	r.run()
+	r.daemon.WaitForLog("waiting for the running HAProxy to answer")
+	restore()
+	r.daemon.WaitForLog("took over the running HAProxy")
+	r.daemon.Stop()
+	if got := ask(r.ingress, "shop.test", "/"); got.err == nil {
+		t.Errorf("an HAProxy has outlived the stop: %v", got)
+	}
+}
+
 func TestAKeptConnectionGetsNoErrorAtAStop(t *testing.T) {
 	r, _ := startShop(t)
 	r.run()

@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
@@ -29,33 +27,36 @@ func (d *drainable) Ready() error {
 	return d.Instance.Ready()
 }
 
-// drain has readiness fail while all is still served, and returns when it is time to stop.
-func (d *drainable) drain(ctx context.Context, s Setup, log *logrus.Entry) {
-	d.isDraining.Store(true)
-	socket := masterSocket(s.MasterRuntime)
-	var failure error
-	setDraining := func(value int) {
-		if s.DrainTime > 0 && s.DataplaneURL == "" {
-			failure = socket.setVariable(convention.DrainingVariable, value)
+// drain makes readiness fail while all is still served, and returns when it is time to stop.
+func (r *run) drain(ctx context.Context) {
+	r.instance.isDraining.Store(true)
+	socket := masterSocket(r.MasterRuntime)
+	setDraining := func(value int) error {
+		if r.DrainTime == 0 || r.DataplaneURL != "" {
+			return nil
 		}
+		return socket.setVariable(convention.DrainingVariable, value)
 	}
+	var failure error
 	// The variable is set again and again, since a reload brings a worker without it.
 	keepDraining := func(goesOn func(waited time.Duration) bool) {
 		for began := time.Now(); ctx.Err() == nil && goesOn(time.Since(began)); pause(ctx, 100*time.Millisecond) {
-			setDraining(1)
+			failure = setDraining(1)
 		}
 	}
-	if s.DrainTime > 0 {
-		log.Infof("draining for %s", time.Duration(s.DrainTime))
+	if r.DrainTime > 0 {
+		r.log.Infof("draining for %s", time.Duration(r.DrainTime))
 	}
-	keepDraining(func(waited time.Duration) bool { return waited < time.Duration(s.DrainTime) })
-	if s.StartHAProxy {
-		keepDraining(func(waited time.Duration) bool { return waited < stopPatience && socket.hasStreamOlderThan(waited) })
+	keepDraining(func(waited time.Duration) bool { return waited < time.Duration(r.DrainTime) })
+	if r.StartHAProxy {
+		keepDraining(func(waited time.Duration) bool {
+			return waited < stopPatience && r.haproxy.isRunning() && socket.mayHaveStreamOlderThan(waited)
+		})
 	} else {
 		// HAProxy serves on without us.
-		setDraining(0)
+		failure = repeatFor(reexecPatience, func() error { return setDraining(0) })
 	}
 	if failure != nil {
-		log.WithError(failure).Warn("health_path may not have followed the drain")
+		r.log.WithError(failure).Warn("health_path may not have followed the drain")
 	}
 }

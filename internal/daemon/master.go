@@ -12,8 +12,23 @@ import (
 	"time"
 )
 
-// masterSocket is the path of HAProxy's, for the few commands that concern its life and not its config.
+// masterSocket is the path of HAProxy's master socket. It is used for the few commands that concern HAProxy's life, not its config.
+//
+// The master executes itself anew during each reload, and once more after it has started a worker. Meanwhile the socket refuses
+// connections and the master drops signals, though the workers serve. So a failed command does not show that HAProxy is gone.
 type masterSocket string
+
+// reexecPatience is how long a command is repeated for a master that may be executing itself anew.
+const reexecPatience = time.Second
+
+// repeatFor calls attempt until it succeeds or patience has passed, and returns the last error.
+func repeatFor(patience time.Duration, attempt func() error) error {
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		if err := attempt(); err == nil || time.Since(began) > patience {
+			return err
+		}
+	}
+}
 
 func (m masterSocket) ask(line string) (string, error) {
 	const timeout = 2 * time.Second
@@ -57,7 +72,7 @@ func (m masterSocket) processes() (master int, workers []int, err error) {
 	return master, workers, err
 }
 
-// setVariable sets one of the process in every worker.
+// setVariable sets a process-wide variable in every worker.
 func (m masterSocket) setVariable(name string, value int) error {
 	_, workers, err := m.processes()
 	for _, worker := range workers {
@@ -74,14 +89,21 @@ func (m masterSocket) setVariable(name string, value int) error {
 // clientStream matches a line of "show sess" for one of our frontends or the operator's, and takes its age.
 var clientStream = regexp.MustCompile(`proto=(?:tcpv[46]|quic\w*|\?) src=\S+ fe=\S+ .* age=(?:(\d+)d)?(\S+)`)
 
-// hasStreamOlderThan reports whether some request or connection has been under way for that long, to the second.
-func (m masterSocket) hasStreamOlderThan(age time.Duration) bool {
-	// An HAProxy that does not answer has nothing that is worth a wait.
-	_, workers, _ := m.processes()
+// mayHaveStreamOlderThan reports whether some request or connection has been under way for that long, to the second.
+// It also reports true if HAProxy gives no answer.
+func (m masterSocket) mayHaveStreamOlderThan(age time.Duration) bool {
+	_, workers, err := m.processes()
+	if err != nil {
+		return true
+	}
 	for _, worker := range workers {
-		reply, _ := m.ask(fmt.Sprintf("@!%d show sess", worker))
+		reply, err := m.ask(fmt.Sprintf("@!%d show sess", worker))
+		if err != nil {
+			return true
+		}
 		for _, parts := range clientStream.FindAllStringSubmatch(reply, -1) {
-			if own, err := time.ParseDuration(parts[2]); parts[1] != "" || err == nil && own >= age.Truncate(time.Second) {
+			days, rest := parts[1], parts[2]
+			if own, err := time.ParseDuration(rest); days != "" || err == nil && own >= age.Truncate(time.Second) {
 				return true
 			}
 		}

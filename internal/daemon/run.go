@@ -158,7 +158,7 @@ func (r *run) followSignals(ctx, stopping context.Context, signals <-chan os.Sig
 		case <-stopping.Done():
 			notify(systemd.SdNotifyStopping, r.log)
 			r.endOnSecondSignal()
-			r.instance.drain(ctx, r.Setup, r.log)
+			r.drain(ctx)
 			return
 		case received := <-signals:
 			if received == syscall.SIGHUP {

@@ -58,7 +58,7 @@ func superviseHAProxy(s Setup, provider *nomad.Provider, requests *accesslog.Log
 	ctx, v.abandon = context.WithCancel(context.Background())
 	go func() {
 		defer close(v.done)
-		if v.master.Load() == nil {
+		if !v.isRunning() {
 			awaitFirstRead(ctx, provider, log)
 		}
 		v.keepRunning(ctx)
@@ -89,38 +89,6 @@ func (v *supervisor) arguments() []string {
 	return []string{"-W", "-db", "-S", "unix@" + v.MasterRuntime + ",mode,600", "-f", v.ConfigFile, "-f", v.BackendsFile}
 }
 
-func (v *supervisor) adopt() error {
-	pid, _, err := v.socket.processes()
-	if err != nil {
-		return nil //nolint:nilerr // None runs.
-	}
-	// An HAProxy that someone else has started does not have our pipe.
-	output, _ := os.Stat(fmt.Sprintf("/proc/%d/fd/2", pid))
-	if ours, _ := os.Stat(v.outputPath()); output != nil && !os.SameFile(output, ours) {
-		return fmt.Errorf("another HAProxy answers on %s: stop it, or leave out --start-haproxy", v.socket)
-	}
-	// On Unix, that always succeeds.
-	master, _ := os.FindProcess(pid)
-	v.master.Store(master)
-	if command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); err == nil && !strings.Contains(string(command), strings.Join(v.arguments(), "\x00")) {
-		v.log.Warn("the running HAProxy has other files than the flags now name, so it is started anew")
-		v.stopMaster()
-		return nil
-	}
-	v.wasAdopted = true
-	v.log.WithField("pid", pid).Info("took over the running HAProxy")
-	// The last daemon may have died while it was draining.
-	err = v.socket.setVariable(convention.DrainingVariable, 0)
-	if v.baseConfigChanged {
-		v.log.Info("the built-in config has changed, so HAProxy is reloaded")
-		err = errors.Join(err, master.Signal(syscall.SIGUSR2))
-	}
-	if err != nil {
-		v.log.WithError(err).Warn("the running HAProxy may not have all of this daemon's settings")
-	}
-	return nil
-}
-
 func (v *supervisor) keepRunning(ctx context.Context) {
 	retry := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 10 * time.Second, Multiplier: 2}
 	for ctx.Err() == nil {
@@ -143,7 +111,7 @@ func (v *supervisor) keepRunning(ctx context.Context) {
 
 // start does nothing while HAProxy runs.
 func (v *supervisor) start() error {
-	if v.master.Load() != nil {
+	if v.isRunning() {
 		return nil
 	}
 	// HAProxy gets only the writing end. While no daemon reads, its writes then fail, and don't block it.
@@ -161,11 +129,15 @@ func (v *supervisor) start() error {
 	}
 	// Its own group keeps Ctrl-C from it. In a Nomad task it stays in ours, so that it can't outlive the allocation.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: os.Getenv("NOMAD_ALLOC_ID") == ""}
-	if err = cmd.Start(); err == nil {
-		v.master.Store(cmd.Process)
+	if err := cmd.Start(); err != nil {
+		return err
 	}
-	return err
+	v.master.Store(cmd.Process)
+	v.recordMaster(cmd.Process.Pid)
+	return nil
 }
+
+func (v *supervisor) isRunning() bool { return v.master.Load() != nil }
 
 // exitOf returns nil while a process runs, and afterwards an error that says how it ended. The process need not be our child.
 func exitOf(p *os.Process) error {
@@ -204,7 +176,9 @@ func (v *supervisor) stopMaster() {
 	}
 	defer v.master.Store(nil)
 	// A worker that knows that no other will follow answers its last requests by itself.
-	if err := v.socket.setVariable(convention.LastWorkerVariable, 1); err != nil {
+	// The master's answer also shows that it is ready for a signal.
+	err := repeatFor(reexecPatience, func() error { return v.socket.setVariable(convention.LastWorkerVariable, 1) })
+	if err != nil {
 		v.log.WithError(err).Warn("the last requests on kept connections may get 503")
 	}
 	// SIGTERM has the master end its workers at once. It drops a signal while it executes itself anew, so that one is repeated.
