@@ -10,7 +10,6 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
 const workerPoll = 20 * time.Millisecond
@@ -97,8 +96,8 @@ func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edi
 	}
 	_, lastDefaults := doc.lastDefaults()
 	asText := push(doc.version, doc.edited(edits), forceReload)
-	if slices.ContainsFunc(edits, func(e section.Edit) bool { return !e.IsProxy() || e.Name == convention.RelayBackend }) {
-		// We have calls only for frontends and backends, and not for the relay's choice of a server.
+	if slices.ContainsFunc(edits, func(e section.Edit) bool { return !e.IsProxy() || section.FrontendOfCompanion(e.Name) != "" }) {
+		// We have calls only for frontends and backends, and not for all that the relay and a shared port need.
 		return asText, func() {}, nil
 	}
 	if calls := d.calls(edits, lastDefaults); len(calls) <= maxCalls && doc.inStep() {

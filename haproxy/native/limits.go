@@ -171,3 +171,13 @@ func (d descriptors) room(others []haproxycfg.Section) (checks, clients *int) {
 	}
 	return new(max(0, limit-d.Overhead-2*connections-descriptorMargin)), clients
 }
+
+// estimateMaxConn gives plan.Surroundings.MaxConn for a configuration that has no maxconn line.
+func (d descriptors) estimateMaxConn() int {
+	if !d.Automatic {
+		return d.MaxConn
+	}
+	// HAProxy takes half of the descriptors that the checks leave, so its own figure changes with each reload.
+	// This one does not, and is below HAProxy's while the checks take less than half of the limit.
+	return d.HardLimit / 4
+}

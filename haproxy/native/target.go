@@ -4,6 +4,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -189,6 +190,7 @@ func (t *Target) Surroundings(ctx context.Context) (plan.Surroundings, error) {
 	s := scanner.Surroundings(all, before)
 	s.RoutesMap, s.Listeners = t.routesMap, scanner.ResolveHosts(ctx, s.Listeners)
 	s.CheckLimit, s.ClientRoom = footprint.room(all)
+	s.MaxConn = cmp.Or(s.MaxConn, footprint.estimateMaxConn())
 	if exist, forFrontends, _ := scanner.Rules(before); exist && t.storage.canCopyDefaults() {
 		s.Modes[plainDefaults], s.Inherited[plainDefaults] = s.Modes[""], s.Inherited[""]
 		scanner.AvoidRules(&s, plainDefaults, forFrontends)

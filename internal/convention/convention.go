@@ -28,6 +28,9 @@ const (
 	RelayBackend = "nomad-relay"
 	// RelayFrontend is the other end of RelayBackend.
 	RelayFrontend = "nomad-relay-in"
+	// SharedPortSuffix and ToHTTPSSuffix follow the name of an HTTPS frontend that shares its port. They name the TCP
+	// frontend that takes the port, and the backend that leads from there to the HTTPS frontend. No entrypoint's name has a dot.
+	SharedPortSuffix, ToHTTPSSuffix = ".sni", ".https"
 	// SoleRoutePath is the path of a second entry for a TCP entrypoint's only route.
 	SoleRoutePath = "/sole"
 	// LastWorkerVariable is set in a worker that is stopped without a successor.

@@ -33,6 +33,10 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 	var relayed []plan.List
 	var conditions []condition.Set
 	for _, e := range s.Entrypoints {
+		if e.TCP && PortPartner(s.Entrypoints, e) != nil {
+			// The HTTPS entrypoint's frontend plans for both.
+			continue
+		}
 		f := plan.Frontend{Name: FrontendPrefix + e.Name, Bind: e.Bind[0], RoutesMap: around.RoutesMap, Defaults: cmp.Or(e.Defaults, around.FrontendDefaults)}
 		if e.TLS {
 			f.CertDir = listening.CertDir
@@ -43,6 +47,7 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 		if e.TCP {
 			f = UndoingInherited(f, around)
 		} else {
+			l.Shared = s.sharedPort(e, f.Defaults, around)
 			f.Options, needsRelay = around.Relay.Options, true
 			f = WithLists(f, s.storedListOf(l.RoutesOf()))
 			relayed = append(relayed, s.storedListOf(e.Name)...)

@@ -37,6 +37,8 @@ type Listener struct {
 	ClientCAs ClientCAs `json:"client_cas,omitempty"`
 	// Conditions are those of its routes, sorted.
 	Conditions []condition.Set `json:"conditions,omitempty"`
+	// Shared is set if an entrypoint in mode tcp shares the port.
+	Shared *SharedPort `json:"shared,omitempty"`
 }
 
 // ClientCAs says how many different client_certificate policies the operator has. It is empty for none.

@@ -114,7 +114,8 @@ func (s Site) Find(name string) *models.Entrypoint {
 // Pick gives the entrypoints that a namespace's route is on: the named ones, or else the default ones.
 func (s Site) Pick(names []string, namespace string, tcp bool) (picked []models.Entrypoint) {
 	for _, e := range s.Entrypoints {
-		if e.TCP == tcp && admits(e, namespace) && (slices.Contains(names, e.Name) || len(names) == 0 && isDefault(e)) {
+		isNamed := slices.Contains(names, e.Name) || s.standsFor(e, names, namespace)
+		if e.TCP == tcp && admits(e, namespace) && (isNamed || len(names) == 0 && isDefault(e)) {
 			picked = append(picked, e)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
@@ -122,9 +123,24 @@ func (f Facts) listeners(r request) []models.Entrypoint {
 		})
 	})
 	if len(onPort) == 0 && r.port == "" {
-		return slices.DeleteFunc(fitting, func(e models.Entrypoint) bool { return e.TCP })
+		onPort = slices.DeleteFunc(fitting, func(e models.Entrypoint) bool { return e.TCP && edge.PortPartner(f.Entrypoints, e) == nil })
 	}
-	return onPort
+	return slices.DeleteFunc(onPort, func(e models.Entrypoint) bool { return f.goesToPartner(e, r.host) })
+}
+
+// goesToPartner reports whether e shares its port with another entrypoint, which gets the connections for a host.
+func (f Facts) goesToPartner(e models.Entrypoint, host string) bool {
+	partner := edge.PortPartner(f.Entrypoints, e)
+	if partner == nil {
+		return false
+	}
+	tcp := *partner
+	if e.TCP {
+		tcp = e
+	}
+	found := f.Routes.Lookup(route.Request{Entrypoint: tcp.Name, Host: host})
+	passesThrough := found != nil && found.Serves()
+	return passesThrough != e.TCP
 }
 
 func (w *way) enter(e models.Entrypoint) {

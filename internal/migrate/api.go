@@ -186,7 +186,7 @@ func (t *Traefik) addRouters(all map[string]apiRouter, tcp bool) {
 			Entrypoints: lowered(read.Using), Middlewares: lowered(read.Middlewares), TLS: read.TLS != nil && !read.TLS.Passthrough,
 		}}
 		if read.TLS != nil {
-			r.TLSOptions = strings.ToLower(read.TLS.Options)
+			r.TLSOptions, r.Passthrough = strings.ToLower(read.TLS.Options), read.TLS.Passthrough
 		}
 		if read.Status == "disabled" {
 			r.fault = cmp.Or(strings.Join(read.Error, "; "), "it is disabled")

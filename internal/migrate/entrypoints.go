@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
@@ -16,6 +17,8 @@ type use struct {
 	entrypoint string
 	// tls means that the proxy ends the client's TLS.
 	tls, tcp bool
+	// passthrough means that the client's TLS goes on to the service.
+	passthrough bool
 }
 
 func (m *migration) listUses(others []router) (uses []use) {
@@ -25,10 +28,10 @@ func (m *migration) listUses(others []router) (uses []use) {
 	}
 	for _, r := range all {
 		if len(r.tagged.Entrypoints) == 0 {
-			uses = appendNew(uses, use{"", r.tagged.TLS, r.TCP})
+			uses = appendNew(uses, use{"", r.tagged.TLS, r.TCP, r.tagged.Passthrough})
 		}
 		for _, name := range r.tagged.Entrypoints {
-			uses = appendNew(uses, use{name, r.tagged.TLS, r.TCP})
+			uses = appendNew(uses, use{name, r.tagged.TLS, r.TCP, r.tagged.Passthrough})
 		}
 	}
 	return uses
@@ -74,6 +77,7 @@ func (m *migration) entrypoints(others []router) {
 		m.trustProxies(&e)
 		if m.restrict(&e) {
 			m.edge.Entrypoints = append(m.edge.Entrypoints, e)
+			m.sharePort(e, uses)
 		} else {
 			m.markRead(key)
 		}
@@ -83,7 +87,9 @@ func (m *migration) entrypoints(others []router) {
 // chooseProtocol picks one of HTTP, HTTPS and TCP, all of which Traefik serves on each port.
 func (m *migration) chooseProtocol(e *models.Entrypoint, uses []use) {
 	key, address := "entrypoints."+e.Name+".http", e.Bind[0]
-	isUsed := func(tcp, tls bool) bool { return slices.Contains(uses, use{e.Name, tls, tcp}) }
+	isUsed := func(tcp, tls bool) bool {
+		return slices.ContainsFunc(uses, func(u use) bool { return u.entrypoint == e.Name && u.tls == tls && u.tcp == tcp })
+	}
 	isTarget := slices.ContainsFunc(m.names("entrypoints"), func(other string) bool { return m.redirectOf(other) == e.Name })
 	endsAllTLS := m.isOn(key + ".tls")
 	hasHTTP := isUsed(false, true) || isUsed(false, false) || endsAllTLS || isTarget || e.RedirectTo != "" || m.has(key+".middlewares")
@@ -93,6 +99,26 @@ func (m *migration) chooseProtocol(e *models.Entrypoint, uses []use) {
 	isUsualTLS := !e.TCP && e.RedirectTo == "" && (strings.HasSuffix(address, ":443") || slices.Contains(uses, use{tls: true}) && (e.Name == "websecure" || e.Name == "https"))
 	e.TLS = endsAllTLS || isTarget || seemsTLS || isUsualTLS
 	e.OnlyTLSRouters = e.TLS && !e.TCP && !endsAllTLS
+}
+
+// sharePort adds an entrypoint in mode tcp on the port of an HTTPS one, if some router passes TLS through there.
+func (m *migration) sharePort(https models.Entrypoint, uses []use) {
+	passesHere := func(u use) bool {
+		return u.passthrough && (u.entrypoint == https.Name || u.entrypoint == "" && https.Default == nil)
+	}
+	if https.TLS && !https.TCP && slices.ContainsFunc(uses, passesHere) {
+		tcp := models.Entrypoint{Name: https.Name + "-passthrough", Bind: https.Bind, TCP: true, Default: https.Default}
+		m.edge.Entrypoints = append(m.edge.Entrypoints, tcp)
+	}
+}
+
+// counterpart returns our entrypoint that takes a router's connections to Traefik's entrypoint of a name, or nil.
+func (m *migration) counterpart(r router, name string) *models.Entrypoint {
+	e := m.site.Find(name)
+	if e != nil && r.Passthrough {
+		return cmp.Or(edge.PortPartner(m.site.Entrypoints, *e), e)
+	}
+	return e
 }
 
 // fits reports whether the clients of one of our entrypoints speak the protocol for which Traefik has a router there.

@@ -167,3 +167,23 @@ tls:
 		t.Errorf("the policy partners has %+v", got)
 	}
 }
+
+func TestPassThroughOnTheHTTPSPortGetsAnEntrypoint(t *testing.T) {
+	tcp := func(name string, tags ...string) Service {
+		service := routed(name, tags...)
+		for i, tag := range service.Tags[0] {
+			service.Tags[0][i] = strings.Replace(tag, ".http.", ".tcp.", 1)
+		}
+		return service
+	}
+	report := reportOn(t, []Service{
+		routed("web", "rule=Host(`web.test`)", "entrypoints=secure", "tls=true"),
+		tcp("vault", "rule=HostSNI(`vault.test`)", "entrypoints=secure", "tls.passthrough=true"),
+		tcp("ssh", "rule=HostSNI(`*`)", "entrypoints=secure"),
+	}, `entryPoints: {secure: {address: ":443"}}`)
+	for _, want := range []string{"secure-passthrough:\n      bind: :443\n      mode: tcp", "2 of 3 services"} {
+		if !strings.Contains(report, want) {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
+}

@@ -244,9 +244,9 @@ func (m *migration) placementsOf(r router) (placements []traefik.Placement) {
 	}
 	matches, _ := traefik.Matches(r.Rule, r.TCP)
 	for _, name := range m.entrypointsOf(r) {
-		if e := m.site.Find(name); e != nil && e.RedirectTo == "" && m.fits(r, *e) {
+		if e := m.counterpart(r, name); e != nil && e.RedirectTo == "" && m.fits(r, *e) {
 			for _, match := range matches {
-				placements = append(placements, traefik.Placement{Entrypoint: name, Match: match})
+				placements = append(placements, traefik.Placement{Entrypoint: e.Name, Match: match})
 			}
 		}
 	}

@@ -122,6 +122,9 @@ func routerTags(r router, name string) (tags []string) {
 	if r.TLS {
 		add("tls", "true")
 	}
+	if r.Passthrough {
+		add("tls.passthrough", "true")
+	}
 	if r.Service == "noop@internal" {
 		add("service", r.Service)
 	}

@@ -176,7 +176,7 @@ func (m *migration) compareRouter(s *service, r router) {
 	}
 	// Traefik takes TLS and plain clients on one port. That is no loss where the router only happens to be there.
 	for _, name := range r.tagged.Entrypoints {
-		e := m.site.Find(name)
+		e := m.counterpart(r, name)
 		if m.has("entrypoints."+name) && (e == nil || e.RedirectTo == "" && !m.fits(r, *e) && !isUsual(*e)) && slices.Contains(m.entrypointsOf(r), name) {
 			s.lacks("the router %s is not on entrypoint %s here, which serves only one of HTTP, HTTPS and TCP", r.Name, name)
 		}
@@ -202,7 +202,7 @@ func (m *migration) findConditions(s *service) {
 	for _, r := range s.theirs {
 		uses := withoutProviders(r.Middlewares)
 		for _, name := range m.entrypointsOf(r) {
-			if e := m.site.Find(name); e != nil && (m.fits(r, *e) || e.RedirectTo != "") {
+			if e := m.counterpart(r, name); e != nil && (m.fits(r, *e) || e.RedirectTo != "") {
 				uses = append(uses, e.Policies...)
 				s.conditions = appendNew(s.conditions, m.entrypointDoubts[name]...)
 			}

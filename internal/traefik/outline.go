@@ -28,6 +28,8 @@ type Router struct {
 	// TLS means that the proxy ends the client's TLS.
 	TLS        bool
 	TLSOptions string
+	// Passthrough means that the client's TLS goes on to the service.
+	Passthrough bool
 }
 
 // Routers lists those that the tags define. The router that a service gets when it defines none has no Name.
@@ -40,7 +42,7 @@ func (c *Config) Routers() (routers []Router) {
 			Entrypoints: lowered(f.list("entrypoints")), Middlewares: lowered(f.list("middlewares")), Service: strings.ToLower(f.text("service")),
 			TLS: readTLS(&read, f),
 		}
-		one.TLSOptions = read.tlsOptions
+		one.TLSOptions, one.Passthrough = read.tlsOptions, read.tls && !one.TLS
 		if own := c.ServiceNames(at.tcp); len(own) == 1 {
 			one.Service = cmp.Or(one.Service, own[0])
 		}

@@ -204,6 +204,10 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 	}
 	router.namesNone = len(names) == 0
 	router.entrypoints = slices.DeleteFunc(r.Site.Pick(names, r.Namespace, router.tcp), func(e models.Entrypoint) bool {
+		// A port that also serves HTTPS hands over only TLS connections.
+		if e.TCP && !router.tls && edge.PortPartner(r.Site.Entrypoints, e) != nil {
+			return true
+		}
 		return terminates && !e.TLS || !terminates && (router.tcp && e.TLS || e.OnlyTLSRouters)
 	})
 	switch {
@@ -212,6 +216,8 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 	case len(router.entrypoints) > 0:
 	case missing != nil:
 		f.fail("%w", missing)
+	case router.tcp && router.tls && !terminates:
+		f.fail("it needs an entrypoint in mode tcp without tls, which may have the same bind as an HTTPS one")
 	case router.tcp:
 		f.fail("it needs an entrypoint of its own in mode tcp, with tls: %t", terminates)
 	case terminates:

@@ -131,6 +131,8 @@ type Surroundings struct {
 	// ClientRoom is how many connections HAProxy would take without our checked
 	// slots, of which every two cost one. It is nil if they cost none, or that is not known.
 	ClientRoom *int
+	// MaxConn is HAProxy's global maxconn, or a low estimate of it that rarely changes. It is 0 if not known.
+	MaxConn int
 	// Inherited has the keys of Modes. A Target may leave it out.
 	Inherited map[string]Inheritance
 	// HAProxy lets only frontends or only backends inherit a defaults section with

@@ -22,6 +22,9 @@ func Surroundings(all, before []haproxycfg.Section) plan.Surroundings {
 	s := plan.Surroundings{
 		Proxies: map[string]bool{}, Referenced: map[string]bool{}, Modes: map[string]plan.Mode{}, Inherited: map[string]plan.Inheritance{},
 	}
+	if possible := GlobalNumbers(all, "maxconn"); len(possible) > 0 {
+		s.MaxConn = slices.Min(possible)
+	}
 	defaults := inheritAll(before)
 	for name, in := range defaults {
 		s.Modes[name], s.Inherited[name] = in.mode, in.inheritance()

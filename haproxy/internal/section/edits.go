@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
-	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
@@ -102,8 +101,8 @@ func (e *Edit) storedPlan() plan.Config {
 		return plan.Config{}
 	}
 	stored := *e.Stored
-	if isRelayBackend(stored.Name) {
-		stored.Kind, stored.Name = string(Frontends), convention.RelayFrontend
+	if frontend := FrontendOfCompanion(stored.Name); frontend != "" {
+		stored.Kind, stored.Name = string(Frontends), frontend
 	}
 	config, _ := e.defined.read([]haproxycfg.Section{stored})
 	return config

@@ -55,6 +55,9 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 		s.handOver()
 	}
 	s.findRoute(f.RoutesMap, "")
+	if l.Shared != nil {
+		s.sendBackPassedHosts(f.RoutesMap, *l.Shared)
+	}
 	hasConditions := len(l.Conditions) > 0
 	// The next rules run for every request, so they must be cheap. Here a
 	// substring test comes first, and most paths skip the regular expression.

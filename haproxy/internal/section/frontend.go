@@ -22,11 +22,14 @@ func Frontend(f plan.Frontend) *Section {
 	l, hasListener := edge.ListenerOf(f)
 	model := &models.Frontend{Name: f.Name, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP)}
 	s := &Section{ID: ID{Frontends, f.Name}, Frontend: model}
-	s.listen(f, l)
+	if l.Shared != nil {
+		s.listenBehindSharedPort(f, l)
+	} else {
+		s.listen(f, l)
+	}
 	if f.Backend != "" || l.TCP {
 		model.Mode, model.DefaultBackend = string(plan.ModeTCP), f.Backend
-		// An HTTP log format gives a warning here, which `zero-warning` makes an error.
-		model.Tcplog = carried.Undoes("httplog") || carried.Undoes("httpslog")
+		model.Tcplog = needsTCPLog(carried)
 	} else {
 		// Without it, a reload closes idle connections under a client's next request.
 		model.IdleCloseOnResponse = options.Enabled

@@ -45,8 +45,8 @@ func (t Text) build() *Section {
 		return t.support
 	case t.backend != nil:
 		return Backend(t.backend)
-	case t.Kind == Backends:
-		return relayBackend(*t.frontend)
+	case t.Name != t.frontend.Name:
+		return buildCompanion(t.ID, *t.frontend)
 	}
 	return Frontend(*t.frontend)
 }
@@ -165,8 +165,8 @@ func (p *Printer) Retain(config plan.Config) {
 
 func (p *Printer) printFrontend(frontend plan.Frontend) error {
 	texts := []Text{{ID: ID{Frontends, frontend.Name}, frontend: &frontend}}
-	if frontend.Name == convention.RelayFrontend {
-		texts = append(texts, Text{ID: ID{Backends, convention.RelayBackend}, frontend: &frontend})
+	for _, id := range companionsOf(frontend) {
+		texts = append(texts, Text{ID: id, frontend: &frontend})
 	}
 	for i, text := range texts {
 		s := text.build()

@@ -37,7 +37,7 @@ func Read(all []haproxycfg.Section) (plan.Config, error) {
 func (defined definitions) read(all []haproxycfg.Section) (plan.Config, error) {
 	var config plan.Config
 	for _, section := range all {
-		if !IsOurs(section) || IsPlaceholder(section) || isRelayBackend(section.Name) {
+		if !IsOurs(section) || IsPlaceholder(section) || FrontendOfCompanion(section.Name) != "" {
 			continue
 		}
 		var err error

@@ -89,7 +89,7 @@ func (s *Section) handOver() {
 
 // relayBackend builds the backend through which an old worker connects to the relay's frontend. Both have the same record.
 func relayBackend(f plan.Frontend) *Section {
-	const off, name = "disabled", convention.RelayBackend
+	const name = convention.RelayBackend
 	carried := options.Carried(f.Options)
 	s := &Section{ID: ID{Backends, name}, Backend: &models.Backend{
 		Name: name, From: f.Defaults, Description: record.OfFrontend(f), Mode: string(plan.ModeHTTP),
@@ -105,15 +105,20 @@ func relayBackend(f plan.Frontend) *Section {
 		{Type: "set-header", HdrName: relayBackendHeader, HdrFormat: "%[" + namedBackend + "]"},
 		{Type: "set-header", HdrName: relayEntryHeader, HdrFormat: "%[" + rules.Value("entry") + "]"},
 	}
-	// Whatever the operator's default-server lines say is meant for instances.
-	plain := models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0)), Minconn: new(int64(0))}
-	h1, h2 := plain, plain
+	h1, h2 := linkToOwnListener(), linkToOwnListener()
 	h1.Proto, h1.Weight = "h1", new(int64(1))
 	h2.Proto, h2.Weight = "h2", new(int64(0))
 	s.Servers = []*models.Server{{Name: "h1", Address: f.Bind, ServerParams: h1}, {Name: "h2", Address: f.Bind, ServerParams: h2}}
 	// gRPC needs HTTP/2 all the way, and a WebSocket needs HTTP/1.
 	s.ServerSwitches = []*models.ServerSwitchingRule{{TargetServer: "h2", Cond: "if", CondTest: "{ fc_http_major 2 } !{ req.hdr(upgrade) -m found }"}}
 	return s.numbered()
+}
+
+// linkToOwnListener gives the options of a server that is one of our own frontends.
+// They override the operator's default-server lines, which are meant for instances.
+func linkToOwnListener() models.ServerParams {
+	const off = "disabled"
+	return models.ServerParams{Check: off, Ssl: off, SendProxy: off, SendProxyV2: options.Enabled, Maxconn: new(int64(0)), Minconn: new(int64(0))}
 }
 
 // undoInRelay overrides the inherited lines that are meant for the way to an instance.
@@ -133,8 +138,4 @@ func undoInRelay(b *models.Backend, carried options.Carried) {
 		// this backend would remove the operator's cookie from the request.
 		b.Cookie = &models.Cookie{Name: new(convention.RelayBackend)}
 	}
-}
-
-func isRelayBackend(name string) bool {
-	return name == convention.RelayBackend || name == legacyCompressBackend
 }

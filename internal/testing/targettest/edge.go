@@ -163,6 +163,30 @@ func namesRouteTCP(b *bench) {
 	e.expectAtRest(config)
 }
 
+func portIsShared(b *bench) {
+	e := b.bootEdge(nil)
+	secure, trust := e.addTLS(models.Entrypoint{Name: "secure"})
+	app := e.service("app", route.Access{})
+	e.serveEdge(app)
+	ca, own := testbed.NewCA(e), e.client.UnstartedOrigin("127.0.0.1")
+	own.TLS = ca.Config("own.test")
+	own.StartTLS()
+	passed := service{newBackend("own", noCheck(), slotAt(own.Address, plan.Serving)), e.service("own", route.Access{}).rules}
+	passed.rules[0].TCP, passed.backend.Settings.Mode, passed.backend.Settings.ForceMode = true, plan.ModeTCP, true
+	https := rig.Visit{To: secure, TLS: trust, URL: "https://app.test", From: "127.0.0.6", Status: http.StatusOK, Wants: rig.Headers("Got-X-Real-Ip: 127.0.0.6")}
+
+	unshared := e.defined.Entrypoints
+	e.defined.Entrypoints = append(slices.Clone(unshared), models.Entrypoint{Name: "streams", Bind: []string{secure}, TCP: true})
+	config := e.serveEdge(app, passed)
+	e.client.Await(rig.Visit{To: secure, TLS: ca.Config("client"), URL: "https://own.test", Status: http.StatusOK, Body: own.Address}, https)
+	e.expectAtRest(config)
+
+	e.defined.Entrypoints = unshared
+	config = e.serveEdge(app)
+	e.client.Await(https)
+	e.expectAtRest(config)
+}
+
 func policiesHold(b *bench) {
 	e := b.bootEdge(map[string]models.Policy{
 		"allow": {Allow: []string{"127.0.0.6"}},

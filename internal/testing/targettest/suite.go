@@ -45,6 +45,7 @@ func Run(t *testing.T, column string, start Start) {
 		{"routes serve an operator's frontend", routesForOperator},
 		{"entrypoints redirect, answer probes and set forwarded headers", entrypointsServe},
 		{"a TCP entrypoint routes by name", namesRouteTCP},
+		{"a port serves HTTPS and passes TLS through", portIsShared},
 		{"every kind of policy holds, and is stored whole", policiesHold},
 		{"forward auth holds once it has its script", forwardAuthHolds},
 		{"conditions, rewrites, pages and hold work, and each slot is counted", steeringWorks},

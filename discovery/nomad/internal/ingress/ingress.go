@@ -50,7 +50,11 @@ func (s Settings) Entrypoints() (all []models.Entrypoint) {
 			all = append(all, e)
 		}
 	}
-	return append(all, s.Edge.Entrypoints...)
+	all = append(all, s.Edge.Entrypoints...)
+	for i := range all {
+		all[i].Bind = normalBinds(all[i].Bind)
+	}
+	return all
 }
 
 // Check returns the settings in the form that the loop takes, and every fault in them.
@@ -94,6 +98,8 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 	var err error
 	checked.Edge, err = edge.Check(all)
 	errs = append(errs, err)
+	// sharedPorts lets only one entrypoint in mode tcp share each port.
+	sharedPorts := map[string]bool{}
 	for i, e := range checked.Edge.Entrypoints {
 		what := "entrypoint " + e.Name
 		if i < len(all.Entrypoints)-len(s.Edge.Entrypoints) {
@@ -102,11 +108,16 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 				checked.PassesHeaders = append(checked.PassesHeaders, e.Name)
 			}
 		}
-		binds := make([]string, len(e.Bind))
-		for j, address := range e.Bind {
-			binds[j] = bind(what, cmp.Or(address, "?"))
+		if e.TCP && edge.PortPartner(checked.Edge.Entrypoints, e) != nil && len(e.Bind) > 0 && !sharedPorts[slices.Min(e.Bind)] {
+			sharedPorts[slices.Min(e.Bind)] = true
+			if err := edge.CheckPortSharer(e); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", what, err))
+			}
+		} else {
+			for _, address := range e.Bind {
+				bind(what, cmp.Or(address, "?"))
+			}
 		}
-		checked.Edge.Entrypoints[i].Bind = binds
 		if e.TLS && s.CertDir == "" {
 			errs = append(errs, errors.New(what+" needs a folder of certificates"))
 		}
@@ -134,6 +145,16 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 		checked.Domains[strings.ToLower(name)+strings.TrimSuffix("/"+path, "/")] = namespace
 	}
 	return checked, errors.Join(errs...)
+}
+
+// normalBinds spells each address in one way, so that equal ones can be recognised. It leaves a faulty one as it is.
+func normalBinds(binds []string) []string {
+	normal := make([]string, len(binds))
+	for i, bind := range binds {
+		parsed, _ := parseBind(bind)
+		normal[i] = cmp.Or(parsed, bind)
+	}
+	return normal
 }
 
 func parseBind(bind string) (string, error) {

@@ -175,7 +175,7 @@ func (r *registry) setSurroundings(surroundings plan.Surroundings) {
 	inheritsOtherwise := !maps.Equal(before.Modes, surroundings.Modes) || !reflect.DeepEqual(before.Inherited, surroundings.Inherited) ||
 		before.FrontendDefaults != surroundings.FrontendDefaults || before.BackendDefaults != surroundings.BackendDefaults
 	if inheritsOtherwise || before.RoutesMap != surroundings.RoutesMap || !slices.Equal(before.Listeners, surroundings.Listeners) ||
-		before.Relay != surroundings.Relay || before.RelaysByHand != surroundings.RelaysByHand {
+		before.Relay != surroundings.Relay || before.RelaysByHand != surroundings.RelaysByHand || before.MaxConn != surroundings.MaxConn {
 		r.listener.frontendsChanged()
 	}
 	if inheritsOtherwise || before.RoutesByHand != surroundings.RoutesByHand || before.MakesH2Slots != surroundings.MakesH2Slots {

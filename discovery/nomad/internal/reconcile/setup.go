@@ -1,12 +1,14 @@
 package reconcile
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/status"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
@@ -31,7 +33,11 @@ func (r *registry) setup(frontends []plan.Frontend) status.Setup {
 	onEntrypoint := map[string]bool{}
 	for _, e := range r.site.Entrypoints {
 		if r.surveyed && !r.site.HasEntrypoints() && !slices.Contains(r.ingress.PassesHeaders, e.Name) {
-			setup.UnwrittenEntrypoints = append(setup.UnwrittenEntrypoints, e.Name)
+			setup.UnwrittenEntrypoints = append(setup.UnwrittenEntrypoints, status.Unwritten{Entrypoint: e.Name, Err: errors.New("this Target has no entrypoints")})
+		} else if r.surveyed && e.TCP && edge.PortPartner(r.site.Entrypoints, e) != nil {
+			if err := edge.CheckPortSharing(r.surroundings); err != nil {
+				setup.UnwrittenEntrypoints = append(setup.UnwrittenEntrypoints, status.Unwritten{Entrypoint: e.Name, Err: err})
+			}
 		}
 		for _, name := range e.Policies {
 			onEntrypoint[name] = true

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/status"
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
@@ -84,15 +86,29 @@ func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus, also
 
 func (l *Loop) entrypoints() (all []models.EntrypointStatus) {
 	for _, e := range l.registry.site.Entrypoints {
-		frontend, _ := l.reloader.storedFrontend(edge.FrontendPrefix + e.Name)
+		frontend, name := l.frontendOf(e)
 		listener, _ := edge.ListenerOf(frontend)
 		isBound := func(bind string) bool { return bind == frontend.Bind || slices.Contains(listener.MoreBinds, bind) }
 		all = append(all, models.EntrypointStatus{
 			Name: e.Name, Bind: e.Bind, TLS: e.TLS,
-			Unbound: slices.DeleteFunc(slices.Clone(e.Bind), isBound), Traffic: l.meter.traffic.Of(edge.FrontendPrefix + e.Name).Describe(),
+			Unbound: slices.DeleteFunc(slices.Clone(e.Bind), isBound), Traffic: l.meter.traffic.Of(name).Describe(),
 		})
 	}
 	return all
+}
+
+// frontendOf returns the stored frontend that has an entrypoint's binds, and the name of the section that counts its traffic.
+func (l *Loop) frontendOf(e models.Entrypoint) (stored plan.Frontend, section string) {
+	https := edge.PortPartner(l.registry.site.Entrypoints, e)
+	if !e.TCP || https == nil {
+		stored, _ = l.reloader.storedFrontend(edge.FrontendPrefix + e.Name)
+		return stored, edge.FrontendPrefix + e.Name
+	}
+	stored, _ = l.reloader.storedFrontend(edge.FrontendPrefix + https.Name)
+	if listener, _ := edge.ListenerOf(stored); listener.Shared == nil {
+		return plan.Frontend{}, ""
+	}
+	return stored, stored.Name + convention.SharedPortSuffix
 }
 
 func (l *Loop) snapshot(s *service) status.Service {

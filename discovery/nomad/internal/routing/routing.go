@@ -84,6 +84,7 @@ func Settle(claims []Claim, previous route.Table, rules Rules) Routing {
 		}
 	}
 	s.shieldFromWildcards()
+	s.divideSharedPorts()
 	s.settleConditions()
 	return Routing{Table: route.NewTable(s.byPriority()), Refusals: s.refusals, Rivals: s.rivals, settlement: &s}
 }

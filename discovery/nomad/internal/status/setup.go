@@ -25,7 +25,7 @@ type Setup struct {
 	ClientRoom   *int
 	CheckedSlots int
 	// UnwrittenEntrypoints are those that the Target can't have.
-	UnwrittenEntrypoints []string
+	UnwrittenEntrypoints []Unwritten
 	// UnsupportedPolicies says by name why the Target can't enforce a policy.
 	UnsupportedPolicies map[string]error
 	// IgnoredCaptures are the policies that have a capture line, and are on no entrypoint.
@@ -37,6 +37,12 @@ type Setup struct {
 	// UnknownBackends are names in the operator's lines that no service has.
 	UnknownBackends []string
 	ClosedPorts     []Port
+}
+
+// Unwritten is an entrypoint that has no frontend, and why.
+type Unwritten struct {
+	Entrypoint string
+	Err        error
 }
 
 // Orphan is a backend whose source is gone.
@@ -85,8 +91,8 @@ func (s Setup) Problems() (problems []models.Problem) {
 		warn(problem.FewDescriptors, problem.HAProxy, "",
 			"health checks take file descriptors that leave HAProxy room for about %d connections instead of %d: raise its limit (LimitNOFILE)", max(0, *room-lost), *room)
 	}
-	for _, name := range s.UnwrittenEntrypoints {
-		fail(problem.FrontendRefused, problem.Entrypoint, name, "entrypoint %s is not written: this Target has no entrypoints", name)
+	for _, e := range s.UnwrittenEntrypoints {
+		fail(problem.FrontendRefused, problem.Entrypoint, e.Entrypoint, "entrypoint %s is not written: %v", e.Entrypoint, e.Err)
 	}
 	for name, err := range s.UnsupportedPolicies {
 		fail(problem.PolicyUnsupported, problem.Policy, name, "a route with policy %s is refused: %v", name, err)
