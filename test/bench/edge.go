@@ -50,9 +50,13 @@ func (a arena) startHAProxy(config string) {
 }
 
 const edgeConfig = `haproxy_nomad:
-  entrypoints: {secure: {bind: %q, tls: true, policies: [edge]}}
   policies: {edge: {allow: [127.0.0.0/8], response_headers: {Strict-Transport-Security: max-age=60}}}
+  entrypoints:
+    secure: {bind: %[1]q, tls: true, policies: [edge]}
 `
+
+// sharedPortConfig follows edgeConfig.
+const sharedPortConfig = "    passthrough: {bind: %[1]q, mode: tcp}\n"
 
 const traefikEdge = `
 tls: {stores: {default: {defaultCertificate: {certFile: %[1]q, keyFile: %[1]q}}}}
@@ -88,11 +92,18 @@ func (a arena) measureThroughput(r *result) {
 		return
 	}
 	r.plainRate = run(plainRoute, func(a arena) { start(a, r.entry) }, "http://"+a.entrance)
+	startOurs := func(a arena, config string) {
+		d := newDaemon(a)
+		d.moreConfig = fmt.Sprintf(config, secure)
+		d.start(a.nomad.Address, defaultRetryTimeout, "--cert-dir", folder)
+	}
+	// Traefik always looks for a route that passes TLS through, so it has no such case of its own.
+	if r.entry == ours {
+		r.sharedPortRate = run(sharedPort, func(a arena) { startOurs(a, edgeConfig+sharedPortConfig) }, "https://"+secure)
+	}
 	r.edgeRate = run(tlsRoute, func(a arena) {
 		if r.entry == ours {
-			d := newDaemon(a)
-			d.moreConfig = fmt.Sprintf(edgeConfig, secure)
-			d.start(a.nomad.Address, defaultRetryTimeout, "--cert-dir", folder)
+			startOurs(a, edgeConfig)
 			return
 		}
 		file := filepath.Join(testbed.Dir(a), "dynamic.yaml")

@@ -33,7 +33,7 @@ type settings struct {
 	Chart        string        `default:"bin/bench.svg" help:"Where to draw the chart."`
 
 	OnlyThroughput bool       `help:"Measure only requests a second, at the size of --long-at, and draw no chart."`
-	Cases          []caseName `default:"plain,tls,login,compression,forward-auth,1-policy,256-policies" enum:"plain,tls,login,compression,forward-auth,1-policy,256-policies" help:"The routes whose throughput is measured."`
+	Cases          []caseName `default:"plain,tls,shared-port,login,compression,forward-auth,1-policy,256-policies" enum:"plain,tls,shared-port,login,compression,forward-auth,1-policy,256-policies" help:"The routes whose throughput is measured."`
 }
 
 func main() {
@@ -59,6 +59,8 @@ type result struct {
 	idleCPU float64
 	// plainRate and edgeRate are requests a second, the second with TLS and policies.
 	plainRate, edgeRate int
+	// sharedPortRate is edgeRate on a port that also passes TLS through.
+	sharedPortRate int
 	// policyRates are requests a second on a route whose tags pick a policy.
 	policyRates map[caseName]int
 	// massStop is timed from the call that stops the job, and so is Nomad's own part in it.

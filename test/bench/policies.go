@@ -22,6 +22,7 @@ type caseName string
 const (
 	plainRoute   caseName = "plain"
 	tlsRoute     caseName = "tls"
+	sharedPort   caseName = "shared-port"
 	login        caseName = "login"
 	compression  caseName = "compression"
 	forwardAuth  caseName = "forward-auth"

@@ -74,6 +74,7 @@ func tables(results []result) string {
 	table("Idle: % of a core", func(r result) string { return when(r.memory > 0, fmt.Sprintf("%.1f", 100*r.idleCPU)) })
 	table("Requests a second", func(r result) string { return when(r.plainRate > 0, fmt.Sprint(r.plainRate)) })
 	table("The same with TLS and policies", func(r result) string { return when(r.edgeRate > 0, fmt.Sprint(r.edgeRate)) })
+	table("The same on a port that also passes TLS through", func(r result) string { return when(r.sharedPortRate > 0, fmt.Sprint(r.sharedPortRate)) })
 	for _, name := range policyCases() {
 		table(name.title(), func(r result) string { return when(r.policyRates[name] > 0, fmt.Sprint(r.policyRates[name])) })
 	}

@@ -9,23 +9,21 @@ import (
 // client-native's validation of a text tells only that HAProxy has refused it. A commit that fails tells why. So to learn the
 // cause, a Target commits the text with one more fault, which keeps it from being stored.
 
-// certainFault is found in the last stage of HAProxy's check, so it hides no other fault.
-const (
-	certainFault   = "nomad-no-such-backend"
-	faultyFrontend = certainFault + "-user"
-)
+// certainFault names a frontend with a TLS listener that has neither a certificate nor the CA that it needs.
+// HAProxy checks listeners last, so this fault hides no other.
+const certainFault = "nomad-certain-fault"
 
 // WithCertainFault gives a configuration that HAProxy refuses, whatever text holds.
 func WithCertainFault(text string) string {
-	return text + "\nfrontend " + faultyFrontend + "\n  bind abns@" + certainFault + "\n  default_backend " + certainFault + "\n"
+	return text + "\nfrontend " + certainFault + "\n  bind abns@" + certainFault + " ssl verify required\n"
 }
 
 // CertainFault is the section that WithCertainFault adds.
 func CertainFault() *Section {
 	return &Section{
-		ID:       ID{Frontends, faultyFrontend},
-		Frontend: &models.Frontend{Name: faultyFrontend, DefaultBackend: certainFault},
-		Binds:    []*models.Bind{{Address: "abns@" + certainFault}},
+		ID:       ID{Frontends, certainFault},
+		Frontend: &models.Frontend{Name: certainFault},
+		Binds:    []*models.Bind{{Address: "abns@" + certainFault, BindParams: models.BindParams{Ssl: true, Verify: "required"}}},
 	}
 }
 
