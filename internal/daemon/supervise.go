@@ -19,14 +19,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/internal/accesslog"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
-	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 const (
-	// startPatience is how long HAProxy's start waits for news from Nomad.
-	startPatience = 5 * time.Second
-	// sweepPatience replaces it while Nomad answers.
-	sweepPatience = 20 * time.Second
 	// closedPatience is how long HAProxy lives on once it has closed its ports. Until the next start, clients are refused.
 	closedPatience = 500 * time.Millisecond
 )
@@ -197,29 +192,6 @@ func (v *supervisor) kill() {
 	if master := v.master.Load(); master != nil {
 		_ = master.Signal(syscall.SIGTERM)
 	}
-}
-
-// awaitFirstRead keeps HAProxy from starting on stored addresses, whose ports may have changed hands.
-func awaitFirstRead(ctx context.Context, provider *nomad.Provider, log *logrus.Entry) {
-	began := time.Now()
-	for ; provider.Stored() != nil && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
-		// A large cluster takes longer to read than a silent one takes to give up on.
-		if waited := time.Since(began); waited > sweepPatience || waited > startPatience && !nomadAnswers(ctx, provider) {
-			log.Warnf("Nomad has not been read in full after %s, so HAProxy starts on the stored addresses, which may be out of date", waited.Round(time.Second))
-			return
-		}
-	}
-}
-
-func nomadAnswers(ctx context.Context, provider *nomad.Provider) bool {
-	time.Sleep(250 * time.Millisecond)
-	for _, source := range provider.Sources() {
-		status, err := provider.Status(ctx, source.ID)
-		if err != nil || status.WatchMode == models.WatchConnecting || status.Errors > 0 {
-			return false
-		}
-	}
-	return true
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -32,6 +32,17 @@ const (
 // Backend builds a service's backend.
 func Backend(b *plan.Backend) *Section {
 	table := options.NewTable()
+	return backendWithoutServers(table, b).withServers(table, b)
+}
+
+func (s *Section) withServers(table options.Table, b *plan.Backend) *Section {
+	for i := range b.Slots {
+		s.Servers = append(s.Servers, server(table, b, i))
+	}
+	return s
+}
+
+func backendWithoutServers(table options.Table, b *plan.Backend) *Section {
 	s := &Section{ID: ID{Backends, b.Name}, Backend: &models.Backend{
 		Name: b.Name, From: b.Settings.Defaults, Description: record.OfBackend(b),
 		Retries: new(int64(retries)), Redispatch: &models.Redispatch{Enabled: new(options.Enabled), Interval: 1},
@@ -47,9 +58,6 @@ func Backend(b *plan.Backend) *Section {
 		s.Backend.Abortonclose = "disabled"
 	}
 	undoInherited(s.Backend, options.Carried(b.Settings.Options))
-	for i := range b.Slots {
-		s.Servers = append(s.Servers, server(table, b, i))
-	}
 	return s.numbered()
 }
 

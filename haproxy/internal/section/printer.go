@@ -91,8 +91,9 @@ func (p *Printer) Print(config plan.Config) ([]Text, error) {
 	changed := slices.DeleteFunc(slices.Clone(config.Backends), func(b *plan.Backend) bool {
 		return SameStored(p.backends[b.Name].backend, b)
 	})
+	batch := batch{printer: p, originals: map[plan.Settings][]*original{}}
 	for chunk := range slices.Chunk(changed, sectionsPerTransaction) {
-		if err := p.printBackends(chunk); err != nil {
+		if err := batch.print(chunk); err != nil {
 			return nil, err
 		}
 	}
@@ -181,22 +182,10 @@ func (p *Printer) printFrontend(frontend plan.Frontend) error {
 	return nil
 }
 
-func (p *Printer) printBackends(backends []*plan.Backend) error {
-	sections := make([]*Section, len(backends))
-	for i, backend := range backends {
-		sections[i] = Backend(backend)
-	}
-	texts, err := p.print(sections)
-	if err != nil {
-		return err
-	}
-	for i, s := range sections {
-		p.backends[s.Name] = Text{ID: s.ID, Text: texts[s.ID], backend: backends[i], lists: s.lists, needs: s.needs}
-	}
-	return nil
-}
-
 func (p *Printer) print(sections []*Section) (map[ID]string, error) {
+	if len(sections) == 0 {
+		return nil, nil
+	}
 	written, err := p.write(func(parser Parser) error {
 		for _, s := range sections {
 			if from := s.From(); from != "" {

@@ -1,0 +1,46 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/models"
+)
+
+const (
+	// startPatience is how long HAProxy's start waits for a Nomad that does not answer.
+	startPatience = 5 * time.Second
+	// sweepPatience replaces it while Nomad answers, since a large cluster takes longer to read and store.
+	sweepPatience = 20 * time.Second
+)
+
+// awaitFirstRead keeps HAProxy from starting on stored addresses, whose ports may have changed hands.
+func awaitFirstRead(ctx context.Context, provider *nomad.Provider, log *logrus.Entry) {
+	// A status describes every service, which takes time from the work that we are waiting for. So it is asked for rarely.
+	const statusInterval = startPatience
+	began, nextStatus := time.Now(), startPatience
+	for ; provider.Stored() != nil && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		waited := time.Since(began)
+		if waited < nextStatus {
+			continue
+		}
+		if waited >= sweepPatience || !nomadAnswers(ctx, provider) {
+			log.Warnf("Nomad has not been read in full after %s, so HAProxy starts on the stored addresses, which may be out of date", waited.Round(time.Second))
+			return
+		}
+		nextStatus += statusInterval
+	}
+}
+
+func nomadAnswers(ctx context.Context, provider *nomad.Provider) bool {
+	for _, source := range provider.Sources() {
+		status, err := provider.Status(ctx, source.ID)
+		if err != nil || status.WatchMode == models.WatchConnecting || status.Errors > 0 {
+			return false
+		}
+	}
+	return true
+}
