@@ -18,7 +18,7 @@ import (
 // applyGrace is how long a runtime change may go on at shutdown.
 const applyGrace = time.Second
 
-// applierListener hears of the applier's work.
+// applierListener is what the applier needs of the other parts.
 type applierListener interface {
 	allowance(*entry) slots.Usage
 	inheritance(*plan.Backend) plan.Inheritance
@@ -26,13 +26,12 @@ type applierListener interface {
 	stepped(e *entry, step slots.Step, now time.Time)
 	// applied means that an entry has no changes on their way to the worker.
 	applied(*entry)
-	// applyFailed means that what a worker has is unknown until it is read again, at retryAt.
+	// applyFailed means that the state of the worker's slots is unknown. The worker should be read again at retryAt.
 	applyFailed(worker plan.Worker, retryAt time.Time)
 }
 
-// applier is the hot path: it steps the pools that have news and sends their
-// changes, one batch at a time. While HAProxy is out of reach the pools go on
-// alone, and the file follows them.
+// applier is the hot path: it steps the pools whose inputs have changed, and sends the resulting slot changes to the worker,
+// one batch at a time. While HAProxy is unreachable the pools are still stepped, and their changes reach only the file.
 type applier struct {
 	tools
 	listener   applierListener
@@ -105,7 +104,7 @@ func (a *applier) changedSince(e *entry, version uint64) bool { return a.changed
 
 func (a *applier) inFlight(e *entry) bool { return a.sending && a.changedSince(e, a.version) }
 
-// run sends what is due to a worker. With no worker, only the pools change.
+// run steps the pools that are due, and sends their changes to worker. If worker is empty, only the pools change.
 func (a *applier) run(now time.Time, worker plan.Worker) (wake time.Time) {
 	if a.sending {
 		return time.Time{}
@@ -137,7 +136,8 @@ func (a *applier) run(now time.Time, worker plan.Worker) (wake time.Time) {
 	return a.nextWake()
 }
 
-// send runs beside the loop. A backend whose new slots are refused gets none of its changes.
+// send makes a batch's new slots and then applies its changes, beside the loop. unmade holds the backends whose new slots were
+// refused. None of their changes is sent.
 func (a *applier) send(ctx context.Context, worker plan.Worker, b batch) (unmade plan.Refusals, err error) {
 	if len(b.newSlots) > 0 {
 		err = a.target.MakeSlots(ctx, worker, b.newSlots)
@@ -172,8 +172,8 @@ func (a *applier) flush(ctx context.Context, worker plan.Worker) {
 	}
 }
 
-// step advances the pools that have news or are due, and returns their changes. From then on, the pools assume that those
-// changes have been made.
+// step advances the pools that are dirty or due, and returns their changes. From then on, the pools assume that those changes
+// have been made.
 func (a *applier) step(now time.Time) (b batch) {
 	for e, at := range a.sleeping {
 		if !at.After(now) {
@@ -184,7 +184,7 @@ func (a *applier) step(now time.Time) (b batch) {
 		return b
 	}
 	dirty := a.dirty
-	// A new map, since ranging over one costs as much as it has ever held.
+	// Use a new map: a range over a cleared map takes as long as when the map was at its largest.
 	a.dirty = map[*entry]bool{}
 	for e := range dirty {
 		delete(a.sleeping, e)
@@ -233,7 +233,7 @@ func (a *applier) discardReadings(e *entry) {
 	}
 }
 
-// finish takes the result of a batch. With no worker, nothing was sent.
+// finish records the result of a batch. An empty worker means that nothing was sent.
 func (a *applier) finish(b batch, worker plan.Worker, err error) {
 	for _, part := range b.parts {
 		a.listener.applied(part.entry)
@@ -260,7 +260,7 @@ func (a *applier) finish(b batch, worker plan.Worker, err error) {
 
 func (a *applier) failed(worker plan.Worker, err error) {
 	a.failures++
-	// A single failure is most likely someone's reload.
+	// A single failure most likely means that someone else is reloading HAProxy.
 	if a.failures == 1 && errors.Is(err, plan.ErrUnavailable) {
 		a.journal.countError()
 		a.journal.log.WithError(err).Debug("a runtime change failed")
@@ -270,7 +270,7 @@ func (a *applier) failed(worker plan.Worker, err error) {
 	a.listener.applyFailed(worker, time.Now().Add(a.retry.NextBackOff()))
 }
 
-// confirm notes that a worker was read and needs no change, which ends any failure.
+// confirm is called after the worker has been read. If no change is left to send, it clears any earlier failure.
 func (a *applier) confirm() {
 	if a.failures > 0 && !a.sending && len(a.dirty) == 0 {
 		a.failures = 0
@@ -295,7 +295,7 @@ func (a *applier) report(part batchPart, refusal string, applied bool) {
 	for _, change := range part.changes {
 		message := describeChange(change)
 		if m := e.wanted().Member(change.To.Address); m != nil && m.Instance != nil && m.Instance.AllocID != "" {
-			// This leads from a line of the access log to its allocation.
+			// With the allocation in this message, a reader can trace a server in the access log to its allocation.
 			message += ", allocation " + m.Instance.AllocID
 		}
 		if !applied {

@@ -14,7 +14,7 @@ const (
 	resolveTimeout  = 5 * time.Second
 )
 
-// Resolver gives the addresses of a host's name.
+// Resolver returns the addresses of a host name.
 type Resolver func(ctx context.Context, host string) ([]netip.Addr, error)
 
 // resolution is the outcome of one look-up.
@@ -24,8 +24,9 @@ type resolution struct {
 	err       error
 }
 
-// authHosts follows the names in the URLs of the operator's forward_auth policies. HAProxy resolves a name only at a reload,
-// and its own resolvers ignore /etc/hosts. So the policy holds the address, and a move changes the policy.
+// authHosts periodically resolves the host names in the URLs of the operator's forward_auth policies. HAProxy resolves a name
+// only at a reload, and its own resolvers ignore /etc/hosts. So the daemon puts the address into the policy, and a new address
+// is a change of the policy.
 type authHosts struct {
 	mailbox *mailbox
 	resolve Resolver
@@ -68,7 +69,8 @@ func (a *authHosts) run(now time.Time) (wake time.Time) {
 	return time.Time{}
 }
 
-// takeResolutions keeps each host's address for as long as its name has it, or can't be resolved.
+// takeResolutions records the results of a round of look-ups, and rebuilds the site if an address has changed. A host keeps its
+// address while its name still resolves to that address, and also while the look-up fails.
 func (r *registry) takeResolutions(results []resolution) {
 	a, moved := &r.auth, false
 	a.unresolved = map[string]error{}
@@ -92,7 +94,8 @@ func (r *registry) takeResolutions(results []resolution) {
 	}
 }
 
-// chooseAddress takes the present address if it is offered, or else the lowest, which is an IPv4 one if there is any.
+// chooseAddress returns the present address if it is among those offered, or if none of them is usable. Otherwise it returns
+// the lowest offered address, which prefers IPv4.
 func chooseAddress(present netip.Addr, offered []netip.Addr) netip.Addr {
 	var usable []netip.Addr
 	for _, address := range offered {

@@ -10,7 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// authService is what a forward_auth names. source may be empty.
+// authService is the service that a forward_auth policy names. source is empty if the policy names no source.
 type authService struct{ source, service string }
 
 func authServiceOf(auth models.ForwardAuth) authService {
@@ -24,13 +24,13 @@ func authServiceOf(auth models.ForwardAuth) authService {
 type authServices struct {
 	// named holds the policies' services, by "namespace/name".
 	named map[string][]authService
-	// stale means that the services or the sources have changed since the last look.
+	// stale means that the services or the sources have changed since findAuthBackends last ran.
 	stale bool
 
 	// backends holds the backend that was chosen for each service. sources holds the names of all sources that have the service.
 	backends map[authService]string
 	sources  map[authService][]string
-	// entries holds the chosen ones by backend.
+	// entries holds the entry of each chosen backend, by the backend's name.
 	entries map[string]*entry
 	// wereAsked holds the auth backends that the stored lists of policies name. After a restart, those stay in use even before
 	// every source has been read.
@@ -62,7 +62,8 @@ func (a *authServices) setPolicies(policies map[string]models.Policy) {
 
 func (a *authServices) hostNames() []string { return a.hosts }
 
-// adopt notes which backends and addresses some stored lists ask.
+// adopt records the auth backends and addresses that the stored lists of policies use, so that they stay in use after a
+// restart.
 func (a *authServices) adopt(stored []plan.List) {
 	a.wereAsked, a.addresses = map[string]bool{}, map[string]netip.Addr{}
 	seen := map[plan.List]bool{}
@@ -92,7 +93,7 @@ func (a *authServices) namesOf(key serviceKey) []authService {
 
 func (a *authServices) mayAsk(key serviceKey) bool { return len(a.namesOf(key)) > 0 }
 
-// locate tells a policy where its auth service is, as far as that is known.
+// locate sets the backend or the address of a policy's auth service, if it is known.
 func (a *authServices) locate(auth *policy.ForwardAuth) {
 	if auth.Service != "" {
 		auth.Backend = a.backends[authServiceOf(auth.ForwardAuth)]

@@ -11,7 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// claimOf gives an entry's wish for routes, as far as the gate admits it.
+// claimOf returns an entry's claim to the routes that the gate admits for it, and the gate's decision.
 func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	wanted, key := e.wanted(), e.service.key
 	admitted := g.admit(e, append(slices.Clip(e.routes.entries()), heldOver(e, g.upcoming, table)...))
@@ -24,8 +24,9 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	return claim, admitted
 }
 
-// withGuardsOfMissingBackends adds claims that close the restricted routes of backends which do not exist yet. A shorter
-// path or a wildcard may lead to the same server, and the reload that makes such a backend may never come.
+// withGuardsOfMissingBackends adds claims that close the restricted routes of backends which do not exist yet. Otherwise a
+// route with a shorter path or a wildcard might take those requests to the same server, without the restrictions. That could
+// last, since the reload that creates the backend may never succeed.
 func withGuardsOfMissingBackends(claims []routing.Claim, missing []*entry, upcoming sections) []routing.Claim {
 	var isTaken map[string]bool
 	for _, e := range missing {
@@ -35,7 +36,7 @@ func withGuardsOfMissingBackends(claims []routing.Claim, missing []*entry, upcom
 				guards = append(guards, closed(wanted, problem.AwaitsReload, "its backend waits for a reload"))
 			}
 		}
-		// Another backend of the same service holds on to the routes that are moving: see heldOver.
+		// If the service has another backend, that backend keeps the routes that are moving: see heldOver.
 		if len(guards) == 0 || len(e.wanted().Members) == 0 || len(e.service.entries) > 1 {
 			continue
 		}
@@ -73,9 +74,9 @@ func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
 	return entries
 }
 
-// refusalsForNoEntrypoint gives the refusals of the rules that no entrypoint takes.
+// refusalsForNoEntrypoint returns a refusal for each distinct reason why no entrypoint accepts one of an entry's rules.
 func refusalsForNoEntrypoint(e *entry) (refusals []routing.Refusal) {
-	// Rules that were only read from the routes map are nobody's mistake.
+	// Rules that were only restored from the routes map are not reported: no running job is known to ask for them.
 	if len(e.wanted().Members) == 0 || !e.service.interpreted {
 		return nil
 	}
@@ -88,7 +89,7 @@ func refusalsForNoEntrypoint(e *entry) (refusals []routing.Refusal) {
 	return refusals
 }
 
-// describeRoutes says, by backend, which routes came and went.
+// describeRoutes returns, by backend, a log message for each route that was added or removed.
 func describeRoutes(before, after []plan.Route) map[string][]string {
 	news := map[string][]string{}
 	if slices.Equal(before, after) {

@@ -27,7 +27,8 @@ func (r *registry) conditionsInUse() map[string][]condition.Set {
 
 func hasConditions(rule route.Rule) bool { return !rule.When.IsZero() }
 
-// hasNewConditions reports whether some entry has conditions that none of the earlier ones had on its entrypoint.
+// hasNewConditions reports whether an entry in after has a set of conditions that no entry in before has on the same
+// entrypoint.
 func hasNewConditions(before, after []route.Entry) bool {
 	return slices.ContainsFunc(after, func(next route.Entry) bool {
 		return !next.When.IsZero() && !slices.ContainsFunc(before, func(old route.Entry) bool { return old.When == next.When && old.Entrypoint == next.Entrypoint })
@@ -41,8 +42,9 @@ func (s sections) canTest(e route.Entry) bool {
 	})
 }
 
-// withoutUntestable removes the entries whose conditions are not loaded. A closed router of Traefik's may be meant to guard its
-// requests, so it loses its conditions instead, and closes all that it might match.
+// withoutUntestable returns the entries without those whose conditions the frontends have no rule for. The exception is a
+// closed route from Traefik's tags, which may be meant to guard its requests. It is kept without its conditions, and so closes
+// every request that it might match.
 func (s sections) withoutUntestable(entries []route.Entry) (testable []route.Entry) {
 	if !slices.ContainsFunc(entries, func(e route.Entry) bool { return !s.canTest(e) }) {
 		return entries
@@ -59,8 +61,9 @@ func (s sections) withoutUntestable(entries []route.Entry) (testable []route.Ent
 	return testable
 }
 
-// withoutIdleConditions has the chosen clients of a backend that has nothing to serve them go to the next route. That is not so for a
-// router that guards its requests, nor where they are meant to wait.
+// withoutIdleConditions drops the routes with conditions if e's backend is idle, so that their requests go to the next route
+// that matches. A backend is idle if it has no instance, unless the tag hold makes its requests wait. A canary's backend is
+// idle whenever no instance serves. A route from Traefik's tags that keeps clients out is never dropped.
 func withoutIdleConditions(e *entry, entries []route.Entry) []route.Entry {
 	wanted := e.wanted()
 	isIdle := len(wanted.Members) == 0 && !options.Carried(wanted.Settings.Options).Has(options.Hold)

@@ -13,10 +13,10 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// maxToCreate is how many backends may wait to be made one by one. More are quicker by a reload.
+// maxToCreate is the most backends that may be waiting for the creator to add them one by one. With more, a reload is quicker.
 const maxToCreate = 100
 
-// creatorWishes is what the creator needs to know of what is wanted.
+// creatorWishes is what the creator needs of the registry.
 type creatorWishes interface {
 	backends() []*plan.Backend
 	heardFrom(*service) bool
@@ -26,11 +26,12 @@ type creatorWishes interface {
 
 // creatorListener is what the creator needs of the other parts.
 type creatorListener interface {
-	// uncontestedRoutes gives those of an entry's routes that it gets whatever others claim.
+	// uncontestedRoutes returns the routes of a new backend, or nil if another route may affect them.
 	uncontestedRoutes(*entry, *plan.Backend) route.Table
-	// backendMade is told of a new backend and its routes. generation is that of the rules from which the routes were made.
+	// backendMade is called once the worker has a new backend and its routes. generation is the entryRoutes.generation from
+	// which the routes were made.
 	backendMade(e *entry, generation uint64, routes route.Table, now time.Time)
-	// unpinned is told of an entry that may no longer be needed.
+	// unpinned is called when the creator is done with an entry, which may then be removed if nothing needs it.
 	unpinned(*entry)
 }
 
@@ -41,7 +42,7 @@ type creator struct {
 	listener creatorListener
 
 	making bool
-	// failed holds the entries that are left to a reload.
+	// failed holds the entries whose backends could not be added at run time, and so need a reload.
 	failed map[*entry]bool
 }
 
@@ -53,7 +54,7 @@ func (c *creator) idle() bool { return !c.making }
 
 func (c *creator) forget(e *entry) { delete(c.failed, e) }
 
-// next picks an entry to make from those that await a reload, or nil.
+// next returns an entry that awaits a reload and whose backend can be added at run time instead, or nil if there is none.
 func (c *creator) next(awaiting map[*entry]time.Time) *entry {
 	if len(awaiting) > maxToCreate || !c.target.makesBackends() {
 		return nil

@@ -19,7 +19,7 @@ const (
 // drainer finds out when freed slots have lost their connections.
 type drainer struct {
 	tools
-	// changed is told of an entry whose slots have been asked about.
+	// changed is called with each entry whose poll has ended.
 	changed func(*entry)
 	// inFlight reports whether an entry's changes are still being sent, so that a freed slot may yet get a connection.
 	inFlight func(*entry) bool
@@ -49,7 +49,8 @@ func newDrainer(t tools, changed func(*entry), inFlight func(*entry) bool) *drai
 
 func (d *drainer) forget(e *entry) { delete(d.watched, e) }
 
-// watch schedules a poll if an entry has a freed slot, with pauses that grow until its slots change again.
+// watch schedules a poll if an entry has a freed slot that may still have connections. The pause before each poll doubles, and
+// starts over when the entry's slots change.
 func (d *drainer) watch(e *entry, slotsChanged bool, now time.Time) {
 	if _, draining := e.pool.Draining(); !draining {
 		delete(d.watched, e)
@@ -87,7 +88,8 @@ func (d *drainer) run(now time.Time, worker plan.Worker) (wake time.Time) {
 			continue
 		}
 		if draining {
-			// Nothing is sent now, and the worker is read again before anything is.
+			// There is no worker or backend to ask, so treat the slots as idle. That is safe, since no change is sent until the
+			// worker has been read again.
 			e.pool.Drained(mark, nil)
 		}
 		d.changed(e)

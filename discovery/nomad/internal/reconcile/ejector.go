@@ -10,16 +10,17 @@ import (
 const (
 	// ejectorPause bounds how long a failing instance goes unnoticed.
 	ejectorPause = 250 * time.Millisecond
-	// ejectorShare keeps the readings to a tenth of the time, however many backends ask for them.
+	// The pause after a reading is at least ejectorShare times as long as the reading took. So readings take about a tenth of
+	// the time at most, however many backends are watched.
 	ejectorShare = 10
 )
 
 // ejector reads the counters of each slot, for the backends that have the tag eject.
 type ejector struct {
 	tools
-	// changed is told of an entry that has an instance to take out.
+	// changed is called with an entry that has an instance to eject.
 	changed func(*entry)
-	// last has the watched entries, each with its last reading from worker.
+	// last holds the watched entries, each with the counters that were last read for it from worker.
 	last    map[*entry][]plan.SlotCounters
 	worker  plan.Worker
 	next    time.Time
@@ -50,7 +51,7 @@ func (j *ejector) run(now time.Time, worker plan.Worker) (wake time.Time) {
 	j.mailbox.spawn(func(ctx context.Context) func() {
 		readings := map[*entry][]plan.SlotCounters{}
 		for e, name := range names {
-			// The observer tells of an HAProxy that does not answer.
+			// An error needs no report here, since the observer reports an HAProxy that does not answer.
 			if counters, err := j.target.SlotCounters(ctx, worker, name); err == nil {
 				readings[e] = counters
 			}

@@ -12,11 +12,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// entryRoutes is one backend's routes, on their way from its tags to HAProxy.
+// entryRoutes tracks one backend's routes: those that its tags ask for, and those that HAProxy may have so far.
 type entryRoutes struct {
-	// wanted is what the backend's rules come to now.
+	// wanted is the backend's rules, expanded against the operator's present entrypoints and policies.
 	wanted edge.Expansion
-	// logins are those that its tags define. With overBudget, their routes are closed.
+	// logins are the basic-auth userlists that the backend's tags define. If hashBudget sets overBudget, the routes that use
+	// them are closed.
 	logins     []jobLogin
 	overBudget bool
 	// active are the route entries that the gate last admitted. They stay in use while the wanted ones wait for a reload.
@@ -24,11 +25,12 @@ type entryRoutes struct {
 
 	// generation rises with each change of the rules. published is the last generation that HAProxy is known to enforce, or 0.
 	generation, published uint64
-	// isRestricted means that some rule is not for everyone and everywhere.
+	// isRestricted means that some rule is limited to an entrypoint, is closed, or has a policy, a middleware or an allow-list.
 	isRestricted bool
 }
 
-// setRules takes new rules. Until they are published, HAProxy's routes may be too open for a new instance.
+// setRules starts a new generation of rules. Until that generation is published, HAProxy's routes may be too open for a new
+// instance.
 func (r *entryRoutes) setRules(all []route.Rule) {
 	r.generation++
 	r.isRestricted = slices.ContainsFunc(all, func(rule route.Rule) bool { return rule.Entrypoint != "" || !rule.IsOpen() })
@@ -42,7 +44,8 @@ func (r *entryRoutes) setWanted(x edge.Expansion) {
 // barsNewcomers reports whether new instances must wait. No instance may get a request before HAProxy has its restrictions.
 func (r *entryRoutes) barsNewcomers() bool { return r.isRestricted && r.published != r.generation }
 
-// entries returns the wanted route entries, with those closed whose logins are over budget. The caller must not change them.
+// entries returns the wanted route entries. If the backend is over its hash budget, the entries that use a login from its tags
+// are closed. The caller must not change the result.
 func (r *entryRoutes) entries() []route.Entry {
 	if !r.overBudget {
 		return r.wanted.Entries
@@ -57,7 +60,8 @@ func (r *entryRoutes) entries() []route.Entry {
 	return entries
 }
 
-// keepsOut reports whether one of the wanted entries is for only some clients, by more than its entrypoint's own policies.
+// keepsOut reports whether a wanted route entry keeps some clients out: it is closed, has an allow-list, or runs a policy in
+// the backend that does so. Policies that run in the frontend don't count.
 func (r *entryRoutes) keepsOut(wanted route.Entry) bool {
 	isGuard := func(t policy.Traits) bool { return t.Effect == policy.KeepsOut }
 	return wanted.Closed != nil || wanted.Allow != nil || r.wanted.List(wanted.Lists.Backend).Any(isGuard)
@@ -68,7 +72,7 @@ func closed(e route.Entry, code problem.Code, reason string) route.Entry {
 	return e
 }
 
-// neededLists are those that the wanted entries name in the backend, sorted by version.
+// neededLists returns the lists of policies that the backend must load for the wanted route entries, sorted by version.
 func (r *entryRoutes) neededLists() (needed []plan.List) {
 	for _, list := range r.wanted.Lists {
 		if !r.overBudget || !hasJobLogin(list) {
@@ -78,7 +82,7 @@ func (r *entryRoutes) neededLists() (needed []plan.List) {
 	return needed
 }
 
-// policies gives all that the wanted entries run, in a frontend or in the backend. Some may come twice.
+// policies returns every policy that the wanted route entries run, in a frontend or in the backend. It may return duplicates.
 func (r *entryRoutes) policies(site edge.Site) (all []policy.Policy) {
 	seen := map[string]bool{"": true}
 	for _, e := range r.wanted.Entries {

@@ -10,7 +10,8 @@ import (
 
 // The registry keeps each entry's routes expanded against the operator's present entrypoints and policies.
 
-// rebuildSite takes up a change of the operator's definitions, of what the Target can do, or of an auth service's backend.
+// rebuildSite builds the site anew, and expands every entry's routes against it. It is called when the operator's definitions,
+// the Target's abilities or an auth service's backend or address have changed.
 func (r *registry) rebuildSite() {
 	r.site = edge.NewSite(r.ingress.Edge, r.surroundings, r.auth.locate)
 	for e := range r.entries() {
@@ -33,8 +34,8 @@ func (r *registry) expand(e *entry) {
 	r.hashes.note(e)
 }
 
-// takeRules is called when an entry's rules have changed. It expands them, and holds back new instances if the rules
-// restrict.
+// takeRules is called when an entry's rules have changed, and expands them. If they restrict access, new instances wait until
+// HAProxy enforces them.
 func (r *registry) takeRules(e *entry) {
 	e.routes.setRules(e.wanted().Routes)
 	e.notePublished(e.routes.published)
@@ -45,7 +46,8 @@ func (r *registry) takeRules(e *entry) {
 	}
 }
 
-// settlePolicies works out what depends on several services: the auth backends, and whose logins fit.
+// settlePolicies updates the two decisions that depend on several services: which backend each forward_auth asks, and which
+// backends' logins fit in the hash budget.
 func (r *registry) settlePolicies() {
 	if r.auth.stale && r.findAuthBackends() {
 		r.rebuildSite()
@@ -59,7 +61,8 @@ func (r *registry) settlePolicies() {
 	}
 }
 
-// hasPatterns reports whether a route of a namespace may bear on its other hosts, by a pattern or by conditions.
+// hasPatterns reports whether a namespace has a route with a host pattern or with conditions. Such a route may affect the
+// namespace's other hosts.
 func (r *registry) hasPatterns(namespace string) bool {
 	for e := range r.patterned {
 		if e.service.key.Namespace == namespace {

@@ -13,14 +13,16 @@ import (
 )
 
 const (
-	// holdOff gathers the changes that one write in Nomad brings.
+	// holdOff is a short delay, so that the changes caused by one write in Nomad are handled together.
 	holdOff = 20 * time.Millisecond
-	// After a write the disk rests for minSaveRest, or saveRestFactor times as long as the write took.
+	// After a write, changes that are not urgent wait saveRestFactor times as long as the write took, but at least minSaveRest
+	// and at most maxSaveRest.
 	minSaveRest    = 100 * time.Millisecond
 	saveRestFactor = 19
 	maxSaveRest    = 10 * time.Second
-	// sharedFilePatience is how long an addition waits where each write makes other editors' writes fail. In a rolling deploy, the
-	// removal that follows stores it too.
+	// sharedFilePatience is how long a new instance may stay unstored when others edit the same file, where each write of ours
+	// can make theirs fail. In a rolling deploy a removal soon follows, and the write for that removal stores the new instance
+	// too.
 	sharedFilePatience = 10 * time.Second
 	// writeGrace is how long a write or a reload may go on at shutdown.
 	writeGrace = 5 * time.Second
@@ -38,20 +40,21 @@ func auditInterval(cost time.Duration) time.Duration {
 
 // fileSyncer keeps the stored sections equal to the running ones, between reloads.
 //
-// Anyone may reload HAProxy from the file at any time. So a change without which that reload would send requests astray is
-// stored at once. Any other waits while the disk rests.
+// Anyone may reload HAProxy from the file at any time. So a change is urgent, and is stored at once, if a reload without it
+// would send requests to the wrong server or to none. Other changes wait for the pause that follows each write.
 type fileSyncer struct {
 	tools
 	config func() plan.Config
 
-	// urgentAt is when an urgent change is to be stored, and staleAt any other. Both are zero while the file is up to date.
+	// urgentAt is when to store an urgent change, and staleAt is when to store any other change. Both are zero while the file
+	// is up to date.
 	urgentAt, staleAt time.Time
-	// restUntil holds back the changes that are not urgent, and retryAt all of them.
+	// Changes that are not urgent wait until restUntil. After a failed write, all changes wait until retryAt.
 	restUntil, retryAt time.Time
 	saving             bool
 	auditAt            time.Time
 	retry              *backoff.ExponentialBackOff
-	// stored holds the backends of the last save, sorted by name. It is nil while the file may hold anything else.
+	// stored holds the backends of the last save, sorted by name. It is nil while the file's content is uncertain.
 	stored []*plan.Backend
 }
 
@@ -65,13 +68,13 @@ func (f *fileSyncer) isStale() bool { return !f.urgentAt.IsZero() || !f.staleAt.
 
 func (f *fileSyncer) settled() bool { return !f.saving && !f.isStale() }
 
-// audited reports whether the stored lines have been compared once, or could not be.
+// audited reports whether the first save has ended, successfully or not. A save compares the stored lines with the wanted ones.
 func (f *fileSyncer) audited() bool { return !f.auditAt.IsZero() }
 
 // markStale notes that the file is behind.
 func (f *fileSyncer) markStale(now time.Time) { f.staleAt = earliest(f.staleAt, now.Add(holdOff)) }
 
-// hurry has whatever is not stored yet stored now.
+// hurry ends the pause after the last write, and makes all unstored changes urgent.
 func (f *fileSyncer) hurry(now time.Time) {
 	if f.restUntil = (time.Time{}); f.isStale() {
 		f.urgentAt = now
@@ -84,9 +87,10 @@ func (f *fileSyncer) rewritten(now time.Time) {
 	f.markStale(now)
 }
 
-// slotsChanged notes that a backend's slots have changed in the worker. isShared is plan.Surroundings.SharedFile.
+// slotsChanged schedules a write after a backend's slots have changed in the worker. isShared is plan.Surroundings.SharedFile.
 func (f *fileSyncer) slotsChanged(before []plan.Slot, after *plan.Backend, isShared bool, now time.Time) {
-	// The loss of an instance that was never stored, as by someone's reload, needs no write.
+	// Judge urgency against the slots in the file, if they are known. The loss of an instance that was never stored, as after
+	// someone else's reload, is not urgent.
 	byName := func(b *plan.Backend, name string) int { return cmp.Compare(b.Name, name) }
 	if i, found := slices.BinarySearchFunc(f.stored, after.Name, byName); found {
 		before = f.stored[i].Slots

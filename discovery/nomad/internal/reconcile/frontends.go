@@ -11,8 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
-// wantedFrontends lists the frontends that there should be. nameOf gives the
-// name that an entry's backend has or is about to get, or "".
+// wantedFrontends returns the frontends that should exist, sorted by name. nameOf returns the name that an entry's backend has
+// or is about to get, or "".
 func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) string) []plan.Frontend {
 	var frontends []plan.Frontend
 	if r.surroundings.RoutesMap == "" {
@@ -32,7 +32,8 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 	return sortedFrontends(frontends)
 }
 
-// challenges is empty on another's Target, which knows only the operator's entrypoints.
+// challenges returns what is needed to route ACME challenges. It returns the zero value if there is no ACME account, or if the
+// Target does not run our lists of policies, since such a Target knows only the operator's entrypoints.
 func (r *registry) challenges() edge.Challenges {
 	if r.ingress.Thumbprint == "" || !r.site.RunsLists() {
 		return edge.Challenges{}
@@ -50,7 +51,8 @@ func (r *registry) frontendName(port TCPPort) string {
 	return edge.FrontendPrefix + name
 }
 
-// backendOf names the main backend of the first source that has a port's service, or gives "".
+// backendOf returns the name of the main backend of a port's service, or "" if there is none. If several sources have the
+// service, outranks chooses between them.
 func (r *registry) backendOf(port TCPPort, nameOf func(*entry) string) string {
 	var best *service
 	for key, s := range r.services {
@@ -64,7 +66,8 @@ func (r *registry) backendOf(port TCPPort, nameOf func(*entry) string) string {
 	return nameOf(best.main())
 }
 
-// outranks prefers a service whose source exists, then the first source by name.
+// outranks reports whether a is preferred to b. A service whose source still exists comes first, and then the order is by the
+// source's name.
 func (r *registry) outranks(a, b *service) bool {
 	if aGone, bGone := r.sourceOf(a.key) == nil, r.sourceOf(b.key) == nil; aGone != bGone {
 		return bGone
@@ -77,7 +80,8 @@ func sortedFrontends(frontends []plan.Frontend) []plan.Frontend {
 	return frontends
 }
 
-// overlap names a listener of the operator's that would share a frontend's connections, or gives "".
+// overlap returns an error message if a frontend's address overlaps one that the operator's configuration binds, or else "".
+// The two listeners would otherwise share the incoming connections.
 func overlap(frontend plan.Frontend, listeners []plan.Listener) string {
 	l, _ := edge.ListenerOf(frontend)
 	for _, bind := range append(l.MoreBinds, frontend.Bind) {

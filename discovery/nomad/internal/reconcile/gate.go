@@ -11,26 +11,28 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// The gate decides which entries a backend may have in the routes map. It alone keeps the rule
-// that no request passes before its restrictions are loaded.
+// The gate decides which route entries a backend may have in the routes map. It is the only place that enforces the rule that
+// no request passes before its restrictions are loaded.
 //
-// An entry names lists of policies, which only a reload can bring. So a change takes three steps:
-// the reload loads the new list beside the old one, then the entries move to the new list, and a
-// later reload drops the old. Until they move, the backend keeps its active entries. It keeps all that
-// it has on that entrypoint, since a mix of old and new paths could be more open than either.
+// A route entry names lists of policies, which only a reload can load. So a change takes three steps. A reload loads the new
+// list beside the old one, then the route entries switch to the new list, and a later reload drops the old list. Until the
+// switch, the backend keeps its active route entries. It keeps all of them on the affected entrypoint, since a mix of old and
+// new paths could be more open than either.
 //
-// The files thus agree at every moment, and a request meets either the old rules or the new ones.
+// So the routes map and the backends file agree at every moment, and a request meets either the old rules or the new ones.
 
-// sections is what one configuration can run.
+// sections describes the backends and frontends of one configuration: which lists of policies and sets of conditions they have.
 type sections struct {
 	backendOf func(*entry) *plan.Backend
 	frontends []frontendLists
-	// isOutdated means that the worker may lack what has been stored since the entries last moved.
+	// isOutdated means that the worker may not have loaded these sections. Only the lists that active route entries name can
+	// then be relied on.
 	isOutdated bool
 }
 
 type frontendLists struct {
-	// entrypoint is the one whose routes the frontend serves, or empty in the relay, which serves all.
+	// entrypoint names the entrypoint whose routes the frontend serves. It is empty for the relay, which serves the routes of
+	// all.
 	entrypoint string
 	lists      []plan.List
 	conditions []condition.Set
@@ -46,12 +48,13 @@ func newSections(backendOf func(*entry) *plan.Backend, frontends []plan.Frontend
 	return s
 }
 
-// plannedSections are those of a reload.
+// plannedSections returns the sections that a reload will load.
 func plannedSections(backends map[*entry]*plan.Backend, frontends []plan.Frontend) sections {
 	return newSections(func(e *entry) *plan.Backend { return backends[e] }, frontends)
 }
 
-// canRun reports whether every section that a request for an entry may meet has its list.
+// canRun reports whether the frontends and the backend on a route's way have the lists of policies, and the rule for
+// conditions, that the route entry needs.
 func (s sections) canRun(e *entry, wanted route.Entry, site edge.Site) bool {
 	if wanted.Closed == nil && !s.canTest(wanted) {
 		return false
@@ -72,29 +75,31 @@ func (s sections) canRun(e *entry, wanted route.Entry, site edge.Site) bool {
 	return s.frontendsHave(wanted.Entrypoint, lists.Frontend)
 }
 
-// frontendsHave reports whether each frontend that serves an entrypoint's routes has a list. version may be empty.
+// frontendsHave reports whether each frontend that serves an entrypoint's routes has the list with this version. An empty
+// version needs no list, so the result is true.
 func (s sections) frontendsHave(entrypoint, version string) bool {
 	return version == "" || !slices.ContainsFunc(s.frontends, func(f frontendLists) bool {
 		return (f.entrypoint == "" || f.entrypoint == entrypoint) && !hasVersion(f.lists, version)
 	})
 }
 
-// gate is for one settling of the routes.
+// gate holds what is needed to admit route entries. A new one is made each time the routes are settled.
 type gate struct {
 	site edge.Site
-	// loaded is what HAProxy has. upcoming is what a reload that is about to begin will load, or else the same.
+	// loaded is what HAProxy has. upcoming is what the reload that is about to begin will load. Without such a reload, the two
+	// are equal.
 	loaded, upcoming sections
 	// isStuck reports whether the reload that an entry waits for has been refused or has failed.
 	isStuck func(*entry) bool
-	// challenges is the zero value if we answer none.
+	// challenges is the zero value if HAProxy answers no ACME challenges for us.
 	challenges edge.Challenges
 }
 
-// admission is what the gate lets one backend have.
+// admission holds the route entries that the gate allows one backend.
 type admission struct {
 	entries []route.Entry
-	// active is the next value of entryRoutes.active. A route that was closed or got a narrower allow-list stays so in it, since
-	// a new instance may have been let in because of that.
+	// active is the next value of entryRoutes.active. It keeps any closing of a route or narrowing of an allow-list by the
+	// gate, since a new instance may have been let in only because of that restriction.
 	active []route.Entry
 	// protectsNewcomers means that the entries have every restriction that the wanted ones have.
 	protectsNewcomers bool
@@ -136,8 +141,8 @@ func findKey(entries []route.Entry, key route.Key) *route.Entry {
 	return nil
 }
 
-// admitWaiting adds to a the entries of one entrypoint on which some wanted entry names a list that is not loaded. It keeps
-// the active entries if they can still run.
+// admitWaiting handles an entrypoint on which some wanted route entry needs a list that is not loaded. It adds the entries to
+// use meanwhile to the admission. These are the active entries, if they can still run.
 func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry) {
 	canKeep := g.loaded.backendOf(e) != nil &&
 		slices.ContainsFunc(active, func(x route.Entry) bool { return x.Closed == nil }) &&
@@ -162,13 +167,15 @@ func (g gate) admitWaiting(a *admission, e *entry, wanted, active []route.Entry)
 		switch {
 		case findKey(active, next.Key) != nil:
 		case canKeep && !g.isStuck(e):
-			// Its requests go on to one of the active entries for a moment.
+			// Leave the new route out. Until the reload, its requests may match an active entry, which may lack its
+			// restrictions.
 			a.protectsNewcomers = false
 		case g.upcoming.canRun(e, next, g.site):
 			// No request that is served now depends on it, so it can be stored ahead of its reload.
 			a.entries = append(a.entries, next)
 		case !next.When.IsZero() && !e.routes.keepsOut(next):
-			// Its requests go to the next route meanwhile.
+			// Leave out a route with conditions that keeps nobody out. Until the reload, its requests go to the next route that
+			// matches.
 		default:
 			a.entries = append(a.entries, closed(next, problem.AwaitsReload, "its policies have changed, and it waits for a reload"))
 		}

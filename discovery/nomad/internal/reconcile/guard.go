@@ -29,7 +29,7 @@ const readingServers, readingCounters = "reading HAProxy's servers", "reading HA
 
 var errTooSlow = errors.New("no answer")
 
-// lane admits one call at a time.
+// lane is a lock that lets one call run at a time. It is a channel, so that the wait for it can be cancelled.
 type lane chan struct{}
 
 // guardedTarget gives every call to a Target a deadline. If a call ignores its context, the caller stops waiting, but the
@@ -41,11 +41,11 @@ type guardedTarget struct {
 
 	mu       sync.Mutex
 	inFlight []*flight
-	// backends is the size of the last config seen.
+	// backends is the number of backends in the last config seen.
 	backends int
 }
 
-// flight is a call that has not returned.
+// flight is a call whose caller is still waiting for it.
 type flight struct {
 	what   string
 	began  time.Time
@@ -131,8 +131,8 @@ func (g *guardedTarget) slowCalls(now time.Time) (messages []string) {
 	return messages
 }
 
-// silence returns how long the worker has left a read unanswered, or 0 while a busy worker could explain the wait.
-// Only reads of servers and counters count: the master answers the others, even while its worker is frozen.
+// silence returns how long the worker has left a read unanswered, or 0 if the wait is still normal for a busy worker. Only
+// reads of servers and counters count: the master process answers the other calls, even while its worker is frozen.
 func (g *guardedTarget) silence(now time.Time) (longest time.Duration) {
 	usual := g.scaled(3*time.Second, nil)
 	g.mu.Lock()
@@ -189,14 +189,14 @@ func (g *guardedTarget) Busy(ctx context.Context, worker plan.Worker, backend st
 	})
 }
 
-// Counters is for a Target that is a plan.Meter.
+// Counters may be called only if the Target is a plan.Meter.
 func (g *guardedTarget) Counters(ctx context.Context, worker plan.Worker) (map[string]plan.Counters, error) {
 	return guarded(ctx, g, readingCounters, g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) (map[string]plan.Counters, error) {
 		return g.target.(plan.Meter).Counters(ctx, worker)
 	})
 }
 
-// SlotCounters is for a Target that is a plan.SlotMeter.
+// SlotCounters may be called only if the Target is a plan.SlotMeter.
 func (g *guardedTarget) SlotCounters(ctx context.Context, worker plan.Worker, backend string) ([]plan.SlotCounters, error) {
 	return guarded(ctx, g, readingCounters, g.scaled(readLimit, nil), []lane{g.metering}, func(ctx context.Context) ([]plan.SlotCounters, error) {
 		return g.target.(plan.SlotMeter).SlotCounters(ctx, worker, backend)
@@ -227,7 +227,7 @@ func (g *guardedTarget) makesBackends() bool {
 	return able && maker.MakesBackends()
 }
 
-// MakeBackend is for a Target of which makesBackends holds.
+// MakeBackend may be called only if makesBackends returns true.
 func (g *guardedTarget) MakeBackend(ctx context.Context, worker plan.Worker, backend *plan.Backend, routes []plan.Route) error {
 	return g.do(ctx, "making a backend", applyLimit, g.routing, func(ctx context.Context) error {
 		return g.target.(plan.BackendMaker).MakeBackend(ctx, worker, backend, routes)

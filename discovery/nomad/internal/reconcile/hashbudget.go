@@ -9,17 +9,17 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
-// HAProxy hashes every password of every userlist at each reload. So that one namespace can't make all
-// reloads slow, the logins in its tags share policy.MaxNamespaceHashTime. The routes of a backend
-// whose logins don't fit are closed. Logins that have been let in keep their room.
+// HAProxy hashes every password of every userlist at each reload. So that one namespace can't make all reloads slow, the logins
+// in its tags share a budget, policy.MaxNamespaceHashTime. If a backend's logins don't fit, the routes that use them are
+// closed. Logins that were admitted earlier take precedence over new ones.
 
-// jobLogin is the userlist of a middleware.
+// jobLogin is the userlist of a basic-auth middleware that a job defines in its tags.
 type jobLogin struct {
 	middleware, userlist string
 	loadTime             time.Duration
 }
 
-// jobLoginsOf lists each userlist once.
+// jobLoginsOf returns the userlists that jobs define in some lists of policies, without duplicates.
 func jobLoginsOf(lists []*policy.List) (logins []jobLogin) {
 	for _, list := range lists {
 		for _, m := range list.Middlewares {
@@ -48,7 +48,8 @@ type hashBudget struct {
 	stale     bool
 }
 
-// note takes an entry's logins and members as they are now.
+// note is called when an entry's logins or members have changed. It updates claimants, and marks the budget as stale if the
+// entry has or had logins.
 func (b *hashBudget) note(e *entry) {
 	claims := len(e.routes.logins) > 0 && !e.removed
 	b.stale = b.stale || claims || b.claimants[e]
@@ -59,7 +60,8 @@ func (b *hashBudget) note(e *entry) {
 	}
 }
 
-// share sets overBudget in each claimant, and returns those in which it has changed.
+// share divides each namespace's budget among the claimants. It sets overBudget in each, and returns the entries in which that
+// flag changed.
 func (b *hashBudget) share() (changed []*entry) {
 	claimants := slices.SortedFunc(maps.Keys(b.claimants), func(x, y *entry) int {
 		return cmp.Or(cmp.Compare(b.rank(x), b.rank(y)), cmp.Compare(x.wanted().Since, y.wanted().Since), cmp.Compare(x.name(), y.name()))

@@ -13,13 +13,13 @@ type Ingress struct {
 	Edge models.Edge
 	// PassesHeaders names the entrypoints that leave a client's forwarded headers alone.
 	PassesHeaders []string
-	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
+	// Thumbprint identifies the ACME account whose challenges the entrypoints answer.
 	Thumbprint string
-	// Own describes our own listeners, by every address that they have.
+	// Own maps each address of our own listeners to a description of the listener.
 	Own      map[netip.AddrPort]string
 	CertDir  string
 	CertList string
-	// CoveredHosts is sorted.
+	// CoveredHosts are the hosts and wildcards for which no ACME certificate is ordered. They are sorted.
 	CoveredHosts []string
 	CAFile       string
 	// UnverifiedTransports names the serversTransports, in Traefik's tags, that accept any certificate.
@@ -32,7 +32,7 @@ type Ingress struct {
 // TCPPort sends a port's connections to a service.
 type TCPPort struct {
 	Bind string
-	// Source is a source's name. Empty takes the first source by name that has the service.
+	// Source is a source's name. If it is empty and several sources have the service, the first in order of name is used.
 	Source  string
 	Service client.ServiceID
 }

@@ -25,12 +25,12 @@ func (l *Loop) SetIngress(ingress Ingress) {
 	})
 }
 
-// Routes returns the settled routes, which the caller must not change.
+// Routes returns the routes as they were last worked out for the Target. The caller must not change them.
 func (l *Loop) Routes(ctx context.Context) ([]plan.Route, error) {
 	return ask(ctx, l.mailbox, func() []plan.Route { return l.routes.routes })
 }
 
-// Backends returns those that exist, which the caller must not change.
+// Backends returns the backends that have been created. The caller must not change them.
 func (l *Loop) Backends(ctx context.Context) ([]*plan.Backend, error) {
 	return ask(ctx, l.mailbox, l.registry.backends)
 }
@@ -43,13 +43,14 @@ func (l *Loop) AnswersChallenges(ctx context.Context) (bool, error) {
 	})
 }
 
-// Known tells what a source's catalog must ask Nomad about by name.
+// Known returns the services and namespaces that a source's catalog must ask Nomad about by name, since they already have
+// backends.
 func (l *Loop) Known(ctx context.Context, policy *desired.Policy) (catalog.Known, error) {
 	return ask(ctx, l.mailbox, func() catalog.Known { return l.registry.known(policy) })
 }
 
-// Sink returns where the catalog of a source publishes. It falls silent once
-// SetSources drops the policy.
+// Sink returns the receiver to which a source's catalog publishes. Once SetSources has dropped or replaced the policy, the
+// receiver ignores every call.
 func (l *Loop) Sink(policy *desired.Policy) catalog.Sink { return sink{l, policy} }
 
 type sink struct {

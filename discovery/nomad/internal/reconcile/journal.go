@@ -17,7 +17,8 @@ import (
 
 const maxEvents = 200
 
-// topic is what a problem with HAProxy is about. A frontend's name is one too.
+// topic is the key of a problem with HAProxy: the journal holds at most one problem for each. Besides the constants below, a
+// frontend's name can be a topic.
 type topic string
 
 const (
@@ -36,8 +37,8 @@ type event struct {
 	models.Event
 }
 
-// journal is what the loop tells about itself: its log, problems, events and
-// counts. It has a lock of its own, so that it answers before the loop runs.
+// journal holds what the loop reports about itself: its log, problems, events and counts. It has a lock of its own, so that the
+// status can be read before the loop runs.
 type journal struct {
 	log logrus.FieldLogger
 
@@ -49,7 +50,7 @@ type journal struct {
 	worker   plan.Worker
 	// running is set once the loop makes passes, and caughtUp once HAProxy has had every source's services.
 	running, caughtUp bool
-	// stored is set once the files have had them.
+	// stored is set once the files have had every source's services too.
 	stored bool
 }
 
@@ -89,7 +90,7 @@ func (j *journal) reloaded(worker plan.Worker, first slots.Reason, summary strin
 	j.record("", models.EventReload, "", summary)
 }
 
-// raise logs a problem when it begins, and not on each retry.
+// raise records a problem for the status. It logs an error when the problem begins, and only a debug line on each repeat.
 func (j *journal) raise(about topic, code problem.Code, message string) {
 	j.raiseProblem(about, problem.Error(code, problem.About(problem.HAProxy, ""), message))
 }
@@ -110,7 +111,7 @@ func (j *journal) raiseProblem(about topic, p models.Problem) {
 	}
 }
 
-// raiseUnreachable is raise for an error from asking after HAProxy's worker or its files.
+// raiseUnreachable raises the problem that fits an error from reading HAProxy's worker or its files.
 func (j *journal) raiseUnreachable(err error) {
 	switch {
 	case errors.Is(err, plan.ErrUnavailable):
@@ -142,7 +143,8 @@ func (j *journal) resolve(about topic) {
 	}
 }
 
-// noteProgress is called after each pass. It asks each question only until the answer is yes.
+// noteProgress is called after each pass. Once caughtUp or stored has returned true, that result is kept and the function is
+// not called again.
 func (j *journal) noteProgress(worker plan.Worker, caughtUp, stored func() bool) {
 	j.update(func() {
 		j.worker, j.running, j.caughtUp, j.stored = worker, true, j.caughtUp || caughtUp(), j.stored || stored()

@@ -17,13 +17,13 @@ const (
 	DefaultSpareSlotsPerNamespace = 3000
 )
 
-// ledger adds up what the backends use, and tells each how much more it may.
+// ledger adds up the spare slots and file descriptors that the backends use, and works out how many each backend may have.
 type ledger struct {
 	budget  SpareBudget
 	usage   map[*entry]slots.Usage
 	total   slots.Usage
 	spareIn map[string]int
-	// reserved is the descriptors that a reload under way will take.
+	// reserved counts the additional file descriptors that the reload under way will need.
 	reserved int
 }
 
@@ -32,7 +32,7 @@ func newLedger(budget SpareBudget) *ledger {
 	return &ledger{budget: budget, usage: map[*entry]slots.Usage{}, spareIn: map[string]int{}}
 }
 
-// note takes an entry's usage as it is now.
+// note updates the totals with an entry's present usage.
 func (l *ledger) note(e *entry) {
 	before, now, namespace := l.usage[e], e.pool.Usage(), e.service.key.Namespace
 	l.total.Checks += now.Checks - before.Checks
@@ -47,7 +47,8 @@ func (l *ledger) note(e *entry) {
 	}
 }
 
-// allowance is the most that an entry may use, which is never less than it does.
+// allowance returns the most that an entry may use: its present usage, plus what is left of the budget and of checkLimit. A nil
+// checkLimit means that checked slots are unlimited.
 func (l *ledger) allowance(e *entry, checkLimit *int) slots.Usage {
 	allowed := l.usage[e]
 	allowed.Spare += max(0, min(l.budget.Overall-l.total.Spare, l.budget.PerNamespace-l.spareIn[e.service.key.Namespace]))
@@ -59,7 +60,7 @@ func (l *ledger) allowance(e *entry, checkLimit *int) slots.Usage {
 	return allowed
 }
 
-// checksWithin returns how many checked slots e may have, given that all backends together may have room.
+// checksWithin returns how many checked slots e may have, if room is the limit for all backends together.
 func (l *ledger) checksWithin(e *entry, room int) int {
 	return l.usage[e].Checks + max(0, room-l.total.Checks)
 }
@@ -67,7 +68,8 @@ func (l *ledger) checksWithin(e *entry, room int) int {
 // A backend that asks for at most modestSpare spare slots gets them before the backends that ask for more.
 const modestSpare = 20
 
-// allot shares the budget out anew for a reload, and gives the shape of each entry that may take part in it.
+// allot divides the budget anew for a reload, and returns the shape for each entry that passes mayReshape. The other entries
+// keep their spare slots, which count against the budget.
 func (l *ledger) allot(entries iter.Seq[*entry], mayReshape func(*entry) bool, checkLimit *int) map[*entry]slots.Shape {
 	type claim struct {
 		*entry

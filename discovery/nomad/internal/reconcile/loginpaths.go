@@ -9,10 +9,10 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// loginPaths derives the entries by which a forward_auth's login_paths lead to its auth service.
+// loginPaths derives the route entries that send a forward_auth's login_paths to its auth service.
 //
-// They follow from the settled entries and from the lists that those name. So they come and go with the login itself, and
-// take no part in the claims to hosts. It holds only copies, and can be used beside the loop.
+// These entries are computed from the settled routes and the lists of policies that those routes name. So they appear and
+// disappear with the forward_auth, and never claim a host. A loginPaths holds only copies, and can be used beside the loop.
 type loginPaths struct {
 	// definitions holds the text of each list that the sections have, by version.
 	definitions map[string]string
@@ -37,7 +37,8 @@ func newLoginPaths(g gate) *loginPaths {
 	return l
 }
 
-// baseOf gives edge.Site.BaseEntry, with a version of the entrypoint's list that HAProxy can run.
+// baseOf returns edge.Site.BaseEntry, with a version of the entrypoint's list that HAProxy can run. exists is false if there is
+// no such version, or if the entry is closed.
 func (g gate) baseOf(entrypoint string) (base route.Entry, exists bool) {
 	base = g.site.BaseEntry(entrypoint)
 	canRun := func() bool {
@@ -69,7 +70,7 @@ func (l *loginPaths) learn(lists []plan.List) {
 	}
 }
 
-// addTo gives a table with the entries of the login paths.
+// addTo returns table with the entries of the login paths added. It does not change its argument.
 func (l *loginPaths) addTo(table route.Table) route.Table {
 	if l == nil {
 		return table
@@ -117,7 +118,8 @@ func addLoginEntries(derived map[route.Key]route.Entry, table route.Table, guard
 		}
 		login := base
 		login.Key, login.Backend, login.Allow = route.LoginKey(guarded.Entrypoint, guarded.Host, path), auth.Asks(), guarded.Allow
-		// Everyone whom one of the host's guarded routes allows must be able to log in.
+		// Every client that one of the host's guarded routes allows must be able to log in. So if their allow-lists differ,
+		// only the entrypoint's applies.
 		if earlier, exists := derived[login.Key]; exists {
 			login.Backend = earlier.Backend
 			if earlier.Allow.String() != login.Allow.String() {

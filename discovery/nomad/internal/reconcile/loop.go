@@ -1,10 +1,9 @@
 // Package reconcile keeps a Target equal to what the sources publish.
 //
-// One goroutine, the loop, runs all parts in turn. Each part owns its state, and
-// its run method starts what is due and returns when to run it next. Every call
-// to the Target runs beside the loop and posts its result back, so the loop
-// never waits. A part knows the others only through the small interface that it
-// declares, and wiring.go connects them.
+// One goroutine, the loop, runs all parts in turn. Each part owns its state, and its run method starts what is due and returns
+// when to run it next. Every call to the Target runs "beside the loop", which means in another goroutine, and posts its result
+// back, so the loop never waits. A part knows the others only through the small interface that it declares, and wiring.go
+// connects them.
 //
 //	registry     what the sources want: services and their backends
 //	applier      runtime changes to slots
@@ -43,22 +42,23 @@ const flushLimit = 5 * time.Second
 type Options struct {
 	Target plan.Target
 	Probe  func(context.Context, slots.Probe) error
-	// AskNomad gets a source's verdict on Probe.Instance.
+	// AskNomad asks a source's Nomad whether Probe.Instance passes its checks, and returns nil if it does.
 	AskNomad func(ctx context.Context, sourceID string, p slots.Probe) error
-	// Resolve is for the names of auth services. If it is nil, HAProxy resolves them at each reload.
+	// Resolve looks up the host names of auth services. If it is nil, HAProxy resolves them at each reload.
 	Resolve Resolver
 	// MaxProbes bounds the probes that run at once.
 	MaxProbes int
 	Log       logrus.FieldLogger
 	// ReloadDelay is the least time between reloads.
 	ReloadDelay time.Duration
-	// StartsHAProxy means that HAProxy is started once the files are stored, so it is no fault that it is down at first.
+	// StartsHAProxy means that the caller starts HAProxy once the files are stored. An HAProxy that is down at first is then
+	// not reported as a problem.
 	StartsHAProxy bool
-	// Spare bounds the free slots. A zero takes the default.
+	// Spare bounds the free slots. A field that is zero takes its default.
 	Spare SpareBudget
 	// Propagated is told how long each change took from Nomad to HAProxy.
 	Propagated func(time.Duration)
-	// OnInstances may be nil.
+	// OnInstances, if not nil, is called with a backend's wanted instances when they change, before HAProxy gets them.
 	OnInstances func(models.ServiceStatus)
 }
 
@@ -123,7 +123,8 @@ func (l *Loop) Run(ctx context.Context) error {
 	return l.flush(ctx)
 }
 
-// start adopts what is stored, and what HAProxy runs, before any source is heard.
+// start adopts the stored sections and routes, and reads the running HAProxy, before any source's services are handled. With
+// waitForTarget, it retries while the Target is unavailable or too slow.
 func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
 	l.mailbox.open(ctx)
 	for retry := newBackOff(100*time.Millisecond, 5*time.Second); ; {
@@ -148,7 +149,7 @@ func (l *Loop) start(ctx context.Context, waitForTarget bool) error {
 	}
 }
 
-// pass runs each part, traffic first, and returns when the next pass is due.
+// pass runs each part once, starting with those that affect traffic, and returns when the next pass is due.
 func (l *Loop) pass(now time.Time) time.Time {
 	wake := l.registry.run(now)
 	if !l.reloader.holdsRuntime() {
@@ -182,7 +183,8 @@ func (l *Loop) pass(now time.Time) time.Time {
 // reading from the middle of that batch would be mistaken for its result.
 func (l *Loop) mayLook() bool { return l.observer.worker() != "" || l.applier.idle() }
 
-// create starts the making of a backend at run time. It reports whether one is being made, or is about to be.
+// create has the creator add the next new backend without a reload. It reports whether a backend is being added, or waits only
+// for a send of the routes to end.
 func (l *Loop) create() bool {
 	if !l.creator.idle() || !l.reloader.idle() || l.observer.worker() == "" {
 		return !l.creator.idle()
@@ -218,7 +220,8 @@ func (l *Loop) stored(now time.Time) bool {
 	return true
 }
 
-// config gathers everything that is stored, unsorted, as sorting is best done beside the loop.
+// config returns all frontends and backends that should be stored. The backends are unsorted, so that the caller can sort them
+// beside the loop.
 func (l *Loop) config() plan.Config {
 	return plan.Config{Frontends: l.reloader.frontends(), Backends: l.registry.backends()}
 }
@@ -241,7 +244,7 @@ func newBackOff(first, last time.Duration) *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: last, Multiplier: 2}
 }
 
-// earliest treats the zero time as never.
+// earliest returns the earliest of the times. The zero time stands for "never", and is returned only if there is no other.
 func earliest(times ...time.Time) (first time.Time) {
 	for _, t := range times {
 		if first.IsZero() || !t.IsZero() && t.Before(first) {
@@ -251,5 +254,5 @@ func earliest(times ...time.Time) (first time.Time) {
 	return first
 }
 
-// latest gives the last of some times.
+// latest returns the latest of the times.
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

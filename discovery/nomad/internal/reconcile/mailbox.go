@@ -10,7 +10,8 @@ import (
 // ErrStopped means that the loop no longer runs.
 var ErrStopped = errors.New("the provider has stopped")
 
-// mailbox runs functions in the loop, and slow work beside it.
+// mailbox is the loop's queue of work. Other goroutines post functions for the loop to run, and the loop spawns slow work in
+// other goroutines.
 type mailbox struct {
 	mu     sync.Mutex
 	mail   []func()
@@ -30,7 +31,7 @@ func (m *mailbox) open(ctx context.Context) { m.ctx = ctx }
 
 func (m *mailbox) stopping() bool { return m.ctx.Err() != nil }
 
-// close makes every later question fail.
+// close makes waiting and later calls of ask return ErrStopped.
 func (m *mailbox) close() { close(m.closed) }
 
 // post queues work for the loop. It never blocks.
@@ -63,8 +64,8 @@ func ask[T any](ctx context.Context, m *mailbox, question func() T) (answer T, e
 	}
 }
 
-// spawn runs a read beside the loop, then what it returns in the loop. Shutdown
-// cancels the read and drops its result.
+// spawn runs read in a new goroutine, and posts the function that read returns to the loop. Shutdown cancels read and drops its
+// result.
 func (m *mailbox) spawn(read func(ctx context.Context) (then func())) {
 	m.background.Go(func() {
 		if then := read(m.ctx); !m.stopping() {
@@ -73,7 +74,8 @@ func (m *mailbox) spawn(read func(ctx context.Context) (then func())) {
 	})
 }
 
-// spawnWrite is spawn for work that should not stop half-way. At shutdown it has a grace to finish.
+// spawnWrite is like spawn, for work that should not stop half-way. At shutdown, write is cancelled only after grace, and its
+// result is still posted.
 func (m *mailbox) spawnWrite(grace time.Duration, write func(ctx context.Context) (then func())) {
 	m.background.Go(func() {
 		ctx, cancel := context.WithCancel(context.WithoutCancel(m.ctx))
@@ -94,8 +96,8 @@ func (m *mailbox) deliver() {
 	}
 }
 
-// serve is the loop. It makes a pass after any mail and at the time that the last
-// pass asked for, until shutdown or until a pass says that it is done.
+// serve is the loop. It calls pass after any posted work, and at the time that the last pass returned. It ends at shutdown, or
+// when pass returns done.
 func (m *mailbox) serve(pass func(now time.Time) (wake time.Time, done bool)) {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()

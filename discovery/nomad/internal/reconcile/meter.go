@@ -8,7 +8,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// Reading the counters takes a 400th of the time, within these bounds. With few backends it is never put off for long.
+// The pause between two readings is observeShare times as long as a reading takes, within these bounds. With few backends the
+// upper bound is lower, so that one slow reading does not delay the next for long.
 const minMeterInterval, maxMeterInterval = 2 * time.Second, 30 * time.Second
 
 // meter reads HAProxy's counters.
@@ -28,8 +29,9 @@ type meter struct {
 // lastReadingLimit bounds how long a reload waits for the counters that it will reset.
 const lastReadingLimit = 300 * time.Millisecond
 
-// aroundReload saves the counts that a reload would reset. The caller runs read beside the loop, just before the reload.
-// Once the reload has ended, it runs then in the loop, which adds those counts to the traffic.
+// aroundReload returns two functions that save the counts which a reload would reset. The caller runs the function "read"
+// beside the loop, just before the reload. After the reload it runs the function "then" in the loop, which adds those counts to
+// the traffic.
 func (m *meter) aroundReload(worker plan.Worker) (read func(context.Context), then func()) {
 	_, able := m.target.target.(plan.Meter)
 	isWorthIt := able && worker != "" && m.cost < lastReadingLimit

@@ -10,11 +10,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 )
 
-// sharedMiddlewares holds the middlewares that one namespace's services define in Traefik's tags, and who borrows them.
+// sharedMiddlewares holds the middlewares that one namespace's services define in Traefik's tags. Its borrowers are the
+// services that use another service's middleware.
 type sharedMiddlewares struct {
 	defined   map[*service][]traefik.Definitions
 	borrowers map[*service]bool
-	// merged is nil until it is asked for.
+	// merged caches the result of the method all, and is nil until that is called.
 	merged traefik.Middlewares
 }
 
@@ -28,7 +29,7 @@ func (s *source) middlewaresOf(namespace string) *sharedMiddlewares {
 	return s.middlewares[namespace]
 }
 
-// define takes a service's middlewares, and returns the services that must be interpreted again.
+// define records the middlewares that a service defines, and returns the services that must be interpreted again.
 func (m *sharedMiddlewares) define(s *service, definitions []traefik.Definitions) (affected map[*service]bool) {
 	if reflect.DeepEqual(m.defined[s], definitions) {
 		return nil

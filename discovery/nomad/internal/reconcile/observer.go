@@ -17,15 +17,16 @@ const (
 	lostInterval = 20 * time.Millisecond
 	lostPatience = 5 * time.Second
 
-	// Reading every server takes a 400th of the time, within these bounds.
+	// The pause between two readings of all servers is observeShare times as long as a reading takes, within these bounds.
 	observeShare       = 400
 	minObserveInterval = time.Second
 	maxObserveInterval = 8 * time.Second
 )
 
-// observerListener hears what the observer reads.
+// observerListener receives what the observer reads.
 type observerListener interface {
-	// slotsVersion counts the batches of runtime changes, so that a reading can be told to be older than a change.
+	// slotsVersion returns the number of batches of runtime changes that have ended. It shows whether a reading began before a
+	// change.
 	slotsVersion() uint64
 	observed(seen observation, now time.Time)
 	surveyed(plan.Surroundings)
@@ -34,9 +35,9 @@ type observerListener interface {
 // observation is a reading of every server.
 type observation struct {
 	plan.Running
-	// version is the slotsVersion from before it was read.
+	// version is the slotsVersion from before the reading began.
 	version uint64
-	// inSync means that the pools' slots were known to be this worker's.
+	// inSync means that the pools' slots were already known to match this worker before the reading.
 	inSync    bool
 	newWorker bool
 }
@@ -46,7 +47,7 @@ type observer struct {
 	tools
 	listener observerListener
 
-	// synced is empty unless the pools' slots are known to be that worker's.
+	// synced is the worker that the pools' slots are known to match, or empty if there is none.
 	synced plan.Worker
 	// last is the worker that was read last.
 	last   plan.Worker
@@ -65,16 +66,17 @@ func newObserver(t tools, listener observerListener) *observer {
 	return &observer{tools: t, listener: listener}
 }
 
-// worker is the one that runtime changes go to, or empty.
+// worker returns the worker that runtime changes go to, or "" if none is known.
 func (o *observer) worker() plan.Worker { return o.synced }
 
 func (o *observer) lastWorker() plan.Worker { return o.last }
 
-// expectStart has the observer look often, and for a while take HAProxy's absence for no fault.
+// expectStart prepares for an HAProxy that is about to be started. For a while, the observer looks often and does not report
+// that HAProxy is unreachable.
 func (o *observer) expectStart(now time.Time) { o.lostAt = now.Add(lostPatience) }
 
-// blind reports whether a worker may be running whose servers can't be read. A
-// reload would then replace them with older ones.
+// blind reports whether the last look timed out, so that a worker may be running whose servers can't be read. A reload would
+// then replace those servers with an older state.
 func (o *observer) blind() bool { return o.timedOut }
 
 // invalidateWorker stops runtime changes until a worker has been read again, which begins at retryAt.
@@ -88,7 +90,8 @@ func (o *observer) invalidateWorker(retryAt time.Time) {
 
 func (o *observer) discardLook() { o.epoch++ }
 
-// acceptWorker takes a worker that has just loaded the pools' slots.
+// acceptWorker records the worker that our own reload has started. That worker loaded the pools' slots, so runtime changes can
+// resume without a reading.
 func (o *observer) acceptWorker(worker plan.Worker, now time.Time) {
 	o.synced, o.last, o.nextObserve = worker, worker, now
 	o.journal.resolve(topicReach)
@@ -113,16 +116,15 @@ func (o *observer) run(now time.Time) (wake time.Time) {
 	return time.Time{}
 }
 
-// lookNow reads everything and waits for it, before the loop runs.
+// lookNow makes a thorough look in the calling goroutine. It is for use before the loop runs.
 func (o *observer) lookNow(ctx context.Context) {
 	if then := o.newLook(true)(ctx); ctx.Err() == nil {
 		then()
 	}
 }
 
-// newLook returns a read to run beside the loop. It asks which worker serves, and
-// reads its servers if that is another one. A thorough look always reads them,
-// and the operator's configuration too.
+// newLook returns a function to run beside the loop. The function asks which worker serves, and reads that worker's servers if
+// it is not the synced one. A thorough look always reads the servers, and the operator's configuration too.
 func (o *observer) newLook(thorough bool) func(context.Context) (then func()) {
 	known, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
 	return func(ctx context.Context) func() {
@@ -158,8 +160,8 @@ func (o *observer) newLook(thorough bool) func(context.Context) (then func()) {
 	}
 }
 
-// prepareLook returns an extra read of the worker's servers, whose failure is not reported. If no worker is known, the read
-// first asks for one, since someone else may have started HAProxy on an older file.
+// prepareLook returns a function that makes an extra read of the worker's servers, and reports no failure. If no worker is
+// known, the function first asks for one, since someone else may have started HAProxy on an older file.
 func (o *observer) prepareLook() func(context.Context) (then func()) {
 	known, version, epoch := o.synced, o.listener.slotsVersion(), o.epoch
 	return func(ctx context.Context) func() {

@@ -18,7 +18,8 @@ type Preview struct {
 	Problems []models.Problem
 }
 
-// Preview takes the place of Run. It waits for each source's first sweep, and changes nothing.
+// Preview is called instead of Run. It waits for each source's first sweep, and returns what Run would store. It changes
+// neither HAProxy nor its files.
 func (l *Loop) Preview(ctx context.Context) (Preview, error) {
 	defer l.mailbox.close()
 	defer l.mailbox.background.Wait()

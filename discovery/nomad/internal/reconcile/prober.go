@@ -18,10 +18,10 @@ const (
 type prober struct {
 	mailbox *mailbox
 	probe   func(ctx context.Context, sourceID string, p slots.Probe) error
-	// pace is the least time between two starts, the next of which may be at startAt.
+	// pace is the least time between the starts of two probes. startAt is the earliest start of the next probe.
 	pace    time.Duration
 	startAt time.Time
-	// changed is told of an entry whose pool has a new result.
+	// changed is called with an entry whose pool has been given a probe's result.
 	changed func(*entry)
 	queue   *probe.Queue[queuedProbe]
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// retention is how long an empty backend stays before a reload may take it.
+// retention is how long a backend without instances is kept before a reload may remove it.
 const retention = time.Hour
 
 // change is one structural change, to a backend or a frontend, that HAProxy may accept or refuse.
@@ -23,28 +23,28 @@ type change struct {
 	name string
 	// reason is empty for a change that is only made since a reload happens anyway.
 	reason slots.Reason
-	// required changes add a backend without which the operator's file does not load.
+	// required marks the addition of a backend that the operator's file refers to, and can't be loaded without.
 	required bool
 
 	entry *entry
 	shape slots.Shape
 	lists []plan.List
-	// backend is nil, and so is frontend, in a removal.
+	// backend and frontend hold the new section. Both are nil if the change removes a section.
 	backend  *plan.Backend
 	frontend *plan.Frontend
 }
 
-// reshaped gives the backend that a change loads, with the members as they are now.
+// reshaped returns the backend that a change loads, with its slots filled with the present members.
 func (c *change) reshaped(now time.Time) *plan.Backend {
 	backend := *c.entry.pool.Reshaped(c.name, c.entry.owner(), c.shape, now)
 	backend.Lists = c.lists
 	return &backend
 }
 
-// cost is how many more file descriptors a change of a backend reserves.
+// cost returns how many more file descriptors the backend reserves after the change. It is negative if the change frees some.
 func (c *change) cost() int { return c.shape.Usage().Checks - c.entry.pool.Usage().Checks }
 
-// proposal is the structure as it is, and the changes to make.
+// proposal is a possible reload: the present config, and the changes to make to it.
 type proposal struct {
 	base    plan.Config
 	changes []*change
@@ -54,7 +54,7 @@ func hasReason(changes []*change) bool {
 	return slices.ContainsFunc(changes, func(c *change) bool { return c.reason != "" })
 }
 
-// listsInUse holds the lists that the routes map names.
+// listsInUse holds the lists of policies that the routes map names.
 type listsInUse struct {
 	// inFrontends is by version, and inBackends by backend and version.
 	inFrontends map[string]bool
@@ -72,7 +72,8 @@ func listsOf(table route.Table) listsInUse {
 	return used
 }
 
-// listsFor gives the lists that an entry's backend should have after a reload into a shape.
+// listsFor returns the lists of policies that an entry's backend should have after a reload into a shape: those that its wanted
+// routes need, and older ones that are still in use.
 func (used listsInUse) listsFor(e *entry, shape slots.Shape) []plan.List {
 	if shape.Settings.Mode != plan.ModeHTTP {
 		return nil
@@ -82,7 +83,7 @@ func (used listsInUse) listsFor(e *entry, shape slots.Shape) []plan.List {
 		return e.routes.neededLists()
 	}
 	return listsToLoad(e.routes.neededLists(), backend.Lists, func(version string) bool {
-		// An active entry is not in the map while another backend has its route.
+		// Look at the active route entries too: one is missing from the map while another backend has won its route.
 		isActive := slices.ContainsFunc(e.routes.active, func(active route.Entry) bool { return active.Lists.Backend == version })
 		return isActive || used.inBackends[[2]string{backend.Name, version}]
 	})
@@ -109,7 +110,7 @@ func (r *reloader) propose(now time.Time) proposal {
 		}
 		checks += c.cost()
 		if lacksDescriptors && c.reason == "" && c.cost() < 0 {
-			// An instance needs the descriptors that these spare slots reserve.
+			// An instance waits for a file descriptor, and dropping these spare slots frees some. That is worth a reload.
 			c.reason = slots.FewerSlots
 		}
 		if e := c.entry; e.pool.Backend() == nil {
@@ -127,7 +128,7 @@ func (r *reloader) propose(now time.Time) proposal {
 	return p
 }
 
-// backendChanges lists those that are wished for, in the order in which they get file descriptors.
+// backendChanges returns the wanted changes to backends, in the order in which they get file descriptors.
 func (r *reloader) backendChanges(used listsInUse, now time.Time) (changes []*change) {
 	mayReshape := func(e *entry) bool { return r.mayReshape(e, now) && (e.needs() != "" || e.pool.Backend() != nil) }
 	shapes := r.ledger.allot(r.wishes.entries(), mayReshape, r.wishes.around().CheckLimit)
@@ -164,14 +165,14 @@ func rankOf(c *change) int {
 	return 1
 }
 
-// expired reports whether a backend has been empty for long enough, and nothing names it.
+// expired reports whether a backend may be removed: it has had no instance for longer than retention, and nothing refers to it.
 func (r *reloader) expired(e *entry, now time.Time) bool {
 	backend := e.pool.Backend()
 	if backend == nil || len(e.wanted().Members) > 0 || now.Sub(e.emptySince) <= retention || r.refusals[e].retryAt.After(now) {
 		return false
 	}
 	if options.Carried(backend.Settings.Options).Has(options.Hold) && len(e.wanted().Routes) > 0 && r.wishes.heardFrom(e.service) {
-		// Its requests are what wakes its job.
+		// With the tag hold, the requests that wait in this backend are the signal to start its job, so the backend must stay.
 		return false
 	}
 	return !r.wishes.isNamed(e) && !slices.ContainsFunc(r.stored, func(f plan.Frontend) bool { return f.Backend == backend.Name })
@@ -206,12 +207,14 @@ func (r *reloader) frontendChanges(newNames map[*entry]string, used listsInUse, 
 		}
 		return newNames[e]
 	})
-	// isWanted holds the frontends' names, and unsettled those of them that are not as wanted.
+	// isWanted holds the names of the wanted frontends. unsettled marks those that differ from the stored frontend, or overlap
+	// a listener of the operator's.
 	isWanted, unsettled := map[string]bool{}, map[string]bool{}
 	for _, frontend := range wanted {
 		stored, isStored := r.storedFrontend(frontend.Name)
 		c := &change{name: frontend.Name, reason: slots.ChangedFrontend, frontend: &frontend}
-		// The relay is of use only with a frontend that needs it, and a retired list is no reason to reload.
+		// Two changes are not worth a reload of their own: adding the relay when no frontend of the operator's uses it, and a
+		// change in nothing but retired lists.
 		if c.name == convention.RelayFrontend && !isStored && !around.RelaysByHand || edge.WithoutRetired(stored) == edge.WithoutRetired(frontend) {
 			c.reason = ""
 		}
@@ -245,7 +248,7 @@ func (r *reloader) frontendChanges(newNames map[*entry]string, used listsInUse, 
 	return changes
 }
 
-// with gives the base with some of the changes made.
+// with returns the base config with the given changes applied, sorted.
 func (p proposal) with(changes []*change) plan.Config {
 	replaced := map[string]bool{}
 	var config plan.Config
@@ -291,7 +294,8 @@ func (c *change) describe() string {
 	return fmt.Sprintf("%s: %d slots, check %s", c.reason, len(c.backend.Slots), c.backend.Settings.Check)
 }
 
-// summarize gives a reload's first reason, and all of them in a line. otherwise is the reason if no change has one.
+// summarize returns a reload's first reason, and a one-line summary of its reasons. If no change has a reason, it uses
+// otherwise.
 func summarize(changes []*change, otherwise slots.Reason) (slots.Reason, string) {
 	const shown = 3
 	reasoned := slices.DeleteFunc(slices.Clone(changes), func(c *change) bool { return c.reason == "" })

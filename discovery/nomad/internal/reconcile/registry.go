@@ -15,11 +15,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// registryListener hears what the registry's changes call for.
+// registryListener is notified of changes in the registry, so that the other parts can act on them.
 type registryListener interface {
 	entryChanged(*entry)
 	entryRemoved(*entry)
-	// shapeChanged means that an entry wants other settings than before.
+	// shapeChanged means that an entry wants different settings, slots or lists of policies than before.
 	shapeChanged(*entry)
 	routesChanged()
 	fileChanged(now time.Time)
@@ -35,25 +35,25 @@ type registry struct {
 	services     map[serviceKey]*service
 	ingress      Ingress
 	surroundings plan.Surroundings
-	// surveyed is false until the surroundings have been read once.
+	// surveyed is false until surroundings, which describes the operator's configuration, has been read once.
 	surveyed bool
-	// site is the ingress's entrypoints and policies on this Target.
+	// site holds the operator's entrypoints and policies, combined with what this Target supports.
 	site   edge.Site
 	auth   authServices
 	hashes hashBudget
 	ledger *ledger
 	// makesSlots means that the Target can make servers at run time.
 	makesSlots bool
-	// addsSlots means that it can add only servers without a check.
+	// addsSlots means that the Target can add servers at run time, but only without a check.
 	addsSlots bool
 
-	// patterned holds the entries with a route that bears on other hosts of their namespace.
+	// patterned holds the entries that have a route with a host pattern or with conditions. See hasPatterns.
 	patterned map[*entry]bool
-	// uninterpreted holds the services that have news, with when the first of it was heard.
+	// uninterpreted holds the services to interpret in the next run, each with the time when its earliest change was noticed.
 	uninterpreted map[*service]time.Time
 	// heardAt is when a source in its first sweep last published a service.
 	heardAt time.Time
-	// retireAt is when the grace of some service without a source may end.
+	// retireAt is when to look next for services whose source is gone and whose orphanGrace has ended.
 	retireAt time.Time
 	// reconfigured is set until the problems of new settings have been logged.
 	reconfigured bool
@@ -67,13 +67,14 @@ func newRegistry(journal *journal, ledger *ledger, listener registryListener) *r
 	}
 }
 
-// run interprets the news. A service that changed many times since the last pass is interpreted once.
+// run works out the wanted backends of the services that have changed. A service that changed many times since the last pass is
+// interpreted once.
 func (r *registry) run(now time.Time) (wake time.Time) {
 	if len(r.uninterpreted) > 0 {
 		for s, noticed := range r.uninterpreted {
 			r.interpret(s, noticed, now)
 		}
-		// A new map, since ranging over one costs as much as it has ever held.
+		// Use a new map: a range over a cleared map takes as long as when the map was at its largest.
 		r.uninterpreted = map[*service]time.Time{}
 	}
 	wake = r.retireOrphans(now)
@@ -93,7 +94,7 @@ func (r *registry) entries() iter.Seq[*entry] {
 	}
 }
 
-// backends lists those that exist, unsorted.
+// backends returns the backends that have been created, unsorted.
 func (r *registry) backends() []*plan.Backend {
 	backends := make([]*plan.Backend, 0, len(r.services))
 	for e := range r.entries() {
@@ -126,7 +127,8 @@ func (r *registry) servicesOf(sourceIDs []string) (services []keyedService) {
 	return services
 }
 
-// adopt takes over what is stored, unchanged.
+// adopt creates a service and an entry for each stored backend, so that the backend and its routes stay as they are until its
+// source has been read.
 func (r *registry) adopt(config plan.Config, table route.Table, now time.Time) {
 	byBackend := map[string][]route.Entry{}
 	for _, stored := range table {
@@ -163,7 +165,7 @@ func (r *registry) setIngress(ingress Ingress) {
 	r.reinterpretAll()
 }
 
-// around gives the operator's configuration as it was last read.
+// around returns the operator's configuration as it was last read.
 func (r *registry) around() plan.Surroundings { return r.surroundings }
 
 func (r *registry) setSurroundings(surroundings plan.Surroundings) {
@@ -225,23 +227,24 @@ func (r *registry) interpret(s *service, noticed, now time.Time) {
 	r.accept(s, outcome, noticed, now)
 }
 
-// defaultsOf names the section that a source's backends inherit.
+// defaultsOf returns the name of the defaults section that a source's backends inherit.
 func (r *registry) defaultsOf(from *source) string {
 	return cmp.Or(from.Policy.Defaults(), r.surroundings.BackendDefaults)
 }
 
-// allowance is the most that an entry may use without a reload.
+// allowance returns the most spare and checked slots that an entry may have without a reload.
 func (r *registry) allowance(e *entry) slots.Usage {
 	return r.ledger.allowance(e, r.surroundings.CheckLimit)
 }
 
-// fixSlots stops adding servers to a service at run time. From now on, more slots take a reload.
+// fixSlots stops adding servers to a service at run time, after HAProxy has refused one. More slots then take a reload.
 func (r *registry) fixSlots(s *service) {
 	s.refusesNewSlots = true
 	r.reinterpret(s, time.Time{})
 }
 
-// freeName names a new backend. taken holds the names of those that exist or are being made.
+// freeName returns an unused name for an entry's new backend. taken reports whether a backend of ours has a name, or is about
+// to get it.
 func (r *registry) freeName(e *entry, taken func(name string) bool) string {
 	if e.reservedName != "" && !taken(e.reservedName) {
 		return e.reservedName
@@ -251,8 +254,8 @@ func (r *registry) freeName(e *entry, taken func(name string) bool) string {
 	})
 }
 
-// reserveName gives the name that an entry's backend has or will have. A list of
-// policies can then name an auth service in the same reload that creates it.
+// reserveName returns the name of an entry's backend, and reserves one if the backend does not exist yet. A list of policies
+// can then name an auth backend in the same reload that creates the backend.
 func (r *registry) reserveName(e *entry) string {
 	if e.pool.Backend() == nil && e.reservedName == "" {
 		taken := map[string]bool{}
@@ -278,7 +281,7 @@ func (r *registry) accept(s *service, outcome desired.Outcome, noticed, now time
 	r.prune(s)
 }
 
-// logNews logs what is wrong with a service, and was not before.
+// logNews logs those of a service's left-out instances and problems that are new in outcome.
 func (r *registry) logNews(s *service, outcome desired.Outcome) {
 	for out := range added(s.leftOut, outcome.LeftOut) {
 		if log := r.journal.logFor(s).WithField("allocation", out.Allocation); out.Filtered {
@@ -310,7 +313,7 @@ func added[T comparable](before, after []T) iter.Seq[T] {
 	}
 }
 
-// want gives one of a service's backends a new wish.
+// want sets the wanted state of one of a service's backends, and adds an entry for it if there is none.
 func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Time) {
 	e, isNew := s.entry(wanted.Variant), false
 	if e == nil {
@@ -326,7 +329,8 @@ func (r *registry) want(s *service, wanted *desired.Wanted, noticed, now time.Ti
 		e.emptySince = now
 		e.movesRoutes = len(wanted.Routes) > 0 && e.hasOtherVersion() || slices.ContainsFunc(before.Routes, hasConditions)
 	}
-	// A backend without instances gives way to others, so its claim changes even where its rules don't.
+	// Other backends may take the routes of a backend without instances. So gaining the first instance or losing the last
+	// changes the claim, even if the rules are the same.
 	claimsOtherwise := len(wanted.Routes) > 0 && wasEmpty != isEmpty
 	if isNew || wasStored || e.movesRoutes || !slices.EqualFunc(before.Routes, wanted.Routes, route.Rule.Equal) {
 		r.takeRules(e)

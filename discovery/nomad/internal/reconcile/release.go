@@ -11,10 +11,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// ErrNotHeld means that there is nothing to release, or that it is in use.
+// ErrNotHeld means that no backend holds the host or path, or that a backend with instances still asks for it.
 var ErrNotHeld = errors.New("it can't be released")
 
-// Release ends the claims to a host, or to one path of it, of the backends that have no instance.
+// Release makes backends give up their claims to a host, or to one path of it. It returns ErrNotHeld, and changes nothing, if
+// no backend has such a claim or if a backend with instances still asks for the route.
 func (l *Loop) Release(ctx context.Context, host, path string, wholeHost bool) error {
 	refusal, err := ask(ctx, l.mailbox, func() error { return l.release(host, path, wholeHost, time.Now()) })
 	return cmp.Or(err, refusal)

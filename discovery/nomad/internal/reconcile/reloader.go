@@ -23,19 +23,19 @@ type stage int
 
 const (
 	idle stage = iota
-	// surveying reads the operator's configuration, which the proposal rests on.
+	// surveying reads the operator's configuration, on which the proposal depends.
 	surveying
-	// validating has HAProxy judge the proposal. Runtime changes go on.
+	// validating has HAProxy check the proposal. Runtime changes continue meanwhile.
 	validating
-	// validated lets the pools take one more step.
+	// validated lets the applier run once more before runtime changes pause.
 	validated
-	// pausing holds runtime changes back, which the reload would lose, and waits for those in flight.
+	// pausing waits for the runtime changes in flight. No new ones are sent, since the reload would lose them.
 	pausing
-	// reloading has stored the accepted structure with the members of that moment.
+	// reloading stores the accepted changes, with the members as they were when this stage began, and reloads HAProxy.
 	reloading
 )
 
-// reloaderWishes is what a reload needs to know of what is wanted.
+// reloaderWishes is what the reloader needs of the registry.
 type reloaderWishes interface {
 	sweeps
 	entries() iter.Seq[*entry]
@@ -48,25 +48,27 @@ type reloaderWishes interface {
 
 // reloaderListener is what a reload needs of the other parts.
 type reloaderListener interface {
-	// survey reads the operator's configuration, and then has the wishes follow it.
+	// survey reads the operator's configuration beside the loop. The function that it returns runs in the loop, and updates the
+	// registry with the result.
 	survey(ctx context.Context) (then func())
 	table() route.Table
-	// lastLook returns a read of the worker's servers: a reload forgets who is down or drained.
+	// lastLook returns a function that reads the worker's servers. It is needed before a reload, since the new worker won't
+	// know which servers were down or drained.
 	lastLook() func(context.Context) (then func())
-	// lastCounts returns a read of the counters that a reload resets, and how to take what it has read.
+	// lastCounts returns two functions. read fetches the counters that a reload resets, and then records them in the loop.
 	lastCounts() (read func(context.Context), then func())
 	runtimeIdle() bool
-	// reloadBegins returns how to store the routes that these backends will have.
+	// reloadBegins announces a reload into these sections, and returns a function that stores the routes for them.
 	reloadBegins(backends map[*entry]*plan.Backend, frontends []plan.Frontend) (storeRoutes func(context.Context) error)
-	// reloadEnded gives no worker if the reload failed, or HAProxy is not running.
+	// reloadEnded is called after each reload. worker is empty if the reload failed, or if HAProxy is not running.
 	reloadEnded(worker plan.Worker, err error, now time.Time)
 	entryChanged(*entry)
 	unpinned(*entry)
-	// routesChanged is told when isStuck may give another answer.
+	// routesChanged is called when the result of isStuck may have changed, since the gate depends on it.
 	routesChanged()
 }
 
-// reloader makes the changes of structure: it proposes, validates and reloads.
+// reloader makes the changes that need a reload: it proposes them, validates them and reloads HAProxy.
 type reloader struct {
 	tools
 	wishes   reloaderWishes
@@ -80,12 +82,12 @@ type reloader struct {
 	proposed, accepted []*change
 	// failing means that the last validation or reload failed as a whole.
 	failing bool
-	// stored holds our frontends as they are.
+	// stored holds our frontends as they were last stored.
 	stored []plan.Frontend
 
 	delay      time.Duration
 	checkRetry *backoff.ExponentialBackOff
-	// reloadRetry is slower: a reload that fails may cost traffic.
+	// reloadRetry backs off more than checkRetry, since a reload that fails may cost traffic.
 	reloadRetry *backoff.ExponentialBackOff
 }
 
@@ -129,7 +131,8 @@ func (r *reloader) isStuck(e *entry) bool {
 		return true
 	}
 	for name := range r.frontendRefusals {
-		// A frontend that is stored, and whose change is refused, keeps its earlier list.
+		// A stored frontend whose change was refused keeps its earlier list of policies. So an entry that needs a list in a
+		// frontend may wait in vain.
 		_, isStored := r.storedFrontend(name)
 		if isStored && slices.ContainsFunc(e.routes.wanted.Entries, func(wanted route.Entry) bool { return wanted.Lists.Frontend != "" }) {
 			return true
@@ -180,7 +183,8 @@ func (r *reloader) worthReloading(changes []*change) bool {
 	return hasReason(changes) || r.workerNeeds() != ""
 }
 
-// awaitsDescriptors reports whether an entry has instances that only a new worker has room for.
+// awaitsDescriptors reports whether an entry has an instance that waits for a reload, because the running worker has no file
+// descriptor left for its check.
 func (r *reloader) awaitsDescriptors(e *entry) bool {
 	return e.pool.Cramped() && r.workerNeeds() == slots.MoreDescriptors
 }
@@ -190,7 +194,7 @@ func (r *reloader) validate(now time.Time) {
 	if !r.worthReloading(p.changes) {
 		// The pause lets the fileSyncer run, even if an entry keeps asking for a reload that turns out to change nothing.
 		r.stage, r.notBefore = idle, now.Add(holdOff)
-		// What could not be loaded may no longer be wanted.
+		// Nothing needs a reload, so an earlier failure no longer matters.
 		r.setFailing("")
 		return
 	}
@@ -239,7 +243,7 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 	r.stage, r.accepted = validated, v.accepted
 }
 
-// hasLatecomers reports whether an entry has come to need a reload since the proposal.
+// hasLatecomers reports whether an entry outside the proposal needs a reload and may take part in one.
 func (r *reloader) hasLatecomers(now time.Time) bool {
 	for e := range r.awaiting {
 		if !e.pinned && r.mayReshape(e, now) {
@@ -256,7 +260,7 @@ func (r *reloader) reload(now time.Time) {
 	readCounts, noteCounts := r.listener.lastCounts()
 	r.mailbox.spawnWrite(writeGrace, func(ctx context.Context) func() {
 		var worker plan.Worker
-		// The new worker reads the routes from their file, which must not be behind.
+		// The new worker reads the routes from the map file, so that file must be up to date first.
 		err := storeRoutes(ctx)
 		if err == nil {
 			readCounts(ctx)
@@ -277,8 +281,8 @@ func (r *reloader) reload(now time.Time) {
 	})
 }
 
-// fill gives the config with the changes made and the members as they are now,
-// and each entry's backend in it.
+// fill returns the config for a reload: the changes applied, and the slots filled with the present members. It also returns
+// each entry's backend in that config, which is nil for a backend that is removed.
 func (r *reloader) fill(changes []*change, now time.Time) (plan.Config, map[*entry]*plan.Backend) {
 	backends := make(map[*entry]*plan.Backend)
 	for e := range r.wishes.entries() {
@@ -339,14 +343,15 @@ func (r *reloader) reloaded(worker plan.Worker, config plan.Config, backends map
 		r.notBefore = now
 	}
 	if r.outdated || slices.ContainsFunc(r.accepted, func(c *change) bool { return c.reason == slots.NotLoaded }) {
-		// If HAProxy does not read our file at all, this would repeat for ever.
+		// Back off: if HAProxy does not read our file at all, these reloads would repeat for ever.
 		r.notBefore = r.notBefore.Add(r.reloadRetry.NextBackOff())
 	} else {
 		r.reloadRetry.Reset()
 	}
 	r.outdated = false
 	if r.checkRoom > 0 {
-		// This holds until the new worker has been read.
+		// Until the new worker has been read, assume that it has room for all present checks. Otherwise workerNeeds would ask
+		// for another reload.
 		r.checkRoom = max(r.checkRoom, r.ledger.total.Checks+1)
 	}
 }

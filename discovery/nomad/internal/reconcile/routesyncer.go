@@ -19,10 +19,10 @@ import (
 type routeInputs interface {
 	entries() iter.Seq[*entry]
 	routingRules() routing.Rules
-	// gate is for the sections that HAProxy has.
+	// gate returns a gate for the sections that HAProxy has loaded.
 	gate() gate
 	worker() plan.Worker
-	// entryChanged is told of an entry whose new instances may now serve.
+	// entryChanged is called with an entry whose new instances may now serve.
 	entryChanged(*entry)
 }
 
@@ -32,11 +32,13 @@ type routeSyncer struct {
 	inputs routeInputs
 
 	settlement
-	// ahead holds the entries that the reload under way has stored.
+	// ahead holds the route entries that were stored for the reload under way. They become the active ones if it succeeds.
 	ahead map[*entry][]route.Entry
-	// released holds a test for each release by the operator. The next settling forgets who held the routes that pass a test.
+	// released holds a predicate for each pending call of Loop.Release. When the routes are next settled, a route that matches
+	// a predicate has no previous holder.
 	released []func(route.Key) bool
-	// stale means that the claims have changed, and unsent that HAProxy may lack even unchanged routes.
+	// stale means that the claims have changed. unsent means that the routes must be sent even if they turn out the same, since
+	// HAProxy may lack them.
 	stale, unsent bool
 	sending       bool
 	// generation rises each time the worker's map may have changed. The result of a send that began earlier is then ignored.
@@ -46,14 +48,14 @@ type routeSyncer struct {
 	retry      *backoff.ExponentialBackOff
 }
 
-// settlement is the settled routes.
+// settlement is the result of settling the routes, which means deciding which backend gets each route.
 type settlement struct {
 	table route.Table
 	// routes is the table as a Target gets it, with the entries of the login paths and of the challenges that jobs answer.
 	routes []plan.Route
-	// refusals holds, by backend, why it did not get a route.
+	// refusals holds, for each backend, the routes that it did not get and why.
 	refusals map[string][]routing.Refusal
-	// rivals are the backends whose routes depend on their health.
+	// rivals are the backends that claim the same route as another source's backend, so that their health decides who gets it.
 	rivals map[string]bool
 }
 
@@ -61,7 +63,8 @@ func newRouteSyncer(t tools, inputs routeInputs) *routeSyncer {
 	return &routeSyncer{tools: t, inputs: inputs, stale: true, unsent: true, retry: newBackOff(time.Second, 10*time.Second)}
 }
 
-// adopt takes the stored routes, and returns those that services have asked for.
+// adopt starts from the stored routes. It returns those that services asked for, without the derived entries such as login
+// paths.
 func (r *routeSyncer) adopt(stored route.Table) route.Table {
 	r.routes = stored.Plan()
 	r.table = slices.DeleteFunc(stored, route.Entry.IsDerived)
@@ -77,7 +80,8 @@ func (r *routeSyncer) markStale() { r.stale = true }
 // resend schedules a send of the routes, no earlier than at, even if they have not changed.
 func (r *routeSyncer) resend(at time.Time) { r.stale, r.unsent, r.notBefore = true, true, at }
 
-// distrustWorker is resend for a worker whose routes may be more open than the stored ones.
+// distrustWorker is called when the worker's routes are unknown, and so may be more open than the stored ones. It sends the
+// routes again, and until then holds back the new instances of backends with restrictions.
 func (r *routeSyncer) distrustWorker(now time.Time) {
 	r.generation++
 	for e := range r.inputs.entries() {
@@ -86,8 +90,9 @@ func (r *routeSyncer) distrustWorker(now time.Time) {
 	r.resend(now)
 }
 
-// prepare gathers the claims of the backends that exist, and returns a function that settles them beside the loop. A route
-// to any other backend would only give 503. visit, if not nil, is called with each entry and what the gate admits for it.
+// prepare gathers the backends' claims, and returns a function that settles them beside the loop. A backend that does not exist
+// yet gets no open route, since that would only answer 503. visit, if not nil, is called with the entry of each existing
+// backend and what the gate admits for it.
 func (r *routeSyncer) prepare(g gate, visit func(*entry, admission)) func() settlement {
 	var claims []routing.Claim
 	var missing []*entry
@@ -138,8 +143,8 @@ func (r *routeSyncer) uncontested(e *entry, backend *plan.Backend) route.Table {
 	return routing.Settle([]routing.Claim{claim}, nil, r.inputs.routingRules()).Table
 }
 
-// added records that the worker has a new backend with the routes in more. generation is that of the rules from which they
-// were made.
+// added records that the creator has given the worker a new backend, with the routes in the table "more". generation is the
+// entryRoutes.generation from which those routes were made.
 func (r *routeSyncer) added(e *entry, generation uint64, more route.Table, now time.Time) {
 	if generation != e.routes.generation || len(more) < len(e.wanted().Routes) {
 		r.resend(now)
@@ -207,7 +212,7 @@ func (r *routeSyncer) publish(generations map[*entry]uint64) {
 
 func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
 	now := time.Now()
-	// Resting as long as the work took bounds its share of a core.
+	// Pause for as long as the work took, so that it uses at most half of a core.
 	r.sending, r.notBefore, r.auditAt = false, now.Add(cost), now.Add(auditInterval(cost))
 	if err == nil {
 		r.retry.Reset()
@@ -222,7 +227,7 @@ func (r *routeSyncer) sent(worker plan.Worker, err error, cost time.Duration) {
 	}
 }
 
-// forget has the next settling drop some entries' claims to their hosts.
+// forget schedules a settling that ignores who held the routes for which isReleased is true.
 func (r *routeSyncer) forget(isReleased func(route.Key) bool, now time.Time) {
 	r.released = append(r.released, isReleased)
 	r.resend(now)
@@ -238,8 +243,9 @@ func (r *routeSyncer) prepareAhead(upcoming sections) (store func(context.Contex
 	return func(ctx context.Context) error { return r.target.SetRoutes(ctx, "", settle().routes) }
 }
 
-// reloadEnded takes the routes that were stored ahead for the active ones, if a worker has loaded them. The next change may
-// come before the next settling, and must find them to keep.
+// reloadEnded schedules a send of the routes. If the reload succeeded, it first makes the route entries that prepareAhead
+// stored the active ones. That can't wait for the next settling: the rules may change before then, and the gate must know which
+// entries to keep.
 func (r *routeSyncer) reloadEnded(loaded bool, now time.Time) {
 	if loaded {
 		for e, active := range r.ahead {
@@ -264,10 +270,11 @@ func (r *routeSyncer) flush(ctx context.Context) error {
 	return err
 }
 
-// accept keeps a result, and logs its news and new refusals.
+// accept stores a settlement. It logs the messages in news, which are by backend, and the refusals that are new.
 func (r *routeSyncer) accept(result settlement, news map[string][]string) {
 	before := r.refusals
-	// A backend's health may have changed while it was not yet known to be a rival.
+	// Settle again if there is a new rival. A change in its health during this settling would not have marked the routes as
+	// stale.
 	for backend := range result.rivals {
 		r.stale = r.stale || !r.rivals[backend]
 	}

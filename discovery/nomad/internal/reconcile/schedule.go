@@ -9,9 +9,11 @@ import (
 )
 
 const (
-	// probeWait bounds how long a reload waits for first probes, so that it loads healthy slots enabled.
+	// probeWait bounds how long a reload waits for new instances' first probes. Those that have passed are loaded as enabled
+	// servers.
 	probeWait = 500 * time.Millisecond
-	// During a first sweep, a reload waits until no service has come for frontendWait, so that frontends and backends share it.
+	// During a first sweep, a reload waits until no service has been published for frontendWait, so that one reload loads both
+	// the frontends and the backends.
 	frontendWait = 3 * time.Second
 	quietTime    = time.Second
 	roomInterval = 5 * time.Second
@@ -28,7 +30,7 @@ type schedule struct {
 	sources sweeps
 	ledger  *ledger
 
-	// awaiting holds since when each entry has needed a reload.
+	// awaiting holds the entries that need a reload, each with the time when that need began.
 	awaiting map[*entry]time.Time
 	// frontendsStale means that the frontends may no longer be the wanted ones.
 	frontendsStale bool
@@ -42,7 +44,7 @@ type schedule struct {
 	notBefore        time.Time
 	// busyAt is when a reload last ended, or was put off.
 	busyAt time.Time
-	// soughtRoomAt is when an instance without a file descriptor last asked for one.
+	// soughtRoomAt is when a proposal was last requested because an instance had no file descriptor for its check.
 	soughtRoomAt time.Time
 }
 
@@ -88,7 +90,7 @@ func (s *schedule) noteWorker(running plan.Running) {
 	s.outdated, s.checkRoom = running.Outdated, running.CheckRoom
 }
 
-// workerNeeds says why the worker must be replaced even if nothing changes, or "".
+// workerNeeds returns why the worker needs a reload even if no section changes, or "" if it needs none.
 func (s *schedule) workerNeeds() slots.Reason {
 	switch {
 	case s.outdated:
@@ -122,7 +124,7 @@ func (s *schedule) mayAskForReload(e *entry) bool {
 	return s.sources.heardFrom(e.service) || e.pool.Needs() == slots.NotLoaded || e.routes.needsReload(e.pool.Backend())
 }
 
-// dueAt says when the next reload is due, or gives the zero time if there is no reason for one.
+// dueAt returns when the next reload is due, or the zero time if there is no reason for one.
 func (s *schedule) dueAt(now time.Time) time.Time {
 	if s.notBefore.After(now) {
 		return s.notBefore
@@ -157,13 +159,14 @@ func (s *schedule) dueAt(now time.Time) time.Time {
 	return due
 }
 
-// quiet reports whether at most one entry needs a reload, and there has been none for quietTime. Such a reload starts at
-// once.
+// quiet reports whether at most one entry needs a reload, and no reload has ended or been put off within quietTime. A reload
+// then does not wait for further changes.
 func (s *schedule) quiet(now time.Time) bool {
 	return len(s.awaiting) <= 1 && now.Sub(s.busyAt) >= quietTime
 }
 
-// backendsDueAt lets the changes that come together, and their first probes, share a reload.
+// backendsDueAt returns when to reload for the entries that need it, or the zero time if there are none. It adds a short wait,
+// so that changes which come together share one reload, and their first probes can end before it.
 func (s *schedule) backendsDueAt(now time.Time) time.Time {
 	var oldest time.Time
 	wait, quiet := holdOff, s.quiet(now)
@@ -175,7 +178,7 @@ func (s *schedule) backendsDueAt(now time.Time) time.Time {
 			continue
 		}
 		oldest = earliest(oldest, since)
-		// A slot that can be filled at run time loses little by being loaded free.
+		// The reload need not wait for a probe if the instance can be added at run time just afterwards.
 		fillsLater := quiet && len(e.service.entries) == 1 && options.GrowsAtRunTime(e.wanted().Settings) && !e.wanted().Pending()
 		if wait != probeWait && !fillsLater && e.pool.Deciding() {
 			wait = probeWait

@@ -33,9 +33,10 @@ type service struct {
 	problems []models.Problem
 	// retireAt is set while the service's source is gone and its backends still serve.
 	retireAt time.Time
-	// interpreted is false while its backends are as they were stored.
+	// interpreted is false until the service's data from Nomad has first been applied. Until then, its backends are as they
+	// were stored.
 	interpreted bool
-	// refusesNewSlots means that HAProxy would not make one of its servers at run time.
+	// refusesNewSlots means that HAProxy has refused to make one of the service's servers at run time.
 	refusesNewSlots bool
 }
 
@@ -53,11 +54,11 @@ func (s *service) isLoaded(variant desired.Variant) bool {
 	return e != nil && e.pool.Backend() != nil
 }
 
-// main is the entry that has the service's plain name, or nil.
+// main returns the entry of the service's main backend, which is neither a canary's nor another variant, or nil.
 func (s *service) main() *entry { return s.entry(desired.Variant{}) }
 
-// wantedList finds a list that one of the service's backends needs, or gives nil. A backend that holds on to a route for
-// another has that one's entries.
+// wantedList returns the list with this version that any of the service's backends needs, or nil. It searches them all, since a
+// backend that keeps a route for another backend (see heldOver) uses that other backend's route entries.
 func (s *service) wantedList(version string) *policy.List {
 	for _, e := range s.entries {
 		if list := e.routes.wanted.List(version); list != nil {
@@ -67,7 +68,7 @@ func (s *service) wantedList(version string) *policy.List {
 	return nil
 }
 
-// wishes gives what each of the service's backends was last asked to be.
+// wishes returns the wanted state of each of the service's backends.
 func (s *service) wishes() []*desired.Wanted {
 	wishes := make([]*desired.Wanted, len(s.entries))
 	for i, e := range s.entries {
@@ -76,30 +77,33 @@ func (s *service) wishes() []*desired.Wanted {
 	return wishes
 }
 
-// entry is one backend, existing or wanted.
+// entry is the loop's state for one backend, existing or wanted. It is unrelated to route.Entry, which is an entry of the
+// routes map.
 type entry struct {
 	service *service
 	variant desired.Variant
 	pool    *slots.Pool
 
-	// noticed is when the change now under way was first heard of.
+	// noticed is when the daemon first learned of the change that is being applied.
 	noticed    time.Time
 	emptySince time.Time
 	routes     entryRoutes
 	// served is what pool.Serves said after the last step.
 	served bool
-	// servesInWorker is the same, once the step's changes have been made.
+	// servesInWorker is what pool.Serves said when the entry last had no changes on their way to the worker.
 	servesInWorker bool
-	// lastStanding is what standing said then.
+	// lastStanding is what the method standing returned after the last step.
 	lastStanding routing.Standing
-	// movesRoutes means that the last instance has gone, and another backend of the service is to take over its routes.
+	// movesRoutes means that the last instance has gone, and the backend's requests are about to go elsewhere: to another
+	// version's backend, or from a route with conditions to the next route. The pool keeps that instance until the map has
+	// changed.
 	movesRoutes bool
-	// toldName and toldWanted are what Options.OnInstances was last told.
+	// toldName and toldWanted are the name and the wanted state that Options.OnInstances was last called for.
 	toldName   string
 	toldWanted *desired.Wanted
 	// reservedName is what a backend that does not exist yet will be called, if a policy names it already.
 	reservedName string
-	// pinned keeps the entry in the registry while a reload is planned with it.
+	// pinned keeps the entry in the registry while the reloader or the creator works on it.
 	pinned  bool
 	removed bool
 }
@@ -109,8 +113,8 @@ func (e *entry) owner() plan.Owner {
 	return plan.Owner{SourceID: key.sourceID, SourceName: key.sourceName, Namespace: key.Namespace, Service: key.Name, Canary: e.variant.Canary, Variant: e.variant.Name}
 }
 
-// notePublished takes the generation of the rules that HAProxy is known to enforce, or 0 if that is
-// not known. It reports whether the pool was waiting for that.
+// notePublished records the generation of the rules that HAProxy is known to enforce, or 0 if that is not known. It reports
+// whether the pool was holding back new instances, or keeping a leaving one, before this call.
 func (e *entry) notePublished(generation uint64) (wasWaiting bool) {
 	wasWaiting = e.routes.barsNewcomers() || e.movesRoutes
 	e.routes.published = generation
@@ -120,7 +124,7 @@ func (e *entry) notePublished(generation uint64) (wasWaiting bool) {
 	return wasWaiting
 }
 
-// needs says why the backend can't do without a reload, or "".
+// needs returns why the backend needs a reload, or "" if it needs none.
 func (e *entry) needs() slots.Reason {
 	reason := e.pool.Needs()
 	if reason == "" && e.routes.needsReload(e.pool.Backend()) {
@@ -129,7 +133,7 @@ func (e *entry) needs() slots.Reason {
 	return reason
 }
 
-// standing says how fit the backend is to have a route that another source asks for too.
+// standing ranks the backend by its health, for a route that another source's backend claims too.
 func (e *entry) standing() routing.Standing {
 	switch members := e.wanted().Members; {
 	case !e.pool.Serves():
@@ -149,7 +153,7 @@ func (e *entry) hasOtherVersion() bool {
 
 func (e *entry) wanted() *desired.Wanted { return e.pool.Wanted() }
 
-// name gives the backend's name, or the likely name of one that does not exist yet.
+// name returns the backend's name, or the likely name of a backend that does not exist yet.
 func (e *entry) name() string {
 	if backend := e.pool.Backend(); backend != nil {
 		return backend.Name

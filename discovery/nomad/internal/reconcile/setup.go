@@ -12,7 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
-// setup finds the operator's settings that name something that is not there, or work against us.
+// setup returns a snapshot of what is wrong in the operator's settings: names of things that don't exist, and settings that
+// hinder the daemon.
 func (r *registry) setup(frontends []plan.Frontend) status.Setup {
 	setup := status.Setup{
 		ClientRoom: r.surroundings.ClientRoom, CheckedSlots: r.ledger.total.Checks,
@@ -66,7 +67,8 @@ func (r *registry) setup(frontends []plan.Frontend) status.Setup {
 	return setup
 }
 
-// unknownBackends lists the names that the operator's lines use in vain.
+// unknownBackends returns the backend names that the operator's lines use, but that no service or section has. It returns nil
+// until every source has been read.
 func (r *registry) unknownBackends() []string {
 	if len(r.surroundings.Referenced) == 0 || !r.allRead() {
 		return nil
@@ -75,7 +77,7 @@ func (r *registry) unknownBackends() []string {
 	for e := range r.entries() {
 		delete(names, e.name())
 	}
-	// A name that ends in a hyphen is the start of one that HAProxy puts together.
+	// A name that ends in a hyphen is only a prefix, which HAProxy completes for each request.
 	maps.DeleteFunc(names, func(name string, _ bool) bool { return r.surroundings.Proxies[name] || strings.HasSuffix(name, "-") })
 	return slices.Collect(maps.Keys(names))
 }

@@ -17,18 +17,19 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// The loop hands out snapshots, which the package status turns into problems beside the loop.
+// The loop only copies its state into snapshots. Package status turns them into problems, beside the loop.
 
-// snapshotChunk is how many services are copied at once, so that a scrape does not keep the loop from a change.
+// snapshotChunk is how many services are copied at once, so that a request for the status does not delay the loop's changes.
 const snapshotChunk = 100
 
-// Ready returns nil once HAProxy has had every source's services, and while it can be reached.
+// Ready returns nil if HAProxy can be reached, and has at some time caught up with every source.
 func (l *Loop) Ready() error { return l.journal.ready() }
 
-// Stored returns nil once the files have had every source's services.
+// Stored returns nil from the time when the files first held every source's services.
 func (l *Loop) Stored() error { return l.journal.firstSyncStored() }
 
-// overview is what concerns a whole source, and the services to take snapshots of.
+// overview is the first copy that Describe takes from the loop: the state that belongs to no single service, and the list of
+// services to take snapshots of.
 type overview struct {
 	table       route.Table
 	setup       status.Setup
@@ -36,13 +37,15 @@ type overview struct {
 	entrypoints []models.EntrypointStatus
 }
 
-// keyedService can be sorted beside the loop, which may change a service's own key.
+// keyedService is a service with a copy of its key. The copy allows sorting beside the loop, while the loop may change the
+// service's own key.
 type keyedService struct {
 	key     serviceKey
 	service *service
 }
 
-// Describe adds what the loop knows of a source to its status, with the services of the sources in alsoOf.
+// Describe adds what the loop knows of a source to that source's status. It also includes the services of the sources whose ids
+// are in alsoOf.
 func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus, alsoOf ...string) error {
 	running := l.journal.describe(described)
 	for _, message := range l.target.slowCalls(time.Now()) {
@@ -126,7 +129,7 @@ func (l *Loop) snapshot(s *service) status.Service {
 	return snapshot
 }
 
-// logins gives the forward auths of an entry's routes.
+// logins returns the forward auths that an entry's routes run, each with the state of its auth service.
 func (l *Loop) logins(e *entry) (logins []status.Login) {
 	for _, p := range e.routes.policies(l.registry.site) {
 		auth, has := policy.Find[policy.ForwardAuth](p)
@@ -138,7 +141,8 @@ func (l *Loop) logins(e *entry) (logins []status.Login) {
 	return logins
 }
 
-// logSetupProblems logs them once after each change of the settings, when the sources have been read.
+// logSetupProblems logs the problems in the operator's settings. It does so once after each change of the settings, when every
+// source has had its first sweep.
 func (l *Loop) logSetupProblems() {
 	if !l.registry.takeReconfigured() {
 		return

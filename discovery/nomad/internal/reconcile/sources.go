@@ -9,9 +9,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 )
 
-// orphanGrace is how long backends keep serving when their source was renamed,
-// or is not known at the start: a host may add its sources after Run. It lasts
-// longer while a source, which may be their successor, has yet to be read.
+// orphanGrace is how long an orphan, a service whose source is gone, keeps serving. The source may have been renamed, or may
+// not be known yet, since a program that embeds the provider can add sources after Run. The grace does not end while any source
+// has yet to be read, as that source may take the service over.
 const orphanGrace = time.Minute
 
 // Source is a source as the loop sees it.
@@ -54,7 +54,8 @@ func (r *registry) allSwept() bool { return r.everySource(func(s *source) bool {
 
 func (r *registry) allRead() bool { return r.everySource(func(s *source) bool { return s.read }) }
 
-// firstSweep tells how far the sources have come. heardAt is when one in its first sweep last published a service.
+// firstSweep reports whether some, and whether all, enabled sources have ended their first sweep. heardAt is when a source that
+// was still in its first sweep last published a service.
 func (r *registry) firstSweep() (someSwept, allSwept bool, heardAt time.Time) {
 	return !r.everySource(func(s *source) bool { return !s.swept }), r.allSwept(), r.heardAt
 }
@@ -138,7 +139,8 @@ func (r *registry) retireOrphans(now time.Time) (wake time.Time) {
 	return r.retireAt
 }
 
-// hiddenFromSources reports whether some sources would take a service over, but none of their tokens may read its namespace.
+// hiddenFromSources reports whether the filters of some sources match a service, but none of those sources' tokens may read its
+// namespace.
 func (r *registry) hiddenFromSources(s *service) (hidden bool) {
 	for _, from := range r.sources {
 		if from.Enabled && from.Policy.Wants(s.key.ServiceID) {
@@ -160,7 +162,7 @@ func (r *registry) retire(s *service, now time.Time) {
 	r.accept(s, outcome, time.Time{}, now)
 }
 
-// known tells a source's catalog what it must ask Nomad about by name.
+// known implements Loop.Known.
 func (r *registry) known(policy *desired.Policy) (known catalog.Known) {
 	orphaned := map[string]bool{}
 	for key, s := range r.services {
@@ -186,7 +188,8 @@ func (r *registry) serviceChanged(from *source, latest *catalog.Service, noticed
 	r.reinterpret(s, noticed)
 }
 
-// sourceRead gives each orphan a new grace, in which its successor's backend can be loaded.
+// sourceRead records that a source has read every service. It restarts each orphan's grace, so that the backend which replaces
+// the orphan has time to be loaded.
 func (r *registry) sourceRead(from *source, denied []string, now time.Time) {
 	r.auth.stale = r.auth.stale || !from.read
 	from.read, from.denied = true, denied

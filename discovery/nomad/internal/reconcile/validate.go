@@ -12,15 +12,15 @@ import (
 // whole. Its changes are tried again later, when fewer others are pending.
 const maxChecks = 48
 
-// verdict is what HAProxy made of a proposal.
+// verdict says which of a proposal's changes HAProxy accepts, and why it refuses the others.
 type verdict struct {
 	accepted []*change
 	refused  map[*change]error
 }
 
-// validate runs beside the loop. It finds the changes that HAProxy refuses by
-// halving, so that the others can go on. An error means that no change can:
-// the fault is in the operator's file, or validating itself failed.
+// validate has HAProxy check the proposal, and runs beside the loop. If HAProxy refuses it, validate bisects the changes to
+// find those at fault, so that the others can still be loaded. An error means that no change can be loaded: the fault is in the
+// operator's file, or the check itself failed.
 func (p proposal) validate(ctx context.Context, target *guardedTarget) (verdict, error) {
 	whole := target.Check(ctx, p.with(p.changes))
 	if !errors.Is(whole, plan.ErrInvalid) {
@@ -66,7 +66,8 @@ func (p proposal) validate(ctx context.Context, target *guardedTarget) (verdict,
 		return nil
 	}
 	err := search(suspects, whole)
-	// A TCP port whose backend was refused passed only by being left out, and is no reason to reload.
+	// If a TCP port's backend was refused, the port's frontend passed only because it was left out of the checked config. Drop
+	// that change, so that it causes no reload.
 	written := p.with(v.accepted).Frontends
 	v.accepted = slices.DeleteFunc(v.accepted, func(c *change) bool { return c.frontend != nil && !slices.Contains(written, *c.frontend) })
 	return v, err

@@ -11,8 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// The parts don't know each other. Each tells its news to a listener, and the
-// methods here pass that on to the parts that it concerns.
+// The parts don't know each other. Each calls a small interface of its own, which Loop implements here by passing the call on
+// to the parts concerned.
 
 // From the registry.
 
@@ -65,7 +65,8 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	if serves := e.pool.Serves(); serves != e.served {
 		e.served = serves
 		if e.hasOtherVersion() || e.variant.Canary {
-			// A backend that does not serve gives way to that of another version, and a canary's to its service.
+			// Routes depend on whether this backend serves. If it does not, they go to the backend of another job version, or
+			// from a canary's backend to the service's main one.
 			l.routes.markStale()
 		}
 	}
