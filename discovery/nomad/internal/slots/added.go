@@ -10,11 +10,12 @@ import (
 )
 
 // Some Targets can add a server at run time, but can't start HAProxy's check of it. A backend that has run out of slots gets
-// such a server for each healthy member. The daemon goes on probing that member, until a reload gives its server a check.
+// such a server for each healthy member without a slot. The daemon keeps probing that member until a reload gives its server a
+// check.
 
 func (p *Pool) addsPlainServers() bool { return p.wanted.TakesPlainServers && !p.absent && !p.grows() }
 
-// addPlainServers adds a slot for each healthy member that would find none.
+// addPlainServers adds a slot for each healthy member for which there is no free slot.
 func (p *Pool) addPlainServers() {
 	slots, plain := p.backend.Slots, plan.Link{}
 	if p.barred || !slices.ContainsFunc(slots, func(slot plan.Slot) bool { return slot.Link == plain }) {
@@ -45,8 +46,9 @@ func (p *Pool) addPlainServers() {
 	p.setSlots(slices.Concat(slots, slices.Repeat([]plan.Slot{bareSlot(p.backend.Settings, plain)}, missing)))
 }
 
-// canAddForAll reports whether each member without a slot can get an added one, once it is healthy. If the daemon has never
-// reached a member, a failed probe may only mean that it has no way there, and HAProxy must check.
+// canAddForAll reports whether each member without a slot can get an added slot once it is healthy, so that no reload is
+// needed. That is not so if such a member fails its probe and no probe has ever passed. The daemon may then be unable to reach
+// the instances, so HAProxy must check them.
 func (p *Pool) canAddForAll() bool {
 	if !p.addsPlainServers() {
 		return false
@@ -59,7 +61,7 @@ func (p *Pool) isUnchecked(a *admission) bool {
 	return p.firstAdded > 0 && a.state != plan.Free && a.home >= p.firstAdded && p.backend.Settings.Check.Kind != plan.CheckOff
 }
 
-// noteAdded finds the added slots in a reading of the worker, and reports whether they are others than before.
+// noteAdded sets firstAdded from a reading of the worker, and reports whether it has changed.
 func (p *Pool) noteAdded(servers []plan.Server) (changed bool) {
 	before := p.firstAdded
 	p.firstAdded = max(0, slices.IndexFunc(servers, func(s plan.Server) bool { return s.Added }))

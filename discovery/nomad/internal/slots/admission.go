@@ -16,11 +16,11 @@ const (
 	maxProbeTimeout   = 10 * time.Second
 	probeInterval     = 400 * time.Millisecond
 	slowProbeInterval = time.Second
-	// maxProbeWindow caps how long we probe beside HAProxy.
+	// maxProbeWindow caps how long the daemon keeps probing a failing member that HAProxy checks too.
 	maxProbeWindow = time.Minute
-	// startPatience is how long a member that fails its check is called starting.
+	// startPatience is how long the status shows a new member that fails its check as starting, rather than down.
 	startPatience = 30 * time.Second
-	// missesToFail is as many failures as HAProxy waits for.
+	// missesToFail is how many probes in a row a healthy member must fail to count as failing. HAProxy uses the same number.
 	missesToFail = 3
 )
 
@@ -34,23 +34,23 @@ const (
 
 // admission is what a pool knows of one member's health.
 type admission struct {
-	// round is the last call of admit that found the member.
+	// round is the value of Pool.rounds when admit last found the member.
 	round uint64
-	// registered tells a new instance at an old address from the old one.
+	// registered is the CreateIndex of the instance's registration. If it changes, a new instance has the same address.
 	registered uint64
-	// restarts tells a restarted task from the one before.
+	// restarts counts the restarts in the instance's allocation. If it rises, the earlier verdict no longer holds.
 	restarts uint64
-	// verdict is that of HAProxy's check, or of our probe.
+	// verdict is the result of HAProxy's check or of our probe.
 	verdict   verdict
 	nomad     nomadVerdict
 	drained   bool
 	ejection  ejection
 	hasServed bool
-	// since is when it became a member.
+	// since is when the instance became a member.
 	since time.Time
 	// home is the slot that the member had last, or -1.
 	home int
-	// state is that of its slot in the current step, and Free if it has none.
+	// state is the state of the member's slot in the current step, or Free if it has no slot.
 	state  plan.SlotState
 	detail string
 	// lastCheck is how HAProxy's check failed, if that is newer than detail.
@@ -58,17 +58,17 @@ type admission struct {
 	// failure is the newest way in which its check failed.
 	failure Failure
 
-	// probe numbers the probe in flight, or is 0.
+	// probe is the number of the probe in flight, or 0.
 	probe     uint64
 	nextProbe time.Time
-	// probeUntil ends our own probes. HAProxy checks a DOWN server often, but
+	// probeUntil is when the daemon stops probing a failing member that HAProxy checks. HAProxy checks a DOWN server often, but
 	// its first check may be a whole interval away.
 	probeUntil time.Time
-	// misses counts the failures in a row of a healthy member whose check only we make.
+	// misses counts the failed probes in a row of a healthy member whose check only the daemon makes.
 	misses int
 	// restarted is true from a restart of its task until it is healthy again.
 	restarted bool
-	// waitingSince is since when a healthy member has been without a slot.
+	// waitingSince is when a healthy member began to wait for a slot.
 	waitingSince time.Time
 }
 
@@ -80,14 +80,15 @@ type Probe struct {
 	Link    plan.Link
 	// First marks the probe that a healthy newcomer is waiting for.
 	First bool
-	// Instance is set if Nomad is to be asked for its verdict on that, in place of a check.
+	// Instance, if set, means that the daemon makes no check itself, and asks Nomad for its verdict on this instance.
 	Instance *catalog.Instance
 	number   uint64
-	// repeats marks a probe of a member that serves.
+	// repeats marks a periodic probe of a healthy member whose check HAProxy does not make.
 	repeats bool
 }
 
-// admit keeps one admission for each member.
+// admit brings the admissions in line with the wanted members. It adds and removes admissions, and resets one whose instance
+// was replaced or restarted. It lets no member serve.
 func (p *Pool) admit() {
 	p.rounds++
 	p.admitted = p.admitted[:0]
@@ -129,7 +130,7 @@ func (a *admission) keepProbing(check plan.Check, now time.Time) {
 	a.probeUntil = now.Add(min(check.Interval+time.Second, maxProbeWindow))
 }
 
-// dueProbes starts the probes that are due, and says when the next one is.
+// dueProbes returns the probes that are due, and marks them as in flight. wake is when the next probe is due.
 func (p *Pool) dueProbes(now time.Time) (probes []Probe, wake time.Time) {
 	for i, a := range p.admitted {
 		m := &p.wanted.Members[i]
@@ -164,12 +165,13 @@ func (p *Pool) dueProbes(now time.Time) (probes []Probe, wake time.Time) {
 	return probes, wake
 }
 
-// checksAlone reports whether HAProxy makes another check than a member's, as while instances' checks differ.
+// checksAlone reports whether only the daemon makes a member's HTTP check, because the backend has a different check. That
+// happens while the instances' checks differ, as in a rollout that changes the check.
 func (p *Pool) checksAlone(m *desired.Member) bool {
 	return p.backend != nil && m.Instance != nil && m.Check.Kind == plan.CheckHTTP && !desired.SameTest(m.Check, p.backend.Settings.Check)
 }
 
-// Probed takes the result of a probe.
+// Probed records the result of a probe. It ignores a result that the member no longer waits for.
 func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 	a := p.admissions[probe.Member]
 	if a != nil && a.nomad.question == probe.number {
@@ -185,7 +187,8 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 	if probe.repeats {
 		a.nextProbe = now.Add(probe.Check.Interval)
 	}
-	// The daemon may have no way to an instance, and HAProxy notices a closed port by itself.
+	// A failure to connect counts as a miss only in a slot that HAProxy does not check. The daemon may have no route to the
+	// instance, and elsewhere HAProxy notices a closed port by itself.
 	p.reachable = p.reachable || err == nil
 	if err == nil || !probe.repeats || isDialError(err) && !p.isUnchecked(a) {
 		a.misses = 0
@@ -194,7 +197,7 @@ func (p *Pool) Probed(probe Probe, err error, now time.Time) {
 	}
 	switch {
 	case a.verdict == healthy && a.misses < missesToFail:
-		// HAProxy may have got there first.
+		// The member stays healthy. HAProxy's check may have passed while this probe was in flight.
 	case err == nil:
 		a.judge(healthy, "")
 	default:
@@ -230,7 +233,7 @@ func (p *Pool) AllFail() bool {
 	return len(p.admissions) > 0 && !p.wanted.Unprobed
 }
 
-// earlier treats the zero time as never.
+// earlier returns the earlier of two times. The zero time stands for "never".
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

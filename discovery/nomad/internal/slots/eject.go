@@ -15,7 +15,7 @@ import (
 // longestEjection, until one of its requests succeeds.
 const firstEjection, longestEjection = 10 * time.Second, 160 * time.Second
 
-// ejection is what a member's replies have shown.
+// ejection tracks a member's failed requests, and whether the tag eject keeps it from serving.
 type ejection struct {
 	// streak counts the failures since the last reading that had a success.
 	streak int64
@@ -24,12 +24,13 @@ type ejection struct {
 	isOut  bool
 }
 
-// EjectsAfter is the number of failures in a row that take an instance out, or 0.
+// EjectsAfter returns the number of failures in a row that eject an instance, or 0 if the backend never ejects.
 func (p *Pool) EjectsAfter() int {
 	return options.Carried(p.wanted.Settings.Options).Number(options.Eject)
 }
 
-// Counted takes two readings of the slots' counters, and reports whether some member is now to be taken out.
+// Counted compares two readings of the slots' counters, and updates each member's run of failures. It reports whether some
+// member has reached the limit, so that a Step is needed to eject it.
 func (p *Pool) Counted(before, after []plan.SlotCounters, now time.Time) (ejects bool) {
 	for i := range min(len(before), len(after), len(p.backend.Slots)) {
 		slot := p.backend.Slots[i]
@@ -51,8 +52,8 @@ func (p *Pool) Counted(before, after []plan.SlotCounters, now time.Time) (ejects
 	return ejects
 }
 
-// eject decides which members stay out in this step, and returns when the first is to be tried again. It leaves none out unless
-// another can serve.
+// eject decides which members are ejected in this step, and returns when the first ejection ends. It ejects no member unless
+// another member can serve.
 func (p *Pool) eject(now time.Time) (wake time.Time) {
 	anotherServes := false
 	for i, a := range p.admitted {

@@ -8,8 +8,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// Failure is the way in which a check fails, without its particulars, so that like failures can be reported as one.
-// The zero value means that no failure is known.
+// Failure is the kind of a check's failure, without details such as the address, so that similar failures can be reported
+// together. The zero value means that no failure is known.
 type Failure struct {
 	Step FailedStep
 	// Status is the HTTP status, for BadStatus.
@@ -38,7 +38,7 @@ func (e StatusError) Error() string {
 	return fmt.Sprintf("%s %s answered %d", e.Method, e.Path, e.Status)
 }
 
-// Failure gives that of the first member that fails.
+// Failure returns how the first failing member fails its check, or the zero value if no member fails.
 func (p *Pool) Failure() Failure {
 	for _, a := range p.admitted {
 		if a.nomad.objection() == failing {
@@ -66,7 +66,7 @@ func isDialError(err error) bool {
 	return isNetwork && network.Op == "dial"
 }
 
-// failureOfCheck reads the result of HAProxy's own check.
+// failureOfCheck returns how HAProxy's own check of a server failed, or the zero value.
 func failureOfCheck(server plan.Server) Failure {
 	switch server.CheckResult {
 	case "L4CON", "SOCKERR", "L4TOUT":

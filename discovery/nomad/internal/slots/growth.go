@@ -10,19 +10,19 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// Usage is what a backend takes of what all backends share.
+// Usage is a backend's use of the resources that all backends share.
 type Usage struct {
 	// Checks counts the slots that reserve a file descriptor in HAProxy, and Spare the free ones.
 	Checks, Spare int
 }
 
-// Unlimited is the allowance of a pool that has been given none.
+// Unlimited returns an allowance without limits, which a pool has until Allow is called.
 func Unlimited() Usage { return Usage{math.MaxInt32, math.MaxInt32} }
 
-// Allow sets the most that the next steps may bring the pool to use.
+// Allow sets the limit on the pool's usage for the following steps.
 func (p *Pool) Allow(allowance Usage) { p.allowance = allowance }
 
-// Usage is what the backend uses as it stands.
+// Usage returns the backend's present usage.
 func (p *Pool) Usage() Usage {
 	if p.backend == nil {
 		return Usage{}
@@ -54,7 +54,7 @@ func (p *Pool) Cramped() bool { return p.cramped }
 
 func (p *Pool) grows() bool { return p.backend != nil && options.GrowsAtRunTime(p.backend.Settings) }
 
-// grow adds bare slots for the members that would find none, and spare ones as far as allowed.
+// grow adds a bare slot for each member for which there is no free slot, and spare slots as far as the allowance permits.
 func (p *Pool) grow() {
 	slots := p.backend.Slots
 	hasSlot := make(map[netip.AddrPort]bool, len(slots))

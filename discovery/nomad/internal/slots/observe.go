@@ -9,10 +9,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// Observe replaces what the pool believes of its slots with what HAProxy
-// reports, so that the next Step repairs any difference. It reports whether
-// there is anything to step for. A new worker has forgotten health and drains,
-// so there the pool's own memory of them stands.
+// Observe replaces the pool's view of its slots with what HAProxy reports, so that the next Step repairs any difference. It
+// reports whether a Step is needed. A new worker does not know which servers were down or drained, so with newWorker the pool
+// keeps its own record of that.
 func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	if p.backend == nil {
 		return false
@@ -29,7 +28,7 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	believe := !newWorker && !wasAbsent || p.unobserved
 	pastUnknown := p.unobserved || p.drainsGuessed
 	if !pastUnknown && believe && slices.EqualFunc(p.backend.Slots, servers, p.agrees) {
-		// A failed check changes no slot, but may end the wait of new settings.
+		// A failed check changes no slot, but may end weighSettings' wait for HAProxy's verdict.
 		return needsStep || p.holdsSettings && p.wanted.Unprobed
 	}
 
@@ -52,7 +51,8 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 		p.setSlots(slots)
 	}
 	if p.unobserved && p.inherited {
-		// The runtime is ahead of the file if the daemon died between the two.
+		// Take the members from the worker. It is ahead of the file if the daemon died after a runtime change and before
+		// storing it.
 		p.inherit(p.wanted.Routes)
 	}
 	first := p.unobserved
@@ -72,7 +72,7 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 		}
 		a.drained = slot.State == plan.Drained
 		if a.verdict == unknown && a.probe != 0 {
-			// The slot's health may be that of the last instance at this address.
+			// HAProxy's result may be about the previous instance at this address, so wait for the probe in flight.
 			continue
 		}
 		if servers[i].Up {
@@ -87,7 +87,7 @@ func (p *Pool) Observe(servers []plan.Server, newWorker bool) (changed bool) {
 	return true
 }
 
-// agrees reports whether a server is as the slot says.
+// agrees reports whether a server, as HAProxy reports it, matches the pool's slot.
 func (p *Pool) agrees(slot plan.Slot, server plan.Server) bool { return p.slotOf(server, slot) == slot }
 
 // noteRedirects reports whether some member's check has begun to redirect.
@@ -112,7 +112,8 @@ func (p *Pool) noteCheckResults(servers []plan.Server) {
 	}
 }
 
-// withoutGaps gives a server for each slot that can be used.
+// withoutGaps returns one server for each usable slot. If the backend can make servers at run time, the list is padded with
+// Missing servers up to the number of slots. Otherwise it is cut at the first gap.
 func (p *Pool) withoutGaps(servers []plan.Server) []plan.Server {
 	if p.grows() {
 		return append(servers, slices.Repeat([]plan.Server{{Missing: true}}, max(0, len(p.backend.Slots)-len(servers)))...)

@@ -1,5 +1,8 @@
-// Package slots fills a backend's server slots: who gets one, when it serves, and
-// with what weight. It does no I/O and reads no clock.
+// Package slots fills a backend's server slots. It decides which instance gets a slot, when the instance serves, and with what
+// weight. It does no I/O and reads no clock.
+//
+// A member is an instance that the backend should have. A newcomer is a member that does not serve yet, and a leaver is an
+// instance that still has a slot but is no longer a member.
 package slots
 
 import (
@@ -18,10 +21,10 @@ const (
 	// drainWait is how long a healthy newcomer waits for a freed slot to lose
 	// its connections before the backend grows instead.
 	drainWait = 2 * time.Second
-	// handoverLimit bounds how long a deregistered instance stays because its
-	// removal would leave nothing to serve while its successor is on the way in.
+	// handoverLimit is how long a deregistered instance may stay, if its removal would leave nothing to serve while its
+	// successor is not ready yet. For a slow check, release allows longer.
 	handoverLimit = 5 * time.Second
-	// crampedRetry is how often a member asks again for a file descriptor.
+	// crampedRetry is how often the pool tries again to place a member that has no file descriptor for its check.
 	crampedRetry = time.Second
 )
 
@@ -35,7 +38,8 @@ type Pool struct {
 	wanted  *desired.Wanted
 
 	admissions map[netip.AddrPort]*admission
-	// admitted has them in the order of the members, as of the last admit. That spares a step its look-ups.
+	// admitted holds the same admissions in the order of wanted.Members, as of the last call of admit. It saves map look-ups in
+	// each step.
 	admitted      []*admission
 	rounds        uint64
 	probes        uint64
@@ -47,33 +51,35 @@ type Pool struct {
 	absent bool
 	// unobserved is true until HAProxy has been observed once.
 	unobserved bool
-	// drainsGuessed is true if slots were taken for idle while HAProxy could not be asked.
+	// drainsGuessed is true if freed slots were assumed to have no connections, because HAProxy could not be asked.
 	drainsGuessed bool
-	// inherited is true while the wish comes from the file rather than from Nomad.
+	// inherited is true while the wanted state comes from the stored file rather than from Nomad.
 	inherited bool
 
 	allowance Usage
 	cramped   bool
-	// barred keeps every member out that does not serve yet. A newcomer gets no slot
-	// either, or a daemon that starts from the file would let it in.
+	// barred keeps members that do not serve yet from starting to. They get no slot either, since a daemon that restarts from
+	// the file would let in any member that it finds in a slot.
 	barred bool
-	// keepsLeaver has the last instance stay a moment after it has left, while its routes move to another backend.
+	// keepsLeaver lets the last instance serve for a moment after it has left, while its routes move to another backend.
 	keepsLeaver bool
-	// sizedFor is the least number of slots that was asked for at the last reload.
+	// sizedFor is wanted.Growth.Base, the minimum number of slots, as it was at the last reload.
 	sizedFor int
 
-	// firstAdded is the index of the first slot that HAProxy does not check, since a SlotAdder has added it. It is 0 if there is none.
+	// firstAdded is the index of the first slot that a plan.SlotAdder has added, or 0 if there is none. HAProxy does not check
+	// that slot or the later ones.
 	firstAdded int
 	// reachable means that some member has passed the daemon's own probe.
 	reachable bool
 
 	holdsSettings bool
-	// revision is that of the job behind the backend's settings, and outlivedAt since when only older ones run.
+	// revision is the job revision that the backend's settings come from. outlivedAt is when the wait for comebackWait began,
+	// or zero.
 	revision   uint64
 	outlivedAt time.Time
 }
 
-// freedSlot is the past of a Free slot.
+// freedSlot records when a Free slot was released, which address it had, and whether it may still have connections.
 type freedSlot struct {
 	// order is 0 for a slot never used, and rises with each release.
 	order uint64
@@ -95,7 +101,7 @@ func AdoptPool(backend *plan.Backend, routes []route.Rule) *Pool {
 	return p
 }
 
-// inherit makes the slots' occupants the members.
+// inherit derives the wanted state from the backend itself: each instance that has a slot becomes a member.
 func (p *Pool) inherit(routes []route.Rule) {
 	p.wanted, p.admissions = desired.Inherit(p.backend, routes), map[netip.AddrPort]*admission{}
 	for i, slot := range p.backend.Slots {
@@ -112,26 +118,26 @@ func (p *Pool) inherit(routes []route.Rule) {
 // Backend returns the backend as it stands, or nil.
 func (p *Pool) Backend() *plan.Backend { return p.backend }
 
-// Wanted returns the last wish.
+// Wanted returns the wanted state of the backend.
 func (p *Pool) Wanted() *desired.Wanted { return p.wanted }
 
 // Absent reports whether the running HAProxy lacks the backend.
 func (p *Pool) Absent() bool { return p.absent || p.backend == nil }
 
-// IsAsStored reports whether the wish is still the one that was read from the files.
+// IsAsStored reports whether the wanted state still comes from the stored files, as it does from AdoptPool until Want.
 func (p *Pool) IsAsStored() bool { return p.inherited }
 
-// Want replaces the wish.
+// Want replaces the wanted state. The slots change at the next Step.
 func (p *Pool) Want(wanted *desired.Wanted) {
 	p.wanted, p.inherited = wanted, false
 	p.admit()
 	p.weighSettings(time.Time{})
 }
 
-// Bar keeps newcomers from serving, or ends that.
+// Bar sets whether members that do not serve yet are kept from starting to.
 func (p *Pool) Bar(barred bool) { p.barred = barred }
 
-// KeepLeaver has one instance that leaves serve on, for handoverLimit at most, or ends that.
+// KeepLeaver sets whether the last instance keeps serving for a short time after it has left. See handoverLimit.
 func (p *Pool) KeepLeaver(keep bool) { p.keepsLeaver = keep }
 
 // Serves reports whether some slot takes traffic.
@@ -161,8 +167,8 @@ type Step struct {
 	Wake time.Time
 }
 
-// Step moves the slots as far towards the wish as is possible without a
-// reload, and from then on takes the changes for made.
+// Step brings the slots as close to the wanted state as is possible without a reload, and returns the changes and probes to
+// make. From then on, the pool assumes that the changes have been made.
 func (p *Pool) Step(now time.Time) Step {
 	p.admit()
 	p.dismissStranded()
@@ -204,7 +210,7 @@ func (p *Pool) place(slots []plan.Slot, now time.Time) (leavers []int, wake time
 
 	p.starved, p.cramped = false, false
 	needsRoom := p.grows() && p.backend.Settings.Check.Kind != plan.CheckOff
-	// The healthy choose first, in case slots run short.
+	// Healthy members get slots first, in case there are too few.
 	for _, turn := range []verdict{healthy, failing} {
 		for i, a := range p.admitted {
 			m := &members[i]
@@ -248,7 +254,7 @@ func (p *Pool) place(slots []plan.Slot, now time.Time) (leavers []int, wake time
 				a.keepProbing(m.Check, now)
 			}
 			if state == plan.Serving && !a.nomad.needed {
-				// Should Nomad come to be asked, the member serves on until it answers.
+				// If Nomad's verdict becomes needed later, the member keeps serving until Nomad answers.
 				a.nomad.verdict = healthy
 			}
 			a.hasServed, a.waitingSince = a.hasServed || state == plan.Serving, time.Time{}
@@ -269,18 +275,20 @@ func (p *Pool) stateOf(m *desired.Member, a *admission, slot plan.Slot) plan.Slo
 	case a.standing() == unknown && slot.State == plan.Serving:
 		return plan.Serving
 	case a.nomad.objection() != healthy || m.Stranded():
-		// HAProxy's check must not let it in. The port of a stranded one may be another program's by then.
+		// Keep the slot in maintenance, so that HAProxy's check can't let the member in. A stranded member's port may belong to
+		// another program by the time that check passes.
 		return plan.Held
 	case a.standing() == unknown && slot.State != plan.Drained:
 		return slot.State
 	case m.Link == slot.Link && (p.wanted.Unprobed || desired.SameTest(m.Check, p.backend.Settings.Check)):
 		return plan.Checking
 	}
-	// HAProxy's check is not this member's, so it can't be the judge.
+	// HAProxy's check differs from this member's own, so it must not decide whether the member serves.
 	return plan.Held
 }
 
-// pickSlot chooses a member's last slot, or else the one that is free the longest.
+// pickSlot returns the index of the slot that a member had last, or else of the usable slot that has been free the longest. It
+// returns -1 if there is none, or if the member should wait for its last slot.
 func (p *Pool) pickSlot(slots []plan.Slot, m *desired.Member, a *admission, waitForHome bool) int {
 	usable := func(i int) bool {
 		return slots[i].State == plan.Free && slots[i].Link == m.Link && (!p.freed[i].busy || p.freed[i].address == m.Address)
@@ -289,7 +297,8 @@ func (p *Pool) pickSlot(slots []plan.Slot, m *desired.Member, a *admission, wait
 		if usable(a.home) {
 			return a.home
 		}
-		// Something outside put a stranger there, who is on the way out.
+		// The member's last slot can't be used yet, for example because someone else put another address there, which is being
+		// removed.
 		if waitForHome && p.admissions[slots[a.home].Address] == nil {
 			return -1
 		}
@@ -303,8 +312,8 @@ func (p *Pool) pickSlot(slots []plan.Slot, m *desired.Member, a *admission, wait
 	return best
 }
 
-// release frees the leavers' slots. If that would leave nothing to serve while
-// a successor is being probed or waits for a slot, some stay a moment longer.
+// release frees the leavers' slots. If that would leave nothing to serve while a successor is being probed or waits for a slot,
+// some leavers stay a moment longer. wake is when their time is up.
 func (p *Pool) release(slots []plan.Slot, leavers []int, now time.Time) (wake time.Time) {
 	keep := 0
 	if p.keepsLeaver {
@@ -330,7 +339,7 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, now time.Time) (wake ti
 	}
 	deadline := since.Add(max(handoverLimit, min(firstResult, maxProbeTimeout)))
 	for _, i := range leavers {
-		// HAProxy may have let it in since it was last read.
+		// A leaver in a Checking slot may be serving, if it has passed HAProxy's check since HAProxy was last read.
 		mayServe := slots[i].State == plan.Serving || p.wanted.Unprobed && slots[i].State == plan.Checking
 		if keep > 0 && mayServe && now.Before(deadline) {
 			keep, wake, p.handoverSince = keep-1, deadline, since
@@ -347,13 +356,13 @@ func (p *Pool) release(slots []plan.Slot, leavers []int, now time.Time) (wake ti
 
 func freeSlot(settings plan.Settings, link plan.Link) plan.Slot {
 	if settings.Balance == "random" || settings.Balance.Hashes() || settings.Balance == "" && options.GrowsAtRunTime(settings) {
-		// These algorithms, which may be inherited, spend about 100 KB on a slot of weight 128.
+		// With these algorithms, HAProxy uses about 100 KB for a slot of weight 128. An empty Balance may inherit one of them.
 		return plan.Slot{Weight: 1, Link: link}
 	}
 	return plan.Slot{Weight: options.DefaultWeight, Link: link}
 }
 
-// commit makes slots the backend's own and returns the difference.
+// commit replaces the backend's slots, and returns the changes that lead from the old slots to the new ones.
 func (p *Pool) commit(slots []plan.Slot) []plan.Change {
 	var gains, losses []plan.Change
 	for i, to := range slots {
@@ -366,7 +375,8 @@ func (p *Pool) commit(slots []plan.Slot) []plan.Change {
 			losses = append(losses, change)
 		}
 	}
-	// A canary's weight only makes sense once the others have theirs.
+	// Change the weights of slots that already serve before enabling new ones. A new canary gets the right share only once the
+	// others have their new weights.
 	slices.SortStableFunc(gains, func(a, b plan.Change) int { return int(b.From.State) - int(a.From.State) })
 	changes := append(gains, losses...)
 	if len(changes) > 0 {
@@ -381,7 +391,8 @@ func (p *Pool) setSlots(slots []plan.Slot) {
 	p.backend = &next
 }
 
-// Draining returns a mark for Drained if some freed slot may still have connections.
+// Draining reports whether some freed slot may still have connections. The caller then asks HAProxy, and passes mark to Drained
+// with the answer.
 func (p *Pool) Draining() (mark uint64, draining bool) {
 	for i, freed := range p.freed {
 		if freed.busy && p.backend.Slots[i].State == plan.Free {
@@ -391,8 +402,8 @@ func (p *Pool) Draining() (mark uint64, draining bool) {
 	return 0, false
 }
 
-// Drained takes HAProxy's word on which slots have connections, asked for after
-// Draining gave the mark. With no word, slots count as idle until the next Observe.
+// Drained records which slots HAProxy reports as having connections. mark is what Draining returned before HAProxy was asked:
+// slots freed since then stay busy. If busy is nil, the slots count as idle until the next Observe.
 func (p *Pool) Drained(mark uint64, busy []bool) {
 	p.drainsGuessed = p.drainsGuessed || busy == nil
 	for i := range p.freed {

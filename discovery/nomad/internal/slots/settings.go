@@ -11,7 +11,7 @@ import (
 // It is longer than Nomad's first pauses between restarts, so that a crash loop reloads once.
 const comebackWait = 2 * time.Minute
 
-// settings are those that the backend should have now.
+// settings returns the settings that the backend should have now: the wanted ones, unless weighSettings holds them back.
 func (p *Pool) settings() plan.Settings {
 	if p.holdsSettings {
 		return p.backend.Settings
@@ -19,8 +19,8 @@ func (p *Pool) settings() plan.Settings {
 	return p.wanted.Settings
 }
 
-// weighSettings decides whether the backend keeps its settings although others are
-// wanted. With the zero time, no wait ends. It returns when to decide again.
+// weighSettings sets holdsSettings, which keeps the backend's present settings although others are wanted. It returns when to
+// decide again. A caller without the time passes the zero time, and then no wait expires.
 func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 	p.holdsSettings = false
 	if p.backend == nil || p.backend.Settings == p.wanted.Settings {
@@ -41,7 +41,7 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 	// While nothing is healthy, versions come and go as their tasks restart, and no settings would make a request succeed.
 	isRestart := !someHealthy && (p.wanted.Revision < p.revision || p.wanted.Revision == p.revision && p.differsOnlyInCheck())
 	if !isRestart && (!someHealthy || p.wanted.Revision >= p.revision) {
-		// A new version has no say until one of its instances has passed its check.
+		// A new version's settings wait while all healthy instances want the present settings.
 		p.holdsSettings, p.outlivedAt = someHealthy && allContent, time.Time{}
 		return time.Time{}
 	}
@@ -55,14 +55,16 @@ func (p *Pool) weighSettings(now time.Time) (wake time.Time) {
 	return time.Time{}
 }
 
-// differsOnlyInCheck holds where instances of two versions disagree on it, and the daemon's own probe can stand in for HAProxy's.
+// differsOnlyInCheck reports whether the wanted settings differ from the backend's only in the check, and the daemon's own
+// probe can stand in for HAProxy's check. That happens when instances of two versions disagree on the check.
 func (p *Pool) differsOnlyInCheck() bool {
 	wanted := p.wanted.Settings
 	wanted.Check = p.backend.Settings.Check
 	return wanted == p.backend.Settings && !p.wanted.Unprobed && p.wanted.Revision > 0
 }
 
-// awaitsHAProxysVerdict reports whether HAProxy checks a member that it has not been seen to pass or fail.
+// awaitsHAProxysVerdict reports whether HAProxy is checking some member, and the daemon has not yet seen that check pass or
+// fail.
 func (p *Pool) awaitsHAProxysVerdict() bool {
 	return slices.ContainsFunc(p.backend.Slots, func(slot plan.Slot) bool {
 		a := p.admissions[slot.Address]

@@ -30,14 +30,14 @@ type Shape struct {
 	Settings plan.Settings
 	// Links has one entry for each slot.
 	Links []plan.Link
-	// Used is how many of them will not be free.
+	// Used is how many of the slots will not be free.
 	Used int
 }
 
-// Usage is what a backend of this shape uses.
+// Usage returns the checked and spare slots of a backend with this shape.
 func (s Shape) Usage() Usage { return usageOf(s.Settings, len(s.Links), s.Used) }
 
-// Needs says why the pool cannot do without a reload, or "".
+// Needs returns why the pool needs a reload, or "" if it needs none.
 func (p *Pool) Needs() Reason {
 	w := p.wanted
 	switch {
@@ -82,7 +82,7 @@ func (p *Pool) Needs() Reason {
 	return ""
 }
 
-// hasOneLink reports whether all slots and members have the same, as they mostly do.
+// hasOneLink reports whether all slots and members have the same Link, which is the usual case.
 func (p *Pool) hasOneLink() bool {
 	link := p.wanted.Members[0].Link
 	for i := range p.wanted.Members {
@@ -93,7 +93,8 @@ func (p *Pool) hasOneLink() bool {
 	return !slices.ContainsFunc(p.backend.Slots, func(slot plan.Slot) bool { return slot.Link != link })
 }
 
-// whoHasSay tells the members whose link is worth a reload: while some are healthy, only those.
+// whoHasSay returns a function that reports whether a member's Link justifies a reload. If the daemon probes the members and
+// some are healthy, only the healthy ones count. Otherwise every member does.
 func (p *Pool) whoHasSay() func(*desired.Member) bool {
 	isHealthy := func(m *desired.Member) bool {
 		return p.admissions[m.Address] != nil && p.admissions[m.Address].standing() == healthy
@@ -106,7 +107,7 @@ func (p *Pool) whoHasSay() func(*desired.Member) bool {
 	return func(*desired.Member) bool { return true }
 }
 
-// Current is the shape that the backend has, or the zero Shape.
+// Current returns the backend's present shape, or the zero Shape if there is no backend.
 func (p *Pool) Current() Shape {
 	if p.backend == nil {
 		return Shape{}
@@ -118,8 +119,8 @@ func (p *Pool) Current() Shape {
 	return shape
 }
 
-// Ideal is the shape to take when a reload happens anyway, with at most so many spare
-// slots. It may have fewer slots than now, but only free ones at the end are given up.
+// Ideal returns the shape that the backend should get at a reload. spare limits its spare slots. The shape may have fewer slots
+// than the backend, but it drops only free slots at the end.
 func (p *Pool) Ideal(spare int) Shape {
 	w, current := p.wanted, p.Current()
 	if p.backend != nil && p.inherited && !p.starved {
@@ -143,7 +144,8 @@ func (p *Pool) Ideal(spare int) Shape {
 		case slot.State != plan.Free:
 			needed, fixed[i], lastUsed = needed+1, slot.Link, i+1
 		case p.starved && p.freed[i].busy:
-			// The reload frees this slot, but the next deploy would starve again.
+			// The reload would make this draining slot usable. Count it as needed anyway, or the next deploy would run out of
+			// slots again.
 			needed++
 		}
 	}
@@ -154,7 +156,7 @@ func (p *Pool) Ideal(spare int) Shape {
 	least := min(max(needed, lastUsed, 1), convention.MaxSlots)
 	shape := Shape{Settings: p.settings(), Links: make([]plan.Link, max(least, min(growth.Fit(least), needed+spare))), Used: needed}
 
-	// Free slots go to the members without one, then in turn to each link in use.
+	// Free slots get the links of the members that have no slot yet. The remaining slots alternate between the links in use.
 	var waiting, kinds []plan.Link
 	for _, m := range w.Members {
 		if !placed[m.Address] {
@@ -186,8 +188,8 @@ func (s Shape) Equal(other Shape) bool {
 	return s.Settings == other.Settings && slices.Equal(s.Links, other.Links)
 }
 
-// Reshaped gives the backend as a reload into a shape should load it, with the
-// members as they are now. The pool does not change.
+// Reshaped returns the backend that a reload into a shape should load, with its slots filled with the present members. The pool
+// does not change.
 func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Time) *plan.Backend {
 	var old []plan.Slot
 	if p.backend != nil {
@@ -195,7 +197,7 @@ func (p *Pool) Reshaped(name string, owner plan.Owner, shape Shape, now time.Tim
 	}
 	size := len(shape.Links)
 	for i, slot := range old {
-		// A member may have moved in since the shape was chosen.
+		// A member may have taken a slot beyond the shape's end since the shape was chosen.
 		if slot.State != plan.Free {
 			size = max(size, i+1)
 		}
@@ -247,7 +249,7 @@ func (p *Pool) Loaded(backend *plan.Backend) {
 	p.weighSettings(time.Time{})
 }
 
-// Blank gives a new backend of a shape as it is made at run time, with no slot in use.
+// Blank returns a backend of the given shape with no slot in use, to be created at run time.
 func Blank(name string, owner plan.Owner, shape Shape) *plan.Backend {
 	backend := &plan.Backend{Name: name, Owner: owner, Settings: shape.Settings}
 	for _, link := range shape.Links {

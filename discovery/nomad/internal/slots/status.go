@@ -79,7 +79,7 @@ func (p *Pool) describe(m *desired.Member, server models.ServerStatus, slot plan
 	return server
 }
 
-// checkFailure puts the result of HAProxy's check into words, or gives "".
+// checkFailure describes how HAProxy's last check of a server failed. It returns "" for any other result.
 func checkFailure(server plan.Server) string {
 	switch server.CheckResult {
 	case "L4CON", "SOCKERR":

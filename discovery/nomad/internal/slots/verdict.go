@@ -10,34 +10,38 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// What a probe may give, beside success and the failure of the check.
+// These errors are results of a probe that are neither a plain pass nor a failed check.
 var (
-	// ErrRedirected is a pass by a redirect, which Nomad follows and HAProxy does not.
+	// ErrRedirected means that the check got a redirect. HAProxy counts that as a pass, while Nomad follows the redirect.
 	ErrRedirected = errors.New("the check is redirected")
 	// ErrNoVerdict means that Nomad could not be asked, or has yet to make the check.
 	ErrNoVerdict = errors.New("Nomad has given no verdict") //nolint:staticcheck // Nomad is a name.
-	// ErrVerdictWithheld means that Nomad will never tell.
+	// ErrVerdictWithheld means that Nomad does not reveal its verdict: the token may not read it, or this Nomad has no checks.
 	ErrVerdictWithheld = errors.New("the token may not read Nomad's verdict")
 )
 
-// IsInconclusive reports whether a status passes HAProxy's check, while Nomad goes on to another reply.
+// IsInconclusive reports whether an HTTP status passes HAProxy's check but does not decide Nomad's. After a redirect or early
+// hints, Nomad judges a later reply.
 func IsInconclusive(status int) bool { return status/100 == 3 || status == http.StatusEarlyHints }
 
-// Nomad is asked about an instance that waits every firstVerdictPause, and about any other twice in its check's interval.
+// Until Nomad has a first verdict on an instance, it is asked every firstVerdictPause. After that it is asked twice in each
+// interval of the check, with a pause between these two bounds.
 const (
 	firstVerdictPause = 250 * time.Millisecond
 	maxVerdictPause   = 5 * time.Second
 )
 
-// nomadVerdict is Nomad's word on a member whose checks HAProxy can't reproduce.
+// nomadVerdict tracks what Nomad, or Consul, says of a member whose checks HAProxy can't reproduce.
 type nomadVerdict struct {
-	// needed is whether it counts. It becomes so when the member's check redirects.
+	// needed means that the verdict counts for this member. redirects means that the member's check has got a redirect, which
+	// is one reason to need the verdict.
 	needed, redirects bool
 	verdict           verdict
 	detail            string
-	// withheld leaves the decision to HAProxy's check.
+	// withheld means that Nomad does not reveal its verdict, so that HAProxy's check alone decides. answered means that a
+	// look-up has ended, with any result.
 	withheld, answered bool
-	// question numbers the look-up in flight, or is 0.
+	// question is the number of the look-up in flight, or 0.
 	question uint64
 	askAt    time.Time
 	// isConsuls means that the member registers in Consul, whose verdict comes with the member and is never asked for.
@@ -51,8 +55,9 @@ func (n *nomadVerdict) reconsider(m *desired.Member) {
 	}
 }
 
-// takeConsuls does not wait for Consul to pass a check that we make ourselves. Its first run may come before the instance
-// listens, and the next a whole interval later. Once the check has passed, Consul's word on it counts too.
+// takeConsuls copies Consul's verdict from the member. It does not wait for Consul to pass a check that we make ourselves:
+// Consul's first run may come before the instance listens, and its next run a whole interval later. Once such a check has
+// passed in Consul, a later failure there counts too.
 func (n *nomadVerdict) takeConsuls(m *desired.Member) {
 	said := m.Instance.Consul
 	n.answered, n.withheld = true, false
@@ -64,7 +69,7 @@ func (n *nomadVerdict) takeConsuls(m *desired.Member) {
 		n.needed, n.verdict, n.detail = true, failing, said.Failing
 	case !n.needed:
 	case said.IsPending || !said.HasPassed && m.Instance.Spec != nil && len(m.Instance.Spec.Checks) > 0:
-		// An instance that serves goes on, as when its job has just changed its provider.
+		// An instance that already serves keeps serving, for example when its job has just changed its service provider.
 		if n.detail = "Consul's checks have not passed yet"; n.verdict == failing {
 			n.verdict = unknown
 		}
@@ -75,7 +80,7 @@ func (n *nomadVerdict) takeConsuls(m *desired.Member) {
 
 func (n *nomadVerdict) awaitsFirstAnswer() bool { return n.needed && !n.answered }
 
-// dueAt is when to ask, or the zero time.
+// dueAt returns when to ask Nomad next, or the zero time if there is nothing to ask.
 func (n *nomadVerdict) dueAt(m *desired.Member, now time.Time) time.Time {
 	switch {
 	case !n.needed || n.isConsuls || n.question != 0 || m.Pending:
@@ -86,7 +91,7 @@ func (n *nomadVerdict) dueAt(m *desired.Member, now time.Time) time.Time {
 	return n.askAt
 }
 
-// take leaves the last verdict standing if there is no new one.
+// take records the result of a look-up, and schedules the next. If the result holds no verdict, the previous verdict stays.
 func (n *nomadVerdict) take(err error, interval time.Duration, now time.Time) {
 	n.question, n.answered, n.withheld = 0, true, errors.Is(err, ErrVerdictWithheld)
 	n.askAt = now.Add(min(max(interval/2, firstVerdictPause), maxVerdictPause))
@@ -102,7 +107,7 @@ func (n *nomadVerdict) take(err error, interval time.Duration, now time.Time) {
 	}
 }
 
-// objection is Nomad's verdict where that counts, and else healthy.
+// objection returns Nomad's verdict, or healthy if that verdict is not needed or is withheld.
 func (n *nomadVerdict) objection() verdict {
 	if !n.needed || n.withheld {
 		return healthy
@@ -110,7 +115,7 @@ func (n *nomadVerdict) objection() verdict {
 	return n.verdict
 }
 
-// standing is the worse of the two verdicts.
+// standing returns the worse of the check's verdict and Nomad's. Failing is worse than unknown.
 func (a *admission) standing() verdict {
 	if nomad := a.nomad.objection(); nomad == failing || a.verdict == healthy {
 		return nomad
@@ -118,7 +123,7 @@ func (a *admission) standing() verdict {
 	return a.verdict
 }
 
-// VerdictWithheld reports whether some member is let in without the verdict of Nomad that it needs.
+// VerdictWithheld reports whether some member needs Nomad's verdict but can't get it, and so is judged by its check alone.
 func (p *Pool) VerdictWithheld() bool {
 	for _, a := range p.admissions {
 		if a.nomad.needed && a.nomad.withheld {
@@ -128,7 +133,7 @@ func (p *Pool) VerdictWithheld() bool {
 	return false
 }
 
-// dismissStranded drops the members that Nomad no longer lists, once another is healthy.
+// dismissStranded drops the members that Nomad no longer lists, once a member that it does list can serve.
 func (p *Pool) dismissStranded() {
 	isStranded := func(m desired.Member) bool { return m.Stranded() }
 	canServe := func(m desired.Member) bool {

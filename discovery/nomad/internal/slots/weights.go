@@ -7,9 +7,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// weigh gives each member its weight in HAProxy. The canaries that serve get
-// their percentage together, as closely as weights from 1 to 256 allow, and
-// within each side the members keep their proportions.
+// weigh returns each member's weight in HAProxy. Together, the canaries that serve get the given percentage of the traffic, as
+// closely as weights from 1 to 256 allow. The canaries keep their proportions among themselves, and so do the other members.
 func weigh(members []desired.Member, percent int, serves func(member int) bool) []int {
 	weights := make([]int, len(members))
 	var canarySum, stableSum float64
@@ -29,7 +28,8 @@ func weigh(members []desired.Member, percent int, serves func(member int) bool) 
 		return weights
 	}
 	if canarySum == 0 {
-		// HAProxy may let a canary in before we hear of it, so it waits with a fitting weight.
+		// No canary serves yet, but HAProxy's check may let one in before the daemon notices. So set the weights as if all
+		// canaries served.
 		if canarySum = waitingCanaries(members); canarySum == 0 {
 			return weights
 		}
@@ -47,7 +47,8 @@ func weigh(members []desired.Member, percent int, serves func(member int) bool) 
 		heaviest = max(heaviest, exact[i])
 	}
 	trial, leastError := make([]int, len(members)), math.Inf(1)
-	// Lower tops are tried for the sake of rounding; below half, proportions suffer.
+	// top is the weight of the heaviest member. A lower top may round closer to the share, but below half of the maximum the
+	// proportions get too coarse.
 	for top := options.MaxWeight; top >= options.MaxWeight/2; top-- {
 		var canaries, all float64
 		for i := range members {
