@@ -27,8 +27,9 @@ func (s *settlement) settleConditions() {
 	}
 }
 
-// refuseWayAround refuses a route from our own tags that lacks a restriction of the route which its requests would otherwise take.
-// Any client can set a header. Traefik's routers are left as they are: one that spares the office a login means to do so.
+// refuseWayAround refuses a route with conditions if it lacks a restriction of the route that its requests would otherwise
+// take, and reports whether it did. Any client can set a header, and so could bypass that restriction. Only routes from our own
+// tags are refused. In Traefik's tags such a router is taken as intended, for example to spare an office network the login.
 func (s *settlement) refuseWayAround(e route.Entry, table route.Table) bool {
 	if !hasConditions(e) || e.Ranked || e.Closed != nil {
 		return false
@@ -48,8 +49,8 @@ func (s *settlement) refuseWayAround(e route.Entry, table route.Table) bool {
 	return true
 }
 
-// spread copies a router that has no host, or a pattern for one, to each host of its namespace where it outranks a route.
-// HAProxy would otherwise try that host's own routes first.
+// spread copies a Traefik router that has no host, or only a host pattern, to each host of its namespace where it outranks a
+// route. HAProxy would otherwise try that host's own routes first.
 func (s *settlement) spread(e route.Entry, table route.Table) {
 	tests := e.When.Tests()
 	at := slices.IndexFunc(tests, func(t condition.Test) bool { return t.Kind == condition.Host })
@@ -72,14 +73,16 @@ func (s *settlement) spread(e route.Entry, table route.Table) {
 	}
 }
 
-// Choices gives the entries that tell HAProxy which conditions to try for a request. The table is r.Table with any login paths.
+// Choices returns the entries that tell HAProxy which sets of conditions to try for a request. table must be r.Table, with any
+// login paths added.
 func (r Routing) Choices(table route.Table) (choices []route.Entry) {
 	isDone := map[hostOn]bool{}
 	for _, e := range table {
 		if !hasConditions(e) {
 			continue
 		}
-		// A host's entries are missed only for a wildcard's, so that needs choices of its own too.
+		// A request that matches none of a host's entries falls back to the wildcard's, so the wildcard needs choices of its
+		// own too.
 		for _, host := range []string{e.Host, route.WildcardOf(e.Host)} {
 			if at := (hostOn{entrypoint: e.Entrypoint, host: host}); !isDone[at] && len(table.OfHost(host)) > 0 {
 				isDone[at] = true
@@ -90,13 +93,15 @@ func (r Routing) Choices(table route.Table) (choices []route.Entry) {
 	return choices
 }
 
-// candidate is an entry that a host's requests may meet. Its level is 0 on the host itself, and rises to the wildcard and to any host.
+// candidate is an entry that may match a host's requests. level counts HAProxy's fallbacks before it: the host's own entries
+// have 0, then come the wildcard's, then those for any host.
 type candidate struct {
 	route.Entry
 	level int
 }
 
-// choicesOf gives an entry for each path at which the candidates of a host change.
+// choicesOf returns a host's entries in the table of choices, one for each distinct path among its candidates. The Backend
+// field of each holds the ids of the sets of conditions to try, in order.
 func (s *settlement) choicesOf(at hostOn, table route.Table) (choices []route.Entry) {
 	var all []candidate
 	for level, host := range slices.Compact([]string{at.host, route.WildcardOf(at.host), plan.AnyHost}) {
@@ -124,7 +129,8 @@ func (s *settlement) choicesOf(at hostOn, table route.Table) (choices []route.En
 	return choices
 }
 
-// order gives the conditions of those candidates that come before the route which HAProxy finds without any.
+// order returns the ids of the sets of conditions to try for a request, in order. It leaves out the candidates that lose to the
+// route which HAProxy finds without any conditions.
 func (s *settlement) order(all []candidate) (ids []string) {
 	slices.SortStableFunc(all, byLookup)
 	plain := slices.IndexFunc(all, func(c candidate) bool { return !hasConditions(c.Entry) })
@@ -145,7 +151,7 @@ func (s *settlement) order(all []candidate) (ids []string) {
 	return ids
 }
 
-// byLookup puts first what HAProxy finds first.
+// byLookup compares candidates in the order of HAProxy's look-up: the lowest level first, and then the longest path.
 func byLookup(a, b candidate) int {
 	length := func(c candidate) int {
 		if c.Match == plan.MatchExact {

@@ -6,20 +6,22 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// Standing is how fit a backend is to have a route that the same namespace asks for in another source.
+// Standing ranks a backend by its health. It decides between backends of the same namespace in different sources that claim one
+// route.
 type Standing int
 
 // The standings, worst first.
 const (
-	// Failing has no instance that serves.
+	// Failing means that no instance serves.
 	Failing Standing = iota
-	// Backup serves, and all of its instances are backups.
+	// Backup means that some instance serves, but all instances are backups.
 	Backup
 	Serving
 )
 
-// failOver decides between a claim and the backend that has its route, if they are one namespace's in two sources. The fitter one
-// gets the route, and the other stands by. It returns false if that does not apply, or if both mean to serve.
+// failOver decides between a claim and the backend that already has its route, if both have instances and belong to the same
+// namespace in different sources. The backend with the better Standing gets the route, and the other stands by without a
+// refusal. It returns false, so that the caller refuses the claim, if failover does not apply or if both backends are Serving.
 func (s *settlement) failOver(claim *Claim, e route.Entry) (isSettled bool) {
 	holder := s.claimOf[s.takenBy[e.Key]]
 	if holder.Source == claim.Source || holder.Namespace != claim.Namespace || holder.Idle || claim.Idle {

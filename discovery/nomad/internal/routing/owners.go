@@ -14,11 +14,12 @@ import (
 type Rules struct {
 	// Domains maps a host, a host with a path, or "*", to a namespace.
 	Domains map[string]string
-	// Entrypoints have default hosts. One that holds a namespace's name is reserved for that namespace.
+	// Entrypoints are needed for their default hosts. A default host that contains a namespace's name is reserved for that
+	// namespace.
 	Entrypoints []models.Entrypoint
 	// KeepsClosedRoutes is false for a Target without entrypoints, which would serve a closed route.
 	KeepsClosedRoutes bool
-	// KeepsOut reports whether one of some policies keeps clients out.
+	// KeepsOut reports whether any of the named policies keeps clients out.
 	KeepsOut func(policies []string) bool
 }
 
@@ -29,7 +30,8 @@ type owners struct {
 	claimed      map[string]string
 }
 
-// assignee looks a host up in the operator's list, where a wildcard covers any depth.
+// assignee returns the namespace to which the operator has assigned a host, or "". An assigned wildcard covers subdomains at
+// any depth.
 func (o owners) assignee(host string) string {
 	if namespace, ok := o.assigned[host]; ok {
 		return namespace
@@ -42,7 +44,8 @@ func (o owners) assignee(host string) string {
 	return ""
 }
 
-// grant finds the longest path that the operator has assigned to a namespace, among the route's path and its parents.
+// grant returns the longest path that the operator has assigned to a namespace, among the route's path and its parents, and
+// that namespace. Both are empty if there is none.
 func (o owners) grant(key route.Key) (path, namespace string) {
 	for path = strings.TrimSuffix(key.Path, "/"); path != ""; path = path[:max(0, strings.LastIndexByte(path, '/'))] {
 		if namespace, ok := o.assigned[key.Host+path]; ok {

@@ -12,21 +12,23 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// maxPatterns bounds the work that one namespace can cause. Its further patterns are merged into one for each entrypoint,
-// which matches every host and path, and has the highest of their priorities.
+// maxPatterns bounds the patterns of one namespace, and so the work that it can cause. Further patterns are merged into one
+// pattern for each entrypoint, which matches every host and path, and has the highest of their priorities.
 const maxPatterns = 64
 
-// pattern is a refused router of Traefik's that names no host, and may be meant to guard any service of its namespace.
+// pattern is a refused Traefik router that has a regular expression in place of a host. It may have been meant to guard any
+// service of its namespace, so the routes that it outranks are closed.
 type pattern struct {
 	route.Entry
 	claim *Claim
 	// hosts is nil in a pattern that stands for all those past maxPatterns.
 	hosts *regexp.Regexp
-	// ending is what every host that it matches ends with.
+	// ending is a suffix that all matching hosts have. It may be empty.
 	ending string
 }
 
-// takePatterns moves the entries that have a HostPattern out of their claims, and gives them by namespace.
+// takePatterns removes the entries that have a HostPattern from their claims. It returns them by namespace, except those of
+// idle claims.
 func takePatterns(claims []Claim) map[string][]pattern {
 	patterns := map[string][]pattern{}
 	hasPattern := func(e route.Entry) bool { return e.HostPattern != "" }
@@ -58,7 +60,7 @@ func addPattern(all []pattern, p pattern) []pattern {
 	return append(all, p)
 }
 
-// endingOf gives the plain text before the "$" that ends a regular expression, or "".
+// endingOf returns the literal text before the "$" that ends a regular expression, or "" if there is none.
 func endingOf(expression string) string {
 	parsed, err := syntax.Parse(expression, syntax.Perl)
 	if err != nil || parsed.Op != syntax.OpConcat {

@@ -12,8 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// HAProxy takes the longest path that matches. Traefik takes the router with the highest
-// priority. The two agree once each route that a shorter one outranks is left out.
+// HAProxy takes the longest path that matches. Traefik takes the router with the highest priority. To get Traefik's result from
+// HAProxy, a route is left out of the map if a route with a shorter path outranks it.
 
 // priorityOf returns an entry's priority. A route from our own tags has none, so it gets the one that Traefik would give to
 // the same route: the length of its rule.
@@ -37,7 +37,7 @@ func covers(a, b route.Entry) bool {
 	return strings.HasPrefix(b.Path, a.Path)
 }
 
-// hostOn is a host on one entrypoint, in the table for one set of conditions.
+// hostOn is a key that groups entries by entrypoint, host and set of conditions.
 type hostOn struct {
 	entrypoint, host string
 	when             condition.Set
@@ -85,7 +85,8 @@ func (s *settlement) byPriority() []route.Entry {
 	return settled
 }
 
-// withoutSegments gives the prefix and the exact path that an entry which matches by segments stands for.
+// withoutSegments replaces an entry that matches by segments with its equivalents: /a becomes the prefix /a/ and the exact path
+// /a. It returns any other entry unchanged.
 func withoutSegments(e route.Entry) []route.Entry {
 	if e.Match != plan.MatchSegments {
 		return []route.Entry{e}
@@ -104,9 +105,9 @@ func (s *settlement) sameNamespace(a, b route.Entry) bool {
 	return first == second || first != nil && second != nil && first.Namespace == second.Namespace
 }
 
-// givesWay reports whether e should yield to another entry, because that one has the same host, path and namespace, and its
-// backend is more ready to serve. That happens when a deploy moves a route to another backend, by changing its priority or
-// by switching between our tags and Traefik's.
+// givesWay reports whether the first entry should yield to the second: both have the same host, path and namespace, and the
+// second's backend is more ready to serve. That happens when a deploy moves a route to another backend, by changing its
+// priority or by switching between our tags and Traefik's.
 func (s *settlement) givesWay(e, to route.Entry) bool {
 	readiness := func(e route.Entry) int {
 		switch claim := s.claimOf[e.Backend]; {
@@ -121,7 +122,7 @@ func (s *settlement) givesWay(e, to route.Entry) bool {
 	return samePath && e.Host == to.Host && s.sameNamespace(e, to) && readiness(e) < readiness(to)
 }
 
-// withoutReplaced drops the entries that give way to one which takes all of their requests.
+// withoutReplaced drops each entry that gives way to another entry, if that other entry matches all of its requests.
 func (s *settlement) withoutReplaced(group []route.Entry) []route.Entry {
 	return slices.DeleteFunc(slices.Clone(group), func(e route.Entry) bool {
 		return slices.ContainsFunc(group, func(live route.Entry) bool { return covers(live, e) && s.givesWay(e, live) })
@@ -156,7 +157,8 @@ func (s *settlement) survivors(group, hostless []route.Entry) (kept []route.Entr
 	return kept
 }
 
-// openness breaks a tie in favour of the entry that lets fewer in.
+// openness ranks an entry by how many clients it may let in: 0 if closed, 1 if restricted, and 2 if open. The lower rank wins a
+// tie.
 func openness(e route.Entry) int {
 	switch {
 	case e.Closed != nil:

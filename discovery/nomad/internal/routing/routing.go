@@ -14,7 +14,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// Claim is one existing backend's wish for routes.
+// Claim is the routes that one backend asks for.
 type Claim struct {
 	Backend   string
 	Namespace string
@@ -25,7 +25,8 @@ type Claim struct {
 	Since uint64
 	// Idle means that the backend has no instance. Another backend of its namespace may then take its routes.
 	Idle bool
-	// Standby means that no instance serves, while one of another version of the job may.
+	// Standby means that none of the backend's instances serves, while another backend of the service has instances of another
+	// version of the job.
 	Standby bool
 	// Source is the source that the service comes from.
 	Source string
@@ -40,17 +41,17 @@ type Refusal struct {
 	route.Reason
 }
 
-// Routing is the routes map, and the refusals by backend.
+// Routing is the result of Settle: the routes map, and the refusals by backend.
 type Routing struct {
 	Table    route.Table
 	Refusals map[string][]Refusal
-	// Rivals are the backends that share a route with one of another source.
+	// Rivals are the backends that claim the same route as a backend of another source. Their Standing decides who gets it.
 	Rivals map[string]bool
 
 	settlement *settlement
 }
 
-// settlement is one call of Settle.
+// settlement holds the working state of one call of Settle.
 type settlement struct {
 	rules    Rules
 	hosts    owners
@@ -60,12 +61,13 @@ type settlement struct {
 	claimOf map[string]*Claim
 	// heldBy has the backend that had each key in the previous table, and takenBy the one that has it now.
 	heldBy, takenBy map[route.Key]string
-	// routed has the hosts whose owner can be told from one of the entries, so that they need no Held entry.
+	// routed holds the hosts that have a route which shows who owns them. They need no Held entry to record the owner.
 	routed map[string]bool
 	rivals map[string]bool
 }
 
-// Settle decides between the claims. previous is the last result, which carries the ownership of hosts.
+// Settle decides which backend gets each route that is claimed. previous is the table from the last call, which records who
+// owns each host.
 func Settle(claims []Claim, previous route.Table, rules Rules) Routing {
 	s := settlement{
 		rules: rules, hosts: owners{rules.Domains, edge.DefaultOwners(rules.Entrypoints), map[string]string{}},
@@ -129,12 +131,13 @@ func (s *settlement) addClaims(claims []Claim) {
 	}
 }
 
-// usableEntries copies a claim's entries, and reports those that are closed.
+// usableEntries returns a copy of a claim's entries, without the closed ones if the Target can't keep them closed. It also
+// records why entries are closed, as refusals.
 func (s *settlement) usableEntries(claim *Claim) []route.Entry {
 	usable := make([]route.Entry, 0, len(claim.Entries))
 	for _, e := range claim.Entries {
 		if path, grantee := s.hosts.grant(e.Key); grantee != "" && e.Match == plan.MatchPrefix && e.Path == path {
-			// As a plain prefix it would reach past the grant.
+			// As a plain prefix, a granted path such as /app would also match /apple, which is outside the grant.
 			e.Match = plan.MatchSegments
 		}
 		if isWorthReporting(e, claim.Entries) {
@@ -173,7 +176,8 @@ func (s *settlement) addClaim(claim *Claim, e route.Entry) {
 	}
 }
 
-// refuse notes each reason once. An idle backend is not told, since it has no job that could be mended.
+// refuse records a refusal, once for each backend and reason. It records none for an idle backend, which has no running job to
+// fix.
 func (s *settlement) refuse(claim *Claim, key route.Key, reason route.Reason) {
 	isKnown := slices.ContainsFunc(s.refusals[claim.Backend], func(r Refusal) bool { return r.Reason == reason })
 	if !claim.Idle && !isKnown {
@@ -213,7 +217,8 @@ func (s *settlement) shieldFromWildcards() {
 	}
 }
 
-// Contested reports whether a table has entries that may bear on a claim to a host.
+// Contested reports whether a claim to a host may be affected by a table's entries: those for the host, for its wildcard or for
+// any host. A wildcard host always counts as contested.
 func Contested(table route.Table, host string) bool {
 	has := func(host string) bool { return len(table.OfHost(host)) > 0 }
 	return strings.HasPrefix(host, "*") || has(host) || has(route.WildcardOf(host)) || has(plan.AnyHost)

@@ -10,8 +10,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// divideSharedPorts gives each host to one of the two entrypoints on a port that serves HTTPS and passes TLS through.
-// An exact host comes before a wildcard, and a wildcard before any host. Where both have the same, HTTPS wins, as in Traefik.
+// divideSharedPorts assigns each host to one of the two entrypoints on a port that both serves HTTPS and passes TLS through. An
+// exact host comes before a wildcard, and a wildcard before a route for any host. If both entrypoints have the same host, HTTPS
+// wins, as in Traefik.
 func (s *settlement) divideSharedPorts() {
 	for _, tcp := range s.rules.Entrypoints {
 		if https := edge.PortPartner(s.rules.Entrypoints, tcp); tcp.TCP && https != nil {
@@ -51,7 +52,8 @@ func (s *settlement) hostsOn(entrypoint string) map[string]bool {
 	return hosts
 }
 
-// keepHostsOff adds an entry without a backend for each of the other entrypoint's hosts that a broader route would match here.
+// keepHostsOff keeps an entrypoint's wildcard and any-host routes from matching the hosts that the port's other entrypoint
+// routes. It adds an entry without a backend for each such host. own and others are the results of hostsOn for the two.
 func (s *settlement) keepHostsOff(entrypoint string, own, others map[string]bool) {
 	for host, isRouted := range others {
 		_, hasEntry := own[host]
