@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// verdictTimeout is short, since a frozen node never answers and others wait their turn.
+	// verdictTimeout is short, since a frozen node never answers, and requests for other verdicts wait behind this one.
 	verdictTimeout = 2 * time.Second
-	// A node that has not answered is left alone for a pause that grows up to maxSilentPause.
+	// A node that has not answered is asked again only after a pause, which grows up to maxSilentPause.
 	maxSilentPause = 30 * time.Second
 )
 
@@ -27,17 +27,17 @@ type Checks interface {
 	Checks(ctx context.Context, namespace, allocation string) (map[string]client.CheckResult, error)
 }
 
-// Asker asks one cluster for verdicts. Its zero value is ready.
+// Asker asks one Nomad cluster whether instances pass their checks. The zero value is ready for use.
 type Asker struct {
 	mu sync.Mutex
-	// silent holds the nodes that have not answered. Each question that is given up keeps one of the
-	// hundred connections that Nomad allows our address, for as long as its node hangs.
+	// silent holds the nodes that have not answered, so that they are asked less often. Nomad allows our address a hundred
+	// connections, and each request that we abandon occupies one for as long as its node hangs.
 	silent map[string]silence
 }
 
 type silence struct{ since, askAt time.Time }
 
-// mayAsk lets one question at a time through to a silent node.
+// mayAsk reports whether a node may be asked now. A silent node gets one request at a time, with growing pauses between them.
 func (a *Asker) mayAsk(node string) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -65,7 +65,8 @@ func (a *Asker) note(node string, answered bool) {
 	}
 }
 
-// Ask returns nil if Nomad calls every check of an instance passing.
+// Ask returns nil if Nomad reports every check of an instance as passing. An error that wraps slots.ErrNoVerdict or
+// slots.ErrVerdictWithheld means that the result is not known. Any other error describes a check that fails.
 func (a *Asker) Ask(ctx context.Context, nomad Checks, instance *catalog.Instance) error {
 	if !a.mayAsk(instance.NodeID) {
 		return fmt.Errorf("%w: its node does not answer", slots.ErrNoVerdict)
@@ -76,7 +77,7 @@ func (a *Asker) Ask(ctx context.Context, nomad Checks, instance *catalog.Instanc
 	a.note(instance.NodeID, ctx.Err() == nil)
 	switch {
 	case errors.Is(err, client.ErrDenied), errors.Is(err, client.ErrNotFound) && instance.Unmatched:
-		// Nomad 1.3 has no checks, and no such route.
+		// Nomad 1.3 has no checks, so it answers this request with "not found".
 		return slots.ErrVerdictWithheld
 	case err != nil:
 		return fmt.Errorf("%w: %w", slots.ErrNoVerdict, err)
@@ -88,7 +89,7 @@ func (a *Asker) Ask(ctx context.Context, nomad Checks, instance *catalog.Instanc
 	found, pending := false, false
 	for _, id := range slices.Sorted(maps.Keys(results)) {
 		result := results[id]
-		// A pending result has the service's name as the job spells it.
+		// A pending result has the service's name as the job spells it, before variables are expanded.
 		if !catalog.CouldExpandTo(result.Service, instance.ServiceName) || result.Task != "" && !strings.Contains(instance.ID, "-"+result.Task+"-") {
 			continue
 		}

@@ -25,7 +25,8 @@ import (
 
 const maxReplyHead = 64 << 10
 
-// Run returns nil if the instance passes its check, or slots.ErrRedirected if it does by a redirect.
+// Run checks an instance once. It returns nil if the check passes, slots.ErrRedirected if it passes only with a redirect, and
+// otherwise the reason for the failure.
 func Run(ctx context.Context, p slots.Probe) (result error) {
 	for _, request := range options.RequestsOf(p.Check) {
 		err := runOne(ctx, p, request)
@@ -108,7 +109,7 @@ func http1(conn net.Conn, request *http.Request) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	// The connection goes first, or closing the body would wait for its end.
+	// Close the connection first, or closing the body would wait until the whole body has arrived.
 	conn.Close()
 	reply.Body.Close()
 	return reply.StatusCode, nil
@@ -143,7 +144,8 @@ func proxyHeader(version int, conn net.Conn) string {
 	return fmt.Sprintf("PROXY %s %s %s %d %d\r\n", family, from.IP, to.IP, from.Port, to.Port)
 }
 
-// tlsConfig verifies as HAProxy does for a server without SNI: the chain, not the name.
+// tlsConfig returns a config that verifies a certificate as HAProxy does for a server without SNI: the chain, but not the name.
+// Without a CAFile, it accepts any certificate.
 func tlsConfig(link plan.Link) *tls.Config {
 	config := &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS12}
 	if link.H2 {
@@ -168,7 +170,8 @@ func tlsConfig(link plan.Link) *tls.Config {
 	return config
 }
 
-// Limit is how many probes may run at once. Each holds a file descriptor, and most of those are left for other work.
+// Limit returns how many probes may run at once. Each probe holds a file descriptor, so the limit leaves most of the process's
+// descriptors for other work.
 func Limit() int {
 	const most = 2048
 	var files syscall.Rlimit

@@ -7,13 +7,14 @@ import (
 )
 
 const (
-	// At most maxRecent probes start within recentAge, unless they end sooner. One
-	// that hangs past that age costs only a descriptor, and makes room for the next.
+	// At most maxRecent running probes may be younger than recentAge. A probe that hangs for longer costs only a file
+	// descriptor, so it stops counting and another may start.
 	maxRecent = 128
 	recentAge = 50 * time.Millisecond
-	// A service with fewer than fewRunning probes may start one past its namespace's share.
+	// Once a namespace runs half of the queue's limit, only its services with fewer than fewRunning running probes may start
+	// another.
 	fewRunning = 8
-	// maxRepeats bounds the probes of a service's instances that have failed before.
+	// A service's repeated probes, unlike its first probes, wait while it has maxRepeats probes running.
 	maxRepeats = 32
 )
 
@@ -45,7 +46,7 @@ type serviceLane[T any] struct {
 
 func (s *serviceLane[T]) waiting() int { return len(s.firsts) + len(s.repeats) }
 
-// Ticket is a probe that may run. Give it to Done when it has.
+// Ticket is a probe that may run. Pass it to Done when the probe has ended.
 type Ticket[T any] struct {
 	Probe     T
 	started   time.Time

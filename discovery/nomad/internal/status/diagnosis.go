@@ -12,7 +12,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// diagnose gives the problems of a backend that exists.
+// diagnose returns the problems of a backend that exists.
 func (b Backend) diagnose(hasRoutes bool) (problems []models.Problem) {
 	add := func(holds bool, code problem.Code, message string) {
 		if holds {
@@ -28,7 +28,7 @@ func (b Backend) diagnose(hasRoutes bool) (problems []models.Problem) {
 	case carried.Has(options.Maintenance), carried.Has(options.Hold) && len(b.Wanted.Members) == 0:
 		// The job has asked for this state.
 	case len(b.Wanted.Members) == 0 && b.Wanted.Variant.Canary:
-		// So it is between any two deploys.
+		// A canary's backend is normally empty between deploys.
 	case len(b.Wanted.Members) == 0:
 		add(hasRoutes, problem.NoInstance, "it has no instance, so its routes answer 503: start its job, or end them with `haproxy-nomad release`")
 		add(!hasRoutes && b.HasTCPPort, problem.NoInstance, "it has no instance, so its TCP port closes every connection")

@@ -1,5 +1,5 @@
-// Package status tells what is wrong, and why. It works on snapshots that the loop hands out,
-// so it runs beside the loop and can change nothing. It does no I/O and reads no clock.
+// Package status works out what is wrong, and why. It uses only snapshots from the reconcile loop, so it can run in another
+// goroutine and changes nothing in the loop. It does no I/O and reads no clock.
 package status
 
 import (
@@ -20,7 +20,7 @@ import (
 type Service struct {
 	Namespace, Name string
 	LeftOut         []models.LeftOut
-	// Problems are those of its tags.
+	// Problems are the problems in the service's tags.
 	Problems []models.Problem
 	Backends []Backend
 }
@@ -38,13 +38,13 @@ type Backend struct {
 	Traffic *History
 	Active  int64
 
-	// These are the findings of its slots.Pool.
+	// These are the results of the slots.Pool methods with the same names. LacksDescriptor is the result of Cramped.
 	Absent, AllFail, VerdictWithheld, LacksDescriptor bool
-	// AwaitsDescriptors means that a reload will end LacksDescriptor.
+	// AwaitsDescriptors means that a reload will provide the file descriptor that is lacking.
 	AwaitsDescriptors bool
 	HasTCPPort        bool
 
-	// RouteRefusals say why it did not get a route.
+	// RouteRefusals are the routes that the backend did not get, and why.
 	RouteRefusals []routing.Refusal
 	// ReloadRefusal says why its settings are not loaded, and RuntimeRefusal why a slot was not changed.
 	ReloadRefusal, RuntimeRefusal string
@@ -63,7 +63,7 @@ type Login struct {
 // Routes holds the hosts and paths that lead to each backend.
 type Routes map[string][]string
 
-// RoutesOf groups a table by backend.
+// RoutesOf returns the routes of a table that serve requests, grouped by backend.
 func RoutesOf(table route.Table) Routes {
 	routes := Routes{}
 	for _, e := range table {
@@ -126,7 +126,7 @@ func (s Service) Foresee() []models.Problem {
 	return s.withOwn(problems)
 }
 
-// withOwn gives the problems of the service's tags, and then those of its backends that say something new.
+// withOwn returns the problems of the service's tags, followed by those in ofBackends that are not duplicates.
 func (s Service) withOwn(ofBackends []models.Problem) []models.Problem {
 	all := slices.Clone(s.Problems)
 	for i := range all {
@@ -143,7 +143,8 @@ func (s Service) withOwn(ofBackends []models.Problem) []models.Problem {
 	return all
 }
 
-// onlyBackendOf is empty unless all of a job's instances are in one backend.
+// onlyBackendOf returns the name of the backend that has all of a job's instances, or "" if they are in several backends or
+// none.
 func (s Service) onlyBackendOf(job string) (name string) {
 	for _, b := range s.Backends {
 		if job == "" || !slices.ContainsFunc(b.Servers, func(server models.ServerStatus) bool { return server.Job == job }) {

@@ -17,24 +17,24 @@ type Setup struct {
 	HiddenOrphans []Orphan
 	// UsedOrphans are backends whose source is gone, and which the operator's own lines use.
 	UsedOrphans []Orphan
-	// InheritedWarnings are those of plan.Inheritance.
+	// InheritedWarnings name the lines of a defaults section that harm our backends. See plan.Inheritance.Warnings.
 	InheritedWarnings []string
-	// UnmatchableFilters are patterns in an allowlist or a denylist.
+	// UnmatchableFilters are the patterns in a source's allowlist or denylist that can't match any service.
 	UnmatchableFilters []string
 	// ClientRoom is plan.Surroundings.ClientRoom. CheckedSlots counts the checked slots of all backends.
 	ClientRoom   *int
 	CheckedSlots int
-	// UnwrittenEntrypoints are those that the Target can't have.
+	// UnwrittenEntrypoints are the entrypoints that the Target does not support.
 	UnwrittenEntrypoints []Unwritten
-	// UnsupportedPolicies says by name why the Target can't enforce a policy.
+	// UnsupportedPolicies holds, by policy name, why the Target can't enforce the policy.
 	UnsupportedPolicies map[string]error
 	// IgnoredCaptures are the policies that have a capture line, and are on no entrypoint.
 	IgnoredCaptures []string
-	// UnresolvedAuth holds the policies whose forward_auth has no single service.
+	// UnresolvedAuth holds the policies whose forward_auth names a service that no source has, or that several have.
 	UnresolvedAuth []AuthService
 	// UnresolvedHosts holds the policies whose forward_auth has a URL with a name that does not resolve.
 	UnresolvedHosts []AuthHost
-	// UnknownBackends are names in the operator's lines that no service has.
+	// UnknownBackends are the backend names that the operator's lines use, but that no service has.
 	UnknownBackends []string
 	ClosedPorts     []Port
 }
@@ -55,7 +55,7 @@ type AuthService struct {
 	Sources []string
 }
 
-// AuthHost is the name in a policy's URL. LastAddress is empty if it has never resolved.
+// AuthHost is a policy whose URL has a host name that does not resolve. LastAddress is empty if the name has never resolved.
 type AuthHost struct {
 	Policy, LastAddress string
 	Err                 error
@@ -86,7 +86,7 @@ func (s Setup) Problems() (problems []models.Problem) {
 	for _, pattern := range s.UnmatchableFilters {
 		warn(problem.FilterUnmatchable, problem.Source, "", "%q in an allowlist or denylist matches nothing: write it as namespace/service", pattern)
 	}
-	// Every two checked slots cost one connection.
+	// Every two checked slots lower HAProxy's limit on connections by one.
 	if room, lost := s.ClientRoom, s.CheckedSlots/2; room != nil && lost > *room/4 {
 		warn(problem.FewDescriptors, problem.HAProxy, "",
 			"health checks take file descriptors that leave HAProxy room for about %d connections instead of %d: raise its limit (LimitNOFILE)", max(0, *room-lost), *room)

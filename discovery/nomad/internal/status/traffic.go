@@ -12,11 +12,12 @@ import (
 // A History covers five minutes, in 30 periods of 10 seconds.
 const period, periods = 10 * time.Second, 30
 
-// Traffic follows HAProxy's counters. The zero value is ready for use.
+// Traffic turns readings of HAProxy's counters into a History for each backend and frontend. The zero value is ready for use.
 type Traffic struct {
-	// histories are by backend or frontend. One has a history only if it had a request in the last five minutes, or is busy or failing.
+	// histories are by the name of a backend or frontend. A section has a history only if it had a request in the last five
+	// minutes, has active requests, or is failing.
 	histories map[string]*History
-	// last are the counters of worker at readAt.
+	// last holds the previous reading, which was taken from worker at readAt.
 	worker plan.Worker
 	last   map[string]plan.Counters
 	readAt time.Time
@@ -24,9 +25,9 @@ type Traffic struct {
 
 // History is one backend's recent traffic.
 type History struct {
-	// newest numbers the period that the counts end with.
+	// newest is the number (see periodOf) of the last period in the counts.
 	newest int64
-	// A count has a fraction, since a reading is shared out among the periods that it covers.
+	// The counts are fractional, since each reading is divided among the periods that it covers.
 	requests, errors, refusals counts
 	latency                    time.Duration
 	// streak holds what has been counted since a request was last served.
@@ -41,11 +42,11 @@ type counts [periods]float64
 
 func periodOf(t time.Time) int64 { return t.UnixNano() / int64(period) }
 
-// Add takes a reading of a worker's counters.
+// Add records a reading of a worker's counters.
 func (t *Traffic) Add(worker plan.Worker, counters map[string]plan.Counters, now time.Time) {
 	switch {
 	case t.worker == "":
-		// What was counted before our start may be of any age.
+		// The first reading is only a baseline, since its requests may be of any age.
 		t.last, t.histories = counters, map[string]*History{}
 	case worker != t.worker:
 		t.last = nil
@@ -71,7 +72,7 @@ func (t *Traffic) Add(worker plan.Worker, counters map[string]plan.Counters, now
 	t.worker, t.last, t.readAt = worker, counters, now
 }
 
-// Of gives a snapshot of a backend's history, or nil.
+// Of returns a snapshot of a backend's history, or nil if it has none.
 func (t *Traffic) Of(backend string) *History {
 	if t.histories[backend] == nil {
 		return nil
@@ -81,7 +82,7 @@ func (t *Traffic) Of(backend string) *History {
 	return &snapshot
 }
 
-// Active gives the number of requests that a backend had at the last reading.
+// Active returns the number of requests that were in progress in a backend at the last reading.
 func (t *Traffic) Active(backend string) int64 { return t.last[backend].Active }
 
 // ResetFailures forgets a backend's run of failed requests. It is called when the backend's instances or settings change.
@@ -91,7 +92,8 @@ func (t *Traffic) ResetFailures(backend string) {
 	}
 }
 
-// difference gives what has been counted between two readings. The operator may have cleared the counters.
+// difference returns what has been counted between two readings. If the counters fell, the operator has cleared them, and it
+// counts from zero.
 func difference(before, after plan.Counters) plan.Counters {
 	if after.Requests < before.Requests {
 		before = plan.Counters{}
@@ -102,7 +104,7 @@ func difference(before, after plan.Counters) plan.Counters {
 	}
 }
 
-// advance shifts the counts until they end with a period.
+// advance shifts the counts so that they end with the given period. The oldest periods are dropped.
 func (h *History) advance(to int64) {
 	for ; h.newest < to; h.newest = max(h.newest+1, to-periods) {
 		for _, series := range []*counts{&h.requests, &h.errors, &h.refusals} {
@@ -112,7 +114,7 @@ func (h *History) advance(to int64) {
 	}
 }
 
-// sharesOf gives the part of the time between two readings that lies in each period.
+// sharesOf returns, for each period, the fraction of the time between two readings that lies in that period.
 func sharesOf(from, to time.Time) (shares counts) {
 	elapsed := min(max(to.Sub(from), 1), periods*period)
 	left, room := elapsed, time.Duration(to.UnixNano()%int64(period))
@@ -135,7 +137,7 @@ func (h *History) add(added plan.Counters, shares counts) {
 		return
 	}
 	if added.Refused > 0 && added.Failed == 0 {
-		// An instance answers again, whatever it says.
+		// Even a 4xx shows that an instance answers again, so the run of failures ends.
 		h.streak = plan.Counters{Refused: h.streak.Refused}
 	}
 	h.streak.Refused += added.Refused
@@ -144,20 +146,20 @@ func (h *History) add(added plan.Counters, shares counts) {
 	h.streak.Unanswered += added.Unanswered
 }
 
-// Fails reports whether the last requests have all failed. h may be nil, here and below.
+// Fails reports whether the last requests, three at least, have all failed. h may be nil, here and in the methods below.
 func (h *History) Fails() bool {
 	const enough = 3
 	return h != nil && h.streak.Failed >= enough
 }
 
-// givesOnlyClientErrors reports whether a backend has answered nothing but 4xx, as one does that expects TLS or another
-// path.
+// givesOnlyClientErrors reports whether a backend has served no request and keeps answering 4xx. That is typical of a service
+// that expects TLS or another path.
 func (h *History) givesOnlyClientErrors() bool {
 	const enough = 5
 	return h != nil && !h.hasServed && h.streak.Refused >= enough
 }
 
-// Describe gives the figures, or nil.
+// Describe returns the rates and counts for the status, or nil if h is nil.
 func (h *History) Describe() *models.Traffic {
 	if h == nil {
 		return nil
@@ -174,7 +176,8 @@ func (h *History) Describe() *models.Traffic {
 	}
 }
 
-// rounded keeps the sum.
+// rounded returns the counts as whole numbers. It carries each rounding error into the next period, so that the sum stays the
+// same.
 func (c counts) rounded() []int64 {
 	whole, carried := make([]int64, periods), 0.0
 	for i, count := range c {
