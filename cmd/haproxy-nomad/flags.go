@@ -11,8 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
-// commandLine has one set of flags for all commands, so that the line that runs
-// the daemon also serves to plan, check and ask for its status.
+// commandLine has one set of flags for all commands, so that the flags which run the daemon can be passed unchanged to plan,
+// check and status.
 type commandLine struct {
 	daemon.Flags
 
@@ -62,7 +62,7 @@ func listMapper() kong.Option {
 	}))
 }
 
-// repeatedFlags names those that were given twice with no way to hold both.
+// repeatedFlags returns the names of the flags that were given more than once but can hold only one value.
 func repeatedFlags(parsed *kong.Context) (names []string) {
 	seen := map[*kong.Flag]bool{}
 	for _, step := range parsed.Path {

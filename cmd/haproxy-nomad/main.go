@@ -24,7 +24,8 @@ const (
 	exitTrouble = 2
 )
 
-// gcPercent keeps the heap within one and a half times what is live. Go's default is twice, and the daemon is mostly idle.
+// gcPercent keeps the heap within one and a half times the live data, where Go's default allows twice. The daemon is mostly
+// idle, so it can afford the extra collections.
 const gcPercent = 50
 
 func main() {

@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 )
 
-// invocation is the command line, the environment and the config file, in that order of precedence.
+// invocation holds the settings from the command line, the environment and the config file, in that order of precedence.
 type invocation struct {
 	commandLine
 	command  string
@@ -78,7 +78,8 @@ func (in *invocation) parseFlags(args []string) (*kong.Context, error) {
 	return parser.Parse(args)
 }
 
-// checkOptions gives the file and line of a bad key or value, which the flag parser could not.
+// checkOptions checks each option of the config file against the flag of the same name. Its error names the file and the line
+// of a bad key or value, which the flag parser's own error would not.
 func checkOptions(file *configuration.File, known []*kong.Flag) error {
 	known = slices.DeleteFunc(slices.Clone(known), func(flag *kong.Flag) bool { return flag.Name == "help" || flag.Name == "file" })
 	var names []string

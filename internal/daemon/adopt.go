@@ -13,17 +13,20 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// adoptPatience is how long an HAProxy that an earlier daemon left gets to finish a reload and answer.
+// adoptPatience is how long adopt waits for an HAProxy from an earlier daemon to finish a reload and answer on its socket.
 const adoptPatience = 30 * time.Second
 
-// adopt takes over the HAProxy that an earlier daemon has left running, if there is one.
+// adopt takes over the HAProxy that an earlier daemon has left running, if there is one. If that HAProxy does not answer, or
+// runs with other arguments than ours, adopt stops it so that keepRunning starts a new one. It returns an error only if the
+// master socket belongs to an HAProxy that no daemon on this state folder has started.
 func (v *supervisor) adopt() error {
 	pid, _, err := v.socket.processes()
 	if err != nil {
 		if pid = v.recordedMaster(); pid == 0 {
 			return nil
 		}
-		// A second HAProxy would share the ports with this one, which would go on serving old addresses.
+		// The master lives but does not answer, perhaps because it is reloading. We must not just start a second HAProxy: the
+		// two would share the ports, and the first would go on serving old addresses.
 		v.log.WithField("pid", pid).Info("waiting for the running HAProxy to answer")
 		err = v.awaitAnswer(pid)
 	}
@@ -53,7 +56,8 @@ func (v *supervisor) adopt() error {
 	return nil
 }
 
-// awaitAnswer returns nil once the master answers or has ended.
+// awaitAnswer returns nil once the master answers, or no longer writes to our pipe because it has ended. After adoptPatience it
+// returns the socket's last error.
 func (v *supervisor) awaitAnswer(pid int) error {
 	return repeatFor(adoptPatience, func() error {
 		if isOurs, _ := v.writesToOurPipe(pid); !isOurs {
@@ -64,7 +68,8 @@ func (v *supervisor) awaitAnswer(pid int) error {
 	})
 }
 
-// update gives an adopted HAProxy this daemon's settings.
+// update brings an adopted HAProxy in line with this daemon: it ends any drain, and reloads HAProxy if the built-in config has
+// changed.
 func (v *supervisor) update(master *os.Process) error {
 	// The last daemon may have died while it was draining.
 	err := repeatFor(reexecPatience, func() error { return v.socket.setVariable(convention.DrainingVariable, 0) })
@@ -77,14 +82,16 @@ func (v *supervisor) update(master *os.Process) error {
 
 func (v *supervisor) pidPath() string { return filepath.Join(v.StateDir, "haproxy.pid") }
 
-// recordMaster lets the next daemon find the master at a moment when its socket refuses connections.
+// recordMaster stores the master's process id, so that the next daemon can find the master even while the master socket refuses
+// connections.
 func (v *supervisor) recordMaster(pid int) {
 	if err := os.WriteFile(v.pidPath(), fmt.Appendln(nil, pid), 0o600); err != nil {
 		v.log.WithError(err).Warn("HAProxy's process id could not be stored")
 	}
 }
 
-// recordedMaster returns the id of the master that an earlier daemon started, or 0 if that master has ended.
+// recordedMaster returns the process id that recordMaster has stored. It returns 0 if there is none, or if that process can't
+// be recognised as our HAProxy, as after it has ended.
 func (v *supervisor) recordedMaster() int {
 	text, _ := os.ReadFile(v.pidPath())
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
@@ -95,8 +102,9 @@ func (v *supervisor) recordedMaster() int {
 	return pid
 }
 
-// writesToOurPipe tells an HAProxy that a daemon on this state folder has started from any other process.
-// isKnown is false if the process has ended, or the system does not show its files.
+// writesToOurPipe reports whether a process's standard error is the named pipe in our state folder. That identifies an HAProxy
+// which a daemon on this folder has started. isKnown is false if the process has ended, or if /proc does not show us its open
+// files.
 func (v *supervisor) writesToOurPipe(pid int) (isOurs, isKnown bool) {
 	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/2", pid))
 	if err != nil {

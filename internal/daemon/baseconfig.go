@@ -9,7 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// textLogFormat is HAProxy's own for HTTP, with the server's address, which the daemon's log ties to an allocation.
+// textLogFormat is modelled on HAProxy's own log format for HTTP. It includes the server's address, by which a request can be
+// matched to an allocation in the daemon's log.
 const textLogFormat = `"%ci:%cp [%tr] %ft %b/%s %si:%sp %TR/%Tw/%Tc/%Tr/%Ta %ST %B %tsc %[var(txn.nomad_host)] %{+Q}r %[var(txn.nomad_id),json(utf8s)]"`
 
 func (s *Setup) logsJSON() bool { return s.AccessLog && s.AccessLogFormat == "json" }
@@ -18,7 +19,7 @@ func metricsSocket(configFile string) string {
 	return filepath.Join(filepath.Dir(configFile), "metrics.sock")
 }
 
-// writeBaseConfig writes the built-in config, and reports whether it differs from the one that was there.
+// writeBaseConfig writes the built-in config to path, and reports whether it differs from the file's previous content.
 func (s *Setup) writeBaseConfig(path string) (isChanged bool, err error) {
 	var global, logging, metrics string
 	for _, line := range []string{
@@ -31,7 +32,7 @@ func (s *Setup) writeBaseConfig(path string) (isChanged bool, err error) {
 	if os.Geteuid() == 0 {
 		global += "  uid 65534\n  gid 65534\n"
 	}
-	// With no listener to hand over, HAProxy logs an alert at its first reload.
+	// The stats socket makes sure that HAProxy has a listener. With none to hand over, it logs an alert at its first reload.
 	if socket := filepath.Join(filepath.Dir(path), "stats.sock"); convention.CheckPath(socket) == nil {
 		global += "  stats socket unix@" + socket + " mode 600 level admin\n"
 		metrics = `
@@ -44,7 +45,7 @@ frontend metrics
 `
 	}
 	if s.logsJSON() {
-		// The daemon reads HAProxy's standard error, and completes these lines.
+		// The daemon reads these lines from HAProxy's standard error, and turns them into JSON that names the allocation.
 		logging = "  log stderr len 4000 format raw local0 info\n  option dontlognull\n  log-format \"" + accesslog.Format + "\"\n"
 	} else if s.AccessLog {
 		logging = "  log stdout format raw local0 info\n  option dontlognull\n  log-format " + textLogFormat + "\n"
@@ -65,7 +66,7 @@ defaults
   timeout http-keep-alive 30s
   timeout tunnel 1h
 ` + metrics
-	// A file that can't be read counts as another.
+	// A file that can't be read counts as changed.
 	before, _ := os.ReadFile(path)
 	return string(before) != text, atomicfile.Write(path, []byte(text), 0o644)
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
-// PreviewCertificates reads the certificates as the daemon would, into a temporary folder. The manager is nil if the daemon would keep none.
+// PreviewCertificates reads the certificates as the daemon would, but writes the copies to a temporary folder, which cleanUp
+// removes. The manager is nil if the daemon would manage no certificates.
 func (s *Setup) PreviewCertificates(ctx context.Context, log logrus.FieldLogger) (manager *certs.Manager, cleanUp func(), err error) {
 	settings := s.settings()
 	if !settings.UsesTLS() {
@@ -35,7 +36,8 @@ func (s *Setup) PreviewCertificates(ctx context.Context, log logrus.FieldLogger)
 	return manager, func() { _ = os.RemoveAll(dir) }, err
 }
 
-// previewStorage reports whether the daemon would upload certificates to the Data Plane API. An API that does not answer is reported elsewhere.
+// previewStorage reports whether the daemon would upload certificates to the Data Plane API. It ignores errors, since other
+// checks report an API that does not answer.
 func (s *Setup) previewStorage(ctx context.Context, settings *operator.Settings) (uploads bool) {
 	target, release, err := s.OpenTarget(true)
 	if err != nil {

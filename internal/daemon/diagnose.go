@@ -34,8 +34,10 @@ func Found(outcome Outcome, subject, detail, fix string) Finding {
 	return Finding{outcome, subject, detail, fix}
 }
 
-// Diagnose checks the way to HAProxy. newSlots is what the services without a
-// backend would take. It is nil in a running daemon, whose provider validates.
+// Diagnose checks that the target can reach HAProxy, and that HAProxy loads our backends and has room for them.
+//
+// newSlots holds, by service, the slots that the service would take if it has no backend yet. A running daemon passes nil,
+// which skips the checks of HAProxy's configuration, since its provider validates that itself.
 func (s *Setup) Diagnose(ctx context.Context, target nomad.Target, newSlots map[client.ServiceID]int) []Finding {
 	socket := "socket " + s.MasterRuntime
 	socketFix := "start HAProxy with `-W -S " + s.MasterRuntime + "`, or name its socket with -m, and let this user write to it"
@@ -70,7 +72,7 @@ func (s *Setup) Diagnose(ctx context.Context, target nomad.Target, newSlots map[
 	}
 	findings = append(findings, checkHeadroom(ctx, target, stored, newSlots))
 	if adviser, able := target.(plan.Adviser); able && newSlots != nil {
-		// That the configuration can't be read is a finding already.
+		// The error is dropped: a configuration that can't be read has a finding already.
 		advice, _ := adviser.Advise(ctx)
 		for _, a := range advice {
 			findings = append(findings, Finding{Warned, a.Subject, a.Detail, a.Fix})

@@ -10,16 +10,17 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
-// stopPatience is how long the requests that are under way at the end of a drain get to finish. New ones are served meanwhile.
+// stopPatience is how long the requests that are still under way after --drain-time get to finish, with --start-haproxy.
+// HAProxy goes on serving new requests meanwhile.
 const stopPatience = 10 * time.Second
 
-// drainable is the instance as the REST API sees it.
+// drainable wraps the operator.Instance that the REST API serves, so that a drain can make its readiness check fail.
 type drainable struct {
 	*operator.Instance
 	isDraining atomic.Bool
 }
 
-// Ready fails from the start of a drain on.
+// Ready returns an error once a drain has begun, and until then the instance's own readiness.
 func (d *drainable) Ready() error {
 	if d.isDraining.Load() {
 		return errors.New("the daemon is about to stop")
@@ -27,7 +28,8 @@ func (d *drainable) Ready() error {
 	return d.Instance.Ready()
 }
 
-// drain makes readiness fail while all is still served, and returns when it is time to stop.
+// drain makes /readyz and each entrypoint's health_path fail for --drain-time, so that a load balancer stops sending clients
+// while HAProxy still serves every request. Through a Data Plane API, only /readyz fails. It returns when the daemon may stop.
 func (r *run) drain(ctx context.Context) {
 	r.instance.isDraining.Store(true)
 	socket := masterSocket(r.MasterRuntime)
@@ -38,7 +40,7 @@ func (r *run) drain(ctx context.Context) {
 		return socket.setVariable(convention.DrainingVariable, value)
 	}
 	var failure error
-	// The variable is set again and again, since a reload brings a worker without it.
+	// keepDraining sets the variable again and again, since a reload starts a new worker that lacks it.
 	keepDraining := func(goesOn func(waited time.Duration) bool) {
 		for began := time.Now(); ctx.Err() == nil && goesOn(time.Since(began)); pause(ctx, 100*time.Millisecond) {
 			failure = setDraining(1)
@@ -53,7 +55,7 @@ func (r *run) drain(ctx context.Context) {
 			return waited < stopPatience && r.haproxy.isRunning() && socket.mayHaveStreamOlderThan(waited)
 		})
 	} else {
-		// HAProxy serves on without us.
+		// The operator's own HAProxy keeps serving after we exit, so its health_path must pass again.
 		failure = repeatFor(reexecPatience, func() error { return setDraining(0) })
 	}
 	if failure != nil {

@@ -11,15 +11,16 @@ import (
 )
 
 const (
-	// startPatience is how long HAProxy's start waits for a Nomad that does not answer.
+	// startPatience is how long HAProxy's start is delayed for a Nomad that does not answer.
 	startPatience = 5 * time.Second
-	// sweepPatience replaces it while Nomad answers, since a large cluster takes longer to read and store.
+	// sweepPatience is the longer limit that applies while Nomad answers, since a large cluster takes longer to read and store.
 	sweepPatience = 20 * time.Second
 )
 
-// awaitFirstRead keeps HAProxy from starting on stored addresses, whose ports may have changed hands.
+// awaitFirstRead waits until the first read of every source has been stored, or until its patience runs out. HAProxy would
+// otherwise start on the addresses from the last run, whose ports may since have gone to other services.
 func awaitFirstRead(ctx context.Context, provider *nomad.Provider, log *logrus.Entry) {
-	// A status describes every service, which takes time from the work that we are waiting for. So it is asked for rarely.
+	// Building a status describes every service, which slows the work that we are waiting for. So we ask for it rarely.
 	const statusInterval = startPatience
 	began, nextStatus := time.Now(), startPatience
 	for ; provider.Stored() != nil && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {

@@ -2,7 +2,8 @@ package daemon
 
 import "github.com/haproxynomad/haproxy-nomad/internal/operator"
 
-// Flags are the daemon's flags. One without a default here gets it in Setup.Complete, since it depends on other flags.
+// Flags are the daemon's flags. A flag whose default depends on other flags has no default tag, and gets its default in
+// Setup.Complete.
 type Flags struct {
 	File     string `short:"f" placeholder:"FILE" help:"Config file with a service_discovery block. Default: one source from Nomad's NOMAD_* variables."`
 	Consul   bool   `help:"Without a config file, also serve the jobs that register in the Consul of CONSUL_HTTP_ADDR."`

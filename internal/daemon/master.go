@@ -12,13 +12,14 @@ import (
 	"time"
 )
 
-// masterSocket is the path of HAProxy's master socket. It is used for the few commands that concern HAProxy's life, not its config.
+// masterSocket is the path of HAProxy's master socket. The daemon uses it for the few commands that take over, drain and stop
+// HAProxy. Changes to the config go through the Target.
 //
-// The master executes itself anew during each reload, and once more after it has started a worker. Meanwhile the socket refuses
+// The master re-executes itself during each reload, and once more after it has started a worker. Meanwhile the socket refuses
 // connections and the master drops signals, though the workers serve. So a failed command does not show that HAProxy is gone.
 type masterSocket string
 
-// reexecPatience is how long a command is repeated for a master that may be executing itself anew.
+// reexecPatience is how long a failing command is retried, in case the master is re-executing itself.
 const reexecPatience = time.Second
 
 // repeatFor calls attempt until it succeeds or patience has passed, and returns the last error.
@@ -43,7 +44,8 @@ func (m masterSocket) ask(line string) (string, error) {
 	if _, err := io.WriteString(conn, line+"\n"); err != nil {
 		return "", err
 	}
-	// The master ends its reply only once we have hung up, and may keep the connection for good if we do that before the reply begins.
+	// The master ends its reply only after we have closed our side of the connection. But if we close it before the reply
+	// begins, the master may keep the connection open for good. So we wait for the first byte.
 	reply := bufio.NewReader(conn)
 	if _, err := reply.Peek(1); err != nil {
 		return "", err
@@ -55,7 +57,7 @@ func (m masterSocket) ask(line string) (string, error) {
 	return string(text), err
 }
 
-// processes gives the ids of the master and of all its workers, old ones too.
+// processes returns the process ids of the master and of all its workers, including old ones.
 func (m masterSocket) processes() (master int, workers []int, err error) {
 	reply, err := m.ask("show proc")
 	for line := range strings.Lines(reply) {
@@ -86,11 +88,12 @@ func (m masterSocket) setVariable(name string, value int) error {
 	return err
 }
 
-// clientStream matches a line of "show sess" for one of our frontends or the operator's, and takes its age.
+// clientStream matches a line of "show sess" for a client of any frontend, ours or the operator's. It captures the stream's age
+// in two parts: the days, and the rest.
 var clientStream = regexp.MustCompile(`proto=(?:tcpv[46]|quic\w*|\?) src=\S+ fe=\S+ .* age=(?:(\d+)d)?(\S+)`)
 
-// mayHaveStreamOlderThan reports whether some request or connection has been under way for that long, to the second.
-// It also reports true if HAProxy gives no answer.
+// mayHaveStreamOlderThan reports whether some request or connection has been under way for at least age, rounded down to whole
+// seconds. It also reports true if HAProxy does not answer.
 func (m masterSocket) mayHaveStreamOlderThan(age time.Duration) bool {
 	_, workers, err := m.processes()
 	if err != nil {

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// returnMemory gives back what a burst of work has left, as after a sweep or a reload among thousands of services. By itself, Go keeps
-// that for the next burst. It returns when ctx has ended.
+// returnMemory returns unused heap to the operating system after a burst of work, such as a sweep or a reload with thousands of
+// services. Go's runtime would keep that memory for the next burst. It runs until ctx ends.
 func returnMemory(ctx context.Context) {
 	const interval, worthIt = 10 * time.Second, 32 << 20
 	samples := []metrics.Sample{

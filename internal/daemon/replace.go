@@ -19,16 +19,19 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// A supervisor such as Nomad follows one process id, so the new program must take over this very process, and there is no way back from
-// that. So it first runs as a child, tries all that could keep it from starting, and says so.
+// On SIGUSR2 the daemon replaces itself with the program on disk. A supervisor such as Nomad follows one process id, so the new
+// program must take over this very process by exec, which can't be undone. So the new program first runs as a child, in a
+// rehearsal: it tries all that could keep it from starting, and prints rehearsalPassed if nothing does.
 const (
-	// rehearsalVariable makes a run that trial. It holds the addresses on which the daemon listens now, with spaces between them.
+	// rehearsalVariable is the environment variable that turns a run into a rehearsal. It holds the addresses on which the
+	// running daemon listens, with spaces between them.
 	rehearsalVariable = EnvPrefix + "_REHEARSAL"
 	rehearsalPassed   = "haproxy-nomad: ready to take over"
 	rehearsalPatience = 30 * time.Second
 )
 
-// programPath is the one by which we were started, so that a link which has been changed is followed anew.
+// programPath returns the absolute path by which we were started. It resolves no symbolic link, so that a link which is later
+// pointed at a new program leads to that program.
 func programPath() string {
 	path, err := exec.LookPath(os.Args[0])
 	if err == nil {
@@ -41,7 +44,7 @@ func programPath() string {
 	return path
 }
 
-// tryProgram has the program on disk rehearse its start.
+// tryProgram runs the program at path as a rehearsal, and returns an error unless the rehearsal passes.
 func tryProgram(ctx context.Context, path string, s Setup) error {
 	ctx, cancel := context.WithTimeout(ctx, rehearsalPatience)
 	defer cancel()
@@ -58,7 +61,8 @@ func tryProgram(ctx context.Context, path string, s Setup) error {
 	return nil
 }
 
-// rehearse changes nothing. inUse are the addresses that the running daemon will give up.
+// rehearse tries the steps of a start that could fail, and changes nothing. inUse holds the addresses that the running daemon
+// will give up, whose ports are therefore not tested.
 func rehearse(ctx context.Context, s Setup, inUse []string) error {
 	target, release, err := s.OpenTarget(true)
 	if err != nil {
@@ -94,7 +98,7 @@ func rehearse(ctx context.Context, s Setup, inUse []string) error {
 	return nil
 }
 
-// replaceProgram returns only if it fails.
+// replaceProgram executes the program at path in place of this process. It returns only if that fails.
 func replaceProgram(path string) error {
 	return fmt.Errorf("executing %s: %w", path, syscall.Exec(path, os.Args, os.Environ())) //nolint:gosec // It is our own path and command line.
 }

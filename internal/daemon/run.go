@@ -26,8 +26,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Run is the daemon. It calls reread on SIGHUP, has the program on disk take its place on SIGUSR2, and returns when ctx has ended and
-// it has drained.
+// Run runs the daemon until ctx has ended and the drain is over. On SIGHUP it calls reread for new settings. On SIGUSR2 it
+// replaces this process with the program on disk.
 func Run(ctx context.Context, s Setup, version string, reread func() (Setup, error)) error {
 	if inUse, isRehearsal := os.LookupEnv(rehearsalVariable); isRehearsal {
 		return rehearse(ctx, s, strings.Fields(inUse))
@@ -39,7 +39,8 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 		return err
 	}
 	if r.isReplaced.Load() && ctx.Err() == nil {
-		// A signal that comes before the new program listens for it must not end that.
+		// Ignored signals stay ignored across exec. Otherwise a signal could kill the new program before it has set up its
+		// handlers.
 		signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2)
 		return replaceProgram(r.program)
 	}
@@ -47,7 +48,7 @@ func Run(ctx context.Context, s Setup, version string, reread func() (Setup, err
 	return nil
 }
 
-// run is one life of the daemon.
+// run is the state of the daemon from its start until it stops or is replaced.
 type run struct {
 	Setup
 	program string
@@ -62,7 +63,8 @@ type run struct {
 	isReplaced atomic.Bool
 }
 
-// serveUntilEnd lets go of all that a successor needs before it returns.
+// serveUntilEnd runs the daemon until it is to stop or be replaced. Before it returns, it releases all that the next daemon
+// needs, such as the ports and the lock on the state folder.
 func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGUSR2)
@@ -86,7 +88,7 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 	if err != nil {
 		return err
 	}
-	// The provider works on through a drain.
+	// The provider must keep working during a drain, so its context outlives stopping.
 	ctx, end := context.WithCancel(context.WithoutCancel(stopping))
 	r.instance = &drainable{Instance: operator.NewInstance(provider, target, r.log)}
 	defer r.instance.Wait()
@@ -130,26 +132,28 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 	return provider.Run(ctx)
 }
 
-// configureFirst may wait for a Data Plane API. Nothing is served yet, so a stop needs no drain.
+// configureFirst applies the settings at the start, which may mean waiting for a Data Plane API. If stopping ends meanwhile, it
+// calls end at once: nothing is served yet, so there is nothing to drain.
 func (r *run) configureFirst(ctx, stopping context.Context, end func()) error {
 	defer context.AfterFunc(stopping, end)()
 	return r.instance.Configure(ctx, r.settings())
 }
 
-// releaseHAProxy leaves it to a successor, or else stops it.
+// releaseHAProxy ends the supervision of HAProxy. It leaves HAProxy running if the daemon is being replaced, or has failed
+// after adopting it. Otherwise it stops HAProxy.
 func (r *run) releaseHAProxy(stopping context.Context) {
 	if stopping.Err() != nil {
 		r.isReplaced.Store(false)
 	}
 	if r.isReplaced.Load() || stopping.Err() == nil && r.haproxy.wasAdopted {
-		// An HAProxy that served before this daemon came need not suffer for its failure.
+		// An adopted HAProxy was serving before this daemon started, so a failure of the daemon is no reason to stop it.
 		r.haproxy.leave()
 	} else {
 		r.haproxy.stop()
 	}
 }
 
-// followSignals returns when the daemon is to end.
+// followSignals handles SIGHUP, SIGUSR2 and the request to stop. It returns when the daemon is to stop or be replaced.
 func (r *run) followSignals(ctx, stopping context.Context, signals <-chan os.Signal) {
 	for {
 		select {
@@ -174,7 +178,8 @@ func (r *run) followSignals(ctx, stopping context.Context, signals <-chan os.Sig
 	}
 }
 
-// endOnSecondSignal takes our HAProxy along, which a plain death would not.
+// endOnSecondSignal makes a second SIGTERM or interrupt end the supervised HAProxy along with the daemon. The signal's default
+// action would end only the daemon.
 func (r *run) endOnSecondSignal() {
 	if r.haproxy == nil {
 		return
@@ -188,7 +193,8 @@ func (r *run) endOnSecondSignal() {
 	}()
 }
 
-// warnOfHAProxy keeps a forgotten -f from being silent. It stops nothing, since HAProxy may start after us.
+// warnOfHAProxy logs what is wrong with the operator's HAProxy, such as a forgotten -f for the backends file. It only warns,
+// since HAProxy may start after us.
 func warnOfHAProxy(ctx context.Context, s Setup, target nomad.Target, log logrus.FieldLogger) {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
@@ -236,7 +242,7 @@ func reconfigure(ctx context.Context, atStart Setup, reread func() (Setup, error
 	}
 }
 
-// fixedFlags are the flags less those that reconfigure applies.
+// fixedFlags returns the flags that only a restart can change. The flags that reconfigure applies are zero in the result.
 func (s *Setup) fixedFlags() Flags {
 	fixed := s.Flags
 	fixed.HTTPBind, fixed.HTTPSBind, fixed.CertDir, fixed.BackendCAFile, fixed.LogLevel, fixed.LogFormat = "", "", "", "", "", ""

@@ -32,7 +32,8 @@ func (s *Setup) RESTAddress() string {
 	return net.JoinHostPort(s.Host, strconv.Itoa(int(s.Port)))
 }
 
-// serve starts the REST API, and a twin on a private socket that only reads, releases routes and renews certificates.
+// serve starts the REST API, the listener of --metrics-bind, and a second copy of the API on the private status socket. That
+// copy needs no login, and can only read, release routes and renew certificates.
 func serve(s Setup, provider *drainable, metrics http.Handler, log *logrus.Entry) (stop func(), err error) {
 	listener, err := s.ListenREST()
 	if err != nil {
@@ -95,7 +96,8 @@ func serve(s Setup, provider *drainable, metrics http.Handler, log *logrus.Entry
 	}, nil
 }
 
-// renewPatience ends the wait for an order before the command's own timeout does.
+// renewPatience is how long a request to renew waits for its order. It is shorter than the renew command's own timeout, so that
+// the command gets an answer.
 const renewPatience = 25 * time.Second
 
 func renewHandler(provider *operator.Instance) http.HandlerFunc {
@@ -138,7 +140,8 @@ func (s *Setup) ListenREST() (net.Listener, error) {
 	return tls.Listen("tcp", s.RESTAddress(), &tls.Config{GetCertificate: s.restCertificate, MinVersion: tls.VersionTLS12})
 }
 
-// restCertificate is read for each connection, so that a renewed one needs no restart.
+// restCertificate reads the REST API's certificate from disk. It is called for each connection, so that a renewed certificate
+// needs no restart.
 func (s *Setup) restCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	pair, err := tls.LoadX509KeyPair(s.TLSCertificate, cmp.Or(s.TLSKey, s.TLSCertificate))
 	if err != nil {
@@ -147,7 +150,8 @@ func (s *Setup) restCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 	return &pair, nil
 }
 
-// listenPrivately replaces a socket left by a crash: the lock on the state folder shows that nobody uses it.
+// listenPrivately listens on a Unix socket that only our user may open. It first removes any socket that a crash has left,
+// which is safe because we hold the lock on the state folder.
 func listenPrivately(path string) (net.Listener, error) {
 	_ = os.Remove(path)
 	listener, err := net.Listen("unix", path)

@@ -30,7 +30,7 @@ type Setup struct {
 	Parsed configuration.File
 	// builtIn is true if ConfigFile is the base config that we write.
 	builtIn bool
-	// baseConfigChanged means that OpenTarget has written another base config than the last daemon did.
+	// baseConfigChanged means that the built-in config which OpenTarget wrote differs from the file that was there.
 	baseConfigChanged bool
 	// These are the fields of operator.Settings with the same names.
 	certCopies, servedCerts, thumbprint string
@@ -84,8 +84,8 @@ func (s *Setup) Complete() error {
 	return s.settings().Check()
 }
 
-// userStateDir is a state folder that whoever runs us can write. In a Nomad task
-// it is relative to the task's own folder, as the full path is too long for a socket.
+// userStateDir returns a default state folder that the current user can write. In a Nomad task the path is relative to the
+// task's own folder, since the full path would be too long for a socket.
 func userStateDir() string {
 	if os.Getenv("NOMAD_TASK_DIR") != "" && exists("local") {
 		return "local/haproxy-nomad"
@@ -102,7 +102,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// Sources returns the sources that the operator gave, and where.
+// Sources returns the sources that the operator has configured. origin names where they come from: the config file or the
+// environment.
 func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 	if s.File != "" {
 		return s.File, s.Parsed.Sources, nil
@@ -115,7 +116,7 @@ func (s *Setup) Sources() (origin string, sources []models.Nomad, err error) {
 	return "the NOMAD_* environment variables", []models.Nomad{source}, err
 }
 
-// settings gives the part of the setup that a host can have too.
+// settings returns the part of the setup that the daemon has in common with a host that embeds the provider.
 func (s *Setup) settings() operator.Settings {
 	return operator.Settings{
 		Routing: s.Routing, ACME: s.ACME, File: s.Parsed, Sources: s.Sources, StateDir: s.StateDir, Client: acme.Client{},
@@ -127,7 +128,8 @@ func (s *Setup) settings() operator.Settings {
 // Ingress returns what the operator has set about listeners and hosts.
 func (s *Setup) Ingress() nomad.Ingress { return s.settings().Ingress() }
 
-// FindDaemon sets StateDir, unless it is given, to where a running daemon has its socket.
+// FindDaemon sets StateDir to the user's state folder if a daemon has its status socket there. It does nothing if --state-dir
+// is given. In a Nomad task it also changes the working directory.
 func (s *Setup) FindDaemon() error {
 	if s.StateDir != "" {
 		return nil

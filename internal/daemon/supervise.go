@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	// closedPatience is how long HAProxy lives on once it has closed its ports. Until the next start, clients are refused.
+	// closedPatience is how long stopMaster waits for HAProxy to exit after each signal. It is short because the first signal
+	// closes the ports, so that clients are refused until the next start.
 	closedPatience = 500 * time.Millisecond
 )
 
@@ -32,15 +33,15 @@ type supervisor struct {
 	Setup
 	log    *logrus.Entry
 	socket masterSocket
-	// master is nil while none runs.
+	// master is nil while no HAProxy runs.
 	master     atomic.Pointer[os.Process]
 	wasAdopted bool
-	// abandon ends the watch, and done is closed once it has ended.
+	// abandon ends the goroutine that keeps HAProxy running, and done is closed once that goroutine has ended.
 	abandon context.CancelFunc
 	done    chan struct{}
 }
 
-// superviseHAProxy takes over the HAProxy that runs, or starts one once the provider has read Nomad.
+// superviseHAProxy takes over the running HAProxy, or else starts one in the background once the provider has read Nomad.
 func superviseHAProxy(s Setup, provider *nomad.Provider, requests *accesslog.Log, log *logrus.Entry) (*supervisor, error) {
 	v := &supervisor{Setup: s, log: log, socket: masterSocket(s.MasterRuntime), done: make(chan struct{})}
 	if err := v.followOutput(requests); err != nil {
@@ -63,7 +64,8 @@ func superviseHAProxy(s Setup, provider *nomad.Provider, requests *accesslog.Log
 
 func (v *supervisor) outputPath() string { return filepath.Join(v.StateDir, "haproxy.out") }
 
-// followOutput logs what HAProxy prints. That comes through a named pipe, which the next daemon can open again.
+// followOutput logs what HAProxy prints to standard error. The output comes through a named pipe, so that the next daemon can
+// open it again.
 func (v *supervisor) followOutput(requests *accesslog.Log) error {
 	if err := syscall.Mkfifo(v.outputPath(), 0o600); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
@@ -73,7 +75,7 @@ func (v *supervisor) followOutput(requests *accesslog.Log) error {
 	if err != nil {
 		return err
 	}
-	// HAProxy drops the log lines that don't fit into the pipe. Where it can't be enlarged, that only comes sooner.
+	// HAProxy drops the log lines that don't fit into the pipe, so we enlarge it. If that fails, lines are only dropped sooner.
 	_, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20)
 	go requests.Follow(pipe, func(line string) { v.log.WithField("from", "haproxy").Info(line) })
 	return nil
@@ -104,7 +106,7 @@ func (v *supervisor) keepRunning(ctx context.Context) {
 	}
 }
 
-// start does nothing while HAProxy runs.
+// start starts HAProxy, unless it is running already.
 func (v *supervisor) start() error {
 	if v.isRunning() {
 		return nil
@@ -122,7 +124,8 @@ func (v *supervisor) start() error {
 	if v.ACMEDNS != "" {
 		cmd.Env = convention.WithoutDNSSecrets(cmd.Env)
 	}
-	// Its own group keeps Ctrl-C from it. In a Nomad task it stays in ours, so that it can't outlive the allocation.
+	// A process group of its own keeps Ctrl-C from reaching HAProxy. In a Nomad task HAProxy stays in our group, so that it
+	// can't outlive the allocation.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: os.Getenv("NOMAD_ALLOC_ID") == ""}
 	if err := cmd.Start(); err != nil {
 		return err
@@ -152,13 +155,13 @@ func exitOf(p *os.Process) error {
 	return p.Signal(syscall.Signal(0))
 }
 
-// leave ends the watch, and lets HAProxy run on.
+// leave ends the supervision, and lets HAProxy keep running.
 func (v *supervisor) leave() {
 	v.abandon()
 	<-v.done
 }
 
-// stop ends HAProxy too.
+// stop ends the supervision, and stops HAProxy.
 func (v *supervisor) stop() {
 	v.leave()
 	v.stopMaster()
@@ -170,13 +173,14 @@ func (v *supervisor) stopMaster() {
 		return
 	}
 	defer v.master.Store(nil)
-	// A worker that knows that no other will follow answers its last requests by itself.
-	// The master's answer also shows that it is ready for a signal.
+	// A stopping worker normally relays its requests to the newest worker. The variable tells it that there will be none, so
+	// that it answers them itself. The master's answer also shows that it is ready for a signal.
 	err := repeatFor(reexecPatience, func() error { return v.socket.setVariable(convention.LastWorkerVariable, 1) })
 	if err != nil {
 		v.log.WithError(err).Warn("the last requests on kept connections may get 503")
 	}
-	// SIGTERM has the master end its workers at once. It drops a signal while it executes itself anew, so that one is repeated.
+	// SIGUSR1 asks for a graceful stop, and SIGTERM has the master end its workers at once. SIGTERM is sent twice, since the
+	// master drops a signal while it re-executes itself.
 	for _, signal := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGTERM, syscall.SIGTERM, syscall.SIGKILL} {
 		_ = master.Signal(signal)
 		for began := time.Now(); time.Since(began) < closedPatience; time.Sleep(5 * time.Millisecond) {
@@ -187,7 +191,7 @@ func (v *supervisor) stopMaster() {
 	}
 }
 
-// kill is for a daemon that is told to end at once.
+// kill sends SIGTERM to HAProxy's master, and does not wait. It is for a daemon that must end at once.
 func (v *supervisor) kill() {
 	if master := v.master.Load(); master != nil {
 		_ = master.Signal(syscall.SIGTERM)

@@ -27,7 +27,7 @@ func (s *Setup) ConfigureLog(log *logrus.Logger) {
 	}
 }
 
-// OpenTarget returns the target and how to let go of it. A read-only one leaves no trace.
+// OpenTarget returns the Target, and a function that closes it. A read-only Target leaves nothing behind on disk or in HAProxy.
 func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), err error) {
 	if s.DataplaneURL != "" {
 		remote, err := dataplane.New(dataplane.Options{
@@ -58,7 +58,8 @@ func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), 
 	return local, func() { local.Close(); cleanUp() }, nil
 }
 
-// makesBackends is the default on the built-in config, where HAProxy can.
+// makesBackends reports whether backends are added at run time, without a reload. Unless --dynamic-backends decides, they are
+// with the built-in config on HAProxy 3.4 or later.
 func (s *Setup) makesBackends() bool {
 	if s.DynamicBackends != nil {
 		return *s.DynamicBackends
@@ -75,7 +76,8 @@ func (s *Setup) NewProvider(target nomad.Target, log *logrus.Logger) (*nomad.Pro
 	return provider, s.settings().Apply(provider)
 }
 
-// emptyProvider takes from hooks only the functions that are to be told of changes.
+// emptyProvider returns a provider that does not have the operator's sources and settings yet. Of hooks, it uses only the
+// callbacks OnPropagation and OnInstances.
 func (s *Setup) emptyProvider(target nomad.Target, log *logrus.Logger, hooks nomad.Options) (*nomad.Provider, error) {
 	return nomad.New(nomad.Options{
 		Target: target, Store: configuration.NewStore(s.StateDir), Logger: log, OnPropagation: hooks.OnPropagation, OnInstances: hooks.OnInstances,
