@@ -32,7 +32,7 @@ func anyFailed(findings []daemon.Finding) bool {
 
 const policyFix = `give the token a policy with namespace "*" { capabilities = ["read-job"] }`
 
-// Check tests the set-up, and gives the fix for each failure.
+// Check tests the set-up and prints the findings, with a fix for each failure.
 func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	sources, findings := checkConfig(setup)
 	quiet := logrus.New()
@@ -54,7 +54,7 @@ func Check(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	if certificates != nil && setup.ACMEEmail != "" && setup.ACMEDNSHook == "" && setup.ACMEDNS == "" && !operator.TakesChallenges(setup.Ingress()) {
 		findings = append(findings, daemon.Found(daemon.Warned, "ACME", "no entrypoint without TLS can answer the CA's challenge", "add --http-bind :80, --acme-dns or --acme-dns-hook"))
 	}
-	// newSlots is the least that the services without a backend would take.
+	// newSlots holds the fewest slots that each service would take if it has no backend yet.
 	newSlots := map[client.ServiceID]int{}
 	for _, source := range sources {
 		if *source.Enabled {
@@ -111,7 +111,7 @@ func despiteReloads(ctx context.Context, check func() []daemon.Finding) []daemon
 	}
 }
 
-// silentAgents lists those of a source's addresses that don't answer.
+// silentAgents tries each of a source's addresses on its own, and returns an error for each that fails.
 func silentAgents(ctx context.Context, source models.Nomad) (faults []error) {
 	for _, address := range append([]string{source.Address}, source.FallbackEndpoints()...) {
 		alone := source
@@ -196,7 +196,7 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 	}
 	stream, err := api.Stream(ctx, source.Namespace)
 	if errors.Is(err, client.ErrDenied) && len(readable) > 0 {
-		// The daemon then opens one for each namespace.
+		// The daemon then opens a stream for each namespace, so we try the first.
 		stream, err = api.Stream(ctx, readable[0])
 	}
 	if err != nil {
@@ -209,7 +209,8 @@ func checkNomad(ctx context.Context, source models.Nomad) (services []client.Ser
 	return services, findings
 }
 
-// readableNamespaces can't name a namespace in which the token has no capability at all.
+// readableNamespaces returns the namespaces within scope whose services the token may read, and those whose services it may
+// not. A namespace in which the token has no capability at all is in neither list, since Nomad hides it.
 func readableNamespaces(ctx context.Context, api *client.Client, scope string) (readable, denied []string) {
 	namespaces, err := api.Namespaces(ctx)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// checkConsul tests a source's Consul. Without one, it looks for the jobs that would need it.
+// checkConsul tests the connection to a source's Consul. If the source has no Consul, it warns of the jobs that would need one.
 func checkConsul(ctx context.Context, source models.Nomad) []daemon.Finding {
 	found := func(outcome daemon.Outcome, detail, fix string) []daemon.Finding {
 		return []daemon.Finding{daemon.Found(outcome, subjectIn(source, "Consul"), detail, fix)}
@@ -30,7 +30,7 @@ func checkConsul(ctx context.Context, source models.Nomad) []daemon.Finding {
 	if err := sourceclient.CheckFiles(source); err != nil {
 		return found(daemon.Failed, err.Error(), "correct the *_file fields under consul, or let this user read them")
 	}
-	// CheckFiles has made one too.
+	// This can't fail, since CheckFiles has just made the same client.
 	agent, _ := sourceclient.NewConsul(source)
 	defer agent.Close()
 	const tokenFix = "set token, token_file or CONSUL_HTTP_TOKEN, and give the token a policy with " + consul.Rights
@@ -49,7 +49,8 @@ func checkConsul(ctx context.Context, source models.Nomad) []daemon.Finding {
 	return found(daemon.Passed, fmt.Sprintf("reachable at %s, and the token reads %d service(s)", agent.Address(), len(names)), "")
 }
 
-// unservedInConsul gives nothing for the jobs that can't be read, which have a finding of their own.
+// unservedInConsul returns the services with proxy tags that jobs declare for Consul. It skips what it can't read, since
+// another check reports that.
 func unservedInConsul(ctx context.Context, source models.Nomad) (unserved []client.ServiceID) {
 	api, err := sourceclient.New(source)
 	if err != nil {

@@ -44,7 +44,7 @@ func newDaemonClient(setup daemon.Setup, query Query) (*daemonClient, error) {
 		if err != nil {
 			return nil, err
 		}
-		// The daemon's own certificate is what to trust.
+		// The client trusts only the daemon's own certificate file.
 		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem)
 		c.base = "https://" + setup.RESTAddress()

@@ -23,7 +23,7 @@ const maxComplaints = 10
 
 const serviceFix = "correct its job, or the setting named"
 
-// complaints turns what the provider logs into findings.
+// complaints is a logrus hook that turns the provider's warnings and errors into findings.
 type complaints struct {
 	mu       sync.Mutex
 	findings []daemon.Finding
@@ -51,7 +51,8 @@ func (c *complaints) Fire(entry *logrus.Entry) error {
 	return nil
 }
 
-// addErrors fails the check for whatever the status calls an error.
+// addErrors adds a failing finding for each problem whose severity is error. It replaces any finding with the same subject and
+// text.
 func (c *complaints) addErrors(problems []models.Problem) {
 	for _, p := range problems {
 		f := daemon.Found(daemon.Failed, "the running daemon", p.Message, "see `haproxy-nomad status`")
@@ -64,7 +65,7 @@ func (c *complaints) addErrors(problems []models.Problem) {
 	}
 }
 
-// runningProblems gives those of the daemon, if one runs. Only it knows of failing requests and orders.
+// runningProblems returns the problems of the running daemon, if there is one. A dry run can't see failing requests and orders.
 func runningProblems(ctx context.Context, setup daemon.Setup) (problems []models.Problem) {
 	if client, err := newDaemonClient(setup, Query{}); err == nil {
 		statuses, _ := client.statuses(ctx)
@@ -103,7 +104,8 @@ func dryRun(ctx context.Context, setup daemon.Setup, target nomad.Target) []daem
 	return heard.findings
 }
 
-// checkOwnResources tries the files and ports that run would need, but not the ports of a daemon that is running.
+// checkOwnResources tests the backend CA file, and the ports of the REST API and the entrypoints. It skips the ports while a
+// daemon is running, since they are then in use.
 func checkOwnResources(setup daemon.Setup) (findings []daemon.Finding) {
 	if setup.BackendCAFile != "" && setup.DataplaneURL == "" {
 		if _, err := os.Stat(setup.BackendCAFile); err != nil {
@@ -128,7 +130,7 @@ func checkOwnResources(setup daemon.Setup) (findings []daemon.Finding) {
 		binds = append(binds, e.Bind...)
 	}
 	for _, bind := range binds {
-		// The ports of an HAProxy that runs already are tested with the planned changes.
+		// Without --start-haproxy, the operator's HAProxy may hold these ports already. dryRun tests them instead.
 		if bind = strings.TrimPrefix(bind, "*"); bind != "" && setup.StartHAProxy {
 			if !strings.Contains(bind, ":") {
 				bind = ":" + bind

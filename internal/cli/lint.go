@@ -17,7 +17,8 @@ import (
 
 const maxJobSize = 16 << 20
 
-// Lint prints the problems of some job files, and fails if one has an error. With a config file it goes by the first source there.
+// Lint prints the problems of some job files, and fails if any job has an error. With a config file, it uses the settings of
+// the first source there.
 func Lint(ctx context.Context, setup daemon.Setup, files []string, out io.Writer) error {
 	_, sources, err := setup.Sources()
 	if err != nil || len(sources) == 0 {
@@ -29,7 +30,7 @@ func Lint(ctx context.Context, setup daemon.Setup, files []string, out io.Writer
 		source.TraefikTags, source.Namespace = true, "*"
 	} else {
 		ingress = new(setup.Ingress())
-		// No certificate is read.
+		// Any folder will do, since lint reads no certificate.
 		ingress.CertDir = cmp.Or(ingress.CertDir, "/certs")
 	}
 	var result error
@@ -54,7 +55,8 @@ func Lint(ctx context.Context, setup daemon.Setup, files []string, out io.Writer
 	return result
 }
 
-// readJob gives a job in JSON. Only Nomad can read HCL as Nomad does.
+// readJob returns the job in a file as JSON. It sends HCL to Nomad to be parsed, since no other parser would read it exactly as
+// Nomad does.
 func readJob(ctx context.Context, path string, source models.Nomad) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {

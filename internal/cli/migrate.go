@@ -13,8 +13,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/migrate"
 )
 
-// Migrate prints the config that takes over from a Traefik with these files and this API, either of which may be missing. It reads
-// the first source, and changes nothing.
+// Migrate prints the config that takes over from a Traefik, given that Traefik's files, the URL of its API, or both or neither.
+// It reads the cluster of the first source, and changes nothing.
 func Migrate(ctx context.Context, setup daemon.Setup, files []string, traefikAPI string, out io.Writer) error {
 	_, sources, err := setup.Sources()
 	if err != nil || len(sources) == 0 {

@@ -50,7 +50,7 @@ func Plan(ctx context.Context, setup daemon.Setup, out io.Writer) error {
 	}
 	var sections strings.Builder
 	for _, d := range differences {
-		// Section by section stays quick and legible with thousands of them.
+		// A diff for each section stays quick and legible even with thousands of sections.
 		sections.WriteString(unified(d.Section, d.Stored, d.Planned))
 		if d.Drifted && preview.ReloadReason == "" {
 			preview.ReloadReason = "lines that were edited, or written by another release (" + d.Section + ")"
@@ -81,7 +81,8 @@ func unified(what, stored, planned string) string {
 	return udiff.Unified(what+" (stored)", what+" (planned)", stored, planned)
 }
 
-// routeLines shows what an operator's own frontend gets as the map has it, and an entrypoint's routes in words.
+// routeLines formats routes for the diff, one to a line. A route for the operator's own frontend looks as it does in the routes
+// map. An entrypoint's route has its further details in words, such as "on web".
 func routeLines(routes []plan.Route) string {
 	var lines strings.Builder
 	for _, route := range routes {

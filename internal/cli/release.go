@@ -10,7 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 )
 
-// Release has the running daemon end the claims to a host or route of services that have no instance.
+// Release asks the running daemon to free a host or route that is still claimed by services without any instance.
 func Release(ctx context.Context, setup daemon.Setup, route string, out io.Writer) error {
 	client, err := newDaemonClient(setup, Query{})
 	if err != nil {

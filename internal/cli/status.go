@@ -11,7 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Status prints what the running daemon knows, of one service if that is not empty.
+// Status prints what the running daemon knows. If service is not empty, it prints only what concerns that service.
 func Status(ctx context.Context, setup daemon.Setup, service string, query Query, out io.Writer) error {
 	client, err := newDaemonClient(setup, query)
 	if err != nil {

@@ -14,16 +14,17 @@ import (
 
 // CertificateStorage is a Target whose HAProxy can't read our files, and loads its certificates from a storage of its own.
 type CertificateStorage interface {
-	// CertificateFolder gives the storage's folder. known is false while the storage is empty.
+	// CertificateFolder returns the path of the storage's folder. known is false while the storage is empty.
 	CertificateFolder(ctx context.Context) (folder string, known bool, err error)
-	// StoreCertificates is certs.Options.Mirror.
+	// StoreCertificates uploads certificates, given as PEM by file name. It is used as certs.Options.Mirror.
 	StoreCertificates(ctx context.Context, certificates map[string]string) error
 }
 
-// UseStorage reports whether certificates are to be uploaded to a storage, and sets ServedCerts accordingly.
+// UseStorage reports whether certificates are to be uploaded to a storage, and sets ServedCerts to the folder that HAProxy
+// loads.
 //
-// CertDir may name a folder of the storage itself, which the operator fills. That is so if this machine has no such folder, or
-// if it lies in the storage. Only ordered certificates are uploaded then.
+// CertDir may name a folder of the storage itself, which the operator fills. We assume so if this machine has no such folder,
+// or if the folder lies within the storage's. In that case, only the certificates that we order by ACME are uploaded.
 func (s *Settings) UseStorage(ctx context.Context, storage CertificateStorage) (uploads bool, err error) {
 	s.ServedCerts, s.ServesFolder = s.CertDir, true
 	_, err = os.Stat(s.CertDir)
@@ -45,7 +46,8 @@ func (s *Settings) UseStorage(ctx context.Context, storage CertificateStorage) (
 	return true, nil
 }
 
-// OpenCertificates opens a manager. Of options, the caller sets only HAProxy, Mirror and Log.
+// OpenCertificates opens a certificate manager. The caller sets only HAProxy, Mirror and Log in options, and the other fields
+// are filled in from the settings.
 func (s Settings) OpenCertificates(ctx context.Context, options certs.Options) (*certs.Manager, error) {
 	options.Folder, options.Served, options.StateDir = s.CertDir, s.CertCopies, s.StateDir
 	resolvers, err := s.resolvers()
@@ -68,7 +70,8 @@ func (s Settings) OpenCertificates(ctx context.Context, options certs.Options) (
 	return certs.Open(ctx, options)
 }
 
-// prepareCertificates sets the folders in s. It returns a new manager if one is needed and there is none yet.
+// prepareCertificates sets the certificate folders in s. It returns a new manager if the settings need one and the instance has
+// none yet, and otherwise nil.
 func (in *Instance) prepareCertificates(ctx context.Context, s *Settings) (*certs.Manager, error) {
 	if !s.UsesTLS() {
 		return nil, nil
@@ -90,7 +93,7 @@ func (in *Instance) prepareCertificates(ctx context.Context, s *Settings) (*cert
 	if err != nil {
 		return nil, err
 	}
-	// The storage now has a file, so it tells its folder, even if it did not before.
+	// An empty storage does not reveal its folder. Opening the manager has uploaded a file, so we ask again.
 	*s = given
 	if uploads, err := s.UseStorage(ctx, storage); err != nil || !uploads {
 		return nil, cmp.Or(err, storage.StoreCertificates(ctx, nil))

@@ -20,7 +20,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// clientCAsOf says which hosts ask for a client certificate: those with a route on a TLS entrypoint that needs one.
+// clientCAsOf returns, by host, the CAs whose client certificates the handshake asks for. A host asks for a client certificate
+// if a route that it can reach on a TLS entrypoint has a client_certificate policy.
 func clientCAsOf(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Backend) certs.ClientCAs {
 	policies := maps.Clone(ingress.Edge.Policies)
 	maps.DeleteFunc(policies, func(_ string, p models.Policy) bool { return p.ClientCertificate == nil })
@@ -32,7 +33,8 @@ func clientCAsOf(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Ba
 		isTLS[e.Name] = e.TLS && !e.TCP
 	}
 	middlewares := operatorsMiddlewares(backends)
-	// policiesOf is by host. takesAllPaths holds the hosts that leave no request to a wildcard's routes.
+	// policiesOf holds the names of the policies on each host's routes. takesAllPaths holds the hosts with a route for every
+	// request, so that no request of theirs falls through to a wildcard's routes.
 	policiesOf, takesAllPaths := map[string][]string{}, map[string]bool{}
 	for _, r := range routes {
 		if e := route.EntryOf(r); isTLS[e.Entrypoint] && !e.Held {
@@ -51,7 +53,7 @@ func clientCAsOf(ingress nomad.Ingress, routes []plan.Route, backends []*plan.Ba
 	return clientCAs
 }
 
-// widen gives the wildcard of a host, and plan.AnyHost for a wildcard.
+// widen returns the next broader name: the wildcard for a host, and plan.AnyHost for a wildcard.
 func widen(host string) string {
 	if wildcard := route.WildcardOf(host); wildcard != host {
 		return wildcard
@@ -59,7 +61,8 @@ func widen(host string) string {
 	return plan.AnyHost
 }
 
-// operatorsMiddlewares names, by the version of a list, the policies that a router has among its middlewares.
+// operatorsMiddlewares returns the names of the operator's policies in each of the backends' policy lists, by the list's
+// version. That finds the policies which a Traefik router uses as middlewares.
 func operatorsMiddlewares(backends []*plan.Backend) map[string][]string {
 	names := map[string][]string{}
 	for _, backend := range backends {
@@ -78,7 +81,7 @@ func operatorsMiddlewares(backends []*plan.Backend) map[string][]string {
 	return names
 }
 
-// bundle gives the CAs of some policies as PEM.
+// bundle returns the client CAs of the named policies as one PEM text, sorted and without duplicates.
 func bundle(policies map[string]models.Policy, names []string) string {
 	var blocks []string
 	for _, name := range names {

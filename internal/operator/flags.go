@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Routing is the flags about listeners and certificates. The tags are for the daemon's command line.
+// Routing holds the flags about listeners and certificates. Its struct tags define the daemon's command line.
 type Routing struct {
 	HTTPBind             List   `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags. Repeatable."`
 	HTTPSBind            List   `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
@@ -66,10 +66,10 @@ func (s *Seconds) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Choice is a choice that may be typed in any case.
+// Choice is the value of a flag with a fixed set of words, which may be typed in any letter case.
 type Choice string
 
-// List is the values, with commas, of a flag that may be repeated.
+// List holds the values of a flag that may be repeated, joined by commas.
 type List string
 
 // With returns the list with more values, which may have commas or spaces between them.

@@ -18,7 +18,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Instance is a provider with its settings and its certificates. The API and the metrics read this.
+// Instance is a provider with its settings and its certificates. The REST API and the metrics read from it.
 type Instance struct {
 	*nomad.Provider
 	target nomad.Target
@@ -29,7 +29,7 @@ type Instance struct {
 	settings        Settings
 	// generation rises with each change of settings.
 	generation int
-	// certificates is nil until there is a TLS entrypoint.
+	// certificates is nil until the settings have a TLS entrypoint whose certificates we manage.
 	certificates *certs.Manager
 	keeping      sync.WaitGroup
 }
@@ -39,7 +39,7 @@ func NewInstance(provider *nomad.Provider, target nomad.Target, log logrus.Field
 	return &Instance{Provider: provider, target: target, log: log}
 }
 
-// Wait returns once the context of Configure has ended, and the work on certificates with it.
+// Wait waits for the background work on certificates, if Configure has started any. That work ends with Configure's context.
 func (in *Instance) Wait() { in.keeping.Wait() }
 
 func (in *Instance) current() (Settings, *certs.Manager) {
@@ -48,8 +48,8 @@ func (in *Instance) current() (Settings, *certs.Manager) {
 	return in.settings, in.certificates
 }
 
-// Configure applies settings. Certificates are kept until ctx ends. An error changes nothing, and wraps plan.ErrUnavailable
-// if the Target's certificate storage could not be reached.
+// Configure applies settings. Any background work on certificates that it starts runs until ctx ends. An error changes nothing,
+// and wraps plan.ErrUnavailable if the Target's certificate storage could not be reached.
 func (in *Instance) Configure(ctx context.Context, s Settings) error {
 	in.configuring.Lock()
 	defer in.configuring.Unlock()
@@ -101,7 +101,7 @@ func (in *Instance) ConfigureOnceReachable(ctx context.Context, s Settings) erro
 
 const storageRetry = 250 * time.Millisecond
 
-// change applies an edit of the settings, if that reports a change.
+// change calls edit on the settings. If edit reports that it has changed them, change passes the new ingress to the provider.
 func (in *Instance) change(edit func(*Settings) bool) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -112,7 +112,8 @@ func (in *Instance) change(edit func(*Settings) bool) error {
 	return in.SetIngress(in.settings.Ingress())
 }
 
-// announce tells the provider whose ACME challenges to answer.
+// announce passes the ACME account's thumbprint and the covered hosts to the provider, which decides by them which challenges
+// HAProxy answers.
 func (in *Instance) announce() {
 	err := in.change(func(s *Settings) bool {
 		thumbprint, covered := in.certificates.Thumbprint(), in.certificates.CoveredHosts()
@@ -125,7 +126,8 @@ func (in *Instance) announce() {
 	}
 }
 
-// Renew orders a host's certificate now, and describes the result. It waits for that until ctx ends.
+// Renew orders a host's certificate now, and describes the result. If ctx ends first, the result says that the order is under
+// way.
 func (in *Instance) Renew(ctx context.Context, host string) (result string, err error) {
 	_, certificates := in.current()
 	if certificates == nil {
@@ -138,7 +140,8 @@ func (in *Instance) Renew(ctx context.Context, host string) (result string, err 
 	return name + " has a new certificate, valid until " + notAfter.Format(time.DateOnly) + ".", err
 }
 
-// answersChallenges returns a function that stops asking once HAProxy has had the account.
+// answersChallenges returns a function that reports whether HAProxy answers the challenges of the current ACME account. After
+// the first yes, the function does not ask the provider again until the account changes.
 func (in *Instance) answersChallenges() func(context.Context) bool {
 	var answered string
 	return func(ctx context.Context) bool {
@@ -153,7 +156,8 @@ func (in *Instance) answersChallenges() func(context.Context) bool {
 	}
 }
 
-// demandFinder returns a function that works the demand out anew only when the routes or the settings have changed.
+// demandFinder returns a function for certs.Edge.Demand. The function caches its result until the routes or the settings
+// change.
 func (in *Instance) demandFinder() func(context.Context) (certs.Demand, error) {
 	var knownRoutes []plan.Route
 	var knownGeneration int
@@ -177,7 +181,7 @@ func (in *Instance) demandFinder() func(context.Context) (certs.Demand, error) {
 	}
 }
 
-// Status adds certificates.
+// Status returns the provider's status of a source, with the certificates and their problems added.
 func (in *Instance) Status(ctx context.Context, id string) (models.NomadStatus, error) {
 	status, err := in.Provider.Status(ctx, id)
 	if err != nil {
@@ -201,7 +205,7 @@ func (in *Instance) Status(ctx context.Context, id string) (models.NomadStatus, 
 	return status, nil
 }
 
-// Explain tells the way of a request for a URL.
+// Explain describes what a request for a URL would meet, from the entrypoint to the instances.
 func (in *Instance) Explain(ctx context.Context, url string) ([]models.Explanation, error) {
 	settings, certificates := in.current()
 	ingress := settings.Ingress()

@@ -19,7 +19,7 @@ import (
 
 var base64URL = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
 
-// Settings are the operator's.
+// Settings are what the operator has configured, together with the values that follow from that.
 type Settings struct {
 	Routing
 	ACME
@@ -30,16 +30,17 @@ type Settings struct {
 	StateDir string
 	// Client is nil in a program without ACME.
 	Client certs.Client
-	// CertCopies is the folder for our checked copies of the certificates. ServedCerts is the one that HAProxy loads, which is
-	// the same unless HAProxy is behind a Data Plane API.
+	// CertCopies is the folder for our checked copies of the certificates. ServedCerts is the folder that HAProxy loads. They
+	// are the same unless HAProxy is behind a Data Plane API.
 	CertCopies, ServedCerts string
-	// ServesFolder means that HAProxy loads all of ServedCerts, as it does behind a Data Plane API, and not our list.
+	// ServesFolder means that HAProxy loads every file in ServedCerts instead of our crt-list, as it does behind a Data Plane
+	// API.
 	ServesFolder bool
-	// Thumbprint is that of the ACME account.
+	// Thumbprint is the thumbprint of the ACME account's key.
 	Thumbprint string
-	// CoveredHosts is nomad.Ingress.CoveredHosts.
+	// CoveredHosts are the hosts and wildcards for which ACME orders nothing. See nomad.Ingress.CoveredHosts.
 	CoveredHosts []string
-	// APIBinds is nomad.Ingress.APIBinds.
+	// APIBinds are the addresses on which the program itself listens. See nomad.Ingress.APIBinds.
 	APIBinds []string
 }
 
