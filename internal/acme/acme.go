@@ -1,5 +1,5 @@
-// Package acme speaks to a CA. It is apart from package certs, so that a host which embeds the
-// provider links its libraries only if it wants them.
+// Package acme is the client of an ACME CA. It is separate from package certs, so that a host which embeds the provider links
+// the ACME and DNS libraries only if it wants them.
 package acme
 
 import (
@@ -39,7 +39,7 @@ func (Client) CheckDNS(options certs.ACME) error {
 	return err
 }
 
-// solverOf gives nil if DNS-01 is not set up.
+// solverOf returns the solver for DNS-01 challenges, or nil if DNS-01 is not set up.
 func solverOf(options certs.ACME) (solver dns01.Solver, err error) {
 	switch {
 	case options.DNSHook != "":
@@ -90,14 +90,14 @@ func (Client) Open(options certs.ACME, keyPEM string) (certs.Authority, error) {
 		options: options, key: account.PrivateKey, thumbprint: thumbprint, probePort: "80",
 		client: &acme.Client{Directory: options.Directory, UserAgent: userAgent, HTTPClient: &http.Client{Transport: transport, Timeout: requestTimeout}},
 	}
-	// HTTP-01 works without the solver.
+	// A fault in the solver does not fail Open, since HTTP-01 works without it.
 	a.solver, a.solverFault = solverOf(options)
 	return a, nil
 }
 
 func (a *authority) Close() { a.client.HTTPClient.CloseIdleConnections() }
 
-// Register looks for the account first, since a CA may take its binding key only once.
+// Register looks for an existing account before it creates one, since a CA may accept an external account binding only once.
 func (a *authority) Register(ctx context.Context) (string, error) {
 	ctx, told := withRetryAfter(ctx)
 	account, err := a.client.GetAccount(ctx, acme.Account{PrivateKey: a.key})

@@ -15,7 +15,8 @@ import (
 
 const maxAdviceSize = 64 << 10
 
-// Advice implements certs.Authority. The library's own call would repeat a refused request, and drop its Retry-After.
+// Advice implements certs.Authority. It makes the request itself, because the library's call would repeat a refused request,
+// and would not return the Retry-After header.
 func (a *authority) Advice(ctx context.Context, leaf *x509.Certificate) (advice certs.Advice, err error) {
 	directory, err := a.client.GetDirectory(ctx)
 	if err != nil || directory.RenewalInfo == "" {

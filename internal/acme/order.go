@@ -33,7 +33,8 @@ func (a *authority) Obtain(ctx context.Context, request certs.Request) ([]byte, 
 	return chain, nil
 }
 
-// place names the certificate that the order replaces, which frees it from Let's Encrypt's limits (RFC 9773).
+// place creates an order at the CA. Where it can, it names the certificate that the order replaces, which exempts the order
+// from Let's Encrypt's rate limits (RFC 9773).
 func (a *authority) place(ctx context.Context, account acme.Account, request certs.Request) (acme.Order, error) {
 	order := acme.Order{Identifiers: []acme.Identifier{{Type: "dns", Value: request.Host}}, Profile: a.options.Profile}
 	directory, err := a.client.GetDirectory(ctx)
@@ -74,7 +75,7 @@ func (a *authority) complete(ctx context.Context, account acme.Account, order ac
 
 var errNotReached = errors.New("the CA's HTTP challenge did not reach us")
 
-// authorize proves control of one name, unless the CA remembers a proof.
+// authorize proves our control of one name, unless the CA still has a valid authorization for it.
 func (a *authority) authorize(ctx context.Context, account acme.Account, url string, byDNS bool) error {
 	authorization, err := a.client.GetAuthorization(ctx, account, url)
 	if err != nil || authorization.Status == acme.StatusValid {
@@ -88,7 +89,7 @@ func (a *authority) authorize(ctx context.Context, account acme.Account, url str
 	if at < 0 {
 		return fmt.Errorf("the CA offers no %s challenge for %s", wanted, authorization.IdentifierValue())
 	}
-	// HAProxy answers any HTTP challenge of the account by itself.
+	// An HTTP challenge needs no preparation: HAProxy answers any challenge for this account by itself.
 	challenge := authorization.Challenges[at]
 	if byDNS {
 		remove, err := a.solver.Publish(ctx, challenge.DNS01TXTRecordName()+".", challenge.DNS01KeyAuthorization())

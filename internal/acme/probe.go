@@ -62,7 +62,7 @@ func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
 	return nil
 }
 
-// resolverOf gives the system's resolver if there are no servers.
+// resolverOf returns a resolver that asks the given servers, or the system's resolver if there are none.
 func resolverOf(servers []netip.AddrPort) *net.Resolver {
 	if len(servers) == 0 {
 		return net.DefaultResolver

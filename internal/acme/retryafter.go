@@ -9,20 +9,23 @@ import (
 	"time"
 )
 
-// The ACME library shows no headers of a refusal, and repeats a request at once after a 503. So Retry-After is heeded below it.
+// The ACME library does not expose the headers of a refusal, and repeats a request at once after a 503. So this file handles
+// Retry-After in the HTTP transport, underneath the library.
 
-// maxRetryAfter is the longest window of Let's Encrypt's limits. A CA's mistake then can't stop a host for good.
+// maxRetryAfter caps a Retry-After, so that a CA's mistake can't block a host for good. It is the longest window of Let's
+// Encrypt's rate limits.
 const maxRetryAfter = 7 * 24 * time.Hour
 
 type retryAfterKey struct{}
 
-// withRetryAfter gives a context whose requests note in told the time that a refusal names. They must be made one at a time.
+// withRetryAfter returns a context for requests to the CA. When such a request is refused, patientTransport stores the time of
+// its Retry-After in told. told has no lock, so the requests must be made one at a time.
 func withRetryAfter(ctx context.Context) (_ context.Context, told *time.Time) {
 	told = new(time.Time)
 	return context.WithValue(ctx, retryAfterKey{}, told), told
 }
 
-// retryAfterOf gives zero for a reply without a valid header.
+// retryAfterOf returns the time that a reply's Retry-After header names, or the zero time if it has no valid one.
 func retryAfterOf(reply *http.Response) time.Time {
 	header, now := reply.Header.Get("Retry-After"), time.Now()
 	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
@@ -35,7 +38,8 @@ func retryAfterOf(reply *http.Response) time.Time {
 	return now.Add(min(at.Sub(now), maxRetryAfter))
 }
 
-// patientTransport sends nothing to a CA that has said that it is unavailable, until the time that it has named.
+// patientTransport pauses when the CA answers a POST with 503: it fails all requests, without sending them, until the time in
+// that reply's Retry-After.
 type patientTransport struct {
 	*http.Transport
 
@@ -62,7 +66,8 @@ func (t *patientTransport) RoundTrip(request *http.Request) (*http.Response, err
 	}
 	at := retryAfterOf(reply)
 	tell(at)
-	// Only orders are signed and posted. If just the advice on renewals is unavailable, they go on.
+	// Only a POST, as used for orders, starts a pause. Advice on renewals is fetched by GET, and its being unavailable must not
+	// stop orders.
 	if reply.StatusCode == http.StatusServiceUnavailable && request.Method == http.MethodPost {
 		t.mu.Lock()
 		defer t.mu.Unlock()

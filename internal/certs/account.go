@@ -13,7 +13,7 @@ import (
 
 const accountKey = "account"
 
-// account is the one that all replicas share.
+// account is the ACME account, which all replicas share.
 type account struct {
 	Authority
 	store store
@@ -21,7 +21,8 @@ type account struct {
 	registering sync.Mutex
 }
 
-// openAccount takes the shared account, or else offers this replica's own, or a new one.
+// openAccount opens the account in the shared store. If the store has none, it first stores this replica's own account key
+// there, or else a new key.
 func (m *Manager) openAccount(ctx context.Context) (opened *account, thumbprint string, err error) {
 	_, fresh, keyErr := newKey()
 	own, err := m.local.update(ctx, accountKey, unchanged)
@@ -57,7 +58,8 @@ func (m *Manager) openAccount(ctx context.Context) (opened *account, thumbprint 
 	return &account{Authority: ca, store: m.shared}, thumbprint, nil
 }
 
-// url gives the account's URL from the store. It registers if the store has none, or only the one that the CA has refused.
+// url returns the account's URL from the store. It registers the account if the store has no URL, or if the stored URL equals
+// refused, a URL that the CA does not know.
 func (a *account) url(ctx context.Context, refused string) (string, error) {
 	a.registering.Lock()
 	defer a.registering.Unlock()
@@ -76,7 +78,8 @@ func (a *account) url(ctx context.Context, refused string) (string, error) {
 	return url, err
 }
 
-// obtain returns a new chain with its new key. It fills in the request's CSR and account.
+// obtain orders a certificate for a new key, and returns the chain and the key as PEM. It fills in the request's CSR and
+// AccountURL.
 func (a *account) obtain(ctx context.Context, request Request) (string, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {

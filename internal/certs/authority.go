@@ -29,7 +29,7 @@ type ACME struct {
 	DNSHook, DNSProvider string
 	// Resolvers, if any, replace the system's.
 	Resolvers []netip.AddrPort
-	// KeyID and HMAC bind the account to one that the operator has with the CA.
+	// KeyID and HMAC are for external account binding, which ties the ACME account to the operator's account with the CA.
 	KeyID, HMAC string
 	// Nomad, if set, shares the store among replicas, in the Variables of Namespace.
 	Nomad     *client.Client
@@ -39,19 +39,19 @@ type ACME struct {
 // HasDNS reports whether a host can be proved by DNS-01.
 func (a ACME) HasDNS() bool { return a.DNSHook != "" || a.DNSProvider != "" }
 
-// Client speaks ACME. Package acme has the only one.
+// Client speaks ACME. Its only implementation is in package acme.
 type Client interface {
-	// Thumbprint gives that of an account's key.
+	// Thumbprint returns the thumbprint of an account's key.
 	Thumbprint(keyPEM string) (string, error)
-	// CheckDNS says what the DNS provider lacks. It sends nothing.
+	// CheckDNS returns an error if the DNS provider lacks a setting, such as its credentials. It sends nothing.
 	CheckDNS(options ACME) error
-	// Open gives the CA for an account. It sends nothing.
+	// Open returns the Authority for an account's key. It sends nothing.
 	Open(options ACME, keyPEM string) (Authority, error)
 }
 
 // Authority is a CA, for one account.
 type Authority interface {
-	// Register gives the account's URL. It makes the account only if the CA does not know the key.
+	// Register returns the account's URL. It creates the account only if the CA does not know the key.
 	Register(ctx context.Context) (url string, err error)
 	// Obtain makes one order with one challenge, and returns the chain as PEM. Its error may be a *Failure.
 	Obtain(ctx context.Context, request Request) ([]byte, error)
@@ -69,21 +69,21 @@ type Request struct {
 	// CSR is in DER.
 	CSR   []byte
 	ByDNS bool
-	// Replaces may be nil.
+	// Replaces is the certificate that is being renewed, or nil.
 	Replaces *x509.Certificate
 }
 
 // ErrUnknownAccount means that the CA has no account at Request.AccountURL.
 var ErrUnknownAccount = errors.New("the CA does not know the account")
 
-// Failure says what a failed order has come to at the CA.
+// Failure is the error of a failed order, with how far the order got at the CA.
 type Failure struct {
 	Cause error
-	// WasPlaced means that the CA has made an order, and counts it.
+	// WasPlaced means that the CA has created the order, which therefore counts against its rate limits.
 	WasPlaced bool
 	// WasNotReached means that the CA has tried the HTTP challenge, and did not get our answer.
 	WasNotReached bool
-	// RetryAfter is the CA's own word on the next try, or zero.
+	// RetryAfter is the time that the CA has named for the next try, or zero.
 	RetryAfter time.Time
 }
 
@@ -96,7 +96,7 @@ type Advice struct {
 	AskAgainAt time.Time
 }
 
-// Roots gives the pool of CAFile, or nil for the system's.
+// Roots returns the certificates in CAFile as a pool. Without a CAFile it returns nil, which stands for the system's pool.
 func (a ACME) Roots() (*x509.CertPool, error) {
 	if a.CAFile == "" {
 		return nil, nil
@@ -109,7 +109,8 @@ func (a ACME) Roots() (*x509.CertPool, error) {
 	return roots, err
 }
 
-// isPublicCA knows the public CAs by their domains. Any other may be the operator's own, which issues for private names too.
+// isPublicCA reports whether Directory lies under the domain of a known public CA. Any other CA may be the operator's own,
+// which issues certificates for private names too.
 func (a ACME) isPublicCA() bool {
 	directory, err := url.Parse(a.Directory)
 	domains := []string{"letsencrypt.org", "zerossl.com", "pki.goog", "buypass.com", "buypass.no", "ssl.com", "actalis.com"}
@@ -120,7 +121,8 @@ func (a ACME) isPublicCA() bool {
 func isPublicName(host string) bool {
 	host = strings.TrimPrefix(host, "*.")
 	suffix, isICANN := publicsuffix.PublicSuffix(host)
-	// The list's other entries, such as duckdns.org, lie under those of ICANN. An unknown ending comes back as a single label.
+	// The public suffix list also has private entries, such as duckdns.org, and these always contain a dot. For a top-level
+	// domain that is not in the list, PublicSuffix returns that single label.
 	isKnown := isICANN && host != suffix || !isICANN && strings.Contains(suffix, ".")
 	isSpecial := strings.HasSuffix(host, ".arpa") || strings.HasSuffix(host, ".onion")
 	return isKnown && !isSpecial && !strings.Contains(host, "_")

@@ -28,14 +28,14 @@ type certificate struct {
 	leaf *x509.Certificate
 	// fingerprint is the one that HAProxy shows.
 	fingerprint string
-	// origin is the operator's file, or empty.
+	// origin is the path of the operator's file that it came from. It is empty for an ordered certificate.
 	origin string
-	// obtainedAt and inherited are those of its record. Without one, it was obtained at the start of its life.
+	// obtainedAt and inherited come from the certificate's record. Without a record, obtainedAt is the certificate's NotBefore.
 	obtainedAt time.Time
 	inherited  bool
 }
 
-// parse takes PEM blocks in any order. No error quotes them.
+// parse reads a chain and its key from PEM, in which the key may come anywhere. Its errors never quote the data.
 func parse(data []byte) (*certificate, error) {
 	var clean bytes.Buffer
 	data = bytes.ReplaceAll(data, []byte("\ufeff"), nil)
@@ -61,10 +61,11 @@ func parse(data []byte) (*certificate, error) {
 	return &certificate{pem: clean.String(), leaf: pair.Leaf, fingerprint: fingerprint, obtainedAt: pair.Leaf.NotBefore}, nil
 }
 
-// hostName matches what a client can ask for. Such a name is also safe in HAProxy's list.
+// hostName matches the host names and wildcards that a client can ask for. Such a name is also safe to write into HAProxy's
+// crt-list.
 var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_][a-z0-9_.-]{0,252}$`)
 
-// hosts are the names for which clients take it. They heed the common name only if there is no other.
+// hosts returns the names for which clients accept the certificate. The common name counts only if there are no DNS names.
 func (c *certificate) hosts() (hosts []string) {
 	names := c.leaf.DNSNames
 	if len(names) == 0 {
@@ -78,7 +79,7 @@ func (c *certificate) hosts() (hosts []string) {
 	return hosts
 }
 
-// keyType is a type of key. HAProxy gives a client the lowest that it supports.
+// keyType is a type of key. HAProxy serves a client the lowest-numbered type that the client supports.
 type keyType int
 
 const (
@@ -98,10 +99,10 @@ func (c *certificate) keyType() keyType {
 	}
 }
 
-// source names it for the operator.
+// source names the certificate in a message to the operator.
 func (c *certificate) source() string { return cmp.Or(c.origin, "the ordered certificate") }
 
-// isNewerThan takes nil for no certificate.
+// isNewerThan reports whether c was obtained after other. It is true if other is nil.
 func (c *certificate) isNewerThan(other *certificate) bool {
 	return other == nil || c.obtainedAt.After(other.obtainedAt)
 }
@@ -112,7 +113,7 @@ func (c *certificate) isValid(now time.Time) bool {
 
 func (c *certificate) expired(now time.Time) bool { return now.After(c.leaf.NotAfter) }
 
-// invalidity says why clients refuse it now, or gives "".
+// invalidity says why clients refuse the certificate at that time, or returns "" if it is valid.
 func (c *certificate) invalidity(now time.Time) string {
 	switch {
 	case c.expired(now):
@@ -123,7 +124,7 @@ func (c *certificate) invalidity(now time.Time) string {
 	return ""
 }
 
-// lastPart is when only 1/n of its life is left.
+// lastPart returns the time at which only 1/n of the certificate's lifetime is left.
 func (c *certificate) lastPart(n time.Duration) time.Time {
 	return c.leaf.NotAfter.Add(-c.lifetime() / n)
 }
@@ -141,7 +142,8 @@ func newKey() (*ecdsa.PrivateKey, string, error) {
 
 const standInHost = "haproxy-nomad.invalid"
 
-// standIn is served while there is no other, since HAProxy can't listen without a certificate.
+// standIn makes a self-signed certificate. It is the default certificate while the operator has no file, since HAProxy can't
+// listen for TLS without one.
 func standIn() (*certificate, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {

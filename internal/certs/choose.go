@@ -14,15 +14,16 @@ import (
 
 // This file is the one place that decides which certificate a host gets. It does no I/O.
 //
-// Left to itself, HAProxy takes the first certificate that it loaded, whatever its dates, and prefers an ECDSA wildcard to a
-// host's own RSA certificate. So its list names, for each certificate, just the hosts that it was chosen for.
+// Left to itself, HAProxy takes the first matching certificate that it loaded, whatever its dates, and prefers an ECDSA
+// wildcard to a host's own RSA certificate. So the crt-list that we write names, for each certificate, just the hosts that we
+// chose it for.
 
 // candidate is a certificate that may be served.
 type candidate struct {
 	*certificate
 	// file is the name of our copy.
 	file string
-	// names are those that it may be served for.
+	// names are the hosts and wildcards that it may be served for.
 	names []string
 }
 
@@ -42,8 +43,8 @@ func newChoice(candidates []candidate, now time.Time) choice {
 	return c
 }
 
-// of gives what a host is served with: a valid certificate, an exact name before a wildcard, then the one that lasts longest.
-// The result has one for each type of key among those, with the type that clients prefer first.
+// of returns the certificates that a host is served with: at most one for each type of key, with the preferred type first. A
+// valid certificate beats an invalid one, then an exact name beats a wildcard, and then the latest expiry wins.
 func (c choice) of(host string) []candidate {
 	exact, wildcard := c.byName[host], c.byName[route.WildcardOf(host)]
 	for _, group := range [][]candidate{c.valid(exact), c.valid(wildcard), exact, wildcard} {
@@ -62,8 +63,8 @@ func (c choice) valid(group []candidate) []candidate {
 	return slices.DeleteFunc(slices.Clone(group), func(one candidate) bool { return !one.isValid(c.now) })
 }
 
-// ClientCAs holds, by host, the CAs whose client certificates its handshake asks for, as PEM. A host that is not in it goes by
-// its wildcard, and else by plan.AnyHost. An empty value asks for none.
+// ClientCAs holds, by host, the CAs whose client certificates the handshake asks for, as PEM. A host without an entry uses its
+// wildcard's entry, or else the entry of plan.AnyHost. An empty value means that no client certificate is asked for.
 type ClientCAs map[string]string
 
 func (c ClientCAs) of(host string) string {
@@ -75,7 +76,7 @@ func (c ClientCAs) of(host string) string {
 	return ""
 }
 
-// handshake is what a client meets that asks for some name.
+// handshake is what a client gets when it asks for some name: the server's certificates, and the CAs for a client certificate.
 type handshake struct {
 	certificates []candidate
 	clientCAs    string
@@ -85,14 +86,14 @@ func (h handshake) equal(other handshake) bool {
 	return h.clientCAs == other.clientCAs && slices.EqualFunc(h.certificates, other.certificates, func(a, b candidate) bool { return a.file == b.file })
 }
 
-// arrangement is all that HAProxy needs in order to serve as chosen.
+// arrangement is the crt-list and the files that HAProxy needs in order to serve each name with its chosen certificates.
 type arrangement struct {
 	// lines name their files without a folder.
 	lines []crtlist.Line
 	// certificates and clientCAs are by file.
 	certificates map[string]*certificate
 	clientCAs    map[string]string
-	// chosen is by name, and has every name that a candidate has.
+	// chosen holds the chosen certificates for each name that any candidate has.
 	chosen map[string][]candidate
 }
 
@@ -111,7 +112,7 @@ func arrange(candidates []candidate, clientCAs ClientCAs, standIn *certificate, 
 		fallback.certificate = candidates[at].certificate
 	}
 	a.certificates[defaultName] = fallback.certificate
-	// A line needs some name, or it would stand for all of its certificate's.
+	// The line needs some name as a filter. Without one, HAProxy would use it for every name in the certificate.
 	a.lines = []crtlist.Line{{Certificate: defaultName, Names: []string{standInHost}}}
 
 	handshakes := map[string]handshake{}
@@ -127,7 +128,8 @@ func arrange(candidates []candidate, clientCAs ClientCAs, standIn *certificate, 
 	return a
 }
 
-// mayBeDefault holds for a file of the operator's that has not lost all of its names to others.
+// mayBeDefault reports whether a candidate may be the default certificate. It must be one of the operator's files, and either
+// have no names or have been chosen for at least one.
 func (a *arrangement) mayBeDefault(one candidate) bool {
 	return isFileCopy(one.file) && (len(one.names) == 0 || a.certificates[one.file] != nil)
 }
@@ -135,7 +137,8 @@ func (a *arrangement) mayBeDefault(one candidate) bool {
 // HAProxy takes at most 2,048 words and 64 KB in a line, and a line that is added at run time must fit in a command.
 const namesPerLine, maxExceptions, maxExceptionBytes = 50, 2000, 60_000
 
-// addLines gives a line to each name that would not get its handshake without one.
+// addLines adds crt-list lines for the names that need them: those whose handshake differs from what they would get through
+// their wildcard, or else by default.
 func (a *arrangement) addLines(handshakes map[string]handshake, byDefault handshake) {
 	type group struct{ file, clientCAs, wildcard string }
 	var groups []group
@@ -173,7 +176,8 @@ func (a *arrangement) addLines(handshakes map[string]handshake, byDefault handsh
 	}
 }
 
-// exceptions gives the hosts for which HAProxy would prefer a wildcard's certificate to their own, because of its type of key.
+// exceptions returns the hosts to exclude from a wildcard's line. HAProxy would prefer the wildcard's certificate to their own,
+// because of its type of key.
 func exceptions(wildcard *certificate, hosts []string, handshakes map[string]handshake) (except []string) {
 	size := 0
 	for _, host := range hosts {
@@ -185,7 +189,8 @@ func exceptions(wildcard *certificate, hosts []string, handshakes map[string]han
 	return except
 }
 
-// addClientCAs names the file for some CAs by its content, so that no file is ever changed.
+// addClientCAs adds a file with some CAs, and returns its name. The name is a digest of the content, so that no such file ever
+// changes.
 func (a *arrangement) addClientCAs(pem string) (file string) {
 	if pem == "" {
 		return ""
@@ -195,7 +200,8 @@ func (a *arrangement) addClientCAs(pem string) (file string) {
 	return file
 }
 
-// asFolder gives what each name gets from an HAProxy that loads the certificates as a folder, and so chooses by itself.
+// asFolder returns the certificate that each name gets from an HAProxy which loads the whole folder. Such an HAProxy has no
+// crt-list, and so chooses by itself.
 func (a *arrangement) asFolder() map[string][]candidate {
 	byName := map[string][]candidate{}
 	for _, file := range slices.Sorted(maps.Keys(a.certificates)) {

@@ -18,10 +18,11 @@ const maxFileSize = 1 << 20
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]`)
 
-// The name of a copy starts with one of these, which puts the operator's own files first.
+// The file name of a copy starts with one of these ranks, so that the operator's own files sort before ordered certificates.
 const rankFile, rankIssued = "1", "2"
 
-// servedName names our copy of a certificate. It keeps the order of the operator's files.
+// servedName returns the file name for our copy of a certificate. It includes the original's base name, so that the copies sort
+// like the operator's files.
 func servedName(rank, name string) string {
 	plain := unsafeInName.ReplaceAllString(filepath.Base(name), "_")
 	return rank + "-" + plain[:min(len(plain), 100)] + "-" + convention.Digest(name)[:8] + ".pem"
@@ -40,7 +41,7 @@ func (m *Manager) scan(now time.Time) (all []candidate) {
 		found, err = find(folder)
 	}
 	if m.Report("--cert-dir", err); err != nil {
-		// A folder that can't be read says nothing about what is in it.
+		// We can't tell what an unreadable folder holds, so we keep serving the copies that we have.
 		return m.served.copies(rankFile)
 	}
 	// The folder may be the very storage that a Mirror writes to.
@@ -68,7 +69,7 @@ func (m *Manager) scan(now time.Time) (all []candidate) {
 		switch {
 		case files[path] != nil:
 		case slices.ContainsFunc(found, isAbove):
-			// It lies in a folder that can't be read now.
+			// The file lies in a folder that can't be read at the moment, so its last good content stays.
 			files[path] = m.files[path]
 			all = append(all, files[path].good...)
 		default:
@@ -79,13 +80,13 @@ func (m *Manager) scan(now time.Time) (all []candidate) {
 	return all
 }
 
-// stemOf starts the names of all copies that are made from one file.
+// stemOf returns the prefix that the names of all copies from one file share. Traefik's store yields many copies.
 func stemOf(path string) string { return strings.TrimSuffix(servedName(rankFile, path), ".pem") }
 
 // watched is one of the operator's file sets.
 type watched struct {
 	stamp string
-	// good is the last content that could be served, and fault what is wrong with the files now.
+	// good is the last content that could be served. fault is what is wrong with the files at present.
 	good  []candidate
 	fault error
 }
@@ -106,7 +107,7 @@ func (w *watched) refresh(paths fileSet, now time.Time) {
 	}
 }
 
-// stampOf gives a text that changes along with the files.
+// stampOf returns a text that changes whenever one of the files does. fault is set if a file is missing or too large.
 func stampOf(paths fileSet) (stamp string, fault error) {
 	limit := int64(maxFileSize)
 	if isTraefikStore(paths[0]) {
@@ -143,7 +144,7 @@ func (w *watched) readCertificate(paths fileSet, now time.Time) {
 	case err != nil:
 	case !next.isValid(now) && len(w.good) > 0 && w.good[0].isValid(now):
 		if w.fault = errors.New("it " + next.invalidity(now)); !next.expired(now) {
-			// It is read again until its time has come.
+			// The certificate is not valid yet. Clearing the stamp has it read again at each scan until it is.
 			w.stamp = ""
 		}
 	default:

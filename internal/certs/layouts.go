@@ -14,7 +14,7 @@ import (
 // fileSet is the paths that together hold one certificate with its key, or the path of Traefik's store.
 type fileSet []string
 
-// find lists the certificates of a folder. Those that HAProxy's crt would read come first, in its order.
+// find lists the certificates in a folder. The files that HAProxy's crt keyword would load come first, in HAProxy's order.
 func find(folder string) (found []fileSet, err error) {
 	info, err := os.Stat(folder)
 	if err != nil {
@@ -36,10 +36,10 @@ func find(folder string) (found []fileSet, err error) {
 	found = append(found, findUnder(folder, certbotSet, acmeShSet, caddySet)...)
 	found = append(found, findUnder(filepath.Join(folder, "live"), certbotSet)...)
 	for _, issuers := range []string{folder, filepath.Join(folder, "certificates")} {
-		// An error has been noted above.
+		// The error is dropped, since the calls above have already reported a folder that can't be read.
 		inner, _ := subfolders(issuers)
 		for _, issuer := range inner {
-			// Caddy has a folder for each CA. It keeps trial certificates too, which no client trusts.
+			// Caddy has a folder for each CA. We skip those of staging CAs, whose certificates no client trusts.
 			if name := filepath.Base(issuer); strings.Contains(name, ".") && !strings.Contains(name, "staging") {
 				found = append(found, findUnder(issuer, caddySet)...)
 			}
@@ -58,10 +58,10 @@ func subfolders(parent string) (paths []string, err error) {
 	return paths, err
 }
 
-// layout gives the files of a folder that holds one certificate, or nil if the folder is not of its kind.
+// layout returns the files of a folder that holds one certificate, or nil if the folder does not have that layout.
 type layout func(folder string) fileSet
 
-// findUnder looks at each folder in a parent.
+// findUnder returns the certificates in the subfolders of parent. For each subfolder, the first layout that fits is used.
 func findUnder(parent string, layouts ...layout) []fileSet {
 	folders, err := subfolders(parent)
 	found := unreadable(parent, err)
@@ -76,7 +76,8 @@ func findUnder(parent string, layouts ...layout) []fileSet {
 	return found
 }
 
-// unreadable lists a folder that may not be read as if it were a file, so that reading it reports that.
+// unreadable returns a folder as if it were a certificate's file, if err says that we may not read it. Reading that "file" then
+// fails, which reports the fault. For any other err it returns nil.
 func unreadable(folder string, err error) []fileSet {
 	if errors.Is(err, fs.ErrPermission) {
 		return []fileSet{{folder}}
@@ -98,7 +99,8 @@ func caddySet(folder string) fileSet {
 	return ifChainExists(folder, host+".crt", host+".key")
 }
 
-// acmeShSet takes fullchain.cer, since HOST.cer lacks the chain. The folder may have been copied under another name than the host's.
+// acmeShSet is the layout of acme.sh. It takes fullchain.cer, since HOST.cer lacks the chain. It finds the key by its
+// extension, since the folder may have been copied under another name than the host's.
 func acmeShSet(folder string) fileSet {
 	if !isFileOrDeadLink(filepath.Join(folder, "fullchain.cer")) {
 		return nil
@@ -134,7 +136,8 @@ func findIn(folder string) (found []fileSet, err error) {
 	return found, err
 }
 
-// holdsNoCertificate knows the other files that ACME clients keep. Any further file is taken for a certificate, as HAProxy takes it.
+// holdsNoCertificate reports whether a file is hidden, or is one of the other files that ACME clients keep. We take every
+// remaining file for a certificate, as HAProxy does.
 func holdsNoCertificate(name string) bool {
 	names := []string{"README", "ssl-dhparams.pem", "acme.sh", "http.header", "instance.uuid"}
 	endings := append(companions(), ".key", ".json", ".pfx", ".ini", ".conf", ".env", ".csh", ".log", ".csr")
@@ -144,7 +147,8 @@ func holdsNoCertificate(name string) bool {
 // companions are the endings of the files that HAProxy reads along with a certificate.
 func companions() []string { return []string{".ocsp", ".issuer", ".sctl"} }
 
-// withKey adds the key's file, as HAProxy or lego would name it. A key in the first file takes precedence.
+// withKey returns a certificate's path together with its key file, if one exists under the name that HAProxy or lego would use.
+// A key in the certificate's own file takes precedence when the files are read.
 func withKey(path string) fileSet {
 	for _, key := range []string{path + ".key", strings.TrimSuffix(path, filepath.Ext(path)) + ".key"} {
 		if isFile(key) {
@@ -159,7 +163,8 @@ func isFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// isFileOrDeadLink counts a link whose file has gone, which is a fault and no removal.
+// isFileOrDeadLink reports whether path is a regular file, or a link whose target has gone. A dead link is to be reported as a
+// fault, and not taken for the removal of a certificate.
 func isFileOrDeadLink(path string) bool {
 	_, linkErr := os.Lstat(path)
 	info, err := os.Stat(path)

@@ -21,17 +21,19 @@ const (
 	accountFault, storeFileFault = "the ACME account", "a file of the ACME store"
 )
 
-// DNSFault is the subject of the problem that the DNS provider can't be used.
+// DNSFault is the subject of the problem that Status reports when the DNS provider can't be used.
 const DNSFault = "--acme-dns"
 
 // Options configure a Manager.
 type Options struct {
-	// Folder is the operator's, and may be empty. Served is ours, which HAProxy loads.
+	// Folder is the operator's folder of certificates, or "" if there is none. Served is the folder of our copies, which
+	// HAProxy loads.
 	Folder, Served, StateDir string
 	ACME                     ACME
 	// HAProxy may be nil.
 	HAProxy HAProxy
-	// Mirror, if set, gets the whole served folder after each look at it, as PEM by file name. It is for an HAProxy on another machine.
+	// Mirror, if set, is called after each refresh with all served certificates, as PEM by file name. It is for an HAProxy on
+	// another machine.
 	Mirror func(context.Context, map[string]string) error
 	Log    logrus.FieldLogger
 }
@@ -43,7 +45,7 @@ type Manager struct {
 	local       *diskStore
 	shared      store
 	wake        chan struct{}
-	// served and files belong to whoever calls refresh: Open, then Run. files is by path.
+	// served and files need no lock: only refresh uses them, which Open calls first and then Run. files is by path.
 	served *served
 	files  map[string]*watched
 
@@ -52,7 +54,7 @@ type Manager struct {
 	thumbprint string
 	hosts      []Host
 	clientCAs  ClientCAs
-	// These are by host. fromFiles is true for the hosts that a valid file has.
+	// These maps are by host. fromFiles is true for the hosts that have a valid certificate in the operator's folder.
 	records   map[string]record
 	issued    map[string]*certificate
 	advice    map[string]advised
@@ -60,7 +62,7 @@ type Manager struct {
 	ordering  map[string]lane
 	// hasUnshared means that issued may have a certificate that the shared store lacks.
 	hasUnshared bool
-	// serving is what HAProxy gives each name, and faults what is wrong, by subject.
+	// serving holds the certificates that HAProxy serves for each name. faults holds what is wrong, by subject.
 	serving map[string][]candidate
 	faults  map[string]string
 }
@@ -92,7 +94,7 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 			m.keep(key, r)
 		}
 		m.rescueServed(ctx)
-		// There is none before the first run.
+		// The error is dropped: before the first run there is no account, and the thumbprint stays empty.
 		m.thumbprint, _ = options.ACME.Client.Thumbprint(records[accountKey].PEM)
 		m.Report(DNSFault, options.ACME.Client.CheckDNS(options.ACME))
 	}
@@ -104,7 +106,8 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	return m, err
 }
 
-// rescueServed keeps serving the copy of a certificate whose record is damaged.
+// rescueServed takes the served copy of an ordered certificate back into issued if its record is damaged, so that it is still
+// served.
 func (m *Manager) rescueServed(ctx context.Context) {
 	for name, c := range m.served.stored {
 		for _, host := range c.hosts() {
@@ -118,7 +121,7 @@ func (m *Manager) rescueServed(ctx context.Context) {
 	}
 }
 
-// recheckStore ends the fault of a damaged file once that is mended.
+// recheckStore reads the local store again while a file of it is damaged, so that the fault ends once the file is repaired.
 func (m *Manager) recheckStore(ctx context.Context) {
 	m.mu.Lock()
 	damaged := m.faults[storeFileFault] != ""
@@ -129,7 +132,7 @@ func (m *Manager) recheckStore(ctx context.Context) {
 	}
 }
 
-// Thumbprint is that of the ACME account, or empty while there is none.
+// Thumbprint returns the thumbprint of the ACME account's key, or "" while there is no account.
 func (m *Manager) Thumbprint() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -143,13 +146,13 @@ func (m *Manager) SetFolder(folder string) {
 	m.options.Folder = folder
 }
 
-// Demand is what the routes ask of the handshakes.
+// Demand is what the routes need for TLS: the hosts that need a certificate, and the CAs for client certificates.
 type Demand struct {
 	Hosts     []Host
 	ClientCAs ClientCAs
 }
 
-// Edge is the provider, as far as a Manager needs it.
+// Edge is what a Manager needs from the provider.
 type Edge struct {
 	Demand func(context.Context) (Demand, error)
 	// AnswersChallenges reports whether HAProxy has the account's thumbprint.
@@ -219,7 +222,7 @@ func (m *Manager) keepOrdering(ctx context.Context, edge Edge) {
 	}
 }
 
-// awaitAccount gives nil if ctx ends first.
+// awaitAccount retries until the account can be opened. It returns nil if ctx ends first.
 func (m *Manager) awaitAccount(ctx context.Context) *account {
 	for ; ctx.Err() == nil; sleep(ctx, time.Second) {
 		ca, thumbprint, err := m.openAccount(ctx)
@@ -240,7 +243,7 @@ func (m *Manager) nudge() {
 	}
 }
 
-// Report logs a fault when it is new, and keeps it for Status until it is reported as nil.
+// Report records a subject's fault for Status, and logs it if it is new. A nil err clears the fault.
 func (m *Manager) Report(subject string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -12,17 +12,19 @@ import (
 )
 
 const (
-	// lease is how long a replica that dies in mid-order holds up the others.
+	// lease is how long a replica's claim to an order lasts unless it is renewed. A replica that dies during an order holds up
+	// the others for that long.
 	lease = 15 * time.Second
-	// orderLimit leaves DNS its time.
+	// orderLimit bounds one order. It is long enough for a DNS record to reach the name servers.
 	orderLimit = 15 * time.Minute
 	// storeTimeout bounds a write that must be made even at shutdown.
 	storeTimeout = 3 * time.Second
-	// maxErrorLength leaves room for the link with which Let's Encrypt ends a pause.
+	// maxErrorLength bounds a stored error. It leaves room for the long link that Let's Encrypt sends to unpause an account.
 	maxErrorLength = 4000
 )
 
-// backOff makes at most five tries in the first hour, which is as many failed validations as Let's Encrypt allows a host.
+// backOff returns the wait after that many failures in a row. It allows at most five tries in the first hour, which is as many
+// failed validations as Let's Encrypt allows a host.
 func backOff(failures int) time.Duration {
 	steps := []time.Duration{15 * time.Second, 2 * time.Minute, 10 * time.Minute, 30 * time.Minute, time.Hour, 3 * time.Hour}
 	return steps[min(failures, len(steps))-1]
@@ -40,16 +42,19 @@ type order struct {
 	// limitsDomains means that the CA counts the certificates of each registered domain.
 	limitsDomains bool
 	obtain        func(context.Context, Request) (string, error)
-	// keep is told each record that is read or written.
+	// keep is called with the host's record once the lease has been asked for, and again with the order's result.
 	keep func(key string, r record)
 }
 
-// isRenewal holds if the CA has issued for just this name before. A certificate from Traefik may have further names.
+// isRenewal reports whether the current certificate is for exactly this one name, so that the CA sees the order as a renewal. A
+// certificate from Traefik may have further names.
 func (o order) isRenewal() bool {
 	return o.current != nil && slices.Equal(o.current.hosts(), []string{o.host.Name})
 }
 
-// run does nothing if another replica has the certificate or is at it. Its error is the store's.
+// run takes the host's lease, orders the certificate and stores the result. It orders nothing if the store has a newer
+// certificate, another replica holds the lease, or the host is in its back-off. It returns only errors of the store: a failed
+// order goes into the host's record.
 func (o order) run(ctx context.Context) error {
 	key, holder := hostKey(o.host.Name), rand.Text()
 	r, err := o.store.update(ctx, key, func(r *record) bool {
@@ -77,7 +82,7 @@ func (o order) run(ctx context.Context) error {
 		o.note(r, result)
 		return true
 	}
-	// The result is kept here first, in case the shared store is away.
+	// This replica keeps the result first, in case the shared store can't be reached.
 	finish(&r)
 	o.keep(key, r)
 	for {
@@ -90,7 +95,7 @@ func (o order) run(ctx context.Context) error {
 	}
 }
 
-// outcome is what a try has come to. It has a pem or a failure.
+// outcome is the result of one try. It has either a pem or a failure.
 type outcome struct {
 	at      time.Time
 	pem     string
@@ -100,7 +105,8 @@ type outcome struct {
 	wasHeldBack, wasStopped bool
 }
 
-// try orders within the quotas, and leaves counted in them only what the CA counts. Its error is the store's.
+// try orders the certificate if each quota has room. After a failure it gives that room back, except where the CA counts the
+// failed order too. It returns only errors of the store.
 func (o order) try(ctx context.Context, r record) (result outcome, err error) {
 	began := time.Now()
 	var taken []quota
@@ -139,8 +145,8 @@ func (o order) try(ctx context.Context, r record) (result outcome, err error) {
 	return result, nil
 }
 
-// challengeFor picks one challenge for a try, since each that fails counts against the host. Where both can be used they take
-// turns, and a renewal starts with the one that has worked.
+// challengeFor picks a single challenge for a try, since each failed challenge counts against the host at the CA. Where both
+// kinds can be used, the record decides: they alternate after failures, and a renewal starts with the kind that last worked.
 func (a ACME) challengeFor(host Host, r record) challenge {
 	switch {
 	case !a.HasDNS():
@@ -185,7 +191,8 @@ func (o order) note(r *record, result outcome) {
 
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
-// waitAfter leaves a certificate with a short life some eight tries before it ends.
+// waitAfter returns the back-off after a failure. The wait is capped for a certificate with a short life, so that about eight
+// tries fit in before it expires.
 func (o order) waitAfter(failures int, now time.Time) time.Duration {
 	if o.current == nil || o.current.expired(now) {
 		return backOff(failures)
@@ -198,7 +205,7 @@ func (o order) issuedRecord(before record, result outcome) record {
 	if o.current == nil {
 		return r
 	}
-	// The replicas' clocks may differ.
+	// The new certificate must count as newer than the current one, even if the replicas' clocks differ.
 	r.ObtainedAt = latest(result.at, o.current.obtainedAt.Add(time.Second))
 	r.Inherited = o.current.inherited
 	// A CA that wants each new certificate replaced at once must not make us order without end.
@@ -209,7 +216,8 @@ func (o order) issuedRecord(before record, result outcome) record {
 	return r
 }
 
-// obtainHolding renews the lease while it orders, and gives up if another replica has taken it.
+// obtainHolding orders the certificate, and keeps renewing the lease meanwhile. It gives up if another replica has taken the
+// lease.
 func (o order) obtainHolding(ctx context.Context, request Request, holder string) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, orderLimit, errors.New("the order took too long"))
 	done := make(chan struct{})

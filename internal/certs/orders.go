@@ -15,17 +15,18 @@ import (
 // Host is a name that a namespace owns and routes on a TLS entrypoint.
 type Host struct {
 	Name, Namespace, Service string
-	// Private means that the CA is unlikely to reach it over HTTP, so that is tried only if DNS-01 can't be used.
+	// Private means that the CA is unlikely to reach the host over HTTP. HTTP-01 is then tried only if DNS-01 can't be used.
 	Private bool
 }
 
 // IsWildcard reports whether the name starts with "*".
 func (h Host) IsWildcard() bool { return strings.HasPrefix(h.Name, "*") }
 
-// ordersAtOnce is for each lane.
+// ordersAtOnce is how many orders may run at the same time in one lane.
 const ordersAtOnce = 8
 
-// lane keeps a namespace's orders from waiting for another's, a quick one for DNS, and a renewal for new hosts.
+// lane is a group of orders with its own limit, ordersAtOnce. So one namespace's orders don't wait for another's, quick HTTP-01
+// orders don't wait for slow DNS-01 ones, and renewals don't wait for new hosts.
 type lane struct {
 	namespace string
 	challenge challenge
@@ -36,7 +37,7 @@ func (m *Manager) laneOf(host Host) lane {
 	return lane{host.Namespace, m.options.ACME.challengeFor(host, m.records[host.Name]), m.issued[host.Name] != nil}
 }
 
-// obstacle says why a host can't be ordered.
+// obstacle says why no certificate can be ordered for a host, or returns "" if one can.
 func (m *Manager) obstacle(host Host) string {
 	switch acme := m.options.ACME; {
 	case acme.Email == "":
@@ -73,7 +74,8 @@ func (m *Manager) withInheritedWildcards(hosts []Host) []Host {
 // due lists the hosts that need an order, now or once their back-off ends. The caller holds the lock.
 func (m *Manager) due(hosts []Host, now time.Time) (due []Host) {
 	hosts = m.withInheritedWildcards(hosts)
-	// A wildcard that is being renewed covers its hosts until that has failed for long.
+	// A wildcard that is due still covers its hosts, until the last tenth of its lifetime. Only if its renewal has failed until
+	// then do they get orders of their own.
 	covers := map[string]bool{}
 	for _, host := range hosts {
 		if c := m.issued[host.Name]; host.IsWildcard() && c != nil && now.Before(c.lastPart(10)) && m.obstacle(host) == "" {
@@ -127,7 +129,8 @@ func (m *Manager) runOrder(ctx context.Context, o order) {
 	delete(m.ordering, host)
 }
 
-// keep takes in a host's record, and copies a new certificate to disk.
+// keep updates the manager's state from a host's record. If the record has a new certificate, keep also copies that to the
+// local store.
 func (m *Manager) keep(key string, r record) {
 	if r.Host == "" || key != hostKey(r.Host) {
 		return
@@ -135,7 +138,8 @@ func (m *Manager) keep(key string, r record) {
 	c := r.certificate()
 	m.mu.Lock()
 	isNew := c != nil && c.isNewerThan(m.issued[r.Host])
-	// A record can arrive late. The wish to replace its certificate then must not apply to the successor.
+	// A record can arrive late, after its certificate has been replaced. Its Replace flag must then not apply to the newer
+	// certificate.
 	isOutdated := c != nil && m.issued[r.Host] != nil && m.issued[r.Host].isNewerThan(c)
 	r.Replace = r.Replace && !isOutdated
 	failedAgain := r.LastError != "" && r.Failures > m.records[r.Host].Failures
@@ -162,7 +166,8 @@ func (m *Manager) keep(key string, r record) {
 	}
 }
 
-// share stores the certificates that only this replica has: those from Traefik's store, and those that it got before the store was shared.
+// share writes to the shared store the certificates that only this replica has: those from Traefik's store, and those that it
+// obtained before the store was shared.
 func (m *Manager) share(ctx context.Context) {
 	m.mu.Lock()
 	var issued map[string]*certificate
@@ -180,7 +185,7 @@ func (m *Manager) share(ctx context.Context) {
 			*r = record{Host: host, PEM: c.pem, ObtainedAt: c.obtainedAt, Inherited: c.inherited}
 			return true
 		}
-		// A damaged file has been reported.
+		// The error is dropped: a damaged file has been reported already.
 		_, _ = m.local.update(ctx, hostKey(host), offer)
 		if r, err := m.shared.update(ctx, hostKey(host), offer); err == nil {
 			m.keep(hostKey(host), r)

@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// While DNS still leads to another proxy, each order fails, and the wait for the next grows to hours. So we keep asking such a
-// host ourselves, and end the wait once its challenge reaches us. A probe can only bring an order forward, since many machines
-// can't reach their own public address.
+// While a host's DNS still leads to another proxy, each order fails, and the back-off grows to hours. So we keep sending such a
+// host a test challenge ourselves, and end the back-off once the challenge reaches us. A probe can bring an order forward but
+// never holds one back, since many machines can't reach their own public address.
 
 const (
 	probeInterval = 2 * time.Second
@@ -19,10 +19,10 @@ const (
 	probesAtOnce = 16
 )
 
-// watchReach probes until ctx ends.
+// watchReach probes the hosts whose HTTP challenge has not reached us, until ctx ends.
 func (m *Manager) watchReach(ctx context.Context, ca Authority) {
-	// prompted holds the hosts that have been reached ever since that prompted an order. The CA may see another DNS than we do,
-	// and only a change is a reason to try again.
+	// prompted is true for a host whose probe has started an order, and whose probes have all passed since. Such a host gets no
+	// further early order: the CA may see other DNS answers than we do, so only a change is a reason to try again.
 	prompted := map[string]bool{}
 	for ctx.Err() == nil {
 		hosts := m.unreached()
@@ -60,7 +60,8 @@ func probeAll(ctx context.Context, ca Authority, hosts []string) (isReached []bo
 	return isReached
 }
 
-// endWait has a host ordered now, unless the CA has asked us to wait. A host that comes and goes gets ever fewer such orders.
+// endWait ends a host's back-off so that it is ordered at once, and reports whether it did. It does nothing before the record's
+// ProbeAfter. That time respects the CA's Retry-After, and moves further out with each such order, in case the host flaps.
 func (m *Manager) endWait(ctx context.Context, host string) (hasEnded bool) {
 	r, err := m.shared.update(ctx, hostKey(host), func(r *record) bool {
 		now := time.Now()

@@ -27,8 +27,9 @@ type quota struct {
 	countsCertificates bool
 }
 
-// quotas gives those that an order counts against. A renewal has none, so that a namespace's bad hosts can't make its good ones
-// expire. First tries, repeats and the tries of hosts that have become reachable are counted apart, for the same reason.
+// quotas returns the quotas that an order counts against. A renewal has none, so that a namespace's failing hosts can't make
+// its working ones expire. For the same reason there are separate quotas for first tries, for repeats, and for hosts that have
+// become reachable. An order that the operator has asked for has no quota either.
 func (o order) quotas(r record) []quota {
 	if o.isRenewal() || r.Prompt == promptedByOperator {
 		return nil
@@ -56,7 +57,8 @@ func (o order) quotas(r record) []quota {
 
 func (q quota) key() string { return "orders-" + convention.Digest(q.subject) }
 
-// take counts an order at a time, or says when to look for room again.
+// take counts an order against the quota, and returns the zero time. If the quota is full, it counts nothing, and returns the
+// time at which to try again.
 func (q quota) take(ctx context.Context, store store, now time.Time) (notBefore time.Time, err error) {
 	_, err = store.update(ctx, q.key(), func(r *record) bool {
 		r.Orders = slices.DeleteFunc(r.Orders, func(at time.Time) bool { return now.Sub(at) > q.window })
@@ -75,7 +77,7 @@ func (q quota) take(ctx context.Context, store store, now time.Time) (notBefore 
 	return notBefore, err
 }
 
-// giveBack undoes take. If the store is away, the order stays counted.
+// giveBack undoes take. If the store can't be reached, the order stays counted.
 func (q quota) giveBack(ctx context.Context, store store, takenAt time.Time) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()

@@ -19,21 +19,23 @@ type record struct {
 	URL    string      `json:"url,omitempty"`
 	Orders []time.Time `json:"orders,omitempty"`
 
-	// ObtainedAt tells which of two certificates has replaced the other. A renewal may end sooner than the one before it.
+	// ObtainedAt tells which of two certificates is the newer. Their expiry can't tell that, since a renewal may expire sooner
+	// than the certificate that it replaces.
 	ObtainedAt time.Time `json:"obtained_at,omitzero"`
-	// Inherited means that the certificate, or one that it has renewed, came from Traefik's store.
+	// Inherited means that the certificate, or a predecessor of it, came from Traefik's store.
 	Inherited bool `json:"inherited,omitempty"`
 	// EarlyRenewals counts the certificates in a row that were replaced soon after they were issued.
 	EarlyRenewals int `json:"early_renewals,omitempty"`
 	// Replace means that the operator wants another certificate.
 	Replace bool `json:"replace,omitempty"`
 
-	// Holder is the replica that orders, until Until. After a failure, Until is the next try.
+	// Holder identifies the order that holds the lease, which lasts until Until. After a failure, Holder is empty and Until is
+	// the time of the next try.
 	Holder    string    `json:"holder,omitempty"`
 	Until     time.Time `json:"until,omitzero"`
 	Failures  int       `json:"failures,omitempty"`
 	LastError string    `json:"last_error,omitempty"`
-	// Challenge is the one for the next try, and Prompt says who has brought that try forward.
+	// Challenge is the kind of challenge for the next try. Prompt says who has brought that try forward, if anyone has.
 	Challenge challenge `json:"challenge,omitempty"`
 	Prompt    prompt    `json:"prompt,omitempty"`
 
@@ -51,7 +53,7 @@ type prompt string
 
 const promptedByOperator, promptedByProbe prompt = "operator", "probe"
 
-// certificate gives nil if the record has none that can be read.
+// certificate returns the record's certificate, or nil if it has none that can be parsed.
 func (r record) certificate() *certificate {
 	c, err := parse([]byte(r.PEM))
 	if err != nil {
@@ -67,7 +69,7 @@ func (r record) certificate() *certificate {
 func (r record) isHeld(now time.Time) bool { return r.Holder != "" && now.Before(r.Until) }
 
 func decodeRecord(where, text string) (r record, err error) {
-	// JSON's own error might quote a key.
+	// The decoder's own error is not passed on, since it might quote a private key.
 	if json.Unmarshal([]byte(text), &r) != nil || r.Version < 1 {
 		return r, fmt.Errorf("%s is damaged: restore or remove it", where)
 	}

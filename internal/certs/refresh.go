@@ -42,7 +42,8 @@ func (m *Manager) refresh(ctx context.Context) error {
 	return err
 }
 
-// inherit takes the certificates from Traefik's store as if we had ordered them, and returns the other files. The caller holds the lock.
+// inherit moves the certificates from Traefik's store into issued, as if we had ordered them, and returns the other files. The
+// caller holds the lock.
 func (m *Manager) inherit(files []candidate, now time.Time) []candidate {
 	return slices.DeleteFunc(files, func(file candidate) bool {
 		for _, host := range file.names {
@@ -54,8 +55,8 @@ func (m *Manager) inherit(files []candidate, now time.Time) []candidate {
 	})
 }
 
-// issuedCandidates leaves out a certificate that is no longer renewed, because a file or a wildcard has taken its place.
-// The caller holds the lock.
+// issuedCandidates returns the ordered certificates that may be served. It leaves out those that have expired, and those that
+// are no longer renewed because a file or a wildcard has taken their place. The caller holds the lock.
 func (m *Manager) issuedCandidates(now time.Time) (candidates []candidate) {
 	for _, host := range slices.Sorted(maps.Keys(m.issued)) {
 		c, wildcard := m.issued[host], route.WildcardOf(host)
@@ -71,7 +72,8 @@ func (m *Manager) isCoveredByFile(host string) bool {
 	return m.fromFiles[host] || m.fromFiles[route.WildcardOf(host)]
 }
 
-// CoveredHosts lists the hosts and wildcards that a valid file has, and for which ACME therefore orders nothing. It gives nil without ACME.
+// CoveredHosts lists the hosts and wildcards that have a valid certificate in the operator's folder, and for which ACME
+// therefore orders nothing. It returns nil without ACME.
 func (m *Manager) CoveredHosts() (hosts []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -92,7 +94,8 @@ func (m *Manager) mirror(ctx context.Context, arranged arrangement) error {
 	return m.options.Mirror(ctx, texts)
 }
 
-// overruled names the first host that does not get its chosen certificate.
+// overruled returns an error that names the first host for which HAProxy serves another certificate than the one we chose. It
+// ignores a difference between two ordered certificates.
 func overruled(chosen, serving map[string][]candidate) error {
 	for _, host := range slices.Sorted(maps.Keys(serving)) {
 		want, got := chosen[host][0], serving[host][0]

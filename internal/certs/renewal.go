@@ -16,7 +16,7 @@ import (
 
 // This file decides when a certificate is renewed: by its age, on the CA's advice, or because the operator asks.
 
-// shortLife is the lifetime below which Let's Encrypt asks for a renewal at half time.
+// shortLife is the lifetime below which Let's Encrypt asks for a renewal halfway through the lifetime.
 const shortLife = 10 * 24 * time.Hour
 
 // advised is the CA's advice on one certificate.
@@ -25,7 +25,8 @@ type advised struct {
 	fingerprint string
 }
 
-// renewalTime follows the CA's advice if there is any, but always leaves time for some tries.
+// renewalTime returns when a certificate is due. It follows the CA's advice if there is any, but leaves at least a sixth of the
+// lifetime for retries. Without advice, it leaves a third of the lifetime, or half of a short one.
 func renewalTime(c *certificate, advice advised) time.Time {
 	if advice.fingerprint != c.fingerprint || advice.Start.IsZero() {
 		if c.lifetime() < shortLife {
@@ -45,7 +46,8 @@ func (m *Manager) isDue(host string, now time.Time) bool {
 	return c == nil || m.records[host].Replace || now.After(renewalTime(c, m.advice[host]))
 }
 
-// followAdvice asks about each certificate in use: at the start, and again whenever the CA says. That is how we learn of a revocation.
+// followAdvice asks the CA when to renew each certificate in use: at the start, and again at the time that the CA names. That
+// is also how we learn of a revocation.
 func (m *Manager) followAdvice(ctx context.Context, ca Authority) {
 	for ; ctx.Err() == nil; sleep(ctx, scanInterval) {
 		for host, c := range m.lackingAdvice(time.Now()) {
@@ -91,8 +93,8 @@ func (m *Manager) takeAdvice(host string, c *certificate, advice Advice, err err
 // ErrUnderWay means that an order was begun, and has not ended yet.
 var ErrUnderWay = errors.New("the order is under way")
 
-// Renew orders a host's certificate now, whatever the wait or the quotas, and waits for the result until ctx ends.
-// It returns the name that was ordered, which may be the host's wildcard.
+// Renew orders a host's certificate now, regardless of back-off and quotas, and waits for the result. It returns the name that
+// was ordered, which may be the host's wildcard. If ctx ends first, the error is ErrUnderWay.
 func (m *Manager) Renew(ctx context.Context, host string) (name string, notAfter time.Time, err error) {
 	name, before, err := m.renewable(strings.TrimSuffix(strings.ToLower(host), "."))
 	if err != nil {
@@ -110,7 +112,7 @@ func (m *Manager) Renew(ctx context.Context, host string) (name string, notAfter
 	}
 	m.keep(hostKey(name), r)
 	for ; ctx.Err() == nil; sleep(ctx, hostsInterval) {
-		// The store may be away for a moment.
+		// An error is retried, since the store may be unreachable for a moment. Prompt stays set until the order has ended.
 		if r, err = m.shared.update(ctx, hostKey(name), unchanged); err != nil || r.Prompt != "" {
 			continue
 		}
@@ -122,7 +124,8 @@ func (m *Manager) Renew(ctx context.Context, host string) (name string, notAfter
 	return name, notAfter, ErrUnderWay
 }
 
-// renewable finds the name whose ordered certificate serves a host, and that certificate, which may be nil.
+// renewable returns the name to order for a host, which is the host itself or its wildcard, and that name's current
+// certificate, which may be nil. Its error says why the host can't be renewed.
 func (m *Manager) renewable(host string) (name string, current *certificate, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

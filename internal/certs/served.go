@@ -18,10 +18,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 )
 
-// defaultName is the certificate for a name that no other has. It sorts first, for an HAProxy that loads the whole folder.
+// defaultName is the file of the default certificate, which a name gets if no other certificate matches. It sorts first, so
+// that it is also the default for an HAProxy that loads the whole folder.
 const defaultName = "0-default.pem"
 
-// removalDelay lets a reload that has read the list find the files that it names.
+// removalDelay is how long a file stays after the crt-list has stopped naming it. A reload that has read the old list can then
+// still find its files.
 const removalDelay = 5 * time.Second
 
 // ourName matches the files that we write. Any other is left as it is.
@@ -42,17 +44,18 @@ func (l locations) line(line crtlist.Line) crtlist.Line {
 	return line
 }
 
-// served is the list and the files that HAProxy loads. They are whole and checked, so that no reload can fail on one.
+// served manages the crt-list and the certificate files that HAProxy loads. Each file is complete and checked, so that no
+// reload can fail on it.
 type served struct {
 	locations
 	worker  runningWorker
 	standIn *certificate
-	// stored holds the certificates on disk, by file, and listed the text of the list.
+	// stored holds the certificates on disk, by file. listed is the text of the crt-list that was last written.
 	stored map[string]*certificate
 	listed string
 	// neededAt holds, by path, when the list last named a file.
 	neededAt map[string]time.Time
-	// refused keeps HAProxy from being asked again about the same content.
+	// refused holds, by file, the content that HAProxy has refused, so that the same content is not sent again.
 	refused map[string]refusal
 }
 
@@ -61,7 +64,8 @@ type refusal struct {
 	cause error
 }
 
-// openServed also gives the client CAs of the stored list, which hold until the routes are known.
+// openServed reads our copies in folder. It also returns the client CAs of the stored crt-list, which apply until the routes
+// are known.
 func openServed(folder string, haproxy HAProxy) (*served, ClientCAs, error) {
 	s := &served{locations: locations{folder}, stored: map[string]*certificate{}, neededAt: map[string]time.Time{}, refused: map[string]refusal{}}
 	s.worker = runningWorker{haproxy: haproxy, locations: s.locations}
@@ -86,7 +90,8 @@ func openServed(folder string, haproxy HAProxy) (*served, ClientCAs, error) {
 	return s, s.storedClientCAs(), err
 }
 
-// storedClientCAs leaves out what is missing or damaged. The routes of such a host refuse its clients until the list is made anew.
+// storedClientCAs reads each host's client CAs from the stored crt-list. It leaves out a host whose CA file is missing or
+// damaged. The routes of that host which need a client certificate then refuse all clients, until the list is written again.
 func (s *served) storedClientCAs() ClientCAs {
 	text, _ := os.ReadFile(s.list())
 	clientCAs := ClientCAs{}
@@ -105,7 +110,7 @@ func (s *served) storedClientCAs() ClientCAs {
 	return clientCAs
 }
 
-// copies gives the stored certificates whose files start with a text.
+// copies returns the stored certificates whose file names start with prefix, sorted by file name.
 func (s *served) copies(prefix string) (found []candidate) {
 	for file, c := range s.stored {
 		if strings.HasPrefix(file, prefix) {
@@ -121,10 +126,11 @@ func (s *served) sync(ctx context.Context, candidates []candidate, clientCAs Cli
 	maps.DeleteFunc(s.refused, func(file string, r refusal) bool {
 		return !slices.ContainsFunc(candidates, func(c candidate) bool { return c.file == file && c.pem == r.pem })
 	})
-	// tooLarge holds the certificates that the worker lacks and can't be sent. It serves the next best until its next reload.
+	// tooLarge holds the certificates that the worker lacks, and that don't fit in a runtime command. The worker serves the
+	// next best certificate until its next reload.
 	tooLarge := map[string]bool{}
 
-	// The worker is asked first: what it refuses would also fail its next reload.
+	// Certificates go to the worker before they go to disk, since one that the worker refuses would also fail the next reload.
 	faults := []error{s.worker.read(ctx)}
 	var running arrangement
 	for leftOut := -1; leftOut != len(s.refused)+len(tooLarge); {
@@ -141,7 +147,8 @@ func (s *served) sync(ctx context.Context, candidates []candidate, clientCAs Cli
 	return running, errors.Join(faults...)
 }
 
-// accepted puts the last good version, if there is one, in place of each candidate that HAProxy has refused.
+// accepted returns the candidates, with each that HAProxy has refused replaced by its last good version, or dropped if it has
+// none.
 func (s *served) accepted(candidates []candidate) (accepted []candidate) {
 	for _, c := range candidates {
 		refusal, isRefused := s.refused[c.file]
@@ -156,9 +163,10 @@ func (s *served) accepted(candidates []candidate) (accepted []candidate) {
 	return accepted
 }
 
-// sendCertificates notes in s.refused and in tooLarge what the worker does not take.
+// sendCertificates sends an arrangement's certificates to the worker. It records the files that the worker does not take in
+// s.refused or in tooLarge.
 func (s *served) sendCertificates(ctx context.Context, a arrangement, tooLarge map[string]bool) (faults error) {
-	// The default comes last. It is a copy of another, which may have been refused by then.
+	// The default certificate is sent last. It may be a copy of another one, and is skipped if the worker has refused that.
 	for _, file := range slices.Backward(slices.Sorted(maps.Keys(a.certificates))) {
 		c := a.certificates[file]
 		if file == defaultName && slices.ContainsFunc(slices.Collect(maps.Values(s.refused)), func(r refusal) bool { return r.pem == c.pem }) {

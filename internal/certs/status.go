@@ -12,7 +12,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Due lists those of the hosts that would be ordered.
+// Due returns those of the hosts for which a certificate would be ordered.
 func (m *Manager) Due(hosts []Host) []Host {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -32,7 +32,7 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 		routed[host.Name], routed[route.WildcardOf(host.Name)] = true, true
 	}
 	for host, served := range m.serving {
-		// An ordered one that no route needs is left to expire, which must raise no alert.
+		// An ordered certificate that no route needs is left to expire. It is not listed, so that its expiry raises no alert.
 		if c := served[0]; routed[host] || m.issued[host] != c.certificate {
 			statuses[host] = models.CertificateStatus{Host: host, File: c.origin, Issuer: c.leaf.Issuer.CommonName, NotBefore: c.leaf.NotBefore, NotAfter: c.leaf.NotAfter}
 		}
@@ -60,7 +60,7 @@ func (m *Manager) Status() (all []models.CertificateStatus, problems []models.Pr
 	return slices.SortedFunc(maps.Values(statuses), func(a, b models.CertificateStatus) int { return cmp.Compare(a.Host, b.Host) }), problems
 }
 
-// firstToEnd gives that of a host's certificates which expires first, or nil.
+// firstToEnd returns the certificate that expires first among those that a host is served with, or nil if it has none.
 func (m *Manager) firstToEnd(host string) *certificate {
 	for _, name := range []string{host, route.WildcardOf(host)} {
 		if served := m.serving[name]; len(served) > 0 {
@@ -70,7 +70,8 @@ func (m *Manager) firstToEnd(host string) *certificate {
 	return nil
 }
 
-// problemOf is for a routed host. c is the certificate that it is served with, or nil.
+// problemOf returns the problem with a routed host's certificate, if there is one. c is the certificate that the host is served
+// with, or nil.
 func (m *Manager) problemOf(host Host, c *certificate, status models.CertificateStatus, now time.Time) (p models.Problem, has bool) {
 	subject := problem.About(problem.Certificate, host.Name)
 	switch {

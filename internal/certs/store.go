@@ -14,12 +14,14 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/atomicfile"
 )
 
-// store changes records one at a time. edit may run more than once, and reports whether it changed the record.
+// store holds records by key. update reads a record, calls edit on it, writes it back if edit returns true, and returns the
+// record. edit may run more than once, if another replica writes in between.
 type store interface {
 	update(ctx context.Context, key string, edit func(*record) bool) (record, error)
 }
 
-// diskStore is the store of a single daemon, and each replica's copy of the shared one.
+// diskStore keeps records in files. It is the only store of a single daemon. With replicas, it is each one's local copy of the
+// shared store.
 type diskStore struct {
 	folder string
 	mu     sync.Mutex
@@ -88,7 +90,8 @@ func (n *nomadStore) update(ctx context.Context, key string, edit func(*record) 
 	}
 }
 
-// follow tells each record as it changes, and how each round went, until ctx ends.
+// follow watches the Variables until ctx ends. It calls changed for each new or changed record, and round with the result of
+// each poll.
 func (n *nomadStore) follow(ctx context.Context, changed func(key string, r record), round func(error)) {
 	seen, after := map[string]uint64{}, client.Blocking{Wait: 30 * time.Second}
 	for ctx.Err() == nil {

@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// maxTraefikStoreSize holds some 4,000 certificates.
+// maxTraefikStoreSize is enough for some 4,000 certificates.
 const maxTraefikStoreSize = 32 << 20
 
 func isTraefikStore(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
@@ -28,7 +28,8 @@ type traefikResolver struct {
 	}
 }
 
-// readTraefikStore gives the certificates that can be read, and the faults of the others. It gives nil if the file can't be used at all.
+// readTraefikStore returns the certificates that can be read, and the faults of the others. The slice is nil only if the file
+// can't be used at all.
 func readTraefikStore(path string) ([]*certificate, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -40,13 +41,13 @@ func readTraefikStore(path string) ([]*certificate, error) {
 		return nil, errors.New("it is empty")
 	}
 	var resolvers map[string]traefikResolver
-	// JSON's own error might quote a key.
+	// The decoder's own error is not passed on, since it might quote a private key.
 	if json.Unmarshal(data, &resolvers) != nil {
 		return nil, errors.New("it is cut short, or not the acme.json of Traefik 2 or 3")
 	}
 	found := []*certificate{}
 	for _, name := range slices.Sorted(maps.Keys(resolvers)) {
-		// A resolver for trials often stays in the file, and no client trusts its certificates.
+		// A resolver for the staging CA often stays in the file, and no client trusts its certificates.
 		if strings.Contains(resolvers[name].Account.Registration.URI, "//acme-staging") {
 			continue
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/crtlist"
 )
 
-// HAProxy changes the certificates of a running worker. native.Target is one.
+// HAProxy changes the certificates of a running worker. native.Target implements it.
 type HAProxy interface {
 	Worker(ctx context.Context) (plan.Worker, error)
 	CertificateList(worker plan.Worker, path string) crtlist.Running
@@ -23,13 +23,14 @@ type runningWorker struct {
 	haproxy HAProxy
 	id      plan.Worker
 	running crtlist.Running
-	// entries is empty if there is no worker, or if it does not use our list. Nothing is sent to it then.
+	// entries is the worker's crt-list. It is empty if there is no worker, or if the worker does not use our list, and nothing
+	// is sent then.
 	entries []crtlist.Entry
 	// fingerprints is by path.
 	fingerprints map[string]string
 }
 
-// read learns of a new worker. It is no fault if there is none.
+// read fetches the worker's crt-list if the worker has changed since the last call. It is no error if no worker runs.
 func (w *runningWorker) read(ctx context.Context) error {
 	if w.haproxy == nil {
 		return nil
@@ -57,10 +58,11 @@ func (w *runningWorker) readList(ctx context.Context) (err error) {
 	return err
 }
 
-// forget has the worker read anew next time.
+// forget drops what we know of the worker, so that the next read fetches it again.
 func (w *runningWorker) forget() { w.id, w.entries, w.fingerprints = "", nil, nil }
 
-// unlessGone passes on an error, but not that of a worker that has been replaced or stopped. The next one reads the files.
+// unlessGone returns err, or nil if err means that the worker has been replaced or stopped. That is no fault, since the next
+// worker loads the files from disk.
 func (w *runningWorker) unlessGone(err error) error {
 	if errors.Is(err, plan.ErrUnavailable) {
 		w.forget()
@@ -71,7 +73,8 @@ func (w *runningWorker) unlessGone(err error) error {
 
 func (w *runningWorker) has(file string) bool { return w.fingerprints[w.certificate(file)] != "" }
 
-// setCertificate sends a certificate that the worker lacks, and returns its refusal. The fingerprint does not cover the chain.
+// setCertificate sends a certificate unless the worker has it already, and returns an error if the worker refuses it. The
+// fingerprint covers only the leaf, so hasOtherChain forces the sending when the rest has changed.
 func (w *runningWorker) setCertificate(ctx context.Context, file string, c *certificate, hasOtherChain bool) error {
 	path := w.certificate(file)
 	if len(w.entries) == 0 || w.fingerprints[path] == c.fingerprint && !hasOtherChain {
@@ -125,7 +128,7 @@ func (w *runningWorker) change(ctx context.Context, a arrangement, missing []crt
 	for _, entry := range w.entries {
 		loadedCAs[entry.ClientCAs] = true
 	}
-	// stranded holds the names whose new line was not taken, and which keep their old one.
+	// stranded holds the names whose new line the worker has refused. They keep their old line.
 	stranded := map[string]bool{}
 	for _, line := range missing {
 		var err error

@@ -16,7 +16,8 @@ import (
 
 const maxFileSize = 1 << 20
 
-// Read gives the CAs of a file, each with what the revocation lists say of it. crlFile may be empty.
+// Read returns the CAs in caFile, each with the serial numbers that it has revoked according to crlFile. A CA that is itself
+// revoked is left out. crlFile may be empty.
 func Read(caFile, crlFile string) ([]models.ClientIssuer, error) {
 	authorities, err := readAll(caFile, "CERTIFICATE", x509.ParseCertificate)
 	if err == nil {
@@ -40,7 +41,7 @@ func Read(caFile, crlFile string) ([]models.ClientIssuer, error) {
 	return issuers, nil
 }
 
-// readAll parses each block of one type in a PEM file. A file without any block is taken for DER.
+// readAll parses each block of one type in a PEM file. It also takes a file that holds a single item in DER.
 func readAll[T any](path, blockType string, parse func([]byte) (T, error)) (all []T, err error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -81,7 +82,8 @@ func readAll[T any](path, blockType string, parse func([]byte) (T, error)) (all 
 
 func signerOf(ca *x509.Certificate, authorities []*x509.Certificate) *x509.Certificate {
 	for _, signer := range authorities {
-		// The handshake checks the signature. Go would refuse the SHA-1 that an old root may have.
+		// Only names and key ids are compared. The handshake checks the signature, and Go would refuse the SHA-1 signature that
+		// an old root may have.
 		hasKey := ca.AuthorityKeyId == nil || signer.SubjectKeyId == nil || bytes.Equal(ca.AuthorityKeyId, signer.SubjectKeyId)
 		if hasKey && bytes.Equal(ca.RawIssuer, signer.RawSubject) {
 			return signer
@@ -99,7 +101,7 @@ func checkChains(authorities []*x509.Certificate) error {
 	return nil
 }
 
-// readRevocations gives the serial numbers that each CA has revoked. A list counts also after its next update is due.
+// readRevocations returns the serial numbers that each CA has revoked. A list still counts after its nextUpdate has passed.
 func readRevocations(path string, authorities []*x509.Certificate) (map[*x509.Certificate][]string, error) {
 	lists, err := readAll(path, "X509 CRL", x509.ParseRevocationList)
 	if err != nil {
@@ -117,7 +119,7 @@ func readRevocations(path string, authorities []*x509.Certificate) (map[*x509.Ce
 		for _, entry := range list.RevokedCertificateEntries {
 			revoked[ca] = append(revoked[ca], serialText(entry.SerialNumber.Bytes()))
 		}
-		// A list that is only signed anew then changes nothing.
+		// The numbers are sorted, so that a list which is reissued with the same entries does not count as a change.
 		revoked[ca] = slices.Compact(slices.Sorted(slices.Values(revoked[ca])))
 	}
 	return revoked, nil
@@ -131,7 +133,8 @@ func serialText(magnitude []byte) string {
 	return fmt.Sprintf("%X", magnitude)
 }
 
-// isRevoked reports whether a CA, or one above it, has been revoked. depth ends the walk among CAs that sign one another.
+// isRevoked reports whether a CA, or one above it in its chain, has been revoked. depth bounds the recursion, since CAs may
+// sign one another.
 func isRevoked(ca *x509.Certificate, authorities []*x509.Certificate, revoked map[*x509.Certificate][]string, depth int) bool {
 	signer := signerOf(ca, authorities)
 	if signer == ca || depth == 0 {

@@ -1,4 +1,4 @@
-// Package crtlist is HAProxy's list of certificates, which says for each name what a handshake gets.
+// Package crtlist models HAProxy's crt-list, which says for each name which certificate it gets, and which client CAs apply.
 package crtlist
 
 import (
@@ -10,10 +10,11 @@ import (
 // Header starts the file.
 const Header = "# Written by haproxy-nomad, in format 1.\n"
 
-// PathOf gives the list that goes with a folder of certificates. It lies beside the folder, so that the folder holds nothing else.
+// PathOf returns the path of the crt-list for a folder of certificates. The list lies beside the folder, so that the folder
+// holds only certificates.
 func PathOf(folder string) string { return folder + ".list" }
 
-// Line gives some names one certificate. The first line is also for every name that no line has.
+// Line assigns one certificate to some names. The first line's certificate is also the default, for names that no line matches.
 type Line struct {
 	Certificate string
 	// ClientCAs, if set, is the file of the CAs whose client certificates the handshake asks for.
@@ -25,7 +26,8 @@ type Line struct {
 func (l Line) String() string {
 	words := []string{l.Certificate}
 	if l.ClientCAs != "" {
-		// The route refuses a client that has none. The host may have open routes too.
+		// The client certificate is optional in the handshake, since the host may have open routes too. A route that needs one
+		// refuses a client without it.
 		words = append(words, "[verify optional ca-file "+l.ClientCAs+"]")
 	}
 	words = append(words, l.Names...)
@@ -71,11 +73,12 @@ func Parse(text string) (entries []Entry) {
 
 // Running is a list in the memory of one worker. No method writes a file.
 type Running interface {
-	// Entries gives none if no listener uses the list.
+	// Entries returns the list's lines, or none if no listener uses the list.
 	Entries(ctx context.Context) ([]Entry, error)
 	// Fingerprints gives the SHA-1 fingerprints of certificates, by path.
 	Fingerprints(ctx context.Context, paths []string) (map[string]string, error)
-	// SetCertificate adds or renews one. It and SetCAs fail with convention.ErrNeedsReload for a text that no command can hold.
+	// SetCertificate adds or replaces a certificate. It and SetCAs fail with convention.ErrNeedsReload if the PEM is too large
+	// for a runtime command.
 	SetCertificate(ctx context.Context, path, pem string) error
 	SetCAs(ctx context.Context, path, pem string) error
 	Add(ctx context.Context, line Line) error

@@ -56,7 +56,8 @@ func newCloudflare(env *environment) (provider, error) {
 	return library{api}, nil
 }
 
-// cloudflareClient adds to the library what Traefik's users may have: another address of the API, and an account's global key.
+// cloudflareClient adds two things that Traefik supports and the library lacks: another base URL for the API, and
+// authentication by an account's global key.
 type cloudflareClient struct{ base, email, key string }
 
 func (c cloudflareClient) Do(request *http.Request) (*http.Response, error) {
@@ -70,7 +71,7 @@ func (c cloudflareClient) Do(request *http.Request) (*http.Response, error) {
 		request.Header.Set("X-Auth-Email", c.email)
 		request.Header.Set("X-Auth-Key", c.key)
 	}
-	// A redirect would take the key along.
+	// Redirects are not followed, since the key would be sent to their target too.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return (&http.Client{Timeout: 30 * time.Second, CheckRedirect: stay}).Do(request)
 }

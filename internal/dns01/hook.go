@@ -10,7 +10,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// Hook is the operator's command. It follows a CNAME and waits for the name servers itself.
+// Hook is the operator's command for setting TXT records. The command itself must follow any CNAME, and wait until the name
+// servers have the record.
 type Hook string
 
 // Publish implements Solver.

@@ -26,7 +26,8 @@ type lookups struct {
 	nameServerPort uint16
 }
 
-// locate follows the CNAMEs of a name, by which an operator hands the challenge to another zone. It gives the last name, and its zone.
+// locate follows the CNAMEs of a name, with which an operator can delegate the challenge to another zone. It returns the last
+// name and that name's zone.
 func (l lookups) locate(ctx context.Context, name string) (target, zone string, err error) {
 	for range maxAliases {
 		reply, err := l.resolve(ctx, name, dns.TypeCNAME)
@@ -43,8 +44,9 @@ func (l lookups) locate(ctx context.Context, name string) (target, zone string, 
 	return "", "", fmt.Errorf("it has more than %d CNAMEs in a row", maxAliases)
 }
 
-// isFromWildcard reports whether any name beside this one has the same CNAME. Such an alias is meant for visitors, and often
-// leads to a zone of somebody else's. A TXT record under the name itself overrides it.
+// isFromWildcard reports whether a name's CNAME comes from a wildcard record, by testing whether a made-up sibling has the same
+// target. Such an alias is meant for visitors, and often leads to somebody else's zone. It need not be followed, since a TXT
+// record at the name itself overrides the wildcard.
 func (l lookups) isFromWildcard(ctx context.Context, name, target string) bool {
 	_, parent, _ := strings.Cut(name, ".")
 	sibling := "_no-such-name." + parent
@@ -65,7 +67,8 @@ func (l lookups) zoneOf(ctx context.Context, name string) (string, error) {
 	return "", errors.New("no zone has it")
 }
 
-// await waits until each of the zone's own servers has the record. The CA may ask any of them, and a resolver would remember a miss.
+// await waits until each of the zone's authoritative servers has the record, since the CA may ask any of them. It asks them
+// directly, because a resolver would cache a negative answer.
 func (l lookups) await(ctx context.Context, r record) error {
 	servers := l.nameServers(ctx, r.zone)
 	var lacking []string
@@ -96,7 +99,7 @@ type nameServer struct {
 	addresses []netip.AddrPort
 }
 
-// nameServers leaves out what can't be looked up.
+// nameServers returns a zone's authoritative servers with their addresses. It leaves out what can't be looked up.
 func (l lookups) nameServers(ctx context.Context, zone string) (servers []nameServer) {
 	reply, err := l.resolve(ctx, zone, dns.TypeNS)
 	if err != nil {
@@ -123,7 +126,8 @@ func (l lookups) nameServers(ctx context.Context, zone string) (servers []nameSe
 	return servers
 }
 
-// lacking names the servers that answer without the record. One that does not answer at all won't answer the CA either, or is out of our reach.
+// lacking returns the names of the servers that answer without the record, and whether any server answers. It ignores a server
+// that does not answer: that server is either down for the CA too, or just out of our reach.
 func (l lookups) lacking(ctx context.Context, servers []nameServer, r record) (names []string, anyAnswers bool) {
 	question := new(dns.Msg).SetQuestion(r.name, dns.TypeTXT)
 	question.RecursionDesired = false
@@ -170,7 +174,7 @@ func (l lookups) resolve(ctx context.Context, name string, recordType uint16) (*
 	return askAny(ctx, servers, new(dns.Msg).SetQuestion(name, recordType))
 }
 
-// askAny gives the first reply that says whether the name exists.
+// askAny asks the servers in turn, and returns the first reply whose code is NOERROR or NXDOMAIN.
 func askAny(ctx context.Context, servers []netip.AddrPort, question *dns.Msg) (*dns.Msg, error) {
 	fault := errors.New("there is no name server to ask")
 	for _, server := range servers {

@@ -17,7 +17,7 @@ import (
 // rfc2136 sends dynamic updates to a zone's primary server.
 type rfc2136 struct {
 	server string
-	// keyName is empty for a server that goes by the client's address.
+	// keyName is empty for a server that allows updates by the client's address, without TSIG.
 	keyName, secret, algorithm string
 }
 

@@ -22,7 +22,7 @@ func newRoute53(env *environment) (provider, error) {
 	return route53Provider{library{api}}, checkAWSConfig(context.Background())
 }
 
-// checkAWSConfig reads AWS's files before the library does, which would end the program on a fault in them.
+// checkAWSConfig reads AWS's config files before the library does, because the library ends the program if they have a fault.
 func checkAWSConfig(ctx context.Context) error {
 	_, err := config.LoadDefaultConfig(ctx)
 	return err

@@ -29,13 +29,15 @@ type Solver interface {
 // record is a TXT record. Its zone and name are absolute.
 type record struct{ zone, name, value string }
 
-// provider changes a zone. It leaves alone the other values of a name, since a host and its wildcard share one.
+// provider adds and removes a TXT record in a zone. It leaves the name's other values alone, since the challenges for a domain
+// and for its wildcard use the same name.
 type provider interface {
 	add(context.Context, record) error
 	remove(context.Context, record) error
 }
 
-// New gives the solver for a provider. getenv supplies its credentials. Without resolvers it uses the system's.
+// New returns the solver for the named DNS provider. getenv supplies the provider's credentials. If resolvers is empty, the
+// system's resolvers are used.
 func New(name string, resolvers []netip.AddrPort, getenv func(string) string) (Solver, error) {
 	env := &environment{getenv: getenv}
 	var p provider
@@ -89,7 +91,7 @@ type environment struct {
 	fault   error
 }
 
-// text gives the first of the variables that is set. As in Traefik, NAME_FILE may name a file with the value.
+// text returns the value of the first of the variables that is set. As in Traefik, NAME_FILE may name a file with the value.
 func (e *environment) text(names ...string) string {
 	for _, name := range names {
 		if value := strings.TrimSpace(e.getenv(name)); value != "" {
@@ -114,7 +116,7 @@ func (e *environment) secret(names ...string) string {
 	return value
 }
 
-// redact is for an error that may quote a provider's reply, which may quote our request.
+// redact returns err with the secrets hidden. An error may quote a provider's reply, which in turn may quote our request.
 func (e *environment) redact(err error) error {
 	text := err.Error()
 	for _, secret := range e.secrets {
