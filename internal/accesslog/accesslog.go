@@ -12,11 +12,12 @@ import (
 	"time"
 )
 
-// Format is HAProxy's log-format for the lines that Follow reads. What a client chooses is in hexadecimal, or comes last.
+// Format is HAProxy's log-format for the lines that Follow reads. Fields that a client controls are in hexadecimal or come
+// last, so that a space in them can't shift the other fields.
 const Format = "request %Ts %ms %Th %Ti %TR %Tw %Ta %ci %f %b %s %si %sp %ST %B %ts " +
 	"%[var(txn.nomad_id),hex] %[var(txn.nomad_host),bytes(0,255),hex] %HM %HPO%HQ"
 
-// Log is safe for concurrent use.
+// Log writes the access log as JSON. It is safe for concurrent use.
 type Log struct {
 	owners
 	out *bufio.Writer
@@ -45,7 +46,7 @@ type entry struct {
 	Address string `json:"address,omitempty"`
 }
 
-// Follow writes a line of JSON for each request, and passes HAProxy's other lines to tell. It returns when haproxy ends.
+// Follow reads HAProxy's output until it ends. It writes a line of JSON for each request, and passes all other lines to tell.
 func (l *Log) Follow(haproxy io.Reader, tell func(line string)) {
 	lines, encoder := bufio.NewReader(haproxy), json.NewEncoder(l.out)
 	encoder.SetEscapeHTML(false)
@@ -81,7 +82,8 @@ func (l *Log) parse(line string) (e entry, isRequest bool) {
 		plain, _ := hex.DecodeString(words[at])
 		return string(plain)
 	}
-	// The times count from the connection's start, or the end of its last request.
+	// The timestamp is the start of the connection, or the end of its previous request. Adding the time of the handshake (%Th)
+	// and the idle time (%Ti) yields the start of this request.
 	began := time.UnixMilli(1000*number(1) + number(2) + number(3) + number(4)).UTC()
 	e = entry{
 		Time: began, ID: decoded(17), Client: words[8], Frontend: words[9], Host: decoded(18),

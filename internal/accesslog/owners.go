@@ -10,13 +10,14 @@ import (
 )
 
 const (
-	// retention is how long a request may outlast its instance's registration and still name it.
+	// retention is how long we remember an instance after it has gone, so that a long request is still logged with its
+	// allocation.
 	retention = 6 * time.Hour
 	// maxTenures bounds the allocations that are remembered for one address.
 	maxTenures = 16
 )
 
-// owner is whom a request went to.
+// owner is the service and the allocation that a request went to.
 type owner struct {
 	Namespace  string `json:"namespace,omitempty"`
 	Service    string `json:"service,omitempty"`
@@ -24,8 +25,8 @@ type owner struct {
 	Allocation string `json:"allocation,omitempty"`
 }
 
-// owners remembers which allocation had an address when. A request is logged at its end, by when another may have its slot, or
-// even its address.
+// owners remembers which allocation had each address, and when. A request is logged at its end, and by then another allocation
+// may have taken over the slot, or even the address.
 type owners struct {
 	mu       sync.Mutex
 	backends map[string]*backend
@@ -45,7 +46,7 @@ type tenure struct {
 	since, until time.Time
 }
 
-// Note takes a backend's present instances.
+// Note records which instances a backend has at that time.
 func (o *owners) Note(service models.ServiceStatus, now time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -86,8 +87,9 @@ func (o *owners) prune(now time.Time) {
 	})
 }
 
-// at gives the owner of an address when a request was sent there. One that has waited for an instance, or began before the
-// daemon did, gets the first that the address had before the request ended.
+// at returns the owner that an address in the named backend had when a request was sent there. If none is known for that time,
+// as when the request waited for an instance or began before the daemon did, it returns the first owner from before the request
+// ended. Failing that, it returns only the backend's service.
 func (o *owners) at(name, address string, sent, ended time.Time) owner {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -24,7 +24,8 @@ type Facts struct {
 	Entrypoints       []models.Entrypoint
 	Policies          map[string]models.Policy
 	AnswersChallenges bool
-	// KnowsCertificates is false through a Data Plane API.
+	// KnowsCertificates is false if the daemon does not manage the certificates, as when the operator fills a Data Plane API's
+	// storage.
 	KnowsCertificates bool
 	Routes            route.Table
 	Backends          []*plan.Backend
@@ -40,17 +41,17 @@ type request struct {
 	rawQuery string
 }
 
-// way is one explanation in the making.
+// way follows one request, and collects the steps and replies of its explanation.
 type way struct {
 	Facts
 	request
 	steps   []models.ExplanationStep
 	replies []models.Reply
-	// hasEnded means that the last of the replies is noted.
+	// hasEnded means that a reply has been recorded which every remaining request gets, so that no further reply is possible.
 	hasEnded bool
 	// hasErrors means that the instances have lately answered only 5xx, though perhaps for other paths.
 	hasErrors bool
-	// redirects counts those that have led here.
+	// redirects counts the redirects that have led to this request.
 	redirects int
 }
 
@@ -63,7 +64,7 @@ func (w *way) fail(subject, format string, args ...any) {
 	w.steps[len(w.steps)-1].Fails = true
 }
 
-// errNoURL counts as models.ErrInvalid, whose own text is about sources.
+// errNoURL matches models.ErrInvalid, but has its own text, since the text of ErrInvalid is about sources.
 type errNoURL struct{}
 
 func (errNoURL) Error() string { return "expected a URL such as https://shop.example.com/cart" }
@@ -85,7 +86,7 @@ func parse(text string) (request, error) {
 	}, nil
 }
 
-// Explain gives one explanation for each entrypoint that the request may arrive at.
+// Explain returns one explanation for each entrypoint that a request for the URL in text may arrive at.
 func (f Facts) Explain(text string) (all []models.Explanation, err error) {
 	r, err := parse(text)
 	if err != nil {
@@ -109,7 +110,9 @@ func (f Facts) Explain(text string) (all []models.Explanation, err error) {
 	return []models.Explanation{w.result()}, nil
 }
 
-// listeners picks by scheme and port. Without a port, a load balancer may lead to any.
+// listeners returns the entrypoints that fit a request's scheme and port. If the URL has no port and no entrypoint is on the
+// scheme's usual one, it returns those that fit the scheme, since a load balancer may forward to any of them. A TCP entrypoint
+// then counts only if it shares its port with an HTTPS one.
 func (f Facts) listeners(r request) []models.Entrypoint {
 	fitting := slices.DeleteFunc(slices.Clone(f.Entrypoints), func(e models.Entrypoint) bool { return e.TLS != r.tls && (!e.TCP || !r.tls) })
 	usual := "80"
@@ -128,7 +131,7 @@ func (f Facts) listeners(r request) []models.Entrypoint {
 	return slices.DeleteFunc(onPort, func(e models.Entrypoint) bool { return f.goesToPartner(e, r.host) })
 }
 
-// goesToPartner reports whether e shares its port with another entrypoint, which gets the connections for a host.
+// goesToPartner reports whether e shares its port with another entrypoint, and the connections for host go to that other one.
 func (f Facts) goesToPartner(e models.Entrypoint, host string) bool {
 	partner := edge.PortPartner(f.Entrypoints, e)
 	if partner == nil {

@@ -43,7 +43,7 @@ func (w *way) instances(backend string) {
 	}
 }
 
-// servingOf gives the addresses among which HAProxy chooses. Backups count only while no other serves.
+// servingOf returns the addresses among which HAProxy chooses. Backup servers count only while no other server is serving.
 func servingOf(servers []models.ServerStatus) (addresses []string) {
 	for _, isBackup := range []bool{false, true} {
 		for _, s := range servers {

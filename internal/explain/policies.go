@@ -30,11 +30,11 @@ func (w *way) restrictions(found *route.Entry) {
 	inBackend := policy.Loaded(w.backend(found.Backend).Lists, found.Lists.Backend)
 	var inFrontend []policy.Policy
 	for _, name := range found.Policies {
-		// The daemon has checked it before.
+		// The error is dropped: the daemon has checked the policy already.
 		p, _ := policy.FromConfig(name, w.Policies[name])
 		w.tell("policy", "%s: %s", name, p.Summary())
 		if found.Lists.Frontend != "" && !slices.ContainsFunc(inBackend.All(), func(other policy.Policy) bool { return other.Operator && other.Name == name }) {
-			// The entry's allow-list has this one's.
+			// The entry's allow-list, which is reported above, already includes this policy's.
 			p.Kinds = slices.DeleteFunc(p.Kinds, func(kind policy.Kind) bool { return kind.Traits().Key == policy.Allow{}.Traits().Key })
 			inFrontend = append(inFrontend, p)
 		}
@@ -61,7 +61,7 @@ func (w *way) restrictions(found *route.Entry) {
 	}
 }
 
-// meet notes what one kind of policy does, and gives the path that the request goes on with.
+// meet records what one kind of policy does to the request, and returns the request's path after it.
 func (w *way) meet(name string, kind policy.Kind, path, backend string) string {
 	switch kind := kind.(type) {
 	case policy.Allow:

@@ -9,7 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// maxRedirects is how many in a row are taken for a loop.
+// maxRedirects is how many redirects in a row count as a loop.
 const maxRedirects = 10
 
 func (r request) scheme() string {
@@ -28,7 +28,7 @@ func (r request) authorityOn(host string) string {
 	return host + ":" + r.port
 }
 
-// redirect notes the reply, and tells what a client meets that follows it.
+// redirect records a redirect as the reply, and adds the steps that a client meets when it follows the redirect.
 func (w *way) redirect(isPermanent bool, location, format string, args ...any) {
 	if w.hasEnded {
 		return
@@ -56,7 +56,8 @@ func (w *way) redirect(isPermanent bool, location, format string, args ...any) {
 	}
 }
 
-// followRedirect tells the way on the first entrypoint that serves the request, or else on the last that it may arrive at.
+// followRedirect adds the steps for a redirect's target, on one entrypoint: the first that serves the request, or else the last
+// that it may arrive at. From the second redirect on, only the first entrypoint is tried.
 func (w *way) followRedirect(next request) {
 	var steps []models.ExplanationStep
 	for _, e := range w.listeners(next) {

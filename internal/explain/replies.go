@@ -21,12 +21,13 @@ func (w *way) end(reply models.Reply) {
 
 func (w *way) answer(status int) { w.end(models.Reply{Status: status}) }
 
-// mayAnswer notes a reply that only some requests get. With status 0, it can't be foreseen.
+// mayAnswer records a reply that only some requests get. Status 0 means that the reply's status can't be foreseen.
 func (w *way) mayAnswer(status int, format string, args ...any) {
 	w.end(models.Reply{Status: status, When: fmt.Sprintf(format, args...)})
 }
 
-// refuse tells why HAProxy answers with an error.
+// refuse adds a failing step, and records status as the reply. If an earlier reply already ends the request, it only adds the
+// step as information.
 func (w *way) refuse(status int, subject, format string, args ...any) {
 	if w.hasEnded {
 		w.tell(subject, format, args...)

@@ -15,7 +15,7 @@ func (w *way) lookUp(entrypoint, path string) *route.Entry {
 	return w.Routes.Lookup(route.Request{Entrypoint: entrypoint, Host: w.host, Path: path})
 }
 
-// follow tells the way from an entrypoint to the instances.
+// follow adds the steps from an entrypoint through the route to the instances.
 func (w *way) follow(e models.Entrypoint) {
 	found := w.choose(e.Name)
 	plain := w.lookUp(e.Name, w.path)

@@ -19,14 +19,16 @@ var (
 	emptyStep     = regexp.MustCompile(`/[./]*/`)
 )
 
-// readings gives the paths that servers may take a path for, as section.readings has an entrypoint work them out.
+// readings returns the paths to which servers may normalise a path. It mirrors section.readings, by which an entrypoint works
+// out the same paths.
 func readings(path string) []string {
 	withSlashes := backslash.ReplaceAllString(parameter.ReplaceAllString(path, ""), "/")
-	// The parameters are gone, so a semicolon that was escaped starts none.
+	// The second reading has already lost its parameters, before decoding. So a semicolon that was escaped starts no parameter
+	// there.
 	return []string{plainPath(path, true), plainPath(withSlashes, false)}
 }
 
-// plainPath decodes and tidies a path, as an entrypoint does for its second look at the routes.
+// plainPath decodes and normalises a path, as an entrypoint does before it looks up the route a second time.
 func plainPath(path string, dropsParameters bool) string {
 	// The path comes from a parsed URL, so each of its escapes is whole.
 	path, _ = url.PathUnescape(keptEscape.ReplaceAllString(path, "%25$1"))
@@ -40,7 +42,8 @@ func plainPath(path string, dropsParameters bool) string {
 	return path
 }
 
-// refusedReading gives the reading of the path for which an entrypoint refuses it, since that has another route.
+// refusedReading reports whether the entrypoint refuses the request because a normalised reading of its path has another route.
+// If so, it also returns that reading.
 func (w *way) refusedReading(entrypoint string, found *route.Entry) (reading string, isRefused bool) {
 	for _, reading := range readings(w.path) {
 		if isOtherRoute(w.lookUp(entrypoint, reading), found) || !slices.Equal(w.choicesAt(entrypoint, reading), w.choicesAt(entrypoint, w.path)) {
@@ -59,7 +62,7 @@ func isOtherRoute(other, found *route.Entry) bool {
 	return other.Closed != nil || restrictsOtherwise || found.Ranked
 }
 
-// choicesAt gives the conditions that are tried for a path.
+// choicesAt returns the sets of conditions that are tried for a path.
 func (w *way) choicesAt(entrypoint, path string) (sets []condition.Set) {
 	for _, e := range w.Routes.Choices(route.Request{Entrypoint: entrypoint, Host: w.host, Path: path}) {
 		sets = append(sets, e.When)

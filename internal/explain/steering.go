@@ -10,7 +10,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// choose finds the route of a GET that has nothing but its URL, and tells where other requests go.
+// choose returns the route for a GET of the URL without any special header or client address. It adds a step for each route
+// with conditions that it tries, to show where other requests go.
 func (w *way) choose(entrypoint string) *route.Entry {
 	for _, e := range w.Routes.Choices(route.Request{Entrypoint: entrypoint, Host: w.host, Path: w.path}) {
 		tests := e.When.Tests()
@@ -29,14 +30,15 @@ func (w *way) choose(entrypoint string) *route.Entry {
 	return w.lookUp(entrypoint, w.path)
 }
 
-// mayMeet notes a route that the request takes if it comes from the right address.
+// mayMeet records a possible reply for a route whose only unmet conditions are on the client's address.
 func (w *way) mayMeet(tests []condition.Test, e *route.Entry) {
 	if !slices.ContainsFunc(tests, func(t condition.Test) bool { return !w.meets(t) && t.Kind != condition.Client }) {
 		w.mayAnswer(0, "with %s", e.When)
 	}
 }
 
-// meets is false for what a URL does not show.
+// meets reports whether a GET of the URL passes a test. It is false for a test of something that a URL does not show, such as a
+// header.
 func (r request) meets(t condition.Test) bool {
 	switch t.Kind {
 	case condition.Query:
@@ -52,7 +54,7 @@ func (r request) meets(t condition.Test) bool {
 	}
 }
 
-// steering tells what a backend's tags do to the request, and reports whether HAProxy then answers it.
+// steering adds steps for what a backend's tags do to the request, and reports whether HAProxy then answers the request itself.
 func (w *way) steering(backend string) (answers bool) {
 	carried := options.Carried(w.backend(backend).Settings.Options)
 	for _, r := range carried.Redirects() {

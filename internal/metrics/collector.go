@@ -13,12 +13,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// statusTimeout is half of Prometheus's default scrape timeout, so that a
-// provider that hangs still leaves a scrape that says so.
+// statusTimeout is half of Prometheus's default scrape timeout. If the provider hangs, the scrape then still succeeds, and
+// shows that the status is unavailable.
 const statusTimeout = 5 * time.Second
 
-// collector derives its series from the status on each scrape, so the series of
-// a source or server end with it.
+// collector derives its series from the status on each scrape, so that a source's or a server's series disappear along with it.
 type collector struct {
 	source StatusSource
 	all    []*prometheus.Desc
@@ -42,7 +41,7 @@ func newCollector(source StatusSource) *collector {
 	c.slotsUsed = c.gauge("slots_used", "Slots of a backend that hold an instance.", "source", "proxy")
 	c.slotsFree = c.gauge("slots_free", "Slots of a backend that can be filled without a reload.", "source", "proxy")
 	c.serversUp = c.gauge("servers_up", "Servers of a backend that are up.", "source", "proxy")
-	// Prometheus sets "job" itself, and would rename ours.
+	// The label is nomad_job because Prometheus sets "job" itself, and would rename ours.
 	c.serverInfo = c.gauge("server_info", "The Nomad instance in a slot. Always 1.",
 		"source", "proxy", "server", "namespace", "service", "nomad_job", "group", "allocation", "node")
 	c.requestRate = c.gauge("requests_per_second", "Recent requests to a backend that has had some in the last minutes.", "source", "proxy")
@@ -218,8 +217,8 @@ func (m metric) sample(value float64, labels ...string) prometheus.Metric {
 	return prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
 }
 
-// age is infinite for "never", so that one threshold catches both a source that
-// has stalled and one that never started.
+// age returns the seconds since t. It is infinite for the zero time, so that one threshold catches both a source that has
+// stalled and a source that never started.
 func age(t time.Time) float64 {
 	if t.IsZero() {
 		return math.Inf(1)

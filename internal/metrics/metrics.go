@@ -21,7 +21,7 @@ type StatusSource interface {
 	Status(ctx context.Context, id string) (models.NomadStatus, error)
 }
 
-// Metrics is a registry of its own, so that it cannot clash with a host's.
+// Metrics has its own Prometheus registry, so that its series cannot clash with those of a host that embeds the provider.
 type Metrics struct {
 	registry    *prometheus.Registry
 	propagation prometheus.Histogram

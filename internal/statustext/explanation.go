@@ -7,7 +7,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// WriteExplanations prints the ways of a request.
+// WriteExplanations prints each explanation of a request: its verdict, and then its steps.
 func WriteExplanations(w io.Writer, explanations []models.Explanation) error {
 	var p printer
 	for _, explanation := range explanations {

@@ -10,8 +10,7 @@ import (
 	"unicode"
 )
 
-// printer lays out titled tables. Nothing reaches its output but through
-// printable.
+// printer lays out titled tables. All text passes through printable before it is written.
 type printer struct {
 	text strings.Builder
 }

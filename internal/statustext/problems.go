@@ -9,7 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// groupFrom is how many like problems are told as one.
+// groupFrom is the number of problems of one kind from which they are printed as a group.
 const groupFrom = 4
 
 func (r *report) staleness() {
@@ -22,7 +22,7 @@ func (r *report) staleness() {
 	r.section("Out of date", nil, rows)
 }
 
-// alike is problems of one kind.
+// alike is a group of problems of one kind.
 type alike struct {
 	severity           models.Severity
 	subjects, messages []string

@@ -55,7 +55,7 @@ type report struct {
 
 // label names a service, and its source too if there are several.
 func (r *report) label(status models.NomadStatus, namespace, service string) string {
-	// A service in Consul that is no job's has no namespace.
+	// A service in Consul that belongs to no job has no namespace.
 	name := strings.TrimPrefix(serviceKey{namespace, service}.String(), "/")
 	if len(r.statuses) > 1 {
 		return sourceName(status) + ":" + name
@@ -131,8 +131,8 @@ func (r *report) certificates() {
 	r.section("Certificates", []string{"HOST", "ISSUER", "EXPIRES", "NOTE"}, rows)
 }
 
-// leftOutSummary only counts what was filtered on purpose: with an allowlist,
-// that is most of the cluster.
+// leftOutSummary lists what is left out. What was filtered on purpose is only counted, since with an allowlist that is most of
+// the cluster.
 func (r *report) leftOutSummary() {
 	filtered := 0
 	for _, status := range r.statuses {
