@@ -16,19 +16,19 @@ const maxChain = 32
 
 // chain is a router's list of middlewares, with each name looked up and each nested chain unfolded.
 type chain struct {
-	// policies are the operator's that run together with those of the entrypoint and the namespace.
+	// policies are those of the operator's policies that run together with the entrypoint's and the namespace's.
 	policies []policy.Policy
 	// middlewares run after them, in their order.
 	middlewares []policy.Policy
 	// references counts the names that have been unfolded.
 	references int
-	// ejects means that it has a circuit breaker.
+	// ejects means that the chain has a circuit breaker.
 	ejects bool
 }
 
 func (c *chain) all() []policy.Policy { return slices.Concat(c.policies, c.middlewares) }
 
-// effect is the strongest that one of its parts has.
+// effect returns the strongest effect among the chain's policies and middlewares.
 func (c *chain) effect() policy.Effect {
 	strongest := policy.ChangesReply
 	for _, p := range c.all() {
@@ -61,7 +61,7 @@ func (c *chain) access(tcp bool) (a route.Access) {
 	return a
 }
 
-// unfold adds middlewares to a chain, in their order.
+// unfold looks up the named middlewares and appends them to a chain, in their order. A nested chain is replaced by its parts.
 func (r *resolver) unfold(c *chain, names []string, tcp bool, hosts []string) error {
 	for _, reference := range names {
 		c.references++
@@ -78,7 +78,7 @@ func (r *resolver) unfold(c *chain, names []string, tcp bool, hosts []string) er
 			err = errors.New("only those in this namespace's tags, and the operator's policies as name@file, can be used")
 		}
 		if err != nil && c.references > maxChain {
-			// Naming each level of a chain that holds itself would bury the cause.
+			// The error is not wrapped here: for a chain that contains itself, a prefix for each level would bury the cause.
 			return err
 		}
 		if err != nil {
@@ -101,8 +101,8 @@ func (r *resolver) addPolicy(c *chain, name string, tcp bool) error {
 	return err
 }
 
-// addTLSOptions adds the policy that stands for a router's TLS options. It must be one for client certificates, since a
-// middleware of the same name would leave the route open.
+// addTLSOptions adds the operator's policy that stands for a router's TLS options. That policy must ask for a client
+// certificate. A policy that merely has the same name, such as one made from a middleware, would leave the route open.
 func (r *resolver) addTLSOptions(c *chain, reference string) error {
 	if reference == "" {
 		return nil
@@ -155,7 +155,7 @@ func asGuard(m policy.Policy) policy.Policy {
 	return m
 }
 
-// lacking gives the guards of another chain that this one does not have.
+// lacking returns the guards that other has and c does not.
 func (c *chain) lacking(other *chain) (missing chain) {
 	has := func(guard policy.Policy) bool {
 		return slices.ContainsFunc(c.all(), func(own policy.Policy) bool {

@@ -16,7 +16,7 @@ import (
 
 // This file has the matchers that look at more than a plain host and a plain path.
 
-// conditional gives the term that has one test.
+// conditional returns a term whose only condition is test. name is the matcher's name, for an error.
 func (p *ruleParser) conditional(name string, test condition.Test) []term {
 	when, err := condition.Set{}.With(test)
 	if err != nil {
@@ -25,7 +25,8 @@ func (p *ruleParser) conditional(name string, test condition.Test) []term {
 	return []term{{when: when}}
 }
 
-// pairs reads Header and Query, whose values are no alternatives. Traefik 2 spells them Headers(`a`, `b`) and Query(`a=b`, `c=d`).
+// pairs reads the matchers Header and Query. Their arguments are names and values, where other matchers take a list of
+// alternatives. Traefik 2 spells them Headers(`a`, `b`) and Query(`a=b`, `c=d`).
 func (p *ruleParser) pairs(name string, values []string) []term {
 	var tests []condition.Test
 	switch isQuery := strings.EqualFold(name, "query"); {
@@ -59,7 +60,8 @@ func (p *ruleParser) clientIP(value string) []term {
 	return p.conditional("ClientIP", condition.Test{Kind: condition.Client, Value: network.String()})
 }
 
-// pathRegexp gives plain paths where the pattern comes to those. Otherwise the pattern is tried under the path that it starts with.
+// pathRegexp reads a PathRegexp. If the pattern is equivalent to some plain paths and prefixes, it returns a term for each.
+// Otherwise each term has the pattern as a condition, under the literal path that the pattern starts with.
 func (p *ruleParser) pathRegexp(expression string) (terms []term) {
 	parsed, err := pattern.Parse(expression)
 	if err != nil {
@@ -80,8 +82,9 @@ func (p *ruleParser) pathRegexp(expression string) (terms []term) {
 	return terms
 }
 
-// hostRegexp gives plain hosts where the pattern comes to those. Otherwise the pattern is tried on the wildcard of the domain that it
-// ends with, which its namespace must be able to own. Without such a domain, the route has no host.
+// hostRegexp reads a HostRegexp. Where the pattern is equivalent to plain hosts, it returns a term for each. Otherwise the term
+// has the pattern as a condition, on the wildcard of the domain that the pattern ends with. The service's namespace must be
+// able to own that wildcard. If the pattern ends with no domain, the term has no host.
 func (p *ruleParser) hostRegexp(value string) (terms []term) {
 	expression := value
 	if namedPart.MatchString(value) {
@@ -108,7 +111,8 @@ func (p *ruleParser) hostRegexp(value string) (terms []term) {
 	return terms
 }
 
-// hostsOf gives the hosts and wildcards under which one alternative of a pattern is looked for, or "" for any host.
+// hostsOf returns the hosts and wildcards whose requests must be tested against one alternative of a pattern. "" stands for any
+// host.
 func hostsOf(o pattern.Outline, p *pattern.Pattern) (hosts []string) {
 	if !o.EndsText && !endsInTopLevelDomain(o.Tail) {
 		return []string{""}
@@ -133,7 +137,8 @@ func hostsOf(o pattern.Outline, p *pattern.Pattern) (hosts []string) {
 	return hosts
 }
 
-// endsInTopLevelDomain tells a pattern whose "$" was only left out, as it often is, from one such as "^shop" that means to go on.
+// endsInTopLevelDomain reports whether the literal end of a pattern looks like the end of a host name. If so, we assume that
+// the pattern's "$" was merely left out, as it often is. A pattern such as "^shop", in contrast, is meant to match more text.
 func endsInTopLevelDomain(tail string) bool {
 	dot := strings.LastIndex(tail, ".")
 	_, isPublic := publicsuffix.PublicSuffix(tail[dot+1:])

@@ -12,8 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// fields are the keys of one router, service or middleware, in lower case. Reading a key takes it out,
-// so that what is left over is what we don't honour.
+// fields are the keys of one router, service or middleware, in lower case. Reading a key removes it, so the keys that are left
+// at the end are those that we don't support.
 type fields struct {
 	values map[string]string
 	fault  error
@@ -25,7 +25,7 @@ func (f *fields) fail(format string, args ...any) {
 	f.fault = cmp.Or(f.fault, fmt.Errorf(format, args...))
 }
 
-// take gives a value that may have several lines.
+// take removes a key and returns its value. Unlike text, it allows line breaks.
 func (f *fields) take(key string) string {
 	value := f.values[key]
 	delete(f.values, key)
@@ -70,7 +70,7 @@ func (f *fields) number(key string, least, most int) int {
 	return parsed(f, key, fmt.Sprintf("a whole number from %d to %d", least, most), func(text string) (int, error) { return options.ParseInt(text, least, most) })
 }
 
-// duration takes a bare number for seconds, as Traefik does.
+// duration reads a time. A bare number means seconds, as it does in Traefik.
 func (f *fields) duration(key string) time.Duration {
 	return parsed(f, key, "a time such as 10s", func(text string) (time.Duration, error) {
 		if _, err := strconv.Atoi(text); err == nil {
@@ -80,7 +80,7 @@ func (f *fields) duration(key string) time.Duration {
 	})
 }
 
-// under takes the keys that start with a prefix, and gives them without it.
+// under removes the keys that start with prefix, and returns them, less the prefix, with their values.
 func (f *fields) under(prefix string) map[string]string {
 	var found map[string]string
 	for key := range f.values {
@@ -102,7 +102,7 @@ func (f *fields) only(key string, harmless ...string) {
 	}
 }
 
-// err names the first bad value, or else a key that is left over.
+// err returns an error for the first bad value, or else for a key that nothing has read. It returns nil if there is neither.
 func (f *fields) err() error {
 	if f.fault != nil || len(f.values) == 0 {
 		return f.fault

@@ -14,25 +14,26 @@ import (
 // maxRoutes bounds the routes to one service, on all entrypoints together.
 const maxRoutes = 2 * options.MaxRoutes
 
-// maxChainsSize bounds, in bytes, the different lists of middlewares that one service's routers have.
+// maxChainsSize bounds the total size, in bytes, of the distinct lists of middlewares on one service's routers.
 const maxChainsSize = 64 << 10
 
 // Routing is the routes that lead to one of Traefik's services.
 type Routing struct {
 	Routes []route.Rule
-	// Compressed holds the routes that compress, if others don't. They need a backend of their own.
+	// Compressed holds the routes that compress their replies, if the service also has routes that don't. They then need a
+	// backend of their own.
 	Compressed []route.Rule
 	// KeepsOut means that some route is not for every client, or is refused.
 	KeepsOut bool
 }
 
-// match is the requests that one term of a router takes.
+// match identifies the requests that one term of a router matches.
 type match struct {
 	route.Key
 	hostPattern string
 }
 
-// routerOfJob is one router, in all versions of its job.
+// routerOfJob identifies a router across all versions of its job.
 type routerOfJob struct {
 	job string
 	element
@@ -47,7 +48,8 @@ type routerTerm struct {
 	closed   *route.Reason
 }
 
-// Merge joins the routers of a Nomad service's instances, given in order of precedence. The result is by Service.Name.
+// Merge combines the routers of a Nomad service's instances, which are given in order of precedence. The result is keyed by
+// Service.Name.
 func Merge(services []*Service) map[string]Routing {
 	type choice struct {
 		routerTerm
@@ -55,7 +57,7 @@ func Merge(services []*Service) map[string]Routing {
 	}
 	chosen, order := map[match]*choice{}, map[string][]*choice{}
 	versions := routerVersions(services)
-	// A canary takes only what no other instance has asked for.
+	// Canaries come second, so that a canary gets only the routes that no other instance has asked for.
 	for _, canaries := range []bool{false, true} {
 		for _, s := range services {
 			for _, term := range s.terms {
@@ -84,7 +86,7 @@ func Merge(services []*Service) map[string]Routing {
 	return merged
 }
 
-// routerVersion is a router as one set of tags has it.
+// routerVersion is a router as one set of tags defines it.
 type routerVersion struct {
 	service *Service
 	// term is any one of its terms, since all have the same chain.
@@ -104,8 +106,9 @@ func routerVersions(services []*Service) map[routerOfJob][]routerVersion {
 	return versions
 }
 
-// guardedForOtherVersions gives a term the guards that its router has in other versions of the job. A rollout may add a
-// login and change the rule or the priority at once, and the old rule leads to the new instances too.
+// guardedForOtherVersions returns a term with the guards added that its router has in other versions of the job. A rollout may
+// add a login and change the rule or the priority at the same time. The old rule leads to the new instances too, so it needs
+// the login as well.
 func guardedForOtherVersions(term routerTerm, own *Service, versions []routerVersion) routerTerm {
 	for _, other := range versions {
 		if other.service == own || other.service.Name != own.Name || other.term.closed != nil && !other.service.keepsOut {
@@ -146,7 +149,8 @@ func routingOf(terms []routerTerm) (r Routing) {
 	return r
 }
 
-// chainsSize leaves out the operator's policies, which have limits of their own.
+// chainsSize returns the total size of the terms' distinct lists of middlewares. It leaves out the operator's policies, which
+// have limits of their own.
 func chainsSize(terms []routerTerm) (size int) {
 	seen, versions := map[*chain]bool{}, map[string]bool{}
 	for _, term := range terms {

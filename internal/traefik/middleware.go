@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// failuresToEject stands for any circuit breaker's threshold.
+// failuresToEject is the value of the tag eject for every circuit breaker, whatever threshold its expression has.
 const failuresToEject = "5"
 
 // Middleware is a middleware that Traefik's tags define.
@@ -30,7 +30,7 @@ type Middleware struct {
 	Fault string
 }
 
-// Middlewares gives those that the tags define.
+// Middlewares returns the middlewares that the tags define. One that can't be used has its Fault set.
 func (c *Config) Middlewares(locate Locate) Middlewares {
 	all := Middlewares{}
 	for at, values := range c.middlewares {
@@ -92,11 +92,12 @@ func readMiddleware(at element, all *fields, locate Locate) (m Middleware, err e
 			f.fail("middlewares is missing")
 		}
 	case kind == "retry":
-		// Traefik tries again only where an instance can't be reached, which every backend does here.
+		// The options are ignored. Traefik retries only when an instance can't be reached, and every backend of ours does that
+		// anyway.
 		f.number("attempts", 0, math.MaxInt)
 		f.duration("initialinterval")
 	case kind == "circuitbreaker":
-		// Slow replies take no instance out here.
+		// Only a breaker that counts errors has a counterpart here. We eject no instance for slow replies.
 		expression := f.take("expression")
 		m.Ejects = strings.Contains(expression, "NetworkErrorRatio") || strings.Contains(expression, "ResponseCodeRatio")
 		f.under("")
@@ -171,7 +172,8 @@ func readForwardAuth(f *fields, locate Locate) (auth policy.ForwardAuth) {
 	return auth
 }
 
-// readRateLimit gives a window with the same burst and the same lasting rate as Traefik's bucket. An average of 0 limits nothing.
+// readRateLimit converts Traefik's token bucket to a window with the same burst and the same long-term rate. limits is false
+// for an average of 0, which limits nothing.
 func readRateLimit(f *fields) (limit policy.RateLimit, limits bool) {
 	// HAProxy still counts a single request during the next window, so a limit of one request per window would halve the rate.
 	const most, leastBurst = 1_000_000, 2

@@ -10,7 +10,7 @@ import (
 
 var errNotPlainNames = errors.New("expected a few plain names or parts of names, as in ^X-Auth- or ^(Remote|X-Auth)-.*")
 
-// Marks for the parts of an expression that are not text. No header's name has them.
+// These marks stand for the parts of a regular expression that are not literal text. No header name can contain them.
 const (
 	atStart  = "\x01"
 	atEnd    = "\x02"
@@ -18,8 +18,8 @@ const (
 	anyCase  = "\x04"
 )
 
-// parseNamePatterns reads a regular expression for the names of headers. It takes one that comes to a short list of texts,
-// each perhaps anchored. The expression itself never reaches HAProxy.
+// parseNamePatterns reads a regular expression for the names of headers. It accepts only an expression that is equivalent to a
+// short list of literal texts, each of which may be anchored. The expression itself never reaches HAProxy.
 func parseNamePatterns(expression string) (patterns []policy.NamePattern, err error) {
 	const longest = 1024
 	if len(expression) > longest {
@@ -48,7 +48,8 @@ func parseNamePatterns(expression string) (patterns []policy.NamePattern, err er
 	return patterns, nil
 }
 
-// alternatives spells out all that an expression matches, with marks. It gives nil if that takes too many texts.
+// alternatives expands an expression into the texts that it matches, with the marks above for what is not literal. It returns
+// nil if there are too many texts, or if the expression has an operator that can't be expanded.
 func alternatives(e *syntax.Regexp) (texts []string) {
 	const most = 24
 	switch e.Op {

@@ -12,16 +12,16 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// This file gives routers in outline, as Traefik has them and as we serve them, so that a migration can compare the two.
+// This file summarises routers in two ways, as Traefik has them and as we serve them, so that a migration can compare the two.
 
 // Router is a router as its tags define it. Names are in lower case.
 type Router struct {
 	Name string
 	TCP  bool
-	// Rule is empty where the default rule applies, and Priority is 0 where the rule's length does.
+	// Rule is empty if the default rule applies. Priority is 0 if it is not set, and Traefik then uses the rule's length.
 	Rule     string
 	Priority int
-	// Entrypoints is empty for the default ones.
+	// Entrypoints is empty if the router uses the default entrypoints.
 	Entrypoints, Middlewares []string
 	// Service is empty where the tags neither name nor define one.
 	Service string
@@ -32,7 +32,8 @@ type Router struct {
 	Passthrough bool
 }
 
-// Routers lists those that the tags define. The router that a service gets when it defines none has no Name.
+// Routers lists the routers that the tags define. It includes the implied router of a service that defines none, with an empty
+// Name.
 func (c *Config) Routers() (routers []Router) {
 	definitions := c.routerDefinitions("")
 	for _, at := range definitions.sorted() {
@@ -66,7 +67,7 @@ func (c *Config) MiddlewareFields(name string, tcp bool) map[string]string {
 	return maps.Clone(c.middlewares[element{tcp, name}])
 }
 
-// IsCanary reports whether the tags mark the instance as one.
+// IsCanary reports whether the tags mark the instance as a canary.
 func (c *Config) IsCanary() bool { return c.canary }
 
 func lowered(names []string) []string {
@@ -78,14 +79,14 @@ func lowered(names []string) []string {
 
 // Match is one alternative of a rule.
 type Match struct {
-	// Host is empty for any. HostPattern, if set, is a regular expression that the host must match.
+	// Host is empty for any host. HostPattern, if set, is a regular expression that the host must match.
 	Host, HostPattern string
 	Path              string
 	Exact             bool
 	When              condition.Set
 }
 
-// Matches gives the alternatives of a rule. If it is not supported, they match more than it does.
+// Matches returns the alternatives of a rule. If the rule is not supported, they may match more requests than the rule does.
 func Matches(rule string, tcp bool) (matches []Match, isSupported bool) {
 	parsed := parseRule(rule, tcp)
 	for _, t := range parsed.terms {
@@ -131,7 +132,7 @@ type Outline struct {
 	Placements []Placement
 }
 
-// Outlines gives the routers. One without a rule has an element for each of its entrypoints.
+// Outlines returns an outline of each router. A router without a rule has one for each of its entrypoints with a default host.
 func (r Resolved) Outlines() (outlines []Outline) {
 	for _, router := range r.routers {
 		outline := Outline{Name: router.name, TCP: router.tcp, Refused: router.fault != nil}

@@ -28,14 +28,16 @@ func readRedirectScheme(f *fields) policy.Redirect {
 	return r
 }
 
-// hostToHost matches a regular expression that looks at the scheme and the host alone, and captures or leaves the rest.
+// hostToHost matches a redirectregex pattern that tests only the scheme and the host, and either captures the rest of the URL
+// or leaves it unmatched.
 var hostToHost = regexp.MustCompile(`^\^?(https?|https\?|\(https\?\)|\(\?:https\?\)|\((\?:)?(http\|https|https\|http)\)):(//|\\/\\/)` +
 	`(\((\?:)?www\\?\.\)\??)?([A-Za-z0-9.-]|\\[.-]){0,253}` +
 	`(((\\?/\??)?\(\.[*+]\)|\(\\?/\.\*\)\??)\$?|(\\?/)?)$`)
 
 var errNotHostToHost = errors.New("it does more than lead from one host to another")
 
-// simplified gives a middleware as it runs on a router's hosts. A redirect from host to host then needs no regular expression.
+// simplified returns the policies that do a middleware's work on a router's hosts. A redirectregex that only leads from one
+// host to another becomes plain redirects, which need no regular expression. Any other middleware is returned as it is.
 func (m Middleware) simplified(hosts []string) []policy.Policy {
 	if rewrite, has := policy.Find[policy.RedirectRegex](m.Policy); has && hostToHost.MatchString(rewrite.Regex) {
 		if redirects, err := m.redirects(rewrite, hosts); err == nil {

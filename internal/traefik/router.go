@@ -19,14 +19,14 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Scope is what an instance's tags are read against.
+// Scope is the context in which an instance's tags are resolved: whose they are, and what the operator has set.
 type Scope struct {
 	Namespace, Service, Job string
 	Site                    edge.Site
 	AllowsHostless          bool
-	// UnverifiedTransports names the serversTransports that take any certificate.
+	// UnverifiedTransports names the serversTransports that accept any certificate.
 	UnverifiedTransports []string
-	// Own are the instance's haproxy.* tags, which win. Parse reads such tags.
+	// Own holds the instance's haproxy.* tags, which override its traefik.* tags. Parse parses haproxy.* tags.
 	Own    options.Raw
 	Parse  func(options.Raw) options.Parsed
 	Locate Locate
@@ -34,7 +34,7 @@ type Scope struct {
 	Borrow func() Middlewares
 }
 
-// Resolved is what an instance's tags come to.
+// Resolved is the result of resolving an instance's tags.
 type Resolved struct {
 	Services []*Service
 	// Refusals say which routers get no route, and why.
@@ -53,12 +53,12 @@ type resolver struct {
 
 type router struct {
 	element
-	// isImplied means that the tags don't define it.
+	// isImplied means that the tags don't define the router, and Traefik would create it for the service.
 	isImplied   bool
 	rule        rule
 	priority    int
 	entrypoints []models.Entrypoint
-	// namesNone means that it takes the default entrypoints.
+	// namesNone means that the router names no entrypoint, and so uses the default ones.
 	namesNone bool
 	tls       bool
 	// tlsOptions names the operator's policy for client certificates, or is empty.
@@ -96,7 +96,8 @@ func (c *Config) Resolve(scope Scope) Resolved {
 	return r.Resolved
 }
 
-// routerDefinitions adds, under a name, the router that Traefik gives a service whose tags define none for HTTP.
+// routerDefinitions returns the routers that the tags define. If they define none for HTTP, Traefik creates one, unless the
+// tags are only about TCP or UDP. That router is added under impliedName.
 func (c *Config) routerDefinitions(impliedName string) elements {
 	definitions := maps.Clone(c.routers)
 	has := func(all elements, tcp bool) bool {
@@ -169,7 +170,7 @@ func (router *router) hosts() (hosts []string) {
 	return hosts
 }
 
-// readTLS reports whether the proxy ends the client's TLS.
+// readTLS reads a router's tls keys into router, and reports whether the proxy terminates the client's TLS.
 func readTLS(router *router, f *fields) (terminates bool) {
 	for key := range f.values {
 		router.tls = router.tls || strings.HasPrefix(key, "tls.")
@@ -180,7 +181,7 @@ func readTLS(router *router, f *fields) (terminates bool) {
 			f.under("tls.")
 		}
 	}
-	// Every routed host of a TLS entrypoint gets a certificate.
+	// These keys are ignored, since every routed host of a TLS entrypoint gets a certificate anyway.
 	f.text("tls.certresolver")
 	f.under("tls.domains")
 	if router.tcp {
@@ -204,7 +205,8 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 	}
 	router.namesNone = len(names) == 0
 	router.entrypoints = slices.DeleteFunc(r.Site.Pick(names, r.Namespace, router.tcp), func(e models.Entrypoint) bool {
-		// A port that also serves HTTPS hands over only TLS connections.
+		// On a port that is shared with HTTPS, the TCP entrypoint gets only TLS connections, so a router without tls can't use
+		// it.
 		if e.TCP && !router.tls && edge.PortPartner(r.Site.Entrypoints, e) != nil {
 			return true
 		}
@@ -227,7 +229,8 @@ func (r *resolver) pickEntrypoints(router *router, f *fields, terminates bool) {
 	}
 }
 
-// serviceOf always gives a service, since even a refused route needs a backend.
+// serviceOf returns the service that a router leads to. If the router names no usable service, it records a fault in f and
+// still returns a service, since even a refused route needs a backend.
 func (r *resolver) serviceOf(router *router, f *fields) *Service {
 	at := router.element
 	implied := element{at.tcp, strings.ToLower(r.Service)}
@@ -261,8 +264,8 @@ func (r *resolver) serviceOf(router *router, f *fields) *Service {
 	return r.services[own[0]]
 }
 
-// isOfTags reports whether the part of a name after "@" means the tags of this namespace. A job keeps its names when it changes
-// its provider, so both of Traefik's providers count.
+// isOfTags reports whether a provider, the part of a name after "@", refers to the tags of this namespace. Traefik's providers
+// for Nomad and for Consul both count, so that a job can move from one to the other and keep its references.
 func (r *resolver) isOfTags(provider string) bool {
 	return slices.Contains([]string{"", "nomad", "nomad-" + strings.ToLower(r.Namespace), "consulcatalog"}, provider)
 }

@@ -27,14 +27,14 @@ const (
 
 // term is one alternative of a rule.
 type term struct {
-	// host is empty for any. hostPattern, if set, is a regular expression that it must match.
+	// host is empty for any host. hostPattern, if set, is a regular expression that the host must match.
 	host, hostPattern string
 	path              string
 	exact             bool
 	when              condition.Set
 }
 
-// covers reports whether t matches all that another does.
+// covers reports whether t matches every request that other matches.
 func (t term) covers(other term) bool {
 	return t.host == other.host && t.hostPattern == "" && (t.when.IsZero() || t.when == other.when) && !t.exact && strings.HasPrefix(cmp.Or(other.path, "/"), t.path)
 }
@@ -62,15 +62,15 @@ type ruleParser struct {
 	rest  string
 	tcp   bool
 	depth int
-	// hasPort means that some host has one.
+	// hasPort means that some Host matcher in the rule includes a port.
 	hasPort bool
-	// pastLimit means that the rule is too large to guess at.
+	// pastLimit means that the rule exceeds a limit, so that we don't even guess at its hosts.
 	pastLimit bool
 	// fault ends the parsing.
 	fault, unsupported error
 }
 
-// parseRule takes the spellings of Traefik 2 and 3.
+// parseRule parses a router's rule, in the syntax of Traefik 2 or 3.
 func parseRule(text string, tcp bool) rule {
 	p := ruleParser{rest: text, tcp: tcp}
 	if len(text) > maxRuleSize {
@@ -92,7 +92,8 @@ func parseRule(text string, tcp bool) rule {
 	return rule{terms: terms, unsupported: p.unsupported}
 }
 
-// guessTerms gives the hosts that an unreadable rule names, or any host if it names none or may match others too.
+// guessTerms returns a term for each host that an unreadable rule names. If the rule names no host, or may match other hosts
+// too, it returns a single term that matches everything.
 func guessTerms(text string) (terms []term) {
 	for _, match := range namedHost.FindAllStringSubmatch(text, maxTerms+1) {
 		host, _ := options.ParseDomain(strings.ToLower(match[1]))
@@ -109,7 +110,7 @@ func guessTerms(text string) (terms []term) {
 	return terms
 }
 
-// asExpression gives a regular expression that matches at least the hosts that a HostRegexp does.
+// asExpression returns a regular expression that matches every host that a HostRegexp pattern matches, and perhaps more.
 func asExpression(pattern string) string {
 	const anyHost = "^"
 	if pattern == "" || len(pattern) > maxPatternSize {
@@ -140,7 +141,8 @@ func (p *ruleParser) skip(token string) (found bool) {
 	return found
 }
 
-// skipLines is for the places where a rule may go on in the next line: after an operator, an opening bracket or a comma.
+// skipLines skips white space, including line breaks. A rule may continue on the next line only after an operator, an opening
+// bracket or a comma.
 func (p *ruleParser) skipLines() { p.rest = strings.TrimLeft(p.rest, " \t\r\n") }
 
 func (p *ruleParser) expect(token string) {
@@ -234,7 +236,7 @@ func (p *ruleParser) operand() []term {
 	return terms
 }
 
-// hasNextValue skips a comma, which may also follow the last value.
+// hasNextValue skips a comma, and reports whether another value follows. The last value may have a trailing comma.
 func (p *ruleParser) hasNextValue() bool {
 	if !p.skip(",") {
 		return false
@@ -267,7 +269,7 @@ func (p *ruleParser) matcher(name, value string) []term {
 	case p.tcp && kind == "hostsni" && value == "*":
 		return []term{{}}
 	case !p.tcp && kind == "host" && withPort.MatchString(value):
-		// Traefik compares it with the request's host less its port.
+		// Traefik strips the port from the request's host before it compares, so this value never matches.
 		p.hasPort = true
 		return nil
 	case !p.tcp && kind == "hostregexp" && everyHost.MatchString(value):
@@ -301,7 +303,7 @@ var plainRun = regexp.MustCompile(`^/[A-Za-z0-9_~@/-]{0,254}`)
 
 func plainStart(path string) string { return plainRun.FindString(path) }
 
-// anchoredStart gives what every path that matches a regular expression starts with.
+// anchoredStart returns a literal prefix of every path that a regular expression matches, or "" if it finds none.
 func anchoredStart(pattern string) string {
 	rest, anchored := strings.CutPrefix(pattern, "^")
 	start := plainStart(rest)

@@ -11,19 +11,20 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// Service is one of Traefik's, as one instance defines it. A router reaches all instances that define its service.
+// Service is a service in Traefik's sense, as one instance's tags define it. A router reaches all instances that define its
+// service.
 type Service struct {
 	// Name identifies the service across instances. Instances whose services have the same Name share their routers.
 	Name string
-	// Port and CheckPort replace the instance's unless they are 0.
+	// Port and CheckPort, unless they are 0, replace the instance's own port for traffic and for checks.
 	Port, CheckPort uint16
 	// Tags are the service's settings, translated into our own tags.
 	Tags options.Raw
 
 	terms []routerTerm
-	// isCanary keeps it from any route that other instances have.
+	// isCanary means that the service gets no route that other instances have asked for.
 	isCanary bool
-	// keepsOut means that a refused router is meant to restrict it.
+	// keepsOut means that a router of the service is refused, and may have been meant to restrict access to it.
 	keepsOut bool
 	fault    error
 }
@@ -96,7 +97,7 @@ func (r *resolver) readBalancer(f *fields, set func(key, value string)) {
 	set("weight", f.text("server.weight"))
 	f.only("passhostheader", "true")
 	f.only("strategy", "wrr")
-	// HAProxy passes on each piece of a reply at once.
+	// This key is ignored, since HAProxy passes on each piece of a reply at once.
 	f.text("responseforwarding.flushinterval")
 }
 

@@ -17,10 +17,10 @@ type Definitions struct {
 	Middlewares
 }
 
-// Share gives the middlewares that a namespace's services can borrow from each other.
+// Share returns the middlewares that a namespace's services can borrow from each other.
 //
-// During a rollout a job defines a middleware in two ways, and its newest version counts. Where
-// different jobs disagree, the newest counts only if no definition decides who gets in.
+// During a rollout a job may define a middleware in two ways, and its newest version wins. Where different jobs disagree, the
+// newest definition wins only if none of them may decide who gets in. Otherwise the middleware gets a Fault.
 func Share(all []Definitions) Middlewares {
 	type nameInJob struct{ name, job string }
 	all = slices.SortedStableFunc(slices.Values(all), func(a, b Definitions) int {

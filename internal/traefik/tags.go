@@ -18,7 +18,7 @@ const maxTags, maxRouters = 1024, 64
 
 const prefix = "traefik."
 
-// Locate gives the address at which a host that a tag names may be asked.
+// Locate returns the IP address at which to reach a host that a tag names, such as the auth service of a forwardauth.
 type Locate func(host string) (netip.Addr, error)
 
 // element names a router, service or middleware.
@@ -31,7 +31,7 @@ func (e element) compare(other element) int {
 	return cmp.Or(cmp.Compare(e.name, other.name), cmp.Compare(e.key(), other.key()))
 }
 
-// key tells the element from every other of its kind.
+// key returns a name that is unique among the elements of one kind, since an HTTP and a TCP element may have the same name.
 func (e element) key() string {
 	if e.tcp {
 		return e.name + " (TCP)"
@@ -59,7 +59,7 @@ type Config struct {
 
 	routers, services, middlewares elements
 	hasUDP                         bool
-	// fault concerns all routers.
+	// fault is an error in the tags as a whole, for which every router is refused.
 	fault error
 }
 
@@ -72,7 +72,7 @@ func cutTag(tag string) (key, value string, isTraefiks bool) {
 	return strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value), isTraefiks
 }
 
-// Read returns nil if no tag is Traefik's.
+// Read collects an instance's traefik.* tags. It returns nil if there are none.
 func Read(tags []string) (c *Config) {
 	count := 0
 	for _, tag := range tags {
@@ -136,7 +136,8 @@ func (c *Config) AsksForRoutes() bool {
 	return c != nil && !c.Disabled() && (c.Enable != nil || len(c.routers)+len(c.services) > 0 || c.hasUDP || c.fault != nil)
 }
 
-// Restrictions names the routers' middlewares, and their entrypoints.
+// Restrictions returns the names of the middlewares and of the entrypoints that the routers use, each sorted and without
+// repeats.
 func (c *Config) Restrictions() (middlewares, entrypoints []string) {
 	if !c.AsksForRoutes() {
 		return nil, nil
@@ -151,7 +152,7 @@ func (c *Config) Restrictions() (middlewares, entrypoints []string) {
 	return slices.Compact(slices.Sorted(slices.Values(middlewares))), slices.Compact(slices.Sorted(slices.Values(entrypoints)))
 }
 
-// AuthHosts lists the hosts that the forwardauth middlewares of some tags ask.
+// AuthHosts returns the hosts of the auth services that the forwardauth middlewares in some tags call.
 func AuthHosts(tags []string) (hosts []string) {
 	const most = 8
 	for _, tag := range tags {
