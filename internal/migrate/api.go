@@ -23,12 +23,12 @@ const (
 	maxAPIReplySize = 64 << 20
 )
 
-// running is what Traefik's API says beyond its settings.
+// running is what only Traefik's API can tell: which providers are on, and which routers Traefik has.
 type running struct {
 	// providers are in lower case.
 	providers []string
 	routers   []router
-	// byName has the positions in routers.
+	// byName holds, for each name, the indexes in routers.
 	byName map[routerName][]int
 }
 
@@ -65,7 +65,7 @@ type apiOverview struct {
 	}
 }
 
-// readAPI replaces the entrypoints and the elements of the dynamic files by those that Traefik has.
+// readAPI reads Traefik's API. The entrypoints, middlewares, services and routers that it reports replace those from the files.
 func (t *Traefik) readAPI(ctx context.Context, address string) error {
 	base, err := url.Parse(address)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
@@ -135,7 +135,7 @@ func fetch(ctx context.Context, base *url.URL, resource string, result any) erro
 	return nil
 }
 
-// addFeatures makes a setting of each feature that is on, so that it is reported like one of a file.
+// addFeatures adds a setting for each feature that the API says is on, so that it is reported as if a file had set it.
 func (t *Traefik) addFeatures(overview apiOverview) {
 	features := overview.Features
 	for spelling, isOn := range map[string]bool{"tracing": features.Tracing != "", "metrics": features.Metrics != "", "accessLog": features.AccessLog} {
@@ -163,7 +163,8 @@ func byName(entrypoints []map[string]any) map[string]any {
 	return table
 }
 
-// ofFiles gives the elements of the file provider that Traefik accepts, as a file would have them.
+// ofFiles returns the elements that come from the file provider and are not disabled. It removes their run-time state, so that
+// they look as they would in a file.
 func (all apiElements) ofFiles() map[string]any {
 	table := map[string]any{}
 	for fullName, element := range all {
@@ -199,9 +200,9 @@ func (t *Traefik) addRouters(all map[string]apiRouter, tcp bool) {
 	}
 }
 
-// undoEntrypointModel takes off a router what Traefik adds for an entrypoint with http.middlewares or http.tls. Traefik makes a
-// copy of the router for such an entrypoint, with those middlewares first. If there are several, it puts the entrypoint's name
-// before the copy's.
+// undoEntrypointModel removes from a router what Traefik has added for an entrypoint with http.middlewares or http.tls. For
+// such an entrypoint, Traefik makes a copy of the router with the entrypoint's middlewares first. If the router has several
+// entrypoints, the copy is named "ENTRYPOINT-ROUTER".
 func (t *Traefik) undoEntrypointModel(r *router) {
 	if r.TCP || len(r.Entrypoints) != 1 {
 		return

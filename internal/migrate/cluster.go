@@ -19,19 +19,20 @@ import (
 
 // Cluster is what is registered in Nomad and Consul.
 type Cluster struct {
-	// Source is how it was read. Its Consul is set if the config needs one.
+	// Source is the source through which the cluster was read. Its Consul is set if the new config needs a consul block.
 	Source   models.Nomad
 	Services []Service
-	// ConsulFailure, if set, is why the services in Consul have the tags of their jobs, in which nothing is interpolated.
+	// ConsulFailure, if set, is why Consul could not be read. The services in Consul then have the tags that their jobs
+	// declare, in which no variable is interpolated.
 	ConsulFailure error
 }
 
-// Service is one of the cluster's, in one provider.
+// Service is a service of the cluster, as registered in either Nomad or Consul.
 type Service struct {
 	// Its Namespace is empty if no running job registers it.
 	client.ServiceID
 	Job string
-	// Tags holds each distinct set that its instances have.
+	// Tags holds each distinct set of tags among the service's instances.
 	Tags                  [][]string
 	InConsul, UsesConnect bool
 }
@@ -39,8 +40,8 @@ type Service struct {
 // ErrNoRights means that Nomad's token may read no namespace.
 var ErrNoRights = errors.New("the token may read no namespace")
 
-// ReadCluster reads the services that a Traefik may serve. ofEnvironment is the Consul of CONSUL_HTTP_ADDR and its kin, and
-// hasAddress says whether that variable is set.
+// ReadCluster reads the services that a Traefik may serve. ofEnvironment is the Consul that the CONSUL_* variables describe,
+// and hasAddress says whether CONSUL_HTTP_ADDR is set.
 func ReadCluster(ctx context.Context, t *Traefik, source models.Nomad, ofEnvironment models.Consul, hasAddress bool) (Cluster, error) {
 	source.Region = cmp.Or(source.Region, t.text(nomadKey+".endpoint.region"))
 	api, err := sourceclient.New(source)
@@ -78,7 +79,8 @@ func ReadCluster(ctx context.Context, t *Traefik, source models.Nomad, ofEnviron
 	return cluster, nil
 }
 
-// consulToAsk prefers the environment's address to Traefik's. Each gets only its own token.
+// consulToAsk returns the Consul to read: the environment's if CONSUL_HTTP_ADDR is set, and otherwise the one in Traefik's
+// settings. A token is only ever sent to the address that it came with.
 func (t *Traefik) consulToAsk(ofEnvironment models.Consul, hasAddress bool) *models.Consul {
 	const key = consulKey + ".endpoint."
 	address, scheme := t.text(key+"address"), t.text(key+"scheme")
@@ -86,7 +88,7 @@ func (t *Traefik) consulToAsk(ofEnvironment models.Consul, hasAddress bool) *mod
 		address = scheme + "://" + address
 	}
 	ofTraefik := models.Consul{Address: address, Token: t.text(key + "token")}
-	// A template in the file is no address.
+	// The address in Traefik's file may be unusable, as when it is a template.
 	if _, err := ofTraefik.Endpoint(); hasAddress || err != nil {
 		return &ofEnvironment
 	}
@@ -134,7 +136,7 @@ func readConsul(ctx context.Context, source models.Nomad, allocations []client.A
 		}
 		for _, instance := range instances {
 			if instance.Service.Kind != "" {
-				// A sidecar has its service's tags, and the service is reported.
+				// A sidecar proxy has the same tags as its service, so only the service is reported.
 				continue
 			}
 			a := live[instance.Allocation()]
@@ -156,7 +158,7 @@ func asDeclared(declared []consuljobs.Declaration) (services []Service) {
 	return services
 }
 
-// joinInstances makes one element of those that are the same service in the same provider. The result is sorted.
+// joinInstances merges the instances of each service and provider into one Service. The result is sorted.
 func joinInstances(instances []Service) (services []Service) {
 	label := func(s Service) string { return fmt.Sprint(s.ServiceID, " ", s.InConsul) }
 	slices.SortFunc(instances, func(a, b Service) int {

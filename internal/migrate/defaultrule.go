@@ -16,7 +16,8 @@ const traefiksDefaultRule = "Host(`{{ normalize .Name }}`)"
 // defaultRule is the template for the rule of a router that has none.
 type defaultRule struct{ *template.Template }
 
-// parseDefaultRule knows those of Traefik's functions that people use on a name.
+// parseDefaultRule parses the template of a default rule. It supports only those of Traefik's template functions that are
+// commonly applied to a service's name.
 func parseDefaultRule(text string) (*defaultRule, error) {
 	parsed, err := template.New("defaultRule").Funcs(template.FuncMap{
 		"normalize": normalize, "lower": strings.ToLower, "upper": strings.ToUpper, "trim": strings.TrimSpace,
@@ -34,7 +35,7 @@ func normalize(name string) string {
 	return strings.Join(strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) }), "-")
 }
 
-// ruleFor gives "" if the template is not known or fails.
+// ruleFor returns the default rule for a service with these tags, or "" if the template is not known or fails.
 func (d *defaultRule) ruleFor(service string, tags []string) string {
 	if d == nil {
 		return ""
@@ -55,13 +56,15 @@ func (d *defaultRule) ruleFor(service string, tags []string) string {
 	return rule.String()
 }
 
-// hosts gives the rule as values for default_host, or nil if it is more than hosts with the service's name in them.
+// hosts converts the rule to values for default_host. It returns nil unless the rule consists only of hosts that contain the
+// service's name.
 func (d *defaultRule) hosts() []string {
 	const sampleName = "zzsamplezz"
 	return hostTemplates(d.ruleFor(sampleName, nil), sampleName)
 }
 
-// hostTemplates turns the hosts of one service's rule into values for default_host, or gives nil.
+// hostTemplates converts the hosts in one service's rule to values for default_host, with {service} in place of the service's
+// name. It returns nil if the rule can't be expressed in that way.
 func hostTemplates(rule, service string) (templates []string) {
 	matches, isSupported := traefik.Matches(rule, false)
 	for _, match := range matches {
@@ -93,8 +96,8 @@ func (m *migration) readDefaultRule(p *provider) {
 	}
 }
 
-// chooseDefaultHosts gives the default_host that fits the most routers without a rule. An entrypoint has one, while Traefik has
-// a default rule for each provider.
+// chooseDefaultHosts returns the default_host values that fit the most routers without a rule. A choice is needed because our
+// entrypoint has a single default_host setting, while Traefik has a default rule for each provider.
 func (m *migration) chooseDefaultHosts() []string {
 	const separator = " "
 	votes := map[string]int{}

@@ -12,7 +12,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// use is a router's use of an entrypoint, which is "" for a router that names none.
+// use describes how a router uses an entrypoint. entrypoint is "" for a router that names none.
 type use struct {
 	entrypoint string
 	// tls means that the proxy ends the client's TLS.
@@ -37,7 +37,8 @@ func (m *migration) listUses(others []router) (uses []use) {
 	return uses
 }
 
-// entrypoints takes Traefik's. Where its settings are silent, the routers tell what an entrypoint is for.
+// entrypoints converts Traefik's entrypoints to ours. Where Traefik's settings don't say what an entrypoint is for, that is
+// inferred from the routers which use it.
 func (m *migration) entrypoints(others []router) {
 	uses := m.listUses(others)
 	if !m.has("entrypoints") {
@@ -84,7 +85,8 @@ func (m *migration) entrypoints(others []router) {
 	}
 }
 
-// chooseProtocol picks one of HTTP, HTTPS and TCP, all of which Traefik serves on each port.
+// chooseProtocol decides whether an entrypoint serves HTTP, HTTPS or TCP. Traefik serves all three on each port, and our
+// entrypoint serves only one.
 func (m *migration) chooseProtocol(e *models.Entrypoint, uses []use) {
 	key, address := "entrypoints."+e.Name+".http", e.Bind[0]
 	isUsed := func(tcp, tls bool) bool {
@@ -94,7 +96,8 @@ func (m *migration) chooseProtocol(e *models.Entrypoint, uses []use) {
 	endsAllTLS := m.isOn(key + ".tls")
 	hasHTTP := isUsed(false, true) || isUsed(false, false) || endsAllTLS || isTarget || e.RedirectTo != "" || m.has(key+".middlewares")
 	e.TCP = (isUsed(true, true) || isUsed(true, false)) && !hasHTTP
-	// A TLS router often names the plain entrypoint too, where Traefik gives it no plain request.
+	// A router with tls often names the plain entrypoint too, where Traefik sends it no plain request. That alone must not make
+	// the entrypoint a TLS one.
 	seemsTLS := isUsed(e.TCP, true) && !isUsed(e.TCP, false) && e.RedirectTo == "" && !isUsualPlain(*e)
 	isUsualTLS := !e.TCP && e.RedirectTo == "" && (strings.HasSuffix(address, ":443") || slices.Contains(uses, use{tls: true}) && (e.Name == "websecure" || e.Name == "https"))
 	e.TLS = endsAllTLS || isTarget || seemsTLS || isUsualTLS
@@ -112,7 +115,8 @@ func (m *migration) sharePort(https models.Entrypoint, uses []use) {
 	}
 }
 
-// counterpart returns our entrypoint that takes a router's connections to Traefik's entrypoint of a name, or nil.
+// counterpart returns the entrypoint of ours that takes over a router's connections from Traefik's entrypoint of that name, or
+// nil if there is none. For a passthrough router on a shared port, that is the TCP entrypoint.
 func (m *migration) counterpart(r router, name string) *models.Entrypoint {
 	e := m.site.Find(name)
 	if e != nil && r.Passthrough {
@@ -121,7 +125,7 @@ func (m *migration) counterpart(r router, name string) *models.Entrypoint {
 	return e
 }
 
-// fits reports whether the clients of one of our entrypoints speak the protocol for which Traefik has a router there.
+// fits reports whether one of our entrypoints serves the protocol that a router expects: TCP or HTTP, with or without TLS.
 func (m *migration) fits(r router, e models.Entrypoint) bool {
 	return r.TCP == e.TCP && (r.TLS == e.TLS || !r.TCP && e.TLS && !e.OnlyTLSRouters)
 }
@@ -134,12 +138,14 @@ func isUsualPlain(e models.Entrypoint) bool {
 	return strings.HasSuffix(e.Bind[0], ":80") || e.Name == "web" || e.Name == "http"
 }
 
-// isUsual holds for the entrypoints of the web, to which no client speaks the other's protocol.
+// isUsual reports whether an entrypoint has the usual port or name for HTTP or HTTPS. Clients don't speak TLS to the first, or
+// plain HTTP to the second, so nothing is lost by serving only one protocol there.
 func isUsual(e models.Entrypoint) bool {
 	return isUsualPlain(e) || strings.HasSuffix(e.Bind[0], ":443") || e.Name == "websecure" || e.Name == "https"
 }
 
-// redirectOf names the entrypoint that another redirects to, which Traefik may know by its port alone.
+// redirectOf returns the name of the entrypoint to which the named one redirects, or "". Traefik's setting may give that target
+// by its port alone.
 func (m *migration) redirectOf(name string) string {
 	to := strings.ToLower(m.text("entrypoints." + name + ".http.redirections.entrypoint.to"))
 	if !strings.HasPrefix(to, ":") {
@@ -164,8 +170,9 @@ func (m *migration) doubtEntrypoint(name, doubt, format string, args ...any) {
 	m.entrypointDoubts[name] = appendNew(m.entrypointDoubts[name], "entrypoint "+name+": "+doubt)
 }
 
-// trustProxies keeps Traefik's two kinds of trust apart. Its allow-lists and rate limits go by the address of the connection or
-// of the PROXY header, and never by X-Forwarded-For.
+// trustProxies carries over an entrypoint's trusted addresses, separately for forwarded headers and for the PROXY protocol.
+// Traefik's allow-lists and rate limits use the address of the connection or of the PROXY header, and never X-Forwarded-For.
+// PeerIsClient keeps that so.
 func (m *migration) trustProxies(e *models.Entrypoint) {
 	key := "entrypoints." + e.Name
 	if e.TrustedProxies = m.list(key + ".forwardedheaders.trustedips"); e.TCP {
@@ -240,7 +247,7 @@ func (m *migration) guessEntrypoints(uses []use) {
 			set(key+"address", address)
 			set(key+"asdefault", "true")
 		default:
-			// It may be a private one.
+			// An entrypoint with another name may be a private one, so it is bound to the loopback address.
 			set(key+"address", fmt.Sprintf("127.0.0.1:%d", 8001+len(m.names("entrypoints"))))
 		}
 		if address == ":443" && m.has(key+"address") && slices.Contains(uses, use{entrypoint: u.entrypoint}) {

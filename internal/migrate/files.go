@@ -21,7 +21,7 @@ import (
 
 const maxFileSize = 4 << 20
 
-// Traefik is what its files and its API say of a Traefik. It serves one Report.
+// Traefik is what we know of a Traefik from its files and its API. Report changes it, so it is good for only one call.
 type Traefik struct {
 	settings
 	// running is nil without the API.

@@ -120,11 +120,12 @@ func linesOf(kind policy.Kind) []string {
 	return nil
 }
 
-// misordered names two middlewares that a policy would run the other way round, where that may matter.
+// misordered returns the names of two middlewares that a policy would run in the opposite order to the chain, if that may
+// matter. Otherwise both names are empty.
 func misordered(chain []policy.Policy) (first, second string) {
 	for i, earlier := range chain {
 		for _, later := range chain[i+1:] {
-			// It does no harm to refuse a client by its address sooner.
+			// Order 0 is exempt: it does no harm to apply an allow-list or a rate limit sooner.
 			if orderOf(later) > 0 && orderOf(later) < orderOf(earlier) {
 				return earlier.Name, later.Name
 			}
@@ -133,7 +134,7 @@ func misordered(chain []policy.Policy) (first, second string) {
 	return "", ""
 }
 
-// orderOf is a middleware's place in a policy, or -1 for one that leaves the request alone.
+// orderOf returns the position at which a policy runs a middleware's kind, or -1 if the middleware leaves the request alone.
 func orderOf(middleware policy.Policy) int {
 	for _, kind := range middleware.Kinds {
 		switch kind.(type) {

@@ -6,17 +6,19 @@ import (
 	"strings"
 )
 
-// leftover says what it means that nothing has carried over some of Traefik's settings.
+// leftover says what to tell the operator about some of Traefik's settings, if nothing has carried them over.
 type leftover struct {
-	// keys are patterns, in which * is one name. Each stands for the keys below it too. After "=" comes the only value meant.
+	// keys are patterns, in which * matches one name. A pattern also matches the keys below it. A pattern of the form key=value
+	// matches only that key with that value.
 	keys []string
 	// advice is empty for a setting that is harmless to drop.
 	advice string
-	// restricts means that Traefik may refuse or keep apart what we would not, so the operator must look before the switch.
+	// restricts means that the setting may make Traefik refuse or separate traffic where we would not. The operator must then
+	// look at it before the switch.
 	restricts bool
 }
 
-// leftovers is tried in order.
+// leftovers returns the table of advice. The first row that covers a setting applies.
 func leftovers() []leftover {
 	return []leftover{
 		{keys: []string{

@@ -17,24 +17,26 @@ type migration struct {
 	cluster       Cluster
 	nomad, consul *provider
 	services      []*service
-	// traefikJobs are those that run Traefik itself.
+	// traefikJobs are the jobs that run Traefik itself.
 	traefikJobs []jobName
-	// defaultEntrypoints are Traefik's for a router that names none.
+	// defaultEntrypoints are the entrypoints that Traefik uses for a router that names none.
 	defaultEntrypoints []string
-	// hasUnseenLimits means that Traefik lacks a router for a reason that neither its files nor its API give.
+	// hasUnseenLimits means that Traefik lacks a router that the tags define, for a reason that neither its files nor its API
+	// show.
 	hasUnseenLimits bool
 
 	edge models.Edge
 	site edge.Site
 	// usersFiles are by policy.
 	usersFiles map[string]string
-	// tlsPolicies names, by TLS options, the policy that stands for them.
+	// tlsPolicies maps the name of a set of Traefik's TLS options to the policy that stands for it.
 	tlsPolicies map[string]string
 	// hostless is the namespace that gets the routes without a host.
 	hostless string
 
 	notes, assumptions []string
-	// doubts are conditions for every service. The other two are for those that use an entrypoint or a policy.
+	// doubts are open questions that affect every service. entrypointDoubts and policyDoubts, by name, affect only the services
+	// that use that entrypoint or policy.
 	doubts                         []string
 	entrypointDoubts, policyDoubts map[string][]string
 }
@@ -43,15 +45,15 @@ func (m *migration) note(format string, args ...any) {
 	m.notes = appendNew(m.notes, fmt.Sprintf(format, args...))
 }
 
-// block notes what must be done before the switch.
+// block adds a note about something that the operator must do before the switch from Traefik.
 func (m *migration) block(format string, args ...any) { m.note(firstMark+format, args...) }
 
 func (m *migration) assume(format string, args ...any) {
 	m.assumptions = appendNew(m.assumptions, fmt.Sprintf(format, args...))
 }
 
-// Report gives a config file. Its comments say what is left to do, what is assumed, and how each service will fare.
-// It fails where it can't tell which services Traefik keeps out.
+// Report returns the text of a config file. Its comments say what is left to do, what is assumed, and how each service will
+// fare. Report fails if it can't tell which services Traefik leaves out.
 func Report(t *Traefik, cluster Cluster) (string, error) {
 	m := &migration{Traefik: t, cluster: cluster, entrypointDoubts: map[string][]string{}, policyDoubts: map[string][]string{}}
 	var err error
@@ -113,7 +115,7 @@ func (m *migration) listAssumptions() {
 	}
 }
 
-// findTraefik marks Traefik's own service, which is not served. The other services of its job are.
+// findTraefik marks Traefik's own service, which the new config does not serve. The other services of Traefik's job are served.
 func (m *migration) findTraefik() {
 	for _, s := range m.services {
 		s.isTraefik = s.Name == "traefik" || slices.ContainsFunc(s.theirs, func(r router) bool { return r.Service == "api@internal" })

@@ -16,10 +16,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// anywhere stands in for the look-up of an auth service, since this command resolves no such host.
+// anywhere is a traefik.Locate that returns a placeholder address, since migrate does not resolve the hosts of auth services.
 func anywhere(string) (netip.Addr, error) { return netip.IPv6Unspecified(), nil }
 
-// policies makes one of each middleware that would go with Traefik: those of its files, and those in the tags of its own job.
+// policies makes a policy of each middleware that would disappear along with Traefik: those in Traefik's files, and those in
+// the tags of Traefik's own job.
 func (m *migration) policies() {
 	m.edge.Policies, m.usersFiles = map[string]models.Policy{}, map[string]string{}
 	all := traefik.Middlewares{}
@@ -44,7 +45,8 @@ func (m *migration) policies() {
 	}
 }
 
-// middlewaresOfTags adds those of Traefik's own job, and those that an entrypoint takes from any job. It returns their services.
+// middlewaresOfTags adds to all the middlewares in the tags of Traefik's own job, and those of any job that an entrypoint uses.
+// It returns, by middleware, the service that defines it.
 func (m *migration) middlewaresOfTags(all traefik.Middlewares) map[string]*service {
 	var ofEntrypoints []string
 	for _, name := range m.names("entrypoints") {
@@ -84,7 +86,7 @@ func (m *migration) addPolicy(all traefik.Middlewares, name string) error {
 		return err
 	}
 	if len(checked.Kinds) == 0 {
-		// A policy must do something, and its routers need one of this name.
+		// A policy may not be empty, but the routers need a policy of this name. So it gets a line without effect.
 		config.HAProxy = []string{"http-request allow"}
 		m.note("The policy %s does nothing. A connection that fails is tried again anyway, and the tag haproxy.eject takes the place of a circuit breaker.", name)
 	}
@@ -107,7 +109,7 @@ func (m *migration) doubtPolicy(name, format string, args ...any) {
 // into tags, and a tag may not name a file.
 const standInUser = "anyone:$6$salt$xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
 
-// middlewareTags gives a middleware of a file as the tags that would define it.
+// middlewareTags converts a middleware from a file to the tags that would define it.
 func (m *migration) middlewareTags(protocol, name string) []string {
 	key := protocol + ".middlewares." + name
 	tags := m.tagsOf(key)
@@ -119,7 +121,7 @@ func (m *migration) middlewareTags(protocol, name string) []string {
 	return append(tags, prefix+"="+strings.Join(append(m.list(key+".basicauth.users"), standInUser), ","))
 }
 
-// unfold gives the steps of a middleware, which may be a chain.
+// unfold returns the steps of a middleware, with any chain replaced by its parts.
 func unfold(all traefik.Middlewares, reference string, depth int) (steps []policy.Policy, err error) {
 	const deepest, mostSteps = 4, 64
 	name, _, _ := strings.Cut(strings.ToLower(reference), "@")

@@ -18,10 +18,12 @@ const (
 type provider struct {
 	name, key string
 	isOn      bool
-	// isInFiles means that the static file has its settings. They are otherwise inferred from the API, or assumed.
+	// isInFiles means that Traefik's static file has the provider's settings. Otherwise they are inferred from the API, or
+	// assumed.
 	isInFiles        bool
 	exposedByDefault bool
-	// namespaces are those that the Nomad provider reads. isPerNamespace means that each has names of its own, as in web@nomad-prod.
+	// namespaces are the namespaces that the Nomad provider reads. isPerNamespace means that Traefik's names include the
+	// namespace, as in web@nomad-prod.
 	namespaces     []string
 	isPerNamespace bool
 	// constraints is nil if there are none.
@@ -30,7 +32,7 @@ type provider struct {
 	defaultRule *defaultRule
 }
 
-// hasProvider reports whether a provider is on, and whether the input tells.
+// hasProvider reports whether a provider is on. isKnown is false if neither the files nor the API say which providers are on.
 func (t *Traefik) hasProvider(name string) (isOn, isKnown bool) {
 	if t.running != nil {
 		return slices.Contains(t.running.providers, name), true
@@ -38,7 +40,8 @@ func (t *Traefik) hasProvider(name string) (isOn, isKnown bool) {
 	return t.isOn("providers." + name), t.isOn(nomadKey) || t.isOn(consulKey)
 }
 
-// readProvider fails where Traefik's choice of services can't be made here.
+// readProvider reads the settings of one of Traefik's providers. It fails if we can't reproduce which services that provider
+// selects.
 func (m *migration) readProvider(name string) (*provider, error) {
 	p := &provider{name: name, key: "providers." + name}
 	isOn, isKnown := m.hasProvider(name)
@@ -109,7 +112,8 @@ func (p *provider) nameFor(namespace string) string {
 	return p.name + "-" + client.AllNamespaces
 }
 
-// whyLeftOut says why Traefik ignores an instance, or gives "". Traefik is stricter with spelling than we are.
+// whyLeftOut says why Traefik ignores an instance, or returns "" if Traefik serves it. Traefik is stricter than the daemon
+// about the spelling of the enable tag.
 func (p *provider) whyLeftOut(namespace string, tags []string) string {
 	const enabled = "traefik.enable=true"
 	enable := ""

@@ -73,7 +73,8 @@ func (s *service) verdict() (verdict string, reasons []string) {
 	return works, nil
 }
 
-// isWorthMention is false for what Consul has besides Nomad's jobs, such as Consul and Nomad themselves, unless it has tags.
+// isWorthMention reports whether the report lists a service. It omits a service in Consul that belongs to no Nomad job, such as
+// Consul and Nomad themselves, unless its tags ask for routes.
 func (s *service) isWorthMention() bool {
 	return s.Namespace != "" || slices.ContainsFunc(s.Tags, func(tags []string) bool { return traefik.Read(tags).AsksForRoutes() })
 }
@@ -85,7 +86,8 @@ func (s *service) label() string {
 	return s.String()
 }
 
-// comments keeps each text on its line, whatever a tag or a file held.
+// comments formats lines as YAML comments. It replaces unprintable characters by spaces, so that a line break from a tag or a
+// file can't end a comment.
 func comments(lines []string) string {
 	var text strings.Builder
 	for _, line := range lines {

@@ -13,13 +13,13 @@ import (
 
 // This file works out the routers that Traefik has: from its API, or else from the tags and the files.
 
-// router is one as Traefik has it, with its rule filled in.
+// router is a router as Traefik has it, with its rule filled in.
 type router struct {
 	traefik.Router
 	provider string
-	// plainName is Name without the entrypoint's, if it starts with one.
+	// plainName is Name without the prefix "ENTRYPOINT-". It is empty if Name has no such prefix.
 	plainName string
-	// tagged is what the tags say, for the router of a service.
+	// tagged is the router as its tags define it, which may differ from what Traefik's API reports.
 	tagged         traefik.Router
 	hasDefaultRule bool
 	// fault is why Traefik does not serve it.
@@ -36,13 +36,14 @@ type instance struct {
 	config *traefik.Config
 }
 
-// asTraefikReads leaves out the tags whose prefix is in another letter case.
+// asTraefikReads parses the tags of an instance that Traefik serves. Like Traefik, it ignores a tag whose prefix is not in
+// lower case.
 func asTraefikReads(tags []string) instance {
 	own := slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return !strings.HasPrefix(tag, "traefik.") })
 	return instance{tags, traefik.Read(append(own, "traefik.enable=true"))}
 }
 
-// addService notes which of a service's instances Traefik takes.
+// addService adds a service to the migration, and records which of its instances Traefik serves.
 func (m *migration) addService(registered Service) {
 	s := &service{Service: registered, provider: m.nomad}
 	if s.InConsul {
@@ -71,7 +72,8 @@ func (m *migration) wouldExpose(s *service, tags []string) bool {
 	return s.provider.exposedByDefault
 }
 
-// inferExposure sets exposedByDefault where only the API can tell: Traefik has a router for a service that has no enable tag.
+// inferExposure infers exposedByDefault from the API, if no file has the provider's settings. It must be on if Traefik has a
+// router for a service without an enable tag.
 func (m *migration) inferExposure(p *provider) {
 	if m.running == nil || p.isInFiles || !p.isOn {
 		return
@@ -92,24 +94,26 @@ func (m *migration) inferExposure(p *provider) {
 	}
 }
 
-// leadsTo tells a service's own router from that of another service which has chosen the same name.
+// leadsTo reports whether Traefik's router of that name leads to the given service. It may not, since another service's tags
+// may have chosen the same name for a router.
 func (r *running) leadsTo(key routerName, tagged traefik.Router, service string) bool {
 	found := r.routers[r.byName[key][0]]
 	name, _, _ := strings.Cut(found.Service, "@")
 	return name == cmp.Or(tagged.Service, impliedName(service))
 }
 
-// impliedName is that of the router and the service which Traefik makes where the tags define none.
+// impliedName returns the name that Traefik gives to the router and the service which it creates if the tags define none.
 func impliedName(service string) string { return strings.ToLower(normalize(service)) }
 
-// findRouters fills in each service's routers, and returns those that belong to none.
+// findRouters fills in each service's routers, and returns the routers that belong to no service.
 func (m *migration) findRouters() (others []router) {
 	for _, s := range m.services {
 		for _, taken := range s.taken {
 			for _, tagged := range taken.config.Routers() {
 				r := router{Router: tagged, tagged: tagged, provider: s.provider.nameFor(s.Namespace), hasDefaultRule: tagged.Rule == "" && !tagged.TCP}
 				if r.Name == "" && taken.config.IsCanary() {
-					// Its name ends in a hash, and its rule is that of the other instances.
+					// A canary's implied router is skipped. Traefik ends its name with a hash, and its rule is the same as for
+					// the other instances.
 					continue
 				}
 				r.Name, r.Service = cmp.Or(r.Name, impliedName(s.Name)), cmp.Or(r.Service, impliedName(s.Name))
@@ -138,7 +142,8 @@ func (m *migration) findRouters() (others []router) {
 	return others
 }
 
-// routersOfAPI replaces what the tags let expect by what Traefik has.
+// routersOfAPI replaces the routers that we expect from each service's tags by those that Traefik's API reports. It returns the
+// API's routers that belong to no service.
 func (m *migration) routersOfAPI() (others []router) {
 	isClaimed := map[int]bool{}
 	for _, s := range m.services {
@@ -149,7 +154,8 @@ func (m *migration) routersOfAPI() (others []router) {
 			isFound := false
 			for _, at := range positions {
 				found := m.running.routers[at]
-				// The copy of the router api for the entrypoint web has the same name as a router web-api.
+				// Traefik's copy of a router "api" for the entrypoint "web" has the same name as a router "web-api". The rule
+				// tells them apart.
 				if found.plainName != "" && !want.hasDefaultRule && found.Rule != want.Rule {
 					continue
 				}
@@ -173,7 +179,8 @@ func (m *migration) routersOfAPI() (others []router) {
 	return others
 }
 
-// findFaults marks the routers that Traefik drops. Names are shared by all services of one of its providers.
+// findFaults sets the fault of each router that Traefik drops, because of conflicting definitions or a middleware that it can't
+// use. In Traefik, all services of one provider share the names of routers and middlewares.
 func (m *migration) findFaults() {
 	first := map[routerName]router{}
 	conflicts := map[routerName]bool{}
@@ -200,7 +207,8 @@ func (m *migration) findFaults() {
 	}
 }
 
-// middlewareFault says why Traefik can't use one of some middlewares that tags should define, or gives "".
+// middlewareFault says why Traefik can't use one of the referenced middlewares, or returns "". It checks only middlewares from
+// tags. own is the provider for a reference that names none.
 func middlewareFault(byProvider map[string][]instance, references []string, own string, tcp bool, depth int) string {
 	const deepest = 3
 	for _, reference := range references {
@@ -229,7 +237,7 @@ func middlewareFault(byProvider map[string][]instance, references []string, own 
 	return ""
 }
 
-// entrypointsOf gives those that a router is on in Traefik.
+// entrypointsOf returns the names of the entrypoints that a router is on in Traefik.
 func (m *migration) entrypointsOf(r router) []string {
 	if len(r.Entrypoints) > 0 {
 		return r.Entrypoints
@@ -237,7 +245,7 @@ func (m *migration) entrypointsOf(r router) []string {
 	return m.defaultEntrypoints
 }
 
-// placementsOf gives the requests that Traefik may give to a router, on those of our entrypoints that could get them.
+// placementsOf returns the requests that Traefik may send to a router, each on the entrypoint of ours that would receive them.
 func (m *migration) placementsOf(r router) (placements []traefik.Placement) {
 	if r.fault != "" {
 		return nil

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// settings are Traefik's, by keys with dots, in lower case. Reading a key's value marks it as dealt with, so that the keys
+// settings holds Traefik's settings by dotted key, in lower case. Reading a key's value marks it as handled, so that the keys
 // which nothing has read can be reported.
 type settings map[string]*setting
 
@@ -20,7 +20,8 @@ type setting struct {
 	isRead bool
 }
 
-// add takes in a decoded document, or a part of one. A table in a list has its position in its key.
+// add flattens a decoded document, or a part of one, into settings under the key spelling. A table in a list gets its index as
+// a part of its key.
 func (s settings) add(spelling string, node any) error {
 	switch node := node.(type) {
 	case map[string]any:
@@ -111,13 +112,13 @@ func (s settings) names(key string) (names []string) {
 
 func (s settings) has(key string) bool { return len(s.under(key)) > 0 }
 
-// isOn reports whether a block is there, and is not the word false.
+// isOn reports whether a key or anything below it is set, and the key's own value is not false.
 func (s settings) isOn(key string) bool {
 	isOff := s.says(key, false)
 	return !isOff && s.has(key)
 }
 
-// markRead is for a key, with all below it, that is dealt with as a whole.
+// markRead marks a key and all keys below it as handled.
 func (s settings) markRead(key string) {
 	for _, full := range s.under(key) {
 		s[full].isRead = true
@@ -130,7 +131,7 @@ func (s settings) remove(key string) {
 	}
 }
 
-// items gives a list as it is written.
+// items returns a key's values, without splitting them at commas, and marks the key as handled.
 func (s settings) items(key string) []string {
 	found := s[key]
 	if found == nil {
@@ -142,7 +143,7 @@ func (s settings) items(key string) []string {
 
 func (s settings) text(key string) string { return strings.Join(s.items(key), ",") }
 
-// list also takes the items in one text, with commas.
+// list returns a key's values, and also splits each at commas and spaces.
 func (s settings) list(key string) []string {
 	return strings.FieldsFunc(s.text(key), func(r rune) bool { return r == ',' || r == ' ' })
 }
@@ -155,7 +156,7 @@ func (s settings) says(key string, want bool) bool {
 	return err == nil && value == want
 }
 
-// tagsOf gives the keys below one of a dynamic file's elements as the tags that would define it.
+// tagsOf converts a router, service or middleware from a dynamic file to the tags that would define it.
 func (s settings) tagsOf(element string) (tags []string) {
 	for _, key := range s.under(element) {
 		tags = append(tags, "traefik."+key+"="+s.text(key))

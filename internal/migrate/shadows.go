@@ -8,9 +8,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 )
 
-// This file finds what goes wrong between services, where each one alone would work.
+// This file finds the conflicts between services that would each work on their own.
 
-// claim is some requests that one of Traefik's routers matches.
+// claim is a set of requests that one of Traefik's routers matches, on one entrypoint.
 type claim struct {
 	traefik.Placement
 	router router
@@ -18,10 +18,10 @@ type claim struct {
 	owner *service
 }
 
-// claims is indexed by host, since few routers of a cluster share one.
+// claims indexes claims by host. Few routers of a cluster share a host, so each claim is compared with only a few others.
 type claims struct {
 	ofHost map[string][]claim
-	// broad are those with a wildcard, a pattern or no host.
+	// broad holds the claims with a wildcard, a pattern or no host.
 	broad, all []claim
 }
 
@@ -63,7 +63,7 @@ func (m *migration) findShadows(others []router) {
 			add(r, s)
 		}
 	}
-	// The routers of a service that is withheld are not carried over either.
+	// Withholding a service drops its routers too, which may expose further services. So we repeat until no more are withheld.
 	for withheld := -1; withheld != m.countWithheld(); {
 		withheld = m.countWithheld()
 		m.withholdNamesakes()
@@ -86,7 +86,8 @@ func (m *migration) countWithheld() (count int) {
 	return count
 }
 
-// withholdNamesakes is needed because the source's filters go by name, whichever the provider. The services are sorted.
+// withholdNamesakes withholds both services if a name is registered in Nomad and in Consul, and one of the two is withheld. The
+// source's filters match by name, and can't tell them apart. It relies on m.services being sorted.
 func (m *migration) withholdNamesakes() {
 	for i := 1; i < len(m.services); i++ {
 		if a, b := m.services[i-1], m.services[i]; a.ServiceID == b.ServiceID && a.isWithheld != b.isWithheld {
@@ -112,7 +113,7 @@ func (m *migration) weigh(own, other claim) {
 		return
 	}
 	if isCarried && !isBroad(other.Host) && isBroad(own.Host) {
-		// A host's own routes come first here too.
+		// Here too, a host's own routes come before those of a wildcard or of any host, so nothing changes.
 		return
 	}
 	report := s.lacks
@@ -127,7 +128,8 @@ func (m *migration) weigh(own, other claim) {
 	other.owner.lacks("the router %s does not get requests for %s, since priority counts only within a namespace", other.router.Name, own.Match)
 }
 
-// weighRefused finds the requests that a refused router of the same namespace closes, though Traefik would not give it all of them.
+// weighRefused handles two claims of one namespace. If the other router has a rule that we refuse, and ranks at least as high,
+// it reports that own's service may get other requests here than it does in Traefik.
 func (m *migration) weighRefused(own, other claim) {
 	_, isSupported := traefik.Matches(other.router.Rule, other.router.TCP)
 	isOutranked := own.Entrypoint == other.Entrypoint && other.router.priority() >= own.router.priority() && own.Overlaps(other.Match)
@@ -136,7 +138,8 @@ func (m *migration) weighRefused(own, other claim) {
 	}
 }
 
-// findSharedNames finds the services whose instances Traefik joins, since their tags give one name to Traefik's service.
+// findSharedNames reports the services whose tags use the same name for a Traefik service. Traefik balances over their
+// instances together, while we keep them apart.
 func (m *migration) findSharedNames() {
 	users := map[routerName][]client.ServiceID{}
 	for _, s := range m.services {

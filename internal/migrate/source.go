@@ -7,7 +7,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 )
 
-// source gives the source that serves what Traefik does, and no more.
+// source returns the config of a source that serves the services that Traefik serves, and no others.
 func (m *migration) source() sourceBlock {
 	given := m.cluster.Source
 	address, _ := given.Endpoint()
@@ -68,7 +68,8 @@ func (m *migration) narrow(block *sourceBlock) {
 	}
 }
 
-// wholeNamespaces gives those in which a new service would be served by Traefik too.
+// wholeNamespaces returns the namespaces in which Traefik would serve any new service too, so that our filter can allow them as
+// a whole. isAll means that this holds for every namespace.
 func (m *migration) wholeNamespaces() (namespaces []string, isAll bool) {
 	switch {
 	case m.nomad.constraints != nil || m.consul.constraints != nil || m.hasUnseenLimits:
@@ -83,7 +84,8 @@ func (m *migration) wholeNamespaces() (namespaces []string, isAll bool) {
 	return slices.Clone(m.nomad.namespaces), false
 }
 
-// globOf gives a filter that matches one service. In a job's own text, a name may still have to be interpolated.
+// globOf returns a filter pattern that matches one service. A name that was taken from a job may still contain a variable such
+// as ${...}, so the pattern matches anything from there on.
 func globOf(id client.ServiceID) string {
 	before, _, isTemplate := strings.Cut(id.String(), "${")
 	glob := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(before)

@@ -14,12 +14,14 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// A router that would go with Traefik becomes one of the config's services, with the tags that define the same router.
+// This file carries over the routers that would disappear along with Traefik. Each becomes an entry under services in the new
+// config, with tags that define the same router.
 
-// noServer stands in where a router only redirects or blocks. Nothing connects to it.
+// noServer is the placeholder server for a router that only redirects or blocks. Nothing connects to it.
 const noServer = "127.0.0.1:9"
 
-// carryRouters takes over those of Traefik's files and of its own job. It returns the ones that it can't.
+// carryRouters carries over the routers in Traefik's files, and the noop@internal routers of Traefik's own service. It returns
+// those of others that it can't carry over.
 func (m *migration) carryRouters(others []router) (left []router) {
 	for _, s := range m.services {
 		if s.isTraefik {
@@ -46,7 +48,7 @@ func (m *migration) carry(r router) error {
 		return fmt.Errorf("it comes from the provider %s, and from no running job", r.provider)
 	}
 	if m.running != nil && len(m.placementsOf(r)) == 0 {
-		// It is the copy for an entrypoint that gives it no request.
+		// The router is Traefik's copy for an entrypoint that sends it no request, so there is nothing to carry over.
 		return nil
 	}
 	static := models.StaticService{Namespace: m.namespaceFor(r), Name: "traefik-" + normalize(r.Name)}
@@ -71,7 +73,8 @@ func (m *migration) carry(r router) error {
 	return nil
 }
 
-// namespaceFor picks that of the jobs which share a router's host, since a host belongs to one namespace.
+// namespaceFor returns the namespace for a router that is carried over. A host belongs to one namespace, so it picks the
+// namespace of a service that uses the same host, and otherwise "default".
 func (m *migration) namespaceFor(r router) string {
 	matches, _ := traefik.Matches(r.Rule, r.TCP)
 	for _, s := range m.services {
@@ -101,7 +104,7 @@ func routerTags(r router, name string) (tags []string) {
 			tags = append(tags, fmt.Sprintf("traefik.%s.routers.%s.%s=%s", protocolOf(r), name, field, value))
 		}
 	}
-	// In a file, a name without a provider is the file's.
+	// In a file, a reference without a provider means the file provider. In a tag, that must be spelled out.
 	qualified := func(reference string) string {
 		if r.provider == "file" && reference != "" && !strings.Contains(reference, "@") {
 			return reference + "@file"

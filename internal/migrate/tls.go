@@ -46,7 +46,8 @@ func (m *migration) tlsOptions() {
 	}
 }
 
-// mayAskForCertificate holds for TLS options that demand one of clients, or that are not in the input.
+// mayAskForCertificate reports whether the named TLS options may require a client certificate. Options that are not in the
+// input are assumed to, except for the default ones.
 func (m *migration) mayAskForCertificate(name string) bool {
 	key := "tls.options." + name
 	if !m.has(key) {
@@ -91,7 +92,8 @@ func (m *migration) isForTrials(resolver string) bool {
 	return strings.Contains(m.text("certificatesresolvers."+resolver+".acme.caserver"), "staging")
 }
 
-// mainResolver is the first with an email address. One for trials counts only if there is no other.
+// mainResolver returns the name of the first resolver with an email address. A resolver for a staging CA counts only if there
+// is no other.
 func (m *migration) mainResolver() (main string) {
 	for _, name := range m.names("certificatesresolvers") {
 		if m.has("certificatesresolvers."+name+".acme.email") && (main == "" || m.isForTrials(main) && !m.isForTrials(name)) {
@@ -122,7 +124,8 @@ func (m *migration) dnsChallenge(d *daemonBlock) {
 	}
 }
 
-// certificateFolder has the daemon read Traefik's own store where it can, so that a renewal by Traefik before the move is taken too.
+// certificateFolder sets cert_dir. Where possible it names Traefik's own acme.json, so that the daemon also gets a certificate
+// that Traefik renews before the switch.
 func (m *migration) certificateFolder(d *daemonBlock, stores []string) {
 	hasFiles := m.has("tls.certificates") || m.has("tls.stores") || len(stores) == 0
 	if !hasFiles && len(stores) == 1 && strings.EqualFold(filepath.Ext(stores[0]), ".json") {

@@ -12,23 +12,24 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// service is one of the cluster's, with what the migration finds out about it.
+// service is a service of the cluster, with what the migration finds out about it.
 type service struct {
 	Service
 	provider *provider
-	// taken are the instances that Traefik serves, and leftOut is why it ignores another.
+	// taken are the instances that Traefik serves. leftOut is why it ignores some other instance, if it does.
 	taken   []instance
 	leftOut string
 	// isMoreExposed means that the daemon would serve an instance that Traefik ignores.
 	isMoreExposed bool
 	// isTraefik marks Traefik's own service.
 	isTraefik bool
-	// static is set for one of the config's own services.
+	// static is set for a service that the new config defines, in order to carry over a router.
 	static *models.StaticService
 	theirs []router
 	ours   []traefik.Outline
 
-	// missing says how it will fare differently here. conditions are what must hold, or be done, for it to work.
+	// missing lists how the service will behave differently than under Traefik. conditions lists what must hold, or be done,
+	// for it to work.
 	missing, conditions []string
 	// isWithheld means that the source's filters keep it out.
 	isWithheld bool
@@ -38,13 +39,14 @@ func (s *service) lacks(format string, args ...any) {
 	s.missing = appendNew(s.missing, fmt.Sprintf(format, args...))
 }
 
-// withhold is for a service that would otherwise get requests which Traefik keeps from it.
+// withhold keeps a service out of the new config, and records why. It is for a service that would otherwise get requests which
+// Traefik does not send to it.
 func (s *service) withhold(format string, args ...any) {
 	s.isWithheld = true
 	s.lacks(format, args...)
 }
 
-// canBeServed is false for a service that no config would have the daemon serve.
+// canBeServed is false for a service that the daemon can't serve with any config: it belongs to no job, or uses Consul Connect.
 func (s *service) canBeServed() bool { return s.Namespace != "" && !s.UsesConnect }
 
 func (s *service) isServed() bool {
@@ -160,7 +162,7 @@ func (s *service) hasCanary() bool {
 	return slices.ContainsFunc(s.taken, func(taken instance) bool { return taken.config.IsCanary() })
 }
 
-// isRouted is false for a router that we refuse, which has a reason already.
+// isRouted reports whether we serve a router. The reason for a refused router has been recorded already.
 func (s *service) isRouted(r router) bool {
 	return slices.ContainsFunc(s.ours, func(outline traefik.Outline) bool {
 		return outline.Name == r.tagged.Name && outline.TCP == r.TCP && !outline.Refused
@@ -169,12 +171,13 @@ func (s *service) isRouted(r router) bool {
 
 func (m *migration) compareRouter(s *service, r router) {
 	for _, placement := range m.placementsOf(r) {
-		// Of two routers with the same rule, we keep one.
+		// Any of our routers may have the placement, since we keep only one of two routers with the same rule.
 		if !slices.ContainsFunc(s.ours, func(outline traefik.Outline) bool { return slices.Contains(outline.Placements, placement) }) {
 			s.lacks("the router %s gets %s on entrypoint %s in Traefik, and not here", r.Name, placement.Match, placement.Entrypoint)
 		}
 	}
-	// Traefik takes TLS and plain clients on one port. That is no loss where the router only happens to be there.
+	// Traefik serves several protocols on one port, and our entrypoint serves one. We report the loss only on an entrypoint
+	// that the router names, and not on one that it gets by default.
 	for _, name := range r.tagged.Entrypoints {
 		e := m.counterpart(r, name)
 		if m.has("entrypoints."+name) && (e == nil || e.RedirectTo == "" && !m.fits(r, *e) && !isUsual(*e)) && slices.Contains(m.entrypointsOf(r), name) {
@@ -220,7 +223,7 @@ func (m *migration) findConditions(s *service) {
 	}
 }
 
-// findLostMiddlewares finds the services that borrow from one that is withheld.
+// findLostMiddlewares reports the services whose routers use a middleware that only a withheld service defines.
 func (m *migration) findLostMiddlewares() {
 	for _, s := range m.services {
 		for _, r := range s.theirs {
