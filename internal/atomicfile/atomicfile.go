@@ -14,11 +14,11 @@ import (
 // maxLinks is the kernel's own limit on a chain of symbolic links.
 const maxLinks = 40
 
-// Write replaces the file at path with data and returns once both are on disk.
-// The file gets exactly perm, whatever the umask. A symbolic link is followed.
+// Write replaces the file at path with data, and returns once the data and the folder's entry are on disk. The file gets
+// exactly perm, whatever the umask. A symbolic link is followed.
 //
-// The data passes through ".<base>.tmp" beside the file. The name is fixed so
-// that crashes leave at most one behind, so writes to one path must not overlap.
+// The data passes through ".<base>.tmp" beside the file. That name is fixed, so that crashes leave at most one such file
+// behind. Writes to one path must therefore not overlap.
 func Write(path string, data []byte, perm fs.FileMode) error {
 	if err := replace(path, data, perm); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)

@@ -21,8 +21,8 @@ const (
 	ourSchemas = "#/components/schemas/"
 )
 
-// Add returns a host's document with our routes of one version, such as "/v2", which is the host's base path.
-// moved gives, for some more of our paths, where the host has them.
+// Add returns a host's specification with our routes of one version added. version, such as "/v2", is also the host's base
+// path. moved maps further paths of ours to the paths at which the host serves them.
 func Add(document []byte, version string, moved map[string]string) ([]byte, error) {
 	var host, ours object
 	decoder := json.NewDecoder(bytes.NewReader(document))
@@ -64,7 +64,7 @@ func Add(document []byte, version string, moved map[string]string) ([]byte, erro
 	return json.Marshal(host)
 }
 
-// child returns an object's object under a key, which it adds if need be.
+// child returns the object under a key of parent. If there is none, it adds an empty one.
 func child(parent object, key string) object {
 	found, exists := parent[key].(object)
 	if !exists {
@@ -80,7 +80,8 @@ type converter struct {
 	toVersion2 bool
 }
 
-// resolve copies a value. References to schemas get the host's names, and all others are replaced by what they name.
+// resolve returns a deep copy of a value. References to our schemas are renamed as in the host's document, and all other
+// references are replaced by their targets.
 func (c converter) resolve(value any) any {
 	switch typed := value.(type) {
 	case []any:
@@ -134,7 +135,7 @@ func (c converter) pathItem(item object) object {
 	return item
 }
 
-// nomadID gives an operation's id that the host can't have already.
+// nomadID returns an operation id that contains "Nomad", so that it does not clash with the host's own ids.
 func nomadID(id string) string {
 	if id = strings.TrimSuffix(id, "V2"); strings.Contains(id, "Nomad") {
 		return id
@@ -149,7 +150,8 @@ func parametersToVersion2(owner object) {
 	}
 }
 
-// liftSchema moves the fields of a parameter's or a header's schema up into it.
+// liftSchema moves the fields of a parameter's or a header's schema up into the parameter or header itself, where OpenAPI 2 has
+// them.
 func liftSchema(owner object) {
 	maps.Copy(owner, child(owner, "schema"))
 	delete(owner, "schema")

@@ -1,7 +1,7 @@
 // Package suggest finds what a mistyped name was meant to be.
 package suggest
 
-// Nearest returns the name that is a few typos away from word, or "".
+// Nearest returns the name that is closest to word, or "" if none is within a few typos of it.
 func Nearest(word string, names []string) string {
 	best, least := "", 2+len(word)/4
 	for _, name := range names {

@@ -15,7 +15,7 @@ import (
 
 const bcryptLength = 60
 
-// cost is equal for secrets that take the same work to check.
+// cost identifies the work of checking a secret. Two secrets with equal costs take the same time to check.
 type cost struct {
 	scheme string
 	rounds int
@@ -58,8 +58,8 @@ func parseCrypt(crypter crypt.Crypter, fields []string, digestLength int) (secre
 	if err != nil || len(fields[last]) != digestLength || (last != 3 && !hasRounds) {
 		return secret{}, false
 	}
-	// Crypter.Verify is of no use: after "rounds=" it takes the start of the
-	// digest for part of a short salt.
+	// Crypter.Verify can't be used: if the hash has "rounds=" and a short salt, it mistakes the start of the digest for a part
+	// of the salt.
 	matches := func(password string) bool {
 		hash, err := crypter.Generate([]byte(password), []byte(setting))
 		return err == nil && equal(hash, stored)
@@ -75,7 +75,7 @@ func parseBcrypt(stored string) (secret, bool) {
 	return secret{cost{"2", rounds}, matches}, err == nil && len(stored) == bcryptLength
 }
 
-// equal compares digests, so that not even the length shows in the time taken.
+// equal compares two strings in constant time. It compares their digests, so that the time does not even reveal their lengths.
 func equal(a, b string) bool {
 	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
