@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/pattern"
 )
 
-// maxTests keeps a set within the 64 words of one config line.
+// maxTests is the most tests in one Set. They all go on one config line, which can hold only 64 words.
 const maxTests = 6
 
 // Kind is the part of a request that a test looks at.
@@ -36,11 +36,12 @@ const (
 // Test is one thing that a request must have. Its JSON form is stored.
 type Test struct {
 	Kind Kind `json:"kind"`
-	// Name is that of a header, a cookie or a parameter.
+	// Name is the name of the header, cookie or query parameter.
 	Name string `json:"name,omitempty"`
-	// Value is its value, a network, or a regular expression for the host or the path.
+	// Value is what that header, cookie or parameter must equal. For Client it is a network, and for Host and
+	// Path a regular expression.
 	Value string `json:"value,omitempty"`
-	// Methods are those of which the request must have one.
+	// Methods are the HTTP methods that a test of the kind Method accepts.
 	Methods []string `json:"methods,omitempty"`
 }
 
@@ -74,9 +75,9 @@ func (t Test) check() (err error) {
 	return err
 }
 
-// Pattern gives that of a test of the host or the path, which is in a Set.
+// Pattern returns the parsed regular expression of a Host or Path test. The test must come from a Set.
 func (t Test) Pattern() *pattern.Pattern {
-	// The Set has checked it.
+	// Set.With has checked the expression, so parsing can't fail.
 	p, _ := pattern.Parse(t.Value)
 	return p
 }
@@ -100,7 +101,7 @@ type Set struct {
 	word string
 }
 
-// With returns the set with some more tests, which it checks.
+// With returns a set that has the tests of s and some more. It fails if a test is invalid, or if there are too many.
 func (s Set) With(more ...Test) (Set, error) {
 	tests := s.Tests()
 	for _, t := range more {
@@ -127,9 +128,9 @@ func (s Set) With(more ...Test) (Set, error) {
 	return Set{base64.RawURLEncoding.EncodeToString(encoded)}, nil
 }
 
-// Tests gives them in a fixed order.
+// Tests returns the set's tests in a fixed order.
 func (s Set) Tests() []Test {
-	// Only With makes a word.
+	// Only With sets s.word, so decoding can't fail.
 	tests, _ := decode(s.word)
 	return tests
 }
@@ -148,7 +149,7 @@ func (s Set) IsZero() bool { return s.word == "" }
 // ID is a short name, by which the routes map and the frontends refer to the set.
 func (s Set) ID() string { return convention.Digest(s.word) }
 
-// Word is the stored form.
+// Word returns the set's stored form, which is a single word without spaces.
 func (s Set) Word() string { return s.word }
 
 // Parse is the inverse of Word. It checks each test, since the word may come from a file.

@@ -28,10 +28,12 @@ const (
 	RelayBackend = "nomad-relay"
 	// RelayFrontend is the other end of RelayBackend.
 	RelayFrontend = "nomad-relay-in"
-	// SharedPortSuffix and ToHTTPSSuffix follow the name of an HTTPS frontend that shares its port. They name the TCP
-	// frontend that takes the port, and the backend that leads from there to the HTTPS frontend. No entrypoint's name has a dot.
+	// SharedPortSuffix and ToHTTPSSuffix are appended to the name of an HTTPS frontend that shares its port. The first names
+	// the TCP frontend that binds the port. The second names the backend that leads from there to the HTTPS frontend.
+	// These names can't collide with an entrypoint's, because no entrypoint's name has a dot.
 	SharedPortSuffix, ToHTTPSSuffix = ".sni", ".https"
-	// SoleRoutePath is the path of a second entry for a TCP entrypoint's only route.
+	// SoleRoutePath is the path of the extra map entry that a TCP entrypoint has while it has only one route. The frontend
+	// finds that entry without waiting for a TLS server name.
 	SoleRoutePath = "/sole"
 	// LastWorkerVariable is set in a worker that is stopped without a successor.
 	LastWorkerVariable = "proc.nomad_last"
@@ -41,22 +43,22 @@ const (
 	ParentSegment = `(` + pathSeparator + `)(\.|%(25)*2e){2}($|[;\x23]|%(25)*(00|3b|3f|23)|` + pathSeparator + `)`
 	// pathSeparator is a slash or a backslash, plain or encoded any number of times.
 	pathSeparator = `/|\\|%(25)*(2f|5c)`
-	// KeptEscapes matches the digits of the escapes that stay when a path is decoded: a route's path can
-	// have those characters, such as a space, only as escapes.
+	// KeptEscapes matches the start of the hex digits of the %-escapes that are left as they are when a path is decoded. A
+	// route's path can hold those characters, such as a space, only in escaped form.
 	KeptEscapes = "[89a-f]|2[0-9a]|3[acde]|5[bde]|60|7[bcd]"
-	// LoginsMap holds a worker's remembered logins, and AuthResultsMap how its auth services have answered.
-	// Before 3.0 HAProxy needs a file for each map, and takes each spelling of a path for a map of its own.
+	// LoginsMap is the in-memory map in which a worker remembers logins.
+	// Before 3.0, HAProxy needs a file for each map, so /dev/null is used. Each spelling of that path is a separate map.
 	LoginsMap = "/dev/./null"
-	// AuthResultsMap is another spelling of that path, and so another map.
+	// AuthResultsMap is the in-memory map that records how a worker's auth services have answered.
 	AuthResultsMap = "/dev/././null"
-	// MirroredPrefix starts the names of our files in a Data Plane API's certificate storage. It sorts them last, so that they
-	// never become the default of an operator's bind that loads the whole folder.
+	// MirroredPrefix starts the names of our files in a Data Plane API's certificate storage. The prefix makes them sort last,
+	// so none becomes the default certificate of an operator's bind that loads the whole folder.
 	MirroredPrefix = "zz-nomad-"
-	// MaxOldWorkers is a line of a global section that bounds the workers which reloads leave behind.
+	// MaxOldWorkers is a line for the global section. It bounds the number of old workers that reloads leave behind.
 	MaxOldWorkers = "mworker-max-reloads 16"
-	// MaxOldWorkerAge bounds their life.
+	// MaxOldWorkerAge bounds how long an old worker lives.
 	MaxOldWorkerAge = "hard-stop-after 1h"
-	// LargeBuffers bounds the head of a request or reply. Single sign-on brings cookies of 20 KB.
+	// LargeBuffers raises the limit on the size of a request's or reply's headers. Single sign-on brings cookies of 20 KB.
 	LargeBuffers = "tune.bufsize 49152"
 	// RoomForHeaders keeps a part of each buffer free for the headers that we add, such as tokens of 4 KB each.
 	RoomForHeaders = "tune.maxrewrite 16384"
@@ -72,7 +74,8 @@ const (
 // connection can be made. So a free slot takes no request, even if a command that crosses a reload enables it.
 func FreeAddress() netip.AddrPort { return netip.MustParseAddrPort("127.255.255.255:1") }
 
-// IsFreeAddress also knows the address that files from earlier releases have.
+// IsFreeAddress reports whether an address marks a free slot. It accepts FreeAddress, and also 127.0.0.1:80, which marks free
+// slots in files from earlier releases.
 func IsFreeAddress(address netip.AddrPort) bool {
 	return address == FreeAddress() || address == netip.MustParseAddrPort("127.0.0.1:80")
 }
@@ -97,7 +100,8 @@ func CheckPath(path string) error {
 
 var safeWord = regexp.MustCompile(`^[A-Za-z0-9_.:/?&=%+,@~\[\]*-]*$`)
 
-// IsSafeWord reports whether a text holds only what the values of a plan may hold.
+// IsSafeWord reports whether a text has only the characters that are allowed in a plan's values. Such a text has no space,
+// quote, backslash, "#" or "$", so it can stand unquoted in a config line.
 func IsSafeWord(text string) bool { return safeWord.MatchString(text) }
 
 // SlotIndex is the inverse of plan.SlotName.
@@ -107,7 +111,8 @@ func SlotIndex(name string) (index int, ok bool) {
 	return int(number) - 1, ok && err == nil && len(digits) == 5 && number >= 1 && number <= MaxSlots
 }
 
-// WithoutSecrets drops from an environment what a program that we start must not get.
+// WithoutSecrets removes the variables that a child process must not inherit: our own settings, Nomad's credentials and
+// systemd's notification socket.
 func WithoutSecrets(environment []string) []string {
 	return slices.DeleteFunc(environment, func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")

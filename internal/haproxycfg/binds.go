@@ -17,8 +17,7 @@ type Bind struct {
 	V6Only bool
 }
 
-// ParseBind reads one address as HAProxy spells it. It reports false for one
-// that is not TCP over IP, or that it can't make out.
+// ParseBind parses one address of a bind line. It reports false if the address is not TCP over IP, or can't be parsed.
 func ParseBind(address string) (Bind, bool) {
 	family, rest, hasFamily := strings.Cut(address, "@")
 	if !hasFamily {
@@ -52,9 +51,9 @@ func ParseBind(address string) (Bind, bool) {
 	return bind, firstErr == nil && lastErr == nil
 }
 
-// Overlaps reports whether both binds could get one connection. HAProxy accepts
-// such a pair, and the kernel then shares the connections out or prefers one.
-// A host name may stand for any address.
+// Overlaps reports whether both binds cover some address and port. HAProxy accepts such a pair, and the kernel then divides
+// the connections between them or prefers one.
+// A bind with a host name is assumed to cover any address.
 func (b Bind) Overlaps(other Bind) bool {
 	return b.FirstPort <= other.LastPort && other.FirstPort <= b.LastPort && (b.covers(other) || other.covers(b))
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// nesting is how a line changes the depth of .if blocks.
+// nesting returns how a line with this keyword changes the depth of .if blocks.
 func nesting(keyword string) int {
 	switch keyword {
 	case ".if":
@@ -19,7 +19,8 @@ func nesting(keyword string) int {
 	return 0
 }
 
-// StandsAlone reports whether no .if block holds the section's heading, or goes on past its end.
+// StandsAlone reports whether the section's .if blocks are all its own: its heading is not inside a block, and each block
+// that it opens ends within it.
 func (s Section) StandsAlone() bool {
 	depth := 0
 	for _, words := range s.Lines {
@@ -58,8 +59,8 @@ func (s Section) Directives() iter.Seq2[[]string, bool] {
 
 var variable = regexp.MustCompile(variableMark + `\$(?:(\w+)|\{(\w+)(?:-([^}]*))?\})`)
 
-// Substitute replaces the variables in the sections' lines as HAProxy does in an
-// environment. One that is neither set nor has a default stays as it is.
+// Substitute expands the environment variables in the sections' lines, in place, as HAProxy would. A variable that is not set
+// and has no default stays as it is.
 func Substitute(sections []Section, environment map[string]string) {
 	expand := func(reference string) string {
 		parts := variable.FindStringSubmatch(reference)

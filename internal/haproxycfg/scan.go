@@ -38,13 +38,14 @@ func (s Section) Value(keyword string) string {
 	return value
 }
 
-// IsProxy reports whether the section's name shares a namespace with backends.
+// IsProxy reports whether the section is a frontend, a backend or a listen section. Their names can collide
+// with those of our backends.
 func (s Section) IsProxy() bool {
 	return s.Kind == "frontend" || s.Kind == "backend" || s.Kind == "listen"
 }
 
-// Read returns the text of a file, or of the .cfg files in a folder, as -f does.
-// A file that is the same as skip is left out.
+// Read returns the text of a file, or of the .cfg files in a folder, as HAProxy's -f option loads them. It leaves out
+// the file at the path skip.
 func Read(path, skip string) (string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -159,7 +160,7 @@ const variableMark = "\x00"
 // HasVariable reports whether a word depends on HAProxy's environment, which we don't know.
 func HasVariable(word string) bool { return strings.Contains(word, variableMark) }
 
-// AsTyped gives a word as it stands in the file, for a message.
+// AsTyped returns a word without the marks that Scan puts before its variables, for use in a message.
 func AsTyped(word string) string { return strings.ReplaceAll(word, variableMark, "") }
 
 // split applies HAProxy's quoting rules.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Milliseconds reads a time as HAProxy does: a number with a unit, or of milliseconds.
+// Milliseconds parses a time as HAProxy does, and returns it in milliseconds. A number without a unit is in milliseconds.
 func Milliseconds(word string) (int64, bool) {
 	if word == "" || word[0] < '0' || word[0] > '9' {
 		return 0, false

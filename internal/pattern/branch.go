@@ -9,11 +9,12 @@ import (
 	"unicode"
 )
 
-// An expression is judged by its branches: the plain sequences that remain once its alternatives are multiplied out.
+// An expression's cost is estimated from its branches. A branch is a sequence without alternatives or optional parts:
+// "a(b|c)d?" has the branches "abd", "ab", "acd" and "ac".
 
 const maxBranches = 64
 
-// class is a set of bytes. It has all that are not ASCII, or none of them.
+// class is a set of bytes. It holds either all non-ASCII bytes or none of them.
 type class [256]bool
 
 func classesOf(node *syntax.Regexp) (classes []class) {
@@ -56,7 +57,8 @@ func (c class) members() (members []byte) {
 	return members
 }
 
-// isAny holds for ".". No path, host or URL has a line break.
+// isAny reports whether the class matches every byte, as "." does. A line break is ignored, since no
+// path, host or URL has one.
 func (c class) isAny() bool {
 	c['\n'] = true
 	return len(c.members()) == len(c)
@@ -82,7 +84,7 @@ func (c class) String() string {
 	return "[" + out.String() + "]"
 }
 
-// atom is one byte of a class, or with repeats any number of them.
+// atom matches one byte of its class, or any number of such bytes if repeats is set.
 type atom struct {
 	class
 	repeats, isLazy bool
@@ -169,7 +171,7 @@ func branchesOfRepeat(node *syntax.Regexp) ([]branch, error) {
 		return nil, err
 	case least == 0 && most == 1:
 		if slices.ContainsFunc(inner, branch.mayBeEmpty) {
-			// The two differ in what such a group captures.
+			// Go and PCRE differ in what such a group captures.
 			return nil, errors.New("it may not make a part optional that can be empty anyway")
 		}
 		return append(inner, branch{}), nil
@@ -180,7 +182,8 @@ func branchesOfRepeat(node *syntax.Regexp) ([]branch, error) {
 	}
 	atoms := slices.Repeat(inner[0].atoms, least)
 	if most != least {
-		// Taking a bounded repeat for an unbounded one errs on the safe side of the cost. It is lazy in that it may stop early.
+		// A bounded repeat is treated as unbounded, which can only overestimate the cost. It counts as lazy because it may
+		// stop before the end of a run.
 		atoms = append(atoms, atom{class: inner[0].atoms[0].class, repeats: true, isLazy: most >= 0 || node.Flags&syntax.NonGreedy != 0})
 	}
 	return []branch{{atoms: atoms}}, nil
@@ -192,7 +195,8 @@ func (b branch) mayBeEmpty() bool {
 
 func (a atom) takesAll() bool { return a.repeats && !a.isLazy && a.isAny() }
 
-// degree counts the places at which a backtracking matcher may try each position of the text.
+// degree returns d such that a backtracking matcher needs at most about n^d steps for a text of length n. It counts the places
+// in the branch at which the matcher may try every position of the text.
 func (b branch) degree() (degree int) {
 	if !b.startsText {
 		degree++
@@ -204,7 +208,7 @@ func (b branch) degree() (degree int) {
 		case mayStartWith(rest, a.class):
 			degree, scansOnce = degree+1, false
 		default:
-			// Only its longest run can be followed by the rest.
+			// The rest can't start with a byte of this class, so it can match only after the repeat's longest run.
 			scansOnce = true
 		}
 	}
@@ -223,7 +227,8 @@ func mayStartWith(atoms []atom, c class) bool {
 	return false
 }
 
-// runs gives the plain texts between the atoms that are not one certain byte.
+// runs returns the branch's literal texts. Each atom that repeats, or matches more than one byte, ends a text and starts the
+// next. A text may be empty.
 func (b branch) runs() []string {
 	runs := []string{""}
 	for _, a := range b.atoms {

@@ -1,8 +1,9 @@
-// Package pattern takes a job's regular expression, in Go's syntax, to HAProxy. It does no I/O.
+// Package pattern translates a job's regular expression from Go's syntax to HAProxy's. It does no I/O.
 //
-// Go matches in linear time, and HAProxy's PCRE backtracks, in the thread that serves everyone. So a pattern is taken only if the
-// work for any request is bounded. No text of the job reaches the config: the expression is printed anew from its syntax tree,
-// with only those constructs that mean the same to both.
+// Go matches in linear time, but HAProxy's PCRE backtracks, and does so in a thread that also serves other requests. So a
+// pattern is accepted only if its work is bounded for any request.
+// No text from the job reaches the config. The expression is printed anew from its syntax tree, using only constructs that
+// mean the same in Go and in PCRE.
 package pattern
 
 import (
@@ -26,22 +27,23 @@ type Pattern struct {
 	*regexp.Regexp
 	tree     *syntax.Regexp
 	branches []branch
-	// degree is the power of a text's length with which the work can grow.
+	// degree is d such that matching a text of length n takes at most about n^d steps.
 	degree int
 }
 
-// Parse refuses an expression that could be slow, or mean something else to HAProxy.
+// Parse parses an expression in Go's syntax. It refuses one that could be slow, or could mean something else to HAProxy.
 func Parse(text string) (*Pattern, error) {
-	// A pattern that starts with .* matches at the start if at all. Saying so spares the search from each other position.
+	// A pattern that starts with .* matches at the start of the text if it matches at all. Adding ^ saves
+	// trying every other position.
 	if anchored := parseAnchored(text); anchored != nil {
 		return anchored, nil
 	}
 	return parse(text)
 }
 
-// parseAnchored gives nil unless each branch starts with .*.
+// parseAnchored parses an expression with ^ put before it. It returns nil unless each branch starts with ".*".
 func parseAnchored(text string) *Pattern {
-	// Brackets around a text such as "a)(b" would make it valid.
+	// Check the text by itself first: the group added below would make an invalid text such as "a)(b" valid.
 	if _, err := syntax.Parse(text, syntax.Perl); err != nil {
 		return nil
 	}
@@ -65,7 +67,7 @@ func parse(text string) (*Pattern, error) {
 		return nil, err
 	}
 	p := &Pattern{Regexp: compiled}
-	// Compile has parsed the same.
+	// Compile has parsed the same text, so this can't fail.
 	p.tree, _ = syntax.Parse(text, syntax.Perl)
 	if p.branches, err = branchesOf(p.tree); err != nil {
 		return nil, err
@@ -74,7 +76,8 @@ func parse(text string) (*Pattern, error) {
 	for _, b := range p.branches {
 		p.degree, steps = max(p.degree, b.degree()), steps+len(b.atoms)
 	}
-	// The work at one position is at most the steps of all branches.
+	// The work at one position of the text is at most steps, the number of atoms in all branches. mostSteps is the
+	// limit on that for each degree.
 	mostSteps := []int{2048, 256, 128}
 	if p.degree >= len(mostSteps) {
 		return nil, errors.New("it could take too long on some requests: start it with ^, and use [^/]+ or the like in place of all but one .*")
@@ -85,10 +88,12 @@ func parse(text string) (*Pattern, error) {
 	return p, nil
 }
 
-// IsQuadratic means that a text must be refused if it is longer than LongestForQuadratic and holds one of Clues.
+// IsQuadratic reports whether the work can grow with the square of a text's length. The caller must then refuse a text that is
+// longer than LongestForQuadratic and contains one of Clues.
 func (p *Pattern) IsQuadratic() bool { return p.degree > 1 }
 
-// Clues are texts of which each match holds one. One may be empty. A text without any is not tried.
+// Clues returns the longest literal text of each branch. Every match contains at least one clue, so a text that contains none
+// need not be tried. A clue may be empty.
 func (p *Pattern) Clues() (clues []string) {
 	for _, b := range p.branches {
 		clues = append(clues, slices.MaxFunc(b.runs(), func(a, b string) int { return len(a) - len(b) }))
@@ -98,15 +103,18 @@ func (p *Pattern) Clues() (clues []string) {
 
 // Outline is what is certain about the texts that one alternative matches.
 type Outline struct {
-	// Start is what they start with. Tail is the plain text that the alternative ends with, in which "." stands for a dot.
+	// Start is the literal text that every match starts with. It is empty unless the alternative starts with ^.
+	// Tail is the literal text, in lower case, that the alternative ends with. An unescaped "." is read as a dot there.
 	Start, Tail string
-	// IsStart means that each text with that Start matches. IsWhole means that Start is the only match, and IsWholeHost that Tail is.
+	// IsStart means that every text which begins with Start matches.
+	// IsWhole means that Start is the only text that matches.
+	// IsWholeHost means that Tail covers the whole alternative from ^ to $, so the alternative names a single host.
 	IsStart, IsWhole, IsWholeHost bool
 	// EndsText means that nothing may follow Tail.
 	EndsText bool
 }
 
-// Outlines has an element for each alternative.
+// Outlines returns an Outline for each alternative of the pattern.
 func (p *Pattern) Outlines() (outlines []Outline) {
 	for _, b := range p.branches {
 		outlines = append(outlines, b.outline())
@@ -148,7 +156,9 @@ func write(out *strings.Builder, node *syntax.Regexp) {
 	case syntax.OpConcat, syntax.OpEmptyMatch:
 		group("(?:", "")
 	default:
-		// Parse has refused all but repeats. PCRE keeps a frame for each round of a group, and none for a class.
+		// Only repeats get here, since Parse has refused every other operator.
+		// A single class is written without a group: PCRE uses a stack frame for each repetition of a
+		// group, and none for a class.
 		if sub := node.Sub[0]; len(sub.Sub) == 0 && len(classesOf(sub)) == 1 {
 			write(out, sub)
 		} else {
@@ -162,7 +172,8 @@ func write(out *strings.Builder, node *syntax.Regexp) {
 	}
 }
 
-// Escape gives a text as an expression that matches it, or as a replacement of HAProxy's that inserts it.
+// Escape writes each byte of a text as \xNN, except letters, digits and "/". As an expression, the result matches the text
+// literally. As a replacement in HAProxy's regsub, it inserts the text.
 func Escape(text string) string {
 	var out strings.Builder
 	for _, c := range []byte(text) {

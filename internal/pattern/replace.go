@@ -11,7 +11,7 @@ import (
 // Rewrite replaces each match of a pattern, as Go's ReplaceAllString does.
 type Rewrite struct {
 	*Pattern
-	// Converter does it in HAProxy.
+	// Converter is the regsub converter that makes this replacement in HAProxy.
 	Converter string
 }
 
@@ -21,7 +21,7 @@ var (
 	plainText = regexp.MustCompile(`^[A-Za-z0-9._~:/?#@!$&*+,;=%{}()\[\]-]{0,512}$`)
 )
 
-// ParseRewrite takes a pattern, and a template in Go's syntax.
+// ParseRewrite parses an expression and its replacement template, both in Go's syntax.
 func ParseRewrite(expression, template string) (*Rewrite, error) {
 	p, err := parse(expression)
 	if anchored := parseAnchored(expression); anchored != nil && hasOneMatch(anchored) {
@@ -32,7 +32,7 @@ func ParseRewrite(expression, template string) (*Rewrite, error) {
 	}
 	isAnchored := !slices.ContainsFunc(p.branches, func(b branch) bool { return !b.startsText })
 	if !isAnchored && slices.ContainsFunc(p.branches, func(b branch) bool { return b.startsText || b.mayBeEmpty() }) {
-		// The two differ in where they look for the next match then.
+		// For such a pattern, Go and HAProxy differ in where they look for the next match.
 		return nil, errors.New("it must start with ^ in each alternative, or else in none and match no empty text")
 	}
 	replacement, err := p.replacement(template)
@@ -40,12 +40,13 @@ func ParseRewrite(expression, template string) (*Rewrite, error) {
 	if isAnchored {
 		flags = ""
 	}
-	// The config's parser takes one backslash of each two.
+	// HAProxy's config parser turns two backslashes into one, so each is doubled.
 	arguments := strings.ReplaceAll(p.PCRE(), `\`, `\\`) + `\",\"` + strings.ReplaceAll(replacement, `\`, `\\`)
 	return &Rewrite{p, `regsub(\"` + arguments + `\"` + flags + `)`}, err
 }
 
-// hasOneMatch is for a pattern whose branches all start with .*. It reports whether a match leaves nothing for a second one.
+// hasOneMatch reports whether a pattern can match a text only once, because its first match leaves nothing for a second. All
+// of the pattern's branches must start with ".*".
 func hasOneMatch(p *Pattern) bool {
 	stopsEarly := func(b branch) bool { return !b.endsText && !b.atoms[len(b.atoms)-1].takesAll() }
 	return len(p.branches) == 1 || !slices.ContainsFunc(p.branches, stopsEarly)
@@ -69,7 +70,7 @@ func (p *Pattern) replacement(template string) (string, error) {
 		if err != nil || name != strconv.Itoa(number) {
 			number = p.SubexpIndex(name)
 		}
-		// To Go, a group that is not there is empty.
+		// As in Go, a reference to a group that does not exist inserts nothing.
 		if name == "$" {
 			out.WriteString(Escape("$"))
 		} else if 0 <= number && number <= p.NumSubexp() {

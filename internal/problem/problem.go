@@ -107,7 +107,7 @@ const (
 	NoEntrypoint   Code = "no-entrypoint"
 	TooMuchHashing Code = "too-much-hashing"
 	AwaitsReload   Code = "awaits-reload"
-	// These two are never reported.
+	// These two are meant for internal use, so docs/rest.md does not list them.
 	NeedsEntrypoint Code = "needs-entrypoint"
 	ClosedInMap     Code = "closed-in-map"
 )
@@ -138,15 +138,15 @@ const (
 	Certificate = "certificate"
 )
 
-// About names a subject. name is empty if the problem's other fields say which one it is.
+// About returns the subject of a problem. name is empty if the problem's other fields identify the subject.
 func About(kind, name string) models.Subject { return models.Subject{Kind: kind, Name: name} }
 
-// Error gives a problem that costs traffic.
+// Error returns a problem of the severity "error", which means that traffic is being lost.
 func Error(code Code, subject models.Subject, message string) models.Problem {
 	return models.Problem{Severity: models.SeverityError, Code: string(code), Subject: subject, Message: message}
 }
 
-// Warning gives a problem that costs no traffic yet.
+// Warning returns a problem of the severity "warning", which means that no traffic is being lost yet.
 func Warning(code Code, subject models.Subject, message string) models.Problem {
 	return models.Problem{Severity: models.SeverityWarning, Code: string(code), Subject: subject, Message: message}
 }
@@ -157,7 +157,8 @@ func OfService(p models.Problem, namespace, service string) models.Problem {
 	return p
 }
 
-// NoRoute gives the error of a route that is closed or refused. name is its host and path, if it is about one route.
+// NoRoute returns the problem for a route that is closed or refused. name is the route's host and path, or empty if the
+// problem is not about a single route.
 func NoRoute(code Code, name, reason string) models.Problem {
 	return Error(code, About(Route, name), "no route: "+reason)
 }

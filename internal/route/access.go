@@ -28,7 +28,7 @@ type Reason struct {
 	Text string
 }
 
-// ClosedBy gives a reason, or nil for no error.
+// ClosedBy returns a Reason with the text of err, or nil if err is nil.
 func ClosedBy(code problem.Code, err error) *Reason {
 	if err == nil {
 		return nil
@@ -59,7 +59,7 @@ func (a Access) IsOpen() bool {
 // nobody is the text of an allow-list without a network, as when two lists have no client in common.
 const nobody = "none"
 
-// AllowList is the networks of a route's only clients. A nil list allows all. It is never modified once made.
+// AllowList holds the networks whose clients may use a route. A nil list allows all clients. It is never modified once made.
 type AllowList struct {
 	networks []netip.Prefix
 	text     string
@@ -100,7 +100,7 @@ func (l *AllowList) String() string {
 // Networks gives the allowed networks. l must not be nil.
 func (l *AllowList) Networks() []netip.Prefix { return l.networks }
 
-// Intersect gives the clients that are on both lists.
+// Intersect returns a list that allows only the clients which both lists allow. Either list may be nil.
 func (l *AllowList) Intersect(other *AllowList) *AllowList {
 	if l == nil || other == nil || l.text == other.text {
 		return cmp.Or(l, other)
@@ -108,7 +108,7 @@ func (l *AllowList) Intersect(other *AllowList) *AllowList {
 	var shared []netip.Prefix
 	for _, a := range l.networks {
 		for _, b := range other.networks {
-			// Of two networks that overlap, one holds the other.
+			// If two networks overlap, one contains the other. Keep the smaller.
 			switch {
 			case !a.Overlaps(b):
 			case a.Bits() >= b.Bits():

@@ -7,22 +7,26 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
-// HAProxy finds one entry for a host and a path. So the routes that have conditions lie in tables of their own, one for each set
-// of conditions, and a further table says which sets a request is to be tried against, in order. To a Target, each of these tables is
-// an entrypoint. No real entrypoint has a dot in its name.
+// A look-up in the routes map finds only one entry for a host and a path. So routes with conditions are kept in separate
+// tables within the map, one table for each set of conditions. A further table, the table of choices, lists the sets to
+// try for a request, in order.
+//
+// A Target sees each of these tables as an entrypoint. Their names have a dot, which no real entrypoint's name has.
 const (
-	// ChoicesSuffix ends the name of that further table.
+	// ChoicesSuffix follows an entrypoint's name to name its table of choices.
 	ChoicesSuffix = ".choices"
 	// ConditionInfix stands between an entrypoint's name and a set of conditions.
 	ConditionInfix = ".if."
-	// ChoiceEnd follows each id in the Backend of an entry among the choices.
+	// ChoiceEnd follows each id in an entry of the table of choices. Such an entry's Backend is a list
+	// of ids of condition sets.
 	ChoiceEnd = "."
 )
 
 // IsChoices reports whether an entrypoint's name is that of a table of choices.
 func IsChoices(entrypoint string) bool { return strings.HasSuffix(entrypoint, ChoicesSuffix) }
 
-// tableName gives the entrypoint as plan.Route has it.
+// tableName returns the value for plan.Route.Entrypoint: the entrypoint's name, followed by the key's
+// conditions if it has any.
 func (k Key) tableName() string {
 	if k.When.IsZero() {
 		return k.Entrypoint
@@ -30,7 +34,7 @@ func (k Key) tableName() string {
 	return k.Entrypoint + ConditionInfix + k.When.Word()
 }
 
-// SplitTableName is the inverse of what Entry.Plan does to the entrypoint.
+// SplitTableName splits plan.Route.Entrypoint into the entrypoint's name and the route's conditions.
 func SplitTableName(name string) (entrypoint string, when condition.Set, err error) {
 	entrypoint, word, hasConditions := strings.Cut(name, ConditionInfix)
 	if hasConditions {
@@ -39,10 +43,11 @@ func SplitTableName(name string) (entrypoint string, when condition.Set, err err
 	return entrypoint, when, err
 }
 
-// Choices gives the routes with conditions that a request is tried against, in order, before the one that Lookup finds.
+// Choices returns the entries with conditions that a request is tried against, in order. They all come before the entry that
+// Lookup finds for the request.
 func (t Table) Choices(request Request) (entries []*Entry) {
 	choices := t.Lookup(Request{Entrypoint: request.Entrypoint + ChoicesSuffix, Host: request.Host, Path: request.Path})
-	// A request that has a route is tried only against the choices of that route's own host.
+	// If the request also matches an entry without conditions, only the choices with the same Host as that entry apply.
 	if plain := t.Lookup(request); choices == nil || plain != nil && plain.Host != choices.Host {
 		return nil
 	}

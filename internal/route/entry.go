@@ -12,7 +12,7 @@ import (
 type Entry struct {
 	Key
 	Action
-	// HostPattern is that of the Rule. No Target gets an entry that has one.
+	// HostPattern is copied from Rule.HostPattern. An entry that has one is never passed to a Target.
 	HostPattern string
 
 	// Backend is empty in an entry that exists only so that requests for Host don't match a wildcard route.
@@ -22,9 +22,9 @@ type Entry struct {
 	// Held marks an entry that routes no request, and only records that Backend still owns Host.
 	Held bool
 
-	// Policies names the operator's policies, of the tags, the namespace and the entrypoint.
+	// Policies names the operator's policies that apply, whether the tags, the namespace or the entrypoint asks for them.
 	Policies []string
-	// Allow holds the allow-lists of those policies too.
+	// Allow is the intersection of the route's own allow-list and the allow-lists of those policies.
 	Allow    *AllowList
 	Lists    Lists
 	Compress bool

@@ -27,7 +27,7 @@ type Key struct {
 	// Ranked routes of one host are tried by Priority, the highest first. Others are tried by the length of their path.
 	Ranked   bool
 	Priority int
-	// When is what a request must have besides. One that lacks it goes to the next route.
+	// When holds further conditions that a request must meet. A request that fails them goes on to the next route.
 	When condition.Set
 }
 
@@ -39,22 +39,24 @@ func LoginKey(entrypoint, host, path string) Key {
 	return Key{Entrypoint: entrypoint, Host: host, Path: path, Match: plan.MatchPrefix, Ranked: true, Priority: loginPriority}
 }
 
-// IsLoginPath reports whether LoginKey has made the key. No service has asked for such a route.
+// IsLoginPath reports whether the key comes from LoginKey. Such a route follows from a policy, not from a service's tags.
 func (k Key) IsLoginPath() bool { return k.Priority == loginPriority }
 
 // ChallengesPath is where a CA looks for the answers to its HTTP challenges.
 const ChallengesPath = "/.well-known/acme-challenge/"
 
-// challengesSuffix can't end the name of a real entrypoint.
+// challengesSuffix has a dot, so it can't end the name of a real entrypoint.
 const challengesSuffix = ".acme"
 
-// ChallengesOf is the entrypoint in the keys of the entries that take an entrypoint's ACME challenges to a job.
+// ChallengesOf returns the name of the table whose entries send an entrypoint's ACME challenges to jobs. The name
+// is used as Key.Entrypoint.
 func ChallengesOf(entrypoint string) string { return entrypoint + challengesSuffix }
 
-// IsChallenges reports whether ChallengesOf has given the name.
+// IsChallenges reports whether a name comes from ChallengesOf.
 func IsChallenges(entrypoint string) bool { return strings.HasSuffix(entrypoint, challengesSuffix) }
 
-// IsDerived reports whether the entry follows from others, as those of login paths, of challenges and of choices do.
+// IsDerived reports whether the key's entry is computed from other entries. That is so for login paths, ACME
+// challenges and tables of choices.
 func (k Key) IsDerived() bool {
 	return k.IsLoginPath() || IsChallenges(k.Entrypoint) || IsChoices(k.Entrypoint)
 }
@@ -71,7 +73,7 @@ func (k Key) Compare(other Key) int {
 		k.When.Compare(other.When))
 }
 
-// WildcardOf gives the wildcard that matches a host.
+// WildcardOf returns the wildcard that matches a host: "*.example.com" for "www.example.com".
 func WildcardOf(host string) string {
 	_, parent, _ := strings.Cut(host, ".")
 	return "*." + parent
@@ -79,7 +81,8 @@ func WildcardOf(host string) string {
 
 // Action is what becomes of a request that a route lets in.
 type Action struct {
-	// TCP means connections, whose Host is the name in the TLS handshake.
+	// TCP means that the route takes TCP connections, not HTTP requests. Its Host is then the server
+	// name in the TLS handshake.
 	TCP bool
 	// Strip removes the route's Path from the request's.
 	Strip bool
@@ -92,7 +95,8 @@ type Rule struct {
 	Key
 	Action
 	Access
-	// HostPattern, in a closed rule, closes Path on each host of the namespace that this regular expression matches.
+	// HostPattern is a regular expression, and is set only in a closed rule. The rule then closes Path on each of the
+	// namespace's hosts that matches.
 	HostPattern string
 }
 

@@ -43,7 +43,7 @@ func (t Table) Plan() []plan.Route {
 	return routes
 }
 
-// With gives a table that has some more entries.
+// With returns a new table with the entries of both tables.
 func (t Table) With(more Table) Table {
 	merged := append(make(Table, 0, len(t)+len(more)), t...)
 	for _, e := range more {
@@ -53,7 +53,7 @@ func (t Table) With(more Table) Table {
 	return merged
 }
 
-// OfHost gives the entries that have just this Host.
+// OfHost returns the entries whose Host equals host. It does not expand wildcards.
 func (t Table) OfHost(host string) Table {
 	first, _ := slices.BinarySearchFunc(t, host, func(e Entry, host string) int { return cmp.Compare(e.Host, host) })
 	end := first
@@ -63,15 +63,15 @@ func (t Table) OfHost(host string) Table {
 	return t[first:end]
 }
 
-// Request is what a look-up goes by. Entrypoint is empty for the operator's own frontends.
+// Request holds the parts of a request that a look-up uses. Entrypoint is empty for the operator's own frontends.
 type Request struct {
 	Entrypoint, Host, Path string
-	// When picks the routes that have just these conditions.
+	// When limits the look-up to the routes that have exactly this set of conditions.
 	When condition.Set
 }
 
-// Lookup finds a request's entry as HAProxy does, or gives nil. It tries the
-// host, then its wildcard, then any host, and of each takes the longest match.
+// Lookup finds a request's entry as HAProxy does, or returns nil. It tries the host, then its wildcard, then any host. At the
+// first of these that has a match, the longest matching path wins.
 func (t Table) Lookup(request Request) *Entry {
 	for _, host := range []string{request.Host, WildcardOf(request.Host), plan.AnyHost} {
 		var best *Entry
@@ -91,7 +91,7 @@ func (t Table) Lookup(request Request) *Entry {
 
 const noMatch = -1
 
-// Matches reports whether a path is one of the entry's.
+// Matches reports whether the entry matches a request's path.
 func (e Entry) Matches(path string) bool { return e.matchLength(path) != noMatch }
 
 // matchLength ranks a match as HAProxy does, by the length of the path in the entry's map key, or gives noMatch.

@@ -33,10 +33,10 @@ func Value(name string) string { return "var(" + Variable(name) + ")" }
 // Format puts an expression's value into a log format.
 func Format(expression string) string { return "%[" + expression + "]" }
 
-// Test compares an expression's value. match is a method and its patterns, as in "beg /api".
+// Test returns a condition on an expression's value. match is an HAProxy match method and its patterns, as in "beg /api".
 func Test(expression, match string) string { return " { " + expression + " -m " + match + " }" }
 
-// Is compares a variable, as Test does.
+// Is returns a condition on a variable's value. match is as in Test.
 func Is(name, match string) string { return Test(Value(name), match) }
 
 // Has holds if a variable is set.
@@ -55,10 +55,11 @@ func Text(plain string) string {
 	return "str(" + strings.ReplaceAll(url.QueryEscape(plain), "+", "%20") + "),url_dec"
 }
 
-// SourceIn gives conditions of which at least one holds if the client's address is in one of the networks.
+// SourceIn returns conditions that test whether the client's address is in one of the networks. The address is in a network if
+// any of the conditions holds.
 func SourceIn(networks []netip.Prefix) (conditions []string) {
-	// To compare an IPv6 address with an IPv4 network, HAProxy takes out the IPv4 address that
-	// these two ranges embed. A client in them is not that IPv4 host.
+	// When HAProxy compares an IPv6 address in these two ranges with an IPv4 network, it uses the IPv4 address that is
+	// embedded in it. Such a client is not that IPv4 host, so it must not match.
 	const notEmbedded = " !{ src 2002::/16 ::/96 }"
 	var v4, v6 []string
 	for _, network := range networks {

@@ -21,7 +21,7 @@ type Rules struct {
 	Afters []*models.HTTPAfterResponseRule
 }
 
-// If gives the two fields in which a model holds a condition.
+// If returns a condition as the values for a model's Cond and CondTest fields.
 func If(when string) (cond, condTest string) {
 	when = strings.TrimSpace(when)
 	if when == "" {
