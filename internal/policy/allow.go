@@ -29,7 +29,7 @@ func ParseNetworks(key string, words []string) ([]netip.Prefix, error) {
 	return networks, nil
 }
 
-// UnmarshalJSON also takes a single address for a network.
+// UnmarshalJSON parses a list of networks. A single address counts as a network.
 func (a *Allow) UnmarshalJSON(encoded []byte) (err error) {
 	var words []string
 	if err := json.Unmarshal(encoded, &words); err != nil {

@@ -29,9 +29,10 @@ import (
 const (
 	// quickGuesses is how many wrong passwords one client may send for one user at once.
 	quickGuesses = 10
-	// minGuessInterval is how often it may send another after that.
+	// minGuessInterval is the least time that the client must wait for each further guess.
 	minGuessInterval = 3 * time.Second
-	// clientBuckets bounds the map. Pairs of client and user share a tenant's buckets by a hash.
+	// clientBuckets is the number of client buckets for each tenant, which bounds the map's size. Each pair of client and user
+	// is hashed to one of them.
 	clientBuckets = 4096
 	// Hashing a tenant's wrong guesses may use 1/tenantShare of a thread's time on average,
 	// and up to tenantBurst in a burst.
@@ -76,7 +77,7 @@ func (a BasicAuth) Userlist() Userlist {
 	return list
 }
 
-// Check implements Kind. No message shows what may be a password.
+// Check implements Kind. Its errors never quote anything that might be a password.
 func (a BasicAuth) Check() error {
 	if len(a.Users) == 0 {
 		return errors.New("basic_auth has no user")
@@ -118,7 +119,7 @@ func (a BasicAuth) Render(b *Builder) {
 	l.checkFirstLogin()
 	l.refuseWrongPassword()
 	if a.UserHeader != "" {
-		// Some servers take "_" for "-", so the client may send the header in neither spelling.
+		// Some servers treat "_" in a header's name as "-", so remove the client's own header in either spelling.
 		anySpelling := strings.NewReplacer("-", "[-_]", "_", "[-_]").Replace(regexp.QuoteMeta(a.UserHeader))
 		b.Request(b.When, native.HTTPRequestRule{Type: "del-header", HdrName: "'(?i)^" + anySpelling + "$'", HdrMethod: "reg"})
 		b.SetHeader(a.UserHeader, "%[http_auth_user]", b.When)
@@ -140,7 +141,8 @@ const (
 	// userKey is the user's key in the map. The map's value is the passwordDigest of the user's correct password.
 	userKey        = "user"
 	passwordDigest = "password"
-	// isKnown is set if the user has passed before, and hasPassed once this request has.
+	// isKnown is set if the user has logged in on this worker before. hasPassed is set once this
+	// request's password is accepted.
 	isKnown   = "known"
 	hasPassed = "passed"
 	// clientBucket and tenantBucket are keys in the map.
@@ -160,7 +162,7 @@ func (l login) remember(key, value, when string) {
 	})
 }
 
-// firstClientKey is the key under which the map has the address that the user first passed from.
+// firstClientKey returns the map key under which the address of the user's first login is stored.
 func (l login) firstClientKey() string { return l.value(userKey) + ",concat(:from)" }
 
 // identify sets the variables that every request needs, and lets a remembered password pass.
@@ -181,12 +183,12 @@ func (l login) identify() {
 
 func (l login) tenantKey() string { return convention.Digest(l.Section.Tenant) }
 
-// fullerThan holds if a bucket needs more than some time to run empty.
+// fullerThan returns a condition that holds if a bucket needs longer than limit to run empty.
 func (l login) fullerThan(bucket string, limit time.Duration) string {
 	return rules.Test(recall(l.value(bucket))+",sub("+rules.Variable("now")+")", fmt.Sprint("int gt ", limit.Milliseconds()))
 }
 
-// fill makes a bucket need more time to run empty.
+// fill adds rules that move the time at which a bucket will be empty later by more.
 func (l login) fill(bucket string, more time.Duration, when string) {
 	l.Set("empty_at", rules.Value("now"), when)
 	l.Set("empty_at", recall(l.value(bucket)), when+l.fullerThan(bucket, 0))

@@ -17,7 +17,8 @@ var (
 	printable  = regexp.MustCompile(`^[ -~]*$`)
 )
 
-// allMatch checks the words of the setting that is named by key.
+// allMatch checks that a setting has at most maxListed words, and that each matches a pattern. key
+// names the setting in an error.
 func allMatch(key string, pattern *regexp.Regexp, words ...string) error {
 	if len(words) > maxListed {
 		return fmt.Errorf("%s has more than %d entries", key, maxListed)
@@ -30,7 +31,7 @@ func allMatch(key string, pattern *regexp.Regexp, words ...string) error {
 	return nil
 }
 
-// checkHeaderName refuses what is no header, or one that HAProxy or the relay must set.
+// checkHeaderName refuses an invalid header name, and the headers that only HAProxy or the relay may set.
 func checkHeaderName(name string) error {
 	lower := strings.ToLower(name)
 	isReserved := strings.HasPrefix(lower, "x-nomad-relay") || lower == "content-length" || lower == "transfer-encoding"

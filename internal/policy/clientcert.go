@@ -19,11 +19,14 @@ const SubjectHeader = "X-Client-Subject"
 
 // A frontend sets these variables from the handshake.
 const (
-	// CertificateVariable is "ISSUER:KEY:SERIAL", in hex, for a certificate that the handshake has verified for the request's host.
-	// ISSUER is the SHA-256 of the issuer's name in hex, and KEY the first KeyIDBytes of the id of its key, or empty.
+	// CertificateVariable is "ISSUER:KEY:SERIAL", all in hex. It is set only if the handshake has verified a
+	// certificate for the request's host.
+	// ISSUER is the SHA-256 of the issuer's name, taken over the name's DER in hex.
+	// KEY is the first KeyIDBytes of the issuer's key id, or empty if the certificate does not name that key.
 	CertificateVariable = "certificate"
 	SubjectVariable     = "certificate_subject"
-	// ReconnectVariable means that a new connection may show a certificate where this one does not.
+	// ReconnectVariable is set if the client might present a certificate on a new connection, though this
+	// connection has none for the host.
 	ReconnectVariable = "reconnect"
 	KeyIDBytes        = 8
 )
@@ -32,8 +35,9 @@ const maxIssuers, maxRevoked = 32, 4096
 
 // ClientCertificate lets in the clients that have shown a certificate from one of some CAs.
 //
-// The handshake checks signatures and dates. That alone would not do: a connection outlives a change of the CAs or of the
-// revocations, and one host may have several such policies. So each request checks the issuer and the serial number too.
+// The TLS handshake checks signatures and dates, but that is not enough. A connection outlives a change of the CAs
+// or of the revocations, and one host may have several such policies. So the issuer and the serial number are
+// checked for each request too.
 type ClientCertificate models.ClientCertificate
 
 var serialNumber = regexp.MustCompile(`^[0-9A-F]{2,128}$`)
@@ -66,7 +70,7 @@ func (c ClientCertificate) Render(b *Builder) {
 	accepted := b.Own("certified")
 	for _, issuer := range c.Issuers {
 		name, key := identify(issuer)
-		// A client's certificate need not say which key has signed it.
+		// A client's certificate need not name the key that signed it, so an empty KEY matches too.
 		b.Mark(accepted, b.When+rules.Is(CertificateVariable, "beg "+name+":"+key+" "+name+"::"))
 	}
 	for _, issuer := range c.Issuers {
@@ -76,13 +80,14 @@ func (c ClientCertificate) Render(b *Builder) {
 		}
 	}
 	refused := b.When + rules.Not(rules.Has(accepted))
-	// After 421 a browser opens a connection for this very host, where it had shared that of another.
+	// A browser may have reused a connection that it opened for another host. After a 421 it opens a new one for this host.
 	b.Deny(http.StatusMisdirectedRequest, refused+rules.Has(ReconnectVariable))
 	b.Deny(http.StatusForbidden, refused)
 	b.SetHeader(SubjectHeader, rules.Format(rules.Value(SubjectVariable)), b.When)
 }
 
-// identify gives the ISSUER and KEY of CertificateVariable for the certificates from a CA, which has passed Check.
+// identify returns the ISSUER and KEY that CertificateVariable has for a certificate from this CA. The
+// CA must have passed Check.
 func identify(issuer models.ClientIssuer) (name, key string) {
 	ca, _ := x509.ParseCertificate(issuer.Certificate)
 	if len(ca.SubjectKeyId) >= KeyIDBytes {

@@ -35,10 +35,11 @@ func (Compress) Render(b *Builder) {
 // weakenedMark ends each ETag that was strong before its reply was compressed.
 const weakenedMark = "-haproxy-gzip"
 
-// keepETags gives an app its own ETags back.
+// keepETags adds rules so that an app gets its own ETags back in If-Match and If-None-Match.
 //
-// HAProxy makes the ETag of a compressed reply weak, and a weak one fails every If-Match. Just removing each "W/" from requests
-// would break the apps whose own ETags are weak. So the ETags that HAProxy is about to weaken get a mark, and only those are restored.
+// HAProxy makes the ETag of a compressed reply weak, and a weak ETag fails every If-Match. Removing each "W/" from requests
+// would break the apps whose own ETags are weak. So the ETags that HAProxy is about to weaken get weakenedMark, and only
+// marked ETags are restored in requests.
 func keepETags(b *Builder) {
 	hasMark := func(fetch string) string { return rules.Test(fetch, "sub -- "+weakenedMark) }
 	b.Mark("revalidates_compressed", hasMark("req.fhdr(if-none-match)"))
@@ -49,16 +50,16 @@ func keepETags(b *Builder) {
 	}
 	mark := func(prefix, when string) {
 		rule := &native.HTTPResponseRule{Type: "replace-header", HdrName: "etag", HdrMatch: `'^"(.*)"$'`, HdrFormat: `'` + prefix + `"\1` + weakenedMark + `"'`}
-		// A frontend and a backend may both compress.
+		// A frontend and a backend may both compress, so skip an ETag that is marked already.
 		rule.Cond, rule.CondTest = rules.If(when + rules.Not(hasMark("res.fhdr(etag)")))
 		b.Responses = append(b.Responses, rule)
 	}
 	mark("", " { res.comp }")
-	// A cache takes a 304 only for the ETag that it has.
+	// A cache accepts a 304 only if it has the same ETag as the cached reply. So a 304 gets the weak, marked form too.
 	mark("W/", " { status 304 }"+rules.Has("revalidates_compressed"))
 }
 
-// Compresses reports whether one of the policies does.
+// Compresses reports whether any of the policies compresses replies.
 func Compresses(policies []Policy) bool {
 	return slices.ContainsFunc(policies, func(p Policy) bool {
 		_, has := Find[Compress](p)

@@ -9,7 +9,8 @@ import (
 	native "github.com/haproxytech/client-native/v5/models"
 )
 
-// MaxPageSize leaves room for headers in HAProxy's default buffer, which must hold a whole reply of its own.
+// MaxPageSize is the size limit of an error page. A reply that HAProxy makes itself must fit in one buffer with its headers,
+// and this limit leaves room for them in a buffer of the default size.
 const MaxPageSize = 12 << 10
 
 // ErrorPages holds the HTML for statuses that HAProxy itself gives. An app's own replies pass unchanged. The pages are written into
@@ -36,7 +37,7 @@ func (e ErrorPages) Traits() Traits {
 	return Traits{Key: "error_pages", Summary: strings.NewReplacer("[", "", "]", "").Replace(summary), Effect: ChangesReply, Public: true, SectionWide: true}
 }
 
-// Render implements Kind. A section has one page for each status, so the first policy that has one counts.
+// Render implements Kind. A section can have only one page for each status, so the first policy with a page for a status wins.
 func (e ErrorPages) Render(b *Builder) {
 	for _, status := range slices.Sorted(maps.Keys(e)) {
 		isTaken := slices.ContainsFunc(b.Needs.ErrorPages, func(page *native.HTTPErrorRule) bool { return page.Status == int64(status) })
@@ -50,7 +51,7 @@ func (e ErrorPages) Render(b *Builder) {
 	}
 }
 
-// asWord gives any bytes as one word of a config line.
+// asWord escapes any bytes so that they form a single word of a config line.
 func asWord(content []byte) string {
 	var word strings.Builder
 	for _, c := range content {

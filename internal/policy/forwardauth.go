@@ -21,16 +21,17 @@ import (
 // has a dot at this position, so the names can't collide.
 const AuthServerPrefix = convention.BackendPrefix + ".auth-"
 
-// ForwardAuth lets in the requests that an auth service accepts. A Lua script asks it.
+// ForwardAuth lets in the requests that an auth service accepts. A Lua script in HAProxy asks that service.
 type ForwardAuth struct {
 	models.ForwardAuth
-	// Backend names the backend of Service. While Service has none, every request gets 503.
+	// Backend names the backend of Service. It is empty while Service has no backend, and every request then gets 503.
 	Backend string `json:"backend,omitempty"`
 	// IP, if set, is the address to connect to in place of the host of URL.
 	IP string `json:"ip,omitempty"`
-	// HeaderPatterns choose further headers to copy. The client's own go to the auth service, but not to the app.
+	// HeaderPatterns select further headers to copy from the auth service's reply. If the client sends such a header itself,
+	// the auth service gets it, but the app does not.
 	HeaderPatterns []NamePattern `json:"header_patterns,omitempty"`
-	// ResolvesLocation makes a relative Location in a refusal one on URL, as Traefik does.
+	// ResolvesLocation resolves a relative Location in the auth service's refusal against URL, as Traefik does.
 	ResolvesLocation bool `json:"resolves_location,omitempty"`
 }
 
@@ -95,7 +96,7 @@ func (a ForwardAuth) checkCAFile() error {
 	return convention.CheckPath(a.CAFile)
 }
 
-// HostName gives the host of URL, unless that is an IP address.
+// HostName returns the host name in URL, or "" if the host is an IP address.
 func (a ForwardAuth) HostName() string {
 	host := a.address().Hostname()
 	if net.ParseIP(host) != nil {
@@ -126,7 +127,7 @@ func (a ForwardAuth) address() *url.URL {
 
 func (a ForwardAuth) requestPath() string { return cmp.Or(a.Path, a.address().RequestURI()) }
 
-// Asks names the backend whose servers are asked. It is empty if Service has none.
+// Asks returns the name of the backend that holds the auth service's servers. It returns "" while Service has no backend.
 func (a ForwardAuth) Asks() string {
 	if a.URL == "" {
 		return a.Backend
@@ -165,7 +166,8 @@ func (a ForwardAuth) Render(b *Builder) {
 
 	when := b.When
 	if len(a.LoginPaths) > 0 {
-		// Only a request that goes to the auth service itself is exempt, so no route to an app can ever be.
+		// A login path skips the check only if the request is routed to the auth service itself. So a
+		// route to an app is never exempt.
 		toAuthService := rules.Test(rules.Value("route")+",field(1,:)", "str "+backend)
 		b.Mark(b.Own("logs_in"), b.When+rules.Test("path", "beg "+strings.Join(a.LoginPaths, " "))+toAuthService)
 		when += rules.Not(rules.Has(b.Own("logs_in")))
@@ -188,7 +190,8 @@ func (a ForwardAuth) Render(b *Builder) {
 	}
 }
 
-// scriptSettings gives the words that the script's settings_of reads. cookieVariable starts the names of the variables for cookies.
+// scriptSettings returns the settings in the form that the Lua function settings_of parses. cookieVariable is the prefix for
+// the names of the variables that receive the copied cookies.
 func (a ForwardAuth) scriptSettings(cookieVariable string) string {
 	words := append([]string{a.Asks(), a.requestPath()}, a.CopyHeaders...)
 	for _, pattern := range a.HeaderPatterns {

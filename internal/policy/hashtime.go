@@ -13,13 +13,13 @@ import (
 // for each first login. Its watchdog ends a worker that is busy with one request for about
 // two seconds. The limits here are in the time that hashing takes on an ordinary core.
 const (
-	// maxRequestHashTime is that of bcrypt at cost 13.
+	// maxRequestHashTime limits the hashing for one request. It is the time of bcrypt at cost 13.
 	maxRequestHashTime = 512 * time.Millisecond
-	// MaxOperatorHashTime is for the users of all the operator's policies.
+	// MaxOperatorHashTime limits the total for the users of all the operator's policies.
 	MaxOperatorHashTime = 8 * time.Second
-	// MaxNamespaceHashTime is for the users of all middlewares in one namespace.
+	// MaxNamespaceHashTime limits the total for the users of all middlewares in one namespace.
 	MaxNamespaceHashTime = 2 * time.Second
-	// MaxJobHashTime is for one hash in a job's tags: bcrypt at cost 10.
+	// MaxJobHashTime limits a single hash in a job's tags. It is the time of bcrypt at cost 10.
 	MaxJobHashTime = 64 * time.Millisecond
 )
 
@@ -43,7 +43,8 @@ func HashTime(hash string) (estimate time.Duration, supported bool) {
 		// yescrypt works through N times r blocks.
 		yescryptBlockTime = 150 * time.Nanosecond
 		cryptDigits       = "./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghij"
-		// highestPower keeps a shift from overflowing. Anything near it is refused.
+		// highestPower caps the exponent so that the shift can't overflow. A hash with a cost near it is
+		// refused as too slow anyway.
 		highestPower = 24
 	)
 	if !cryptHash.MatchString(hash) {
@@ -70,7 +71,7 @@ func HashTime(hash string) (estimate time.Duration, supported bool) {
 	return 0, false
 }
 
-// LoadTime is what the list adds to each reading of HAProxy's configuration.
+// LoadTime estimates the hashing time that the list adds whenever HAProxy reads its configuration.
 func (l Userlist) LoadTime() (total time.Duration) {
 	for _, user := range l.Users {
 		estimate, _ := HashTime(user.Hash)
@@ -79,7 +80,7 @@ func (l Userlist) LoadTime() (total time.Duration) {
 	return total
 }
 
-// SlowestHash is the most that one login takes to check.
+// SlowestHash estimates the time to check a password against the slowest hash in the list.
 func (l Userlist) SlowestHash() (slowest time.Duration) {
 	for _, user := range l.Users {
 		estimate, _ := HashTime(user.Hash)
@@ -103,7 +104,7 @@ func (l Userlist) maxPasswordLength() int {
 	return longPassword
 }
 
-// guessTime is the most that one wrong guess takes to check.
+// guessTime estimates the longest time that checking one wrong password can take.
 func (l Userlist) guessTime() time.Duration {
 	if l.dependsOnLength() {
 		return min(longPasswordFactor*l.SlowestHash(), maxRequestHashTime)

@@ -34,7 +34,7 @@ func stages() []stage {
 	}
 }
 
-// stage is one type of Kind.
+// stage is one step in the order in which a policy runs. Each type that implements Kind has one stage.
 type stage struct {
 	key    string
 	decode func(json.RawMessage) (Kind, error)
@@ -58,7 +58,8 @@ func stageOf(kind Kind) int {
 // ErrUnknown means that a stored list was written by a newer release.
 var ErrUnknown = errors.New("upgrade haproxy-nomad")
 
-// Kinds has at most one of each type, in the order of stages. In JSON it is an object with their keys.
+// Kinds holds at most one Kind of each type, in the order of stages. In JSON it is an object, with each
+// kind under its Traits.Key.
 type Kinds []Kind
 
 // MarshalJSON implements json.Marshaler.
@@ -104,12 +105,14 @@ func ReleasedKeys() []string {
 	}
 }
 
-// PortableKeys are the kinds that need nothing of a Target but the lines of its sections, with the released ones.
+// PortableKeys returns ReleasedKeys, and the further keys that need nothing from a Target except that it stores the lines of
+// our sections. A Target lists them in plan.Surroundings.Enforces.
 func PortableKeys() []string {
 	return append(ReleasedKeys(), ErrorPages{}.Traits().Key, RedirectRegex{}.Traits().Key, ReplacePath{}.Traits().Key, ConditionsKey)
 }
 
-// ConditionsKey is no kind. A Target lists it if its frontends can test a route's conditions.
+// ConditionsKey is listed in plan.Surroundings.Enforces like a kind's key, but names no kind. A Target lists it if its
+// frontends can test a route's conditions.
 const ConditionsKey = "conditions"
 
 // Lacking builds a value for plan.Surroundings.Lacks. where completes the message "<kind> does not work ...".

@@ -9,8 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Record format 2 held a section's policies in its description, as JSON steps.
-// This file reads those, so that the routes which name them work on after an upgrade.
+// Record format 2 holds a section's policies in its description, as JSON steps. This file reads such steps, so that the routes
+// which name those policies keep working after an upgrade.
 
 type legacyStep struct {
 	Name string `json:"name"`
@@ -59,7 +59,8 @@ func parseLegacySteps(encoded json.RawMessage) (policies []Policy, err error) {
 	}
 	for _, step := range steps {
 		p, err := step.policy()
-		// Format 2 took hashes of any cost. An empty allow-list keeps such a login closed, and lets the other routes start.
+		// Format 2 allows hashes of any cost. A login that is too slow is replaced by an empty allow-list. That keeps its
+		// routes closed, and still lets the daemon start for the other routes.
 		if errors.Is(err, errSlowHash) {
 			p, err = Policy{Name: step.Name, Kinds: Kinds{Allow{}}}, nil
 		}

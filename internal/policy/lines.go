@@ -29,7 +29,7 @@ func (l Lines) Check() error {
 	return nil
 }
 
-// Traits implements Kind. Such lines can do anything.
+// Traits implements Kind. The operator's lines can do anything, so they get the most cautious traits.
 func (Lines) Traits() Traits {
 	return Traits{Key: "haproxy", Summary: "the operator's lines", Effect: KeepsOut}
 }
@@ -88,8 +88,8 @@ func (l Lines) Captures() bool {
 	})
 }
 
-// Answer gives the status with which the lines answer every request, or 0 if they let each go on. isKnown is false if that depends on
-// the request, or on what we can't judge.
+// Answer predicts what the lines do with a request. It returns the status with which they answer every request, or 0 if they
+// let every request go on. isKnown is false if the outcome depends on the request, or on a line whose effect we can't predict.
 func (l Lines) Answer() (status int, isKnown bool) {
 	for _, line := range l {
 		request, response, _ := parseLine(line)
@@ -109,7 +109,7 @@ func (l Lines) Answer() (status int, isKnown bool) {
 	return 0, true
 }
 
-// parseLine gives the model of a line. One of the two is nil.
+// parseLine parses one of the operator's lines. On success, exactly one of request and response is set.
 func parseLine(line string) (request *native.HTTPRequestRule, response *native.HTTPResponseRule, err error) {
 	const kind, name = string(configparser.Frontends), "policy"
 	unsupported := fmt.Errorf("%.200q can't be used: a policy takes only http-request and http-response lines whose options are all supported", line)

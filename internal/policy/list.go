@@ -18,8 +18,8 @@ const (
 	// maxCounters is how many stick counters HAProxy tracks for one request.
 	maxCounters = 3
 
-	// ByName is the version of the list in a frontend of record format 2. That list has
-	// all of the operator's policies, and runs those that a route's entry names.
+	// ByName is the version of the list in a frontend of record format 2. That list holds all of the operator's policies, and
+	// a request runs only the policies that its route's entry names.
 	ByName = "by-name"
 )
 
@@ -38,7 +38,7 @@ type List struct {
 	stored plan.List
 }
 
-// NewList returns nil if there is nothing to run.
+// NewList returns a list of the policies and middlewares that have at least one kind. It returns nil if there are none.
 func NewList(policies, middlewares []Policy) *List {
 	isEmpty := func(p Policy) bool { return len(p.Kinds) == 0 }
 	l := &List{
@@ -120,7 +120,7 @@ func (l *List) All() []Policy {
 	return slices.Concat(l.Policies, l.Middlewares)
 }
 
-// InOrder gives each kind with its policy, as a request meets them. l may be nil.
+// InOrder yields each kind with its policy, in the order in which they run for a request. l may be nil.
 func (l *List) InOrder(yield func(Policy, Kind) bool) {
 	if l == nil {
 		return

@@ -57,7 +57,8 @@ func (CountedBody) Traits() Traits {
 	return traits
 }
 
-// Render implements Kind. The variable is the filter's argument. Of several limits it keeps the lowest.
+// Render implements Kind. The variable "body_limit" passes the limit to the filter. If a route has several limits, the
+// variable keeps the lowest.
 func (c CountedBody) Render(b *Builder) {
 	MaxBody(c).refuseDeclared(b)
 	hasLower := rules.Is("body_limit", fmt.Sprint("int lt ", c))

@@ -6,7 +6,7 @@ import (
 	"unicode"
 )
 
-// NamePattern matches the names of headers that hold a text. Names are compared in their canonical form, as in "X-Auth-User".
+// NamePattern matches the header names that contain Text. Names are compared in their canonical form, as in "X-Auth-User".
 type NamePattern struct {
 	Text    string `json:"text"`
 	AtStart bool   `json:"at_start,omitempty"`

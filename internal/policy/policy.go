@@ -1,4 +1,4 @@
-// Package policy is what can happen to a request between its route and an instance.
+// Package policy defines what happens to a request after its route is found and before it reaches an instance.
 //
 // A Kind is one behaviour, such as a login or a rate limit, and has a file of its own.
 // A Policy is a named set of kinds. The operator defines it, or it is a middleware from
@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Kind is one behaviour with its settings. Its JSON form is stored, and is that of its key in models.Policy.
+// Kind is one behaviour with its settings. Its JSON form is stored, and must match the JSON of its field in models.Policy.
 type Kind interface {
 	// Check refuses settings that are not valid. Whatever passes is safe to render.
 	Check() error

@@ -16,10 +16,10 @@ const maxPrefixes = 16
 
 var plainPath = regexp.MustCompile(`^/[A-Za-z0-9._~@+/-]{0,254}$`)
 
-// wasEmptied is set when StripPrefix has left nothing of a path, which HAProxy then holds as "/".
+// wasEmptied is a variable that is set when StripPrefix has removed the whole path. HAProxy shows such a path as "/".
 const wasEmptied = "emptied"
 
-// StripPrefix removes from a path the first of these prefixes that it has.
+// StripPrefix removes the first of these prefixes that matches the request's path.
 type StripPrefix []string
 
 // Check implements Kind.

@@ -13,7 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// PeersName is the section that holds the tables. Through it, an old worker hands its counts to the new one.
+// PeersName names the peers section that holds the rate tables. Through it, an old worker hands its counts to the new worker.
 const PeersName = "nomad-peers"
 
 // RateLimit bounds the requests of each client to each backend.
@@ -42,7 +42,7 @@ func (RateLimit) Traits() Traits {
 
 // Render implements Kind.
 func (l RateLimit) Render(b *Builder) {
-	// The table's name holds none of the settings, so the counts outlast any change of those.
+	// The table's name does not depend on the settings, so the counts survive a change of the limit.
 	owner := b.Policy.Name
 	if !b.Policy.Operator {
 		owner += " in " + b.Section.Name

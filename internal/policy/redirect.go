@@ -7,7 +7,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-// Redirect sends a request to the same path elsewhere. An empty field matches, or keeps, the request's own.
+// Redirect sends the client to the same path at another scheme, host or port.
+// An empty FromScheme or FromHost matches any request. An empty Scheme or Host keeps the request's own.
 type Redirect struct {
 	FromScheme string `json:"from_scheme,omitempty"`
 	FromHost   string `json:"from_host,omitempty"`

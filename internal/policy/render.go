@@ -30,11 +30,11 @@ type Needs struct {
 	Tables    []Table
 	// AuthServers each need a backend.
 	AuthServers []AuthServer
-	// AuthBackends are those that the forward-auth script asks. It must be loaded if there is one.
+	// AuthBackends are the backends that the forward-auth script asks. The script must be loaded if there are any.
 	AuthBackends []string
 	// BodyCounter means that the section must run the script's filter, which counts bodies.
 	BodyCounter bool
-	// Waiting means that the script has requests wait for a server.
+	// Waiting means that the section uses the script to hold requests until a server is up.
 	Waiting bool
 	// ErrorPages are settings of the section itself.
 	ErrorPages []*native.HTTPErrorRule
@@ -62,7 +62,8 @@ type Builder struct {
 	endOfStage   []func()
 }
 
-// Own gives the name of a variable that no other use of a kind shares.
+// Own returns a variable name that is unique to the kind being rendered, so that two policies of a
+// route can't share a variable.
 func (b *Builder) Own(name string) string { return name + "_" + strconv.Itoa(b.step) + b.sectionMark() }
 
 // sectionMark keeps apart the variables of a frontend's list and of a backend's, since one request can meet both.
@@ -155,7 +156,7 @@ func (b *Builder) renderTogether(l *List, policies []Policy) {
 	}
 }
 
-// selects holds for the requests that a policy of a list applies to.
+// selects returns the condition that holds for the requests to which policy p of list l applies.
 func (b *Builder) selects(l *List, p Policy) string {
 	if l.Version() == ByName {
 		return rules.Is(b.Section.Variable, "sub ,"+p.Name+",")

@@ -15,7 +15,7 @@ import (
 // replacedHeader tells an app the path that the client has asked for.
 const replacedHeader = "X-Replaced-Path"
 
-// RedirectRegex redirects each request whose whole URL a pattern changes.
+// RedirectRegex applies a rewrite to the request's whole URL, and redirects the client if the URL has changed.
 type RedirectRegex models.Rewrite
 
 // Check implements Kind.
@@ -47,7 +47,7 @@ func (r RedirectRegex) Render(b *Builder) {
 	b.Redirect(rules.Format(rules.Value(location)), r.Permanent, b.When+rules.Has(location)+rules.Not(rules.Equals(rules.Value(location), url)))
 }
 
-// ReplacePath gives each request another path. With a Regex, it replaces only what that matches.
+// ReplacePath replaces the request's path. If Regex is set, only the parts of the path that match it are replaced.
 type ReplacePath models.Rewrite
 
 // Check implements Kind.
