@@ -9,22 +9,23 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Challenges decides whose ACME challenges go to a job. We answer all others, so that a replica whose daemon is down
-// still answers for a host that is new to it.
+// Challenges decides which hosts' ACME challenges are passed to a job. HAProxy answers all other challenges itself. So a
+// replica whose daemon is down can still answer for a host that is not in its routes map yet.
 type Challenges struct {
 	Entrypoints []models.Entrypoint
-	// CoveredHosts have a file of the operator's, so nothing is ordered for them. They are sorted, and may be wildcards.
+	// CoveredHosts have a certificate file from the operator, so no certificate is ordered for them. They are
+	// sorted, and may be wildcards.
 	CoveredHosts []string
 }
 
-// Entries gives, for each host that we order nothing for, a copy of the entry that has the challenge's path.
-// The copies are on the entrypoints of route.ChallengesOf.
+// Entries returns the entries that pass challenges to jobs. For each host that we order no certificate for, it copies the
+// entry that matches the challenge's path into the table that route.ChallengesOf names.
 func (c Challenges) Entries(table route.Table) (entries []route.Entry) {
 	for _, e := range c.Entrypoints {
 		if e.TLS || e.TCP {
 			continue
 		}
-		// A wildcard sorts before the hosts under it.
+		// A wildcard sorts before the hosts under it, so its value in passes is known by the time those hosts are reached.
 		passes := map[string]bool{}
 		for i := 0; i < len(table); i += len(table.OfHost(table[i].Host)) {
 			host := table[i].Host
@@ -42,7 +43,7 @@ func (c Challenges) Entries(table route.Table) (entries []route.Entry) {
 	return entries
 }
 
-// answering finds the entry whose job answers a host's challenges, or gives nil. A route for any host owns none.
+// answering returns the entry whose job answers a host's challenges, or nil. A route for plan.AnyHost never gets challenges.
 func (c Challenges) answering(table route.Table, e models.Entrypoint, host string) *route.Entry {
 	if host == plan.AnyHost || c.isOrdered(table, host) {
 		return nil

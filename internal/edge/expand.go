@@ -27,13 +27,13 @@ import (
 type Expansion struct {
 	// Entries have no Backend yet.
 	Entries []route.Entry
-	// Lists are those that the backend must run for them, sorted by version.
+	// Lists are the lists of policies that the backend must run for these entries, sorted by version.
 	Lists []*policy.List
 	// Homeless are the rules that no entrypoint takes.
 	Homeless []route.Rule
 }
 
-// List finds one of Lists, or gives nil.
+// List returns the element of Lists that has this version, or nil.
 func (x Expansion) List(version string) *policy.List {
 	if at := slices.IndexFunc(x.Lists, func(l *policy.List) bool { return l.Version() == version }); at >= 0 {
 		return x.Lists[at]
@@ -41,7 +41,8 @@ func (x Expansion) List(version string) *policy.List {
 	return nil
 }
 
-// Expand gives the entries of a service's rules: one for the operator's own frontends, and one for each entrypoint.
+// Expand turns a service's rules into entries. A rule gets one entry for each entrypoint that it is on, and may get one for
+// the operator's own frontends.
 func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) {
 	// A router gives a rule for each of its hosts and entrypoints, and all of them share its middlewares.
 	chains := map[chainKey]chain{}
@@ -57,7 +58,8 @@ func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) 
 				x.Homeless = append(x.Homeless, rule)
 				continue
 			}
-			// A router may be meant to guard its requests, so it closes all that it might match.
+			// A Traefik router may be meant to restrict its requests. So the closed rule loses its conditions, and covers
+			// every request that the router might match.
 			rule.When = condition.Set{}
 		}
 		s.expandRule(&x, chains, rule, namespace, service)
@@ -69,7 +71,8 @@ func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) 
 	return x
 }
 
-// checkConditions takes the position of a rule's conditions among those of its backend, or -1 if it has none.
+// checkConditions returns why a rule's conditions can't be used, or nil. position is the index of the rule's set among its
+// backend's different sets of conditions, or -1 if the rule has none.
 func (s Site) checkConditions(position int) *route.Reason {
 	const most = 16
 	switch {
@@ -109,9 +112,10 @@ func (s Site) expandRule(x *Expansion, chains map[chainKey]chain, rule route.Rul
 	}
 }
 
-// checkSpelling closes a restricted path that a client could spell in another way, and so reach a shorter route.
+// checkSpelling returns a reason to close a restricted route whose path has a %-escape, and otherwise nil. A client could
+// spell such a path in another way, and so match a shorter route that lacks the restriction.
 func (s Site) checkSpelling(rule route.Rule) *route.Reason {
-	// A space has only the one spelling.
+	// "%20" is safe: a request can't spell a space in any other way.
 	hasEscape := strings.Contains(strings.ReplaceAll(rule.Path, "%20", ""), "%")
 	if !hasEscape || rule.Allow == nil && !s.AnyKeepsOut(rule.Policies) {
 		return nil
@@ -212,7 +216,7 @@ func (s Site) EntrypointList(name string) *policy.List {
 	return nil
 }
 
-// BaseEntry gives the restrictions of a route that has none but those of its entrypoint, which must exist.
+// BaseEntry returns the entry of a route whose only restrictions come from its entrypoint. The entrypoint must exist.
 func (s Site) BaseEntry(entrypoint string) route.Entry {
 	entry, _ := s.onEntrypoint(nil, route.Rule{}, *s.Find(entrypoint))
 	return entry

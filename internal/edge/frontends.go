@@ -19,10 +19,10 @@ const FrontendPrefix = "nomad-"
 type Listening struct {
 	// PassesHeaders names the entrypoints that leave a client's forwarded headers alone.
 	PassesHeaders []string
-	// Thumbprint is that of the ACME account whose challenges the entrypoints answer.
+	// Thumbprint identifies the ACME account whose challenges the entrypoints answer.
 	Thumbprint        string
 	CertDir, CertList string
-	// Conditions holds, by entrypoint, those of its routes.
+	// Conditions holds the sets of conditions that each entrypoint's routes have, by the entrypoint's name.
 	Conditions map[string][]condition.Set
 }
 
@@ -34,7 +34,7 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 	var conditions []condition.Set
 	for _, e := range s.Entrypoints {
 		if e.TCP && PortPartner(s.Entrypoints, e) != nil {
-			// The HTTPS entrypoint's frontend plans for both.
+			// The sections for a shared port are built from the HTTPS entrypoint's frontend, so this entrypoint needs none.
 			continue
 		}
 		f := plan.Frontend{Name: FrontendPrefix + e.Name, Bind: e.Bind[0], RoutesMap: around.RoutesMap, Defaults: cmp.Or(e.Defaults, around.FrontendDefaults)}
@@ -100,7 +100,8 @@ func (s Site) storedListOf(entrypoint string) []plan.List {
 	return nil
 }
 
-// UndoingInherited has a frontend override the lines of its defaults section that would work against it.
+// UndoingInherited returns f with an option that makes it override the lines of its defaults section
+// that would work against it.
 func UndoingInherited(f plan.Frontend, around plan.Surroundings) plan.Frontend {
 	f.Options = string(options.Carried(f.Options).With(options.Undo, around.Inherited[f.Defaults].Undo))
 	return f

@@ -30,18 +30,18 @@ type Listener struct {
 	// RedirectTo is the TLS entrypoint that requests are sent to, if any, and RedirectPort its port.
 	RedirectTo   string `json:"redirect_to,omitempty"`
 	RedirectPort uint16 `json:"redirect_port,omitempty"`
-	// Thumbprint is that of the ACME account whose challenges are answered.
+	// Thumbprint identifies the ACME account whose challenges the frontend answers.
 	Thumbprint string `json:"thumbprint,omitempty"`
 	// CertList, if set, is loaded in place of the frontend's CertDir.
 	CertList  string    `json:"cert_list,omitempty"`
 	ClientCAs ClientCAs `json:"client_cas,omitempty"`
-	// Conditions are those of its routes, sorted.
+	// Conditions are the sets of conditions that the listener's routes have, sorted.
 	Conditions []condition.Set `json:"conditions,omitempty"`
 	// Shared is set if an entrypoint in mode tcp shares the port.
 	Shared *SharedPort `json:"shared,omitempty"`
 }
 
-// ClientCAs says how many different client_certificate policies the operator has. It is empty for none.
+// ClientCAs says how many different sets of CAs the operator's client_certificate policies have. It is empty for none.
 type ClientCAs string
 
 // The values of ClientCAs.
@@ -55,7 +55,7 @@ const (
 // not redirect are those which reached a trusted proxy over HTTPS.
 func (l Listener) RoutesOf() string { return cmp.Or(l.RedirectTo, l.Entrypoint) }
 
-// ListenerOf reports false for a frontend that is neither an entrypoint nor the relay.
+// ListenerOf decodes a frontend's Listener. It reports false for a frontend that is neither an entrypoint nor the relay.
 func ListenerOf(f plan.Frontend) (l Listener, has bool) {
 	word := options.Carried(f.Options).Get(options.Listener)
 	return decode[Listener](word), word != ""
@@ -82,7 +82,8 @@ func WithLists(f plan.Frontend, lists []plan.List) plan.Frontend {
 	return f
 }
 
-// WithoutRetired gives a frontend without its retired lists, which it keeps only until their routes have moved on.
+// WithoutRetired returns a frontend without its retired lists. A frontend keeps a retired list only until the routes that name
+// it have switched to a newer one.
 func WithoutRetired(f plan.Frontend) plan.Frontend {
 	return WithLists(f, slices.DeleteFunc(ListsOf(f), func(l plan.List) bool { return l.Retired }))
 }
@@ -93,7 +94,8 @@ func encode[T Listener | []plan.List](value T) string {
 	return base64.RawURLEncoding.EncodeToString(encoded)
 }
 
-// decode gives the zero value for a damaged word. A section made from that serves nothing that is restricted.
+// decode is the inverse of encode. It returns the zero value for a damaged word. That is safe, since a section built from the
+// zero value serves no restricted route.
 func decode[T Listener | []plan.List](word string) (value T) {
 	encoded, err := base64.RawURLEncoding.DecodeString(word)
 	if err != nil || json.Unmarshal(encoded, &value) != nil {

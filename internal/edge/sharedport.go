@@ -11,13 +11,15 @@ import (
 // An entrypoint in mode tcp may have the same bind as an HTTPS entrypoint. The two then share the port: a TLS connection
 // whose server name has a TCP route passes through unopened, and every other connection is served as HTTPS.
 //
-// HAProxy can't choose between ending TLS and passing it on in one frontend. So a TCP frontend takes the port, and connects
-// to the HTTPS frontend over an abstract socket. Each HTTPS client then counts twice against the global maxconn. If clients
-// could take all of it, none of their second connections would ever be accepted. So the port admits only half as many.
+// One HAProxy frontend can't terminate TLS for some connections and pass it through for others. So a TCP frontend binds the
+// port, and connects to the HTTPS frontend over an abstract socket.
+//
+// Each HTTPS client then uses two connections of the global maxconn. If clients could use up maxconn, none of their second
+// connections would ever be accepted. So the shared ports together admit at most half of maxconn.
 
 // SharedPort is what the frontend of an HTTPS entrypoint needs in order to share its port.
 type SharedPort struct {
-	// Entrypoint is the one in mode tcp.
+	// Entrypoint names the entrypoint in mode tcp.
 	Entrypoint string `json:"entrypoint"`
 	// Socket is the address on which the HTTPS frontend listens in place of the port.
 	Socket string `json:"socket"`
@@ -55,7 +57,7 @@ func CheckPortSharer(e models.Entrypoint) error {
 	return nil
 }
 
-// CheckPortSharing says why no port can be shared on a Target. The HTTPS entrypoint then has the port to itself.
+// CheckPortSharing returns an error if no port can be shared on a Target. The HTTPS entrypoint then has the port to itself.
 func CheckPortSharing(around plan.Surroundings) error {
 	switch {
 	case around.Relay.Name == "" || around.Enforces == nil:
@@ -66,7 +68,8 @@ func CheckPortSharing(around plan.Surroundings) error {
 	return nil
 }
 
-// sharedPort returns nil unless the HTTPS entrypoint e shares its port.
+// sharedPort returns the settings with which the HTTPS entrypoint e shares its port. It returns nil if e has no partner, or if
+// the Target can't share ports.
 func (s Site) sharedPort(e models.Entrypoint, defaults string, around plan.Surroundings) *SharedPort {
 	partner := PortPartner(s.Entrypoints, e)
 	if partner == nil || CheckPortSharing(around) != nil {
@@ -84,8 +87,10 @@ func (s Site) sharedPort(e models.Entrypoint, defaults string, around plan.Surro
 	}
 }
 
-// standsFor reports whether a TCP route that names one of these entrypoints gets onto e, because e shares that one's port.
-// Traefik's jobs name their HTTPS entrypoint in this way. The route must not escape any of that entrypoint's restrictions.
+// standsFor reports whether the TCP entrypoint e takes a route that names e's HTTPS partner instead of e. Traefik's jobs name
+// the HTTPS entrypoint for routes that pass TLS through.
+// The route must not escape that entrypoint's restrictions. So the partner must admit the namespace, and e must have each of
+// the partner's policies that keeps clients out.
 func (s Site) standsFor(e models.Entrypoint, names []string, namespace string) bool {
 	if !e.TCP {
 		return false

@@ -14,8 +14,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Site is the operator's checked definitions on one Target. The zero value has none, on a Target without entrypoints.
-// Its copies share a cache, so only one goroutine may call Expand and EntrypointList.
+// Site holds the operator's validated entrypoints and policies, and what one Target can enforce of them. The zero value has no
+// definitions, and stands for a Target without entrypoints.
+// Copies of a Site share a cache, so only one goroutine may call Expand, Frontends, EntrypointList and BaseEntry.
 type Site struct {
 	Entrypoints []models.Entrypoint
 	// NamespacePolicies names the policies of every route in a namespace.
@@ -26,14 +27,14 @@ type Site struct {
 	policies      map[string]policy.Policy
 	hasLoginPaths bool
 	clientCAs     ClientCAs
-	// lacks and enforces are those of plan.Surroundings.
+	// lacks and enforces are plan.Surroundings.Lacks and Enforces.
 	lacks    map[string]string
 	enforces []string
 	// combined caches combine.
 	combined map[string]*combination
 }
 
-// NewSite takes definitions that have passed Check. locate sets a forward_auth's Backend or IP, and may be nil.
+// NewSite builds a Site from definitions that have passed Check. locate sets a forward_auth's Backend or IP, and may be nil.
 func NewSite(defined models.Edge, around plan.Surroundings, locate func(*policy.ForwardAuth)) Site {
 	s := Site{
 		Entrypoints: defined.Entrypoints, NamespacePolicies: defined.NamespacePolicies, TraefikMiddlewares: defined.TraefikMiddlewares,
@@ -85,13 +86,14 @@ func (s Site) countsBodies() bool {
 	return slices.Contains(s.enforces, key) && s.lacks[key] == ""
 }
 
-// HasLoginPaths reports whether a forward_auth has any.
+// HasLoginPaths reports whether any forward_auth has login_paths. It is always false if NewSite was given no locate function.
 func (s Site) HasLoginPaths() bool { return s.hasLoginPaths }
 
-// HasEntrypoints is false on a Target that has no entrypoints or policies at all.
+// HasEntrypoints reports whether the Target supports entrypoints and policies. It does not say whether any are defined.
 func (s Site) HasEntrypoints() bool { return s.lacks != nil }
 
-// RunsLists is false on a Target that enforces the operator's policies by their names.
+// RunsLists reports whether the Target runs versioned lists of policies. A Target that does not enforces the
+// operator's policies by their names.
 func (s Site) RunsLists() bool { return s.enforces != nil }
 
 func isDefault(e models.Entrypoint) bool { return e.Default == nil || *e.Default }
@@ -122,7 +124,7 @@ func (s Site) Pick(names []string, namespace string, tcp bool) (picked []models.
 	return picked
 }
 
-// CheckEntrypoint says why a namespace can't have a route on an entrypoint.
+// CheckEntrypoint returns an error if the entrypoint does not exist, or is not open to the namespace.
 func (s Site) CheckEntrypoint(name, namespace string) error {
 	switch e := s.Find(name); {
 	case e == nil:
@@ -137,7 +139,7 @@ func (s Site) CheckEntrypoint(name, namespace string) error {
 	return nil
 }
 
-// listDefined ends the message about an unknown name.
+// listDefined returns the end of an error message about an unknown name, which lists the names that are defined.
 func listDefined(names []string) string {
 	if len(names) == 0 {
 		return ": the operator has defined none"
@@ -145,7 +147,7 @@ func listDefined(names []string) string {
 	return fmt.Sprintf("; the operator has defined %.200s", strings.Join(names, ", "))
 }
 
-// Enforceable says why the Target can't enforce a policy.
+// Enforceable returns nil if the Target can enforce a policy, and otherwise an error that says why not.
 func (s Site) Enforceable(p policy.Policy) error {
 	known := s.enforces
 	if known == nil {
@@ -162,7 +164,8 @@ func (s Site) Enforceable(p policy.Policy) error {
 	return nil
 }
 
-// CheckScript says why the Target can't run our Lua script, in words that follow "does not work".
+// CheckScript returns an error if the Target can't run our Lua script. The error's text completes the
+// phrase "does not work ...".
 func (s Site) CheckScript() error {
 	key := policy.ForwardAuth{}.Traits().Key
 	switch {
@@ -174,7 +177,7 @@ func (s Site) CheckScript() error {
 	return nil
 }
 
-// Policy returns one of the operator's policies, and says why it can't be used.
+// Policy returns the operator's policy with this name. It fails if there is none, or if the Target can't enforce it.
 func (s Site) Policy(name string) (policy.Policy, error) {
 	p, defined := s.policies[name]
 	if !defined {

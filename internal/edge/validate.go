@@ -60,7 +60,7 @@ func Check(given models.Edge) (models.Edge, error) {
 	return checked, errors.Join(errs...)
 }
 
-// checkUsers bounds what the logins add to each reload.
+// checkUsers limits the number of basic_auth users, and the time that hashing their passwords adds to each reload.
 func checkUsers(policies []policy.Policy) error {
 	var count int
 	var loadTime time.Duration
