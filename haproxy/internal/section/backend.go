@@ -18,7 +18,7 @@ import (
 
 // How HAProxy's checks behave around the job's own interval.
 const (
-	// rise is 1 because Nomad, too, believes a single passing check.
+	// rise is 1 because Nomad also counts an instance as healthy after a single passing check.
 	rise = 1
 	fall = 3
 	// fastInterval confirms a first failure without waiting whole intervals.
@@ -100,7 +100,7 @@ func httpCheckRules(b *plan.Backend) (checks []*models.HTTPCheck) {
 			send.CheckHeaders = append(send.CheckHeaders, header(h[0], options.LogFormat(h[1])))
 		}
 		if !slices.ContainsFunc(request.Header, func(h [2]string) bool { return strings.EqualFold(h[0], "user-agent") }) {
-			// Nomad sends one, and some servers insist.
+			// Nomad's own checks send a User-Agent, and some servers require one.
 			send.CheckHeaders = append(send.CheckHeaders, header("user-agent", convention.CheckAgent))
 		}
 		if request.Body != "" {
@@ -133,9 +133,10 @@ func server(table options.Table, b *plan.Backend, index int) *models.Server {
 	address := convention.StoredAddress(slot)
 	model := &models.Server{Name: plan.SlotName(index), Address: address.Addr().String(), Port: new(int64(address.Port()))}
 	model.Weight = new(int64(slot.Weight))
-	// A server with a check reserves a file descriptor, even when it is disabled.
+	// A server with a check reserves a file descriptor, even when it is disabled. So a free slot has no check if the backend
+	// can replace its servers at run time.
 	model.Check = options.EnabledIf(check.Kind != plan.CheckOff && (slot.State != plan.Free || !options.GrowsAtRunTime(b.Settings)))
-	// HAProxy takes every enabled server for healthy when it loads its files.
+	// HAProxy treats every enabled server as healthy when it loads its files. So only a serving slot is stored as enabled.
 	model.Maintenance = options.EnabledIf(slot.State != plan.Serving)
 	if slot.CheckPort != 0 {
 		model.HealthCheckPort = new(int64(slot.CheckPort))
@@ -172,15 +173,16 @@ func undoInherited(b *models.Backend, carried options.Carried) {
 	}
 }
 
-// ServerArguments gives the address and options with which `add server` makes a slot as
-// a reload would. That command ignores default-server lines, so their options come first.
+// ServerArguments returns the address and options for `add server`, such that the new server equals the one that a reload
+// would make. That command ignores default-server lines, so their options are included, before the server's own.
 func ServerArguments(slot plan.NewSlot) string {
 	single := *slot.Backend
 	single.Slots, single.Lists = single.Slots[slot.Index:slot.Index+1], nil
 	built := Backend(&single)
 	line := configuration.SerializeServer(*built.Servers[0])
-	// Consistent hashing goes by the id, which a reload gives by position.
-	// The pool-* values are what a server in a config file gets by default. Without them, HAProxy 2.6 makes a new connection for each request.
+	// Consistent hashing uses the server's id. A reload numbers servers by position, so the same id is set here.
+	// The pool-* values are the defaults for a server in a config file. Without them, HAProxy 2.6 makes a new
+	// connection for each request.
 	words := []string{line.Address, "id", strconv.Itoa(slot.Index + 1), "pool-max-conn -1 pool-purge-delay 5s", slot.Inherited.ServerWords}
 	if defaults := built.Backend.DefaultServer; defaults != nil {
 		line.Params = append(configuration.SerializeServer(models.Server{ServerParams: defaults.ServerParams}).Params, line.Params...)

@@ -12,15 +12,18 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// Nearly all of client-native's time for a backend goes into the section as such: it makes a parser for each of some hundred
-// keywords, and sets each by reflection. In a large batch, most backends differ only in their name, record and servers.
-// So only the first backend of each kind goes through the transaction whole. Each later one is a copy of that text with its own
-// name and record, and only its differing server lines go through the transaction.
+// client-native spends nearly all of its time for a backend on setting up the section: it makes a parser for each
+// of some hundred keywords, and sets each by reflection. In a large batch, most backends differ only in their
+// name, record and servers.
+//
+// So among backends that are otherwise equal, only the first, the "original", goes through the transaction whole. Each later
+// one, a "copy", takes the original's text with its own name and record put in. Only the server lines in which a copy differs
+// from its original go through the transaction.
 
 // batch prints many backends. It lives for one call of Printer.Print.
 type batch struct {
 	printer *Printer
-	// originals are the backends that went through a transaction whole.
+	// originals holds the backends that went through a transaction whole and may be copied, by their settings.
 	originals map[plan.Settings][]*original
 }
 
@@ -28,15 +31,18 @@ type batch struct {
 type original struct {
 	backend *plan.Backend
 	section *Section
-	// Its text is head, then a line for each server, then tail. They are set once it is printed.
+	// The original's text is head, then serverLines with one line for each slot, then tail. All three
+	// are set once it is printed.
 	head, tail  string
 	serverLines []string
 }
 
-// maxOriginals bounds the comparisons for backends with the same settings whose rules differ all the same.
+// maxOriginals is the most originals that are kept for one plan.Settings. Backends with equal settings can still have
+// different rules, and each new backend is compared with all of these originals.
 const maxOriginals = 8
 
-// serverCarrier names a scratch backend, which takes the copies' own servers through the transaction.
+// serverCarrier names a scratch backend that is never stored. It holds the servers in which copies differ from their
+// originals, so that the transaction writes their lines.
 const serverCarrier = "servers-of-copies"
 
 // print adds backends to the printer's cache, with one transaction.
@@ -84,7 +90,8 @@ func (b *batch) print(backends []*plan.Backend) error {
 	return nil
 }
 
-// findOriginal returns an earlier backend whose models are the same but for the name, the record and the servers, or nil.
+// findOriginal returns an original whose models equal those of s, apart from the name, the record and the servers. It
+// returns nil if there is none.
 func (b *batch) findOriginal(backend *plan.Backend, s *Section) *original {
 	for _, o := range b.originals[backend.Settings] {
 		if reflect.DeepEqual(anonymous(o.section), anonymous(s)) {
@@ -96,7 +103,7 @@ func (b *batch) findOriginal(backend *plan.Backend, s *Section) *original {
 
 func (b *batch) addOriginal(backend *plan.Backend, s *Section) *original {
 	o := &original{backend: backend, section: s}
-	// Without a server line, the text would not show where a copy's servers go.
+	// A backend without slots can't be copied: its text has no server line to show where a copy's servers go.
 	if len(backend.Slots) > 0 && len(b.originals[backend.Settings]) < maxOriginals {
 		b.originals[backend.Settings] = append(b.originals[backend.Settings], o)
 	}
@@ -111,12 +118,14 @@ func anonymous(s *Section) *Section {
 	return &section
 }
 
-// hasSameSlot reports whether a copy can take the original's line for a server. A line depends only on the slot and the settings.
+// hasSameSlot reports whether a copy can reuse the original's server line for a slot. That line depends only on the slot and
+// on the settings, and a copy has the same settings as its original.
 func (o *original) hasSameSlot(backend *plan.Backend, slot int) bool {
 	return slot < len(o.backend.Slots) && o.backend.Slots[slot] == backend.Slots[slot]
 }
 
-// copyFor returns the text of a copy. It takes the copy's own server lines from the start of carried, and returns the rest.
+// copyFor returns the text of a copy of o. carried holds the server lines of serverCarrier that are not used yet, in order.
+// copyFor takes the lines that it needs from the start of carried, and returns the remaining lines as rest.
 func (o *original) copyFor(backend *plan.Backend, s *Section, carried []string) (text string, rest []string) {
 	head := strings.Replace(o.head, "backend "+o.section.Name, "backend "+s.Name, 1)
 	head = strings.Replace(head, "description "+o.section.Backend.Description, "description "+s.Backend.Description, 1)
@@ -131,7 +140,8 @@ func (o *original) copyFor(backend *plan.Backend, s *Section, carried []string) 
 	return strings.Join(append(lines, o.tail), ""), carried
 }
 
-// splitAtServers divides a backend's text, in which client-native keeps the server lines together. Each line keeps its end.
+// splitAtServers splits a backend's text into the part before its server lines, those lines, and the part after them. It
+// relies on client-native writing all server lines together. Each line keeps its newline.
 func splitAtServers(text string) (head string, serverLines []string, tail string) {
 	isServer := func(line string) bool { return strings.HasPrefix(line, "  server ") }
 	lines := slices.Collect(strings.Lines(text))

@@ -14,11 +14,12 @@ import (
 const (
 	isUnderChallenges = " { path -m beg " + route.ChallengesPath + " }"
 	isChallenge       = isUnderChallenges + " { path -m reg ^/[.]well-known/acme-challenge/[A-Za-z0-9_-]+$ }"
-	// isJobsChallenge holds for a challenge that goes to a job, since we order nothing for its host.
+	// isJobsChallenge holds for a challenge that is passed to a job, because we order no certificate for its host.
 	isJobsChallenge = " { var(txn.nomad_challenge) -m beg " + convention.BackendPrefix + " }"
 )
 
-// answerChallenges answers ACME's HTTP challenges. It returns a condition that leaves out those which go on to a job.
+// answerChallenges adds the rules that answer ACME's HTTP challenges. It returns a condition that is false for the challenges
+// which are passed to a job. On a TLS frontend none are, and the condition is empty.
 func (s *Section) answerChallenges(f plan.Frontend, l edge.Listener) (notJobs string) {
 	if f.CertDir == "" {
 		prefix, lookup := challengeEntries(l)+":", ",concat(:),map_beg("+f.RoutesMap+")"
@@ -32,7 +33,7 @@ func (s *Section) answerChallenges(f plan.Frontend, l edge.Listener) (notJobs st
 	return notJobs
 }
 
-// challengeEntries starts the keys of the entries for the challenges that jobs answer.
+// challengeEntries returns the prefix of the map keys for the challenges that are passed to jobs.
 func challengeEntries(l edge.Listener) string {
 	return routemap.EntrypointPrefix + route.ChallengesOf(l.Entrypoint)
 }

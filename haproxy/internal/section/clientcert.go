@@ -12,14 +12,17 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-// A frontend describes the client's certificate in variables, and policy.ClientCertificate decides by those.
-// So a request from an old worker, which comes without the TLS connection, is decided like any other.
+// A frontend describes the client's certificate in variables, and policy.ClientCertificate looks only at those variables. So a
+// request that an old worker relays is checked like any other, although it comes without its TLS connection.
 
-// relayedCertificate starts the value that hands a certificate on. It travels in place of a backend's name, because every
-// release's relay overwrites that header. A client could set a header of a new name through a worker that does not know it.
+// relayedCertificate starts the value with which an old worker passes a certificate's description through the relay.
+// The value goes in relayBackendHeader, in place of a backend's name, because the relay of every release
+// overwrites that header. A header with a new name would not be safe: an old worker that does not know it would
+// let a client's own value through.
 const relayedCertificate = "certificate|"
 
-// dropSubjectHeader goes for every route, since an app can't tell by which route a request has come. Some servers take "_" for "-".
+// dropSubjectHeader removes any policy.SubjectHeader that the client has sent. It does so on every route, since an app can't
+// tell by which route a request has come. It also removes spellings with "_", which some servers treat as "-".
 func (s *Section) dropSubjectHeader() {
 	s.Request("", models.HTTPRequestRule{Type: "del-header", HdrName: `'(?i)^` + strings.ReplaceAll(policy.SubjectHeader, "-", "[-_]") + `$'`, HdrMethod: "reg"})
 }
@@ -46,10 +49,12 @@ func (s *Section) describeCertificate(l edge.Listener) {
 	s.Set("relay_to", "str("+relayedCertificate+"),concat(,"+rules.Variable(policy.CertificateVariable)+",|),concat(,"+rules.Variable(policy.SubjectVariable)+")", verified)
 }
 
-// distrustForeignSessions takes a resumed session only for a certificate that a full handshake has shown to this host.
+// distrustForeignSessions ignores the certificate of a resumed TLS session, unless a full handshake for the same host has
+// presented that certificate before.
 //
-// With TLS 1.3, an older HAProxy resumes a session under another host's name. Whoever holds one of the operator's client CAs
-// could then issue a chain in the name of another, and have it verified by a host of their own CA.
+// With TLS 1.3, an older HAProxy lets a client resume a session under another host's name. Suppose hosts A and B
+// trust different CAs. Whoever holds A's CA could issue a chain that names B's CA as its issuer, have it verified
+// at A, and resume the session at B.
 func (s *Section) distrustForeignSessions(verified string) {
 	s.Set("shown", "ssl_c_der,sha2(256),hex,concat(@,"+rules.Variable("sni")+")", verified)
 	isNew := verified + rules.Not(rules.Test(rules.Value("shown")+",map("+convention.LoginsMap+")", "found"))
@@ -59,7 +64,8 @@ func (s *Section) distrustForeignSessions(verified string) {
 	s.Unset("der", isNew+" { ssl_fc_is_resumed }")
 }
 
-// receiveCertificate is describeCertificate for a request from an old worker, whose handshake may predate the policy.
+// receiveCertificate sets the same variables as describeCertificate, for a request that an old worker has relayed. The
+// client's handshake may be older than the policy, so ReconnectVariable is always set.
 func (s *Section) receiveCertificate() {
 	isRelayed := rules.Is("relay_to", "beg "+relayedCertificate)
 	s.Set(policy.CertificateVariable, rules.Value("relay_to")+",field(2,|)", isRelayed)
@@ -67,13 +73,15 @@ func (s *Section) receiveCertificate() {
 	s.Mark(policy.ReconnectVariable, "")
 }
 
-// HAProxy gives an issuer's name only as text, which depends on its version, and the id of the issuer's key not at all.
-// So both are cut from the certificate's DER, in hex. There each element is a tag, a length and that many bytes.
+// HAProxy offers an issuer's name only as text, whose form depends on HAProxy's version. It does not offer the id of
+// the issuer's key at all. So both are extracted from the certificate's DER, in hex. In DER, each element is a tag, a
+// length and that many bytes.
 
-// extract gives the first group of a pattern that matches all of the DER.
+// extract returns an expression whose value is the first group of a pattern. The pattern must match the whole DER.
 func extract(pattern string) string { return rules.Value("der") + `,regsub(\"` + pattern + `\",\\1)` }
 
-// issuerPattern skips to the issuer by the elements' lengths, so that nothing which a client can put in its request is taken for it.
+// issuerPattern returns a pattern that captures the issuer's name. It skips the earlier elements by their lengths and does not
+// search, so no field that a client can choose in its certificate request is mistaken for the issuer.
 func issuerPattern() string {
 	element := func(tag string, lengths ...int) string {
 		var each []string
@@ -94,7 +102,8 @@ const (
 	sequence  = "30" + anyLength
 )
 
-// keyIDPattern gives an empty text for a certificate without the extension authorityKeyIdentifier.
+// keyIDPattern returns a pattern that captures the first policy.KeyIDBytes of the issuer's key id. The capture is empty for a
+// certificate without the extension authorityKeyIdentifier.
 func keyIDPattern() string {
 	const extension = "0603551D23"
 	return fmt.Sprintf("^(?:.*%s04%s%s80(?:0[89A-F]|[1-7].)(.{%d}))?.*", extension, anyLength, sequence, 2*policy.KeyIDBytes)

@@ -33,7 +33,8 @@ func buildCompanion(id ID, f plan.Frontend) *Section {
 	return sharedPortFrontend(f)
 }
 
-// FrontendOfCompanion names the frontend whose companion has a name. It returns "" for any other section's name.
+// FrontendOfCompanion takes the name of a companion, and returns the name of its frontend. It returns "" if the
+// section is not a companion.
 func FrontendOfCompanion(name string) string {
 	if name == convention.RelayBackend || name == legacyCompressBackend {
 		return convention.RelayFrontend

@@ -9,9 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
-// sameLines reports whether a stored section says what a text of ours says. A
-// host may order lines and options its own way, spell times in other units, and
-// name the defaults section that we left unnamed.
+// sameLines reports whether a stored section is equivalent to a text of ours. They need not be identical: a Data Plane API may
+// reorder lines and options, write times in other units, and name the defaults section that we left unnamed.
 func sameLines(stored haproxycfg.Section, text string) bool {
 	if stored.Text == text {
 		return true

@@ -19,12 +19,17 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-// HAProxy can't jump over rules, only stop early. So that other routes don't pay for conditions, a frontend first has the rules for
-// a request without any, and stops there. The conditions follow, and then the same rules once more, for the entry that they have chosen.
+// HAProxy can't jump over rules; it can only stop early. Routes without conditions must not pay for the conditions of others,
+// so a frontend's rules have three parts:
+//
+// First come the rules of applyEntry for a request that has no conditions to try. Such a request stops there. Next come the
+// tests of the conditions, which choose an entry. Last come the rules of applyEntry once more, for the chosen entry.
 
-// applyWithConditions takes the place of applyEntry. needsRoute is the condition under which a request without one gets 404.
+// applyWithConditions is applyEntry for a frontend whose routes have conditions. needsRoute is a further condition for the 404
+// that the first part gives to a request without a route.
 func (s *Section) applyWithConditions(f plan.Frontend, l edge.Listener, needsRoute string) {
-	// Without the variable "entry", the rules of applyEntry do nothing.
+	// A request with conditions to try must skip the first part. So "entry" is moved to "deferred": without the variable
+	// "entry", the rules of applyEntry do nothing.
 	s.Set("deferred", rules.Value("entry"), rules.Not(hasRoute)+" ||"+rules.Test(field(routemap.FieldFlags), "sub "+routemap.FlagChoices))
 	isDeferred := rules.Has("deferred")
 	s.Unset("entry", isDeferred)
@@ -34,13 +39,15 @@ func (s *Section) applyWithConditions(f plan.Frontend, l edge.Listener, needsRou
 
 	s.choose(f.RoutesMap, l.Conditions)
 	s.notFound(rules.Not(hasBackend))
-	// The rules for replies go by the variables that either copy has set.
+	// Keep only the first copy of the rules for replies. They depend only on variables, which either copy
+	// of the request rules sets.
 	responses, afters := slices.Clone(s.Responses), slices.Clone(s.Afters)
 	s.applyEntry(f, l)
 	s.Responses, s.Afters = responses, afters
 }
 
-// choose replaces the request's entry by that of the first of its choices whose conditions hold.
+// choose adds the rules that try the request's choices in order. The entry of the first choice whose conditions hold
+// replaces the request's entry.
 func (s *Section) choose(routesMap string, sets []condition.Set) {
 	s.Set("entry", rules.Value("deferred")+",concat("+route.ChoicesSuffix+")", "")
 	s.lookUpChoices(routesMap, "choices", "path", "")
@@ -73,7 +80,8 @@ func (s *Section) lookUpChoices(routesMap, result, pathVariable, when string) {
 	s.Set(result, rules.Value(result)+",field(1,:)", when)
 }
 
-// try puts "+" before a set's id among the choices, if it is there and all its tests hold.
+// try adds the rules that test one set of conditions. If the variable "choices" has the set's id and all tests hold,
+// they put "+" before that id.
 func (s *Section) try(set condition.Set) {
 	isAsked := rules.Is("choices", "sub "+set.ID())
 	holds := isAsked
@@ -83,10 +91,11 @@ func (s *Section) try(set condition.Set) {
 	s.Set("choices", fmt.Sprintf("%s,regsub(%s,+%[2]s)", rules.Value("choices"), set.ID()), holds)
 }
 
-// test gives the condition for a test. It adds the rules that refuse a request of which it can't be told, or which a server may
-// read otherwise: a route with conditions may be the one that has the login.
+// test returns the HAProxy condition for one test. It also adds rules that refuse a request if the test can't be evaluated for
+// it, or if a server might read the request differently. Such a request must not fall through to the next route, since the
+// route with conditions may be the one that requires a login.
 func (s *Section) test(t condition.Test, isAsked string) string {
-	// A value in hex can't be taken for a part of the line.
+	// The value is compared in hex, so that none of its characters can be read as config syntax.
 	isValue := ",hex -m str " + strings.ToUpper(hex.EncodeToString([]byte(t.Value))) + " }"
 	switch t.Kind {
 	case condition.Header:
@@ -126,6 +135,7 @@ func (s *Section) testPath(p *pattern.Pattern, isAsked string) string {
 		s.Mark("reading_matches", isOdd+rules.Matches(read, p))
 		s.Deny(http.StatusBadRequest, isOdd+matches+rules.Not(rules.Has("reading_matches"))+" ||"+isOdd+rules.Not(matches)+rules.Has("reading_matches"))
 	}
-	// A set may have several patterns.
+	// The variable "path_matches" can't serve as the result: a set may have several patterns, and the
+	// next one would overwrite it.
 	return rules.Matches("path", p)
 }

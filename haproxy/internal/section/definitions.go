@@ -56,7 +56,8 @@ func readDefinitions(all []haproxycfg.Section) (definitions, error) {
 	return found, nil
 }
 
-// joinParts gives "" for parts that are not base64. A host may write the lines in any order.
+// joinParts returns the definition that a stored userlist holds, or "" if it is not valid base64. It sorts the parts by name,
+// since a Data Plane API may write the lines in any order.
 func joinParts(stored haproxycfg.Section) string {
 	parts := map[string]string{}
 	for _, words := range stored.Lines {

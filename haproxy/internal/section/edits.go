@@ -37,8 +37,8 @@ func (e Edit) Models() *Section {
 	return e.build()
 }
 
-// Edits lists what makes our sections among the stored ones equal to a config.
-// It compares the rendered text, so it also finds lines that someone else has changed.
+// Edits returns the edits that bring our stored sections in line with a config. It compares the rendered text, so it also
+// finds lines that someone else has changed.
 func (p *Printer) Edits(stored []haproxycfg.Section, config plan.Config) ([]Edit, error) {
 	ours, theirs := map[ID]*haproxycfg.Section{}, map[string]bool{}
 	for i := range stored {
@@ -95,7 +95,7 @@ func (e *Edit) forBackend(backend *plan.Backend) {
 	}
 }
 
-// storedPlan is empty if the section is missing or damaged.
+// storedPlan returns the plan that the stored section was written from. It is empty if the section is missing or damaged.
 func (e *Edit) storedPlan() plan.Config {
 	if e.Stored == nil || e.isSupport {
 		return plan.Config{}
@@ -108,7 +108,8 @@ func (e *Edit) storedPlan() plan.Config {
 	return config
 }
 
-// markDrifted renders each stored section anew from its own record, and compares.
+// markDrifted sets Drifted in the edits. It renders each stored section anew from its own record, and compares the
+// result with the stored lines.
 func markDrifted(edits []Edit) error {
 	var own plan.Config
 	for i := range edits {

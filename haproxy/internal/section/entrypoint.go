@@ -76,7 +76,7 @@ func (s *Section) serveEntrypoint(f plan.Frontend, l edge.Listener) {
 	s.Frontend.Compression = s.needs.Compression
 }
 
-// identifyRequest gives a request an id, unless it has one, or the operator's unique-id-format does that.
+// identifyRequest sets X-Request-Id, unless the request has that header or the operator's unique-id-format gives it an id.
 func (s *Section) identifyRequest() {
 	const given = "req.fhdr(x-request-id)"
 	s.SetHeader("X-Request-Id", "%[uuid]", rules.Not(rules.Test(given, "found"))+rules.Not(rules.Test("unique-id", "found")))
@@ -90,8 +90,8 @@ func (s *Section) findRoute(routesMap, when string) {
 	s.lookUp(routesMap, "route", "path", when)
 }
 
-// lookUp sets a variable to the entrypoint's entry for the host, or else its wildcard, or else any host.
-// It does what route.Table.Lookup does.
+// lookUp adds the rules that set the variable result to the request's entry in the routes map. Like route.Table.Lookup, they
+// try the host, then its wildcard, then any host.
 func (s *Section) lookUp(routesMap, result, pathVariable, when string) {
 	byPath := "concat(," + rules.Variable(pathVariable) + ",?),map_beg(" + routesMap + ")"
 	missed := when + rules.Not(rules.Has(result))
@@ -143,7 +143,7 @@ func (s *Section) readEntry() {
 	read("redirect", routemap.FieldRedirect)
 }
 
-// allowLookup has a value if the client's address is on the entry's allow-list.
+// allowLookup returns an expression that has a value only if the client's address is on the entry's allow-list.
 func allowLookup(routesMap string) string {
 	return "str(" + routemap.AllowPrefix + "),concat(,txn.nomad_allow,:),concat(,txn.nomad_ip_length,:),concat(,txn.nomad_ip),map_beg(" + routesMap + ")"
 }

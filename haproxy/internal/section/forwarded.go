@@ -10,21 +10,21 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-// maxHops is how many trusted proxies in a row are looked past for the client's address.
+// maxHops is the most trusted proxies in a row that are skipped in X-Forwarded-For to find the client's address.
 const maxHops = 4
 
 // forwardHeaders keeps the forwarded headers that a trusted proxy sends, and replaces those from
 // anyone else. Afterwards HAProxy's src is the client's address, not the proxy's, unless the listener has PeerIsClient.
 func (s *Section) forwardHeaders(l edge.Listener, ownScheme string) {
 	trusted := l.Trusted
-	// Without trusted proxies, every header has just been removed, so each is set without a test.
+	// Without trusted proxies, the client's forwarded headers are always removed, so ours are set without a condition.
 	untrusted, absent := "", func(string) string { return "" }
 	if len(trusted) > 0 {
 		s.MarkSource("trusted", trusted, "")
 		untrusted = rules.Not(rules.Has("trusted"))
 		absent = func(name string) string { return "!{ req.fhdr(" + name + ") -m found }" }
 	}
-	// Some servers take "_" for "-".
+	// The pattern also covers spellings with "_", which some servers treat as "-".
 	s.Request(untrusted, models.HTTPRequestRule{Type: "del-header", HdrName: `'(?i)^(x[-_]forwarded[-_].*|x[-_]real[-_]ip|forwarded)$'`, HdrMethod: "reg"})
 	s.AddHeader("X-Forwarded-For", "%[src]", "")
 	setsRealIP := ""
@@ -65,7 +65,8 @@ func (s *Section) findClientBehind(trusted []netip.Prefix) {
 	})
 	for hop := range maxHops {
 		entry := fmt.Sprintf("(x-forwarded-for,-%d)", hop+2)
-		// An entry such as "unknown" gives 0.0.0.0, or the client would keep the proxy's address.
+		// For an entry that is no address, such as "unknown", src becomes 0.0.0.0. Otherwise the client would keep
+		// the trusted proxy's address.
 		setSource("ipv4(0.0.0.0)", behindProxy+rules.Test("req.hdr"+entry, "found"))
 		setSource("req.hdr_ip"+entry, behindProxy)
 		// An entry that is no address ends the walk: the client itself may have written what stands before it.

@@ -108,7 +108,8 @@ func (p *Printer) Print(config plan.Config) ([]Text, error) {
 	}
 	for _, backend := range config.Backends {
 		text := p.backends[backend.Name]
-		// The next comparison is then one of pointers, and the old backend can be collected.
+		// Point the cache at the current backend. The next comparison is then just one of pointers, and the old backend
+		// can be garbage collected.
 		text.backend = backend
 		p.backends[backend.Name] = text
 		texts = append(texts, text)
@@ -216,7 +217,7 @@ func (p *Printer) print(sections []*Section) (map[ID]string, error) {
 	return texts, nil
 }
 
-// SameStored reports whether two backends give the same section. A nil one differs from all.
+// SameStored reports whether two backends are stored as the same text. It is false if either is nil.
 func SameStored(a, b *plan.Backend) bool {
 	sameLine := func(x, y plan.Slot) bool {
 		sameState := (x.State == plan.Serving) == (y.State == plan.Serving) && (x.State == plan.Free) == (y.State == plan.Free)

@@ -62,8 +62,8 @@ func (defined definitions) read(all []haproxycfg.Section) (plan.Config, error) {
 	return config, nil
 }
 
-// readBackend reads slots by name, as a host may write them in any order. A slot
-// whose line is missing comes back free, and the line is then put back.
+// readBackend fills in a backend from its stored section. It finds each slot by its server's name, since a Data Plane API may
+// write the lines in any order. A slot whose line is missing is read as free, and the next write restores its line.
 func (defined definitions) readBackend(section haproxycfg.Section, backend *plan.Backend) (err error) {
 	if err = record.ReadBackend(backend, section.Value("description"), defined); err != nil {
 		return err

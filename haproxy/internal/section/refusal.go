@@ -6,14 +6,15 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 )
 
-// client-native's validation of a text tells only that HAProxy has refused it. A commit that fails tells why. So to learn the
-// cause, a Target commits the text with one more fault, which keeps it from being stored.
+// When client-native validates a text, its error says only that HAProxy has refused it. The error of a failed commit includes
+// HAProxy's reasons. So to learn the cause, a Target commits the text with one deliberate fault added. That fault makes sure
+// that the commit fails, so that nothing is stored.
 
 // certainFault names a frontend with a TLS listener that has neither a certificate nor the CA that it needs.
 // HAProxy checks listeners last, so this fault hides no other.
 const certainFault = "nomad-certain-fault"
 
-// WithCertainFault gives a configuration that HAProxy refuses, whatever text holds.
+// WithCertainFault returns a configuration's text with the deliberate fault added, so that HAProxy is sure to refuse it.
 func WithCertainFault(text string) string {
 	return text + "\nfrontend " + certainFault + "\n  bind abns@" + certainFault + " ssl verify required\n"
 }
@@ -27,7 +28,8 @@ func CertainFault() *Section {
 	}
 }
 
-// CausesIn gives HAProxy's complaints in the error of such a commit, without that about the certain fault. It may be empty.
+// CausesIn extracts HAProxy's complaints from the error of a commit with the deliberate fault. It leaves out the complaint
+// about that fault, so the result may be empty.
 func CausesIn(message string) string {
 	var causes []string
 	for _, complaint := range strings.Split(message, `msg="`)[1:] {
@@ -39,7 +41,7 @@ func CausesIn(message string) string {
 	return strings.Join(causes, "; ")
 }
 
-// TransactionIn gives the id of the failed transaction in the error of such a commit, or "".
+// TransactionIn extracts the transaction's id from the error of a failed commit. It returns "" if the error has none.
 func TransactionIn(message string) string {
 	_, rest, _ := strings.Cut(message, "transactionId=")
 	id, _, _ := strings.Cut(rest, " ")

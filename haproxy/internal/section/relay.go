@@ -30,20 +30,22 @@ const (
 	// relaySpareHeader is a throwaway header. Inherited options such as forwardfor would add their header twice,
 	// before the relay and after it. The relay's backend points them at this header, and its frontend removes it.
 	relaySpareHeader = "X-Nomad-Relay-Spare"
-	// legacyCompressBackend is a second way to the relay, which files of record format 2 have.
+	// legacyCompressBackend is a second backend that leads to the relay. Only files of record format 2 have it.
 	legacyCompressBackend = convention.RelayBackend + "-compress"
 	// namedBackend is set by an operator's frontend that picks a backend by itself.
 	namedBackend    = "var(txn.nomad_relay_to)"
 	hasNamedBackend = "{ " + namedBackend + " -m beg " + convention.BackendPrefix + " }"
 	// isLastWorker holds once HAProxy is being stopped, and has nobody to hand over to.
 	isLastWorker = "{ var(" + convention.LastWorkerVariable + ") -m found }"
-	// relayTimeout leaves it to the client's frontend and the service's backend to end a request.
+	// relayTimeout is so long that the timeouts of the client's frontend and of the service's backend
+	// always end a request first.
 	relayTimeout = 24 * 24 * time.Hour
 )
 
 func relaySecret(keyMap string) string { return "str(key),map(" + keyMap + ")" }
 
-// receiveRelayed routes a request anew, as the frontend that it came from would in this worker.
+// receiveRelayed adds the rules of the relay's frontend. They route a relayed request anew, as its original
+// frontend would in this worker.
 func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	s.Binds[0].AcceptProxy, s.Frontend.ClientTimeout = true, options.Millis(relayTimeout)
 	s.Set("key", relaySecret(options.Carried(f.Options).Get(options.RelayKey)), "")
@@ -65,7 +67,8 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	s.Requests = append(s.Requests, lookupRules(f.RoutesMap, rules.Not(rules.Has("entry"))+rules.Not(hasNamedBackend))...)
 	s.findRoute(f.RoutesMap, rules.Has("entry"))
 	if len(l.Conditions) > 0 {
-		// The old worker has handed the request over unchecked, and its route may be found only later.
+		// The old worker has relayed the request without these checks. guardRules are not enough: they apply only to a request
+		// that has a backend, and with conditions the backend may be chosen later.
 		s.Deny(http.StatusBadRequest, rules.Has("entry")+" "+rules.HasParentSegment+" ||"+rules.Has("entry")+rules.Not(plainHost)+" ||"+rules.Has("entry")+rules.Not(plainURL))
 		s.Requests = append(s.Requests, guardRules()...)
 		s.applyWithConditions(f, l, rules.Not(hasNamedBackend))
@@ -78,7 +81,7 @@ func (s *Section) receiveRelayed(f plan.Frontend, l edge.Listener) {
 	s.use(routedBackend, hasBackend)
 }
 
-// handOver has an old worker pass every request on, before any route or policy of its own applies.
+// handOver adds the rules by which an old worker sends every request to the relay, before its own routes and policies apply.
 func (s *Section) handOver() {
 	isOld := "{ stopping }" + rules.Not(isLastWorker)
 	// The newer worker logs the request, and knows which server it went to.

@@ -11,8 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-// A frontend looks up the route and works out the stripped path. The backend
-// applies it, so that the operator's own use_backend rules see the path as it came.
+// The frontend looks up the route and computes the stripped path, but only the backend sets that path. So the operator's own
+// use_backend rules see the path as the client sent it.
 const (
 	hasRoute   = "{ var(txn.nomad_route) -m found }"
 	hasBackend = "{ var(txn.nomad_route) -m beg " + convention.BackendPrefix + " }"

@@ -26,8 +26,9 @@ var bodyLimitScript string
 //go:embed hold.lua
 var holdScript string
 
-// directPrefix starts the name of an empty backend which tells the script that it may connect to the servers of the backend
-// that the rest of the name names. Unlike the script's own text, such a marker is always loaded together with those servers.
+// directPrefix starts the name of a marker, which is an empty backend. The marker directPrefix+X tells the script that it may
+// connect straight to the servers of backend X, without the relay.
+// This is not written into the script because only a marker is sure to be loaded together with those servers.
 const directPrefix = "nomad-direct-"
 
 // DefaultBufferSize is HAProxy's own tune.bufsize.
@@ -43,7 +44,8 @@ func Script(keyMap string, bufferSize int) string {
 // ScriptKeyword loads the script in a global section.
 const ScriptKeyword = "lua-load-per-thread"
 
-// LackingScript gives plan.Surroundings.Lacks for a Target that can't write a global section. It is empty if the operator's loads the script.
+// LackingScript returns plan.Surroundings.Lacks for a Target that can't write a global section. The result is empty if the
+// operator's own global section loads the script from path.
 func LackingScript(operators []haproxycfg.Section, path string) map[string]string {
 	for _, s := range operators {
 		loadsIt := func(words []string) bool { return slices.Equal(words, []string{ScriptKeyword, path}) }
@@ -54,12 +56,12 @@ func LackingScript(operators []haproxycfg.Section, path string) map[string]strin
 	return policy.Lacking(fmt.Sprintf("until your global section has the line `%s %s`", ScriptKeyword, path), policy.ForwardAuth{})
 }
 
-// NeedsScript reports whether the config that was last printed does.
+// NeedsScript reports whether the config that was last printed needs our Lua script.
 func (p *Printer) NeedsScript() bool {
 	return len(p.support.authBackends) > 0 || p.support.countsBodies || p.support.holdsRequests
 }
 
-// directBackends lists, sorted, those of the auth backends that the script can ask without the relay.
+// directBackends returns the sorted names of the auth backends that the script can ask without the relay.
 func (p *Printer) directBackends(needed *support) (direct []string) {
 	for server := range needed.authServers {
 		if server.TLSName == "" {
@@ -83,8 +85,9 @@ func directMarker(backend, defaults string) *Section {
 	return &Section{ID: ID{Backends, name}, Backend: &models.Backend{Name: name, From: defaults, Description: record.Placeholder}}
 }
 
-// isPlain reports whether a plain HTTP/1 connection to a backend's servers does what HAProxy's own would.
-// The servers must also be fixed: HAProxy 2.6 gives Lua a list of them that it never updates.
+// isPlain reports whether the script can connect to a backend's servers by plain HTTP/1, with the same effect as a
+// connection by HAProxy. The backend must also never add servers at run time: HAProxy 2.6 gives Lua a list of
+// servers that it never updates.
 func isPlain(b *plan.Backend, inherited plan.Inheritance) bool {
 	hasLink := slices.ContainsFunc(b.Slots, func(slot plan.Slot) bool { return slot.Link != plan.Link{} })
 	return !hasLink && inherited.Link == plan.Link{} && !inherited.Unprobed && b.Settings.MaxConn == 0 && !options.GrowsAtRunTime(b.Settings)

@@ -60,14 +60,14 @@ type Section struct {
 	Switches    []*models.BackendSwitchingRule
 	Servers     []*models.Server
 	TCPRequests []*models.TCPRequestRule
-	// ServerSwitches are for the relay, which only a native Target has.
+	// ServerSwitches are use-server rules. Only the relay's backend has any.
 	ServerSwitches []*models.ServerSwitchingRule
 	Users          []*models.User
 	Tables         []*models.Table
 	// LocalPeer is HAProxy itself in a peers section.
 	LocalPeer *models.PeerEntry
 
-	// lists are those that the section runs, and needs what they need of other sections.
+	// lists are the lists of policies that the section runs. needs is what their rules depend on.
 	lists []plan.List
 	needs policy.Needs
 }
@@ -168,7 +168,8 @@ func (s *Section) putSettings(parser Parser) error {
 	return configuration.CreateEditSection(own, s.Kind, s.Name, parser)
 }
 
-// putUsers does not validate. The model refuses a name with "@", which HAProxy takes and the policy has checked.
+// putUsers adds the users without validating their models. The model would refuse a name with "@", which HAProxy accepts. The
+// policy has checked the names already.
 func (s *Section) putUsers(parser Parser) error {
 	if len(s.Users) == 0 {
 		return nil
@@ -180,7 +181,7 @@ func (s *Section) putUsers(parser Parser) error {
 	return parser.Set(s.Kind, s.Name, "user", lines)
 }
 
-// putLocalPeer does not validate. The model refuses the variable that names HAProxy itself.
+// putLocalPeer adds the local peer without validating its model. The model would refuse the name "$HAPROXY_LOCALPEER".
 func (s *Section) putLocalPeer(parser Parser) error {
 	if s.LocalPeer == nil {
 		return nil

@@ -17,13 +17,16 @@ import (
 
 // These are the sections of a port that serves HTTPS and passes TLS through. Package edge describes the design.
 //
-// The client's address reaches the HTTPS frontend in a PROXY header. Any local process can connect to an abstract socket
-// and claim an address, so the header also carries the relay's secret, in its field for a unique id.
+// The client's address reaches the HTTPS frontend in a PROXY header. Any local process could connect to the
+// abstract socket and claim any address. So the header also carries the relay's secret, in its unique-id field,
+// and the HTTPS frontend checks that.
 
-// halfClosedTimeout ends a connection of which one side has closed and the other stays silent.
+// halfClosedTimeout is the shared port's `timeout client-fin`. It ends a connection that is half closed
+// while its client stays silent.
 const halfClosedTimeout = 30 * time.Second
 
-// sharedPortFrontend builds the TCP frontend that takes the port of the HTTPS frontend f.
+// sharedPortFrontend builds the TCP frontend that binds the port in place of the HTTPS frontend f. It sends a connection with
+// an open TCP route to that route's backend. Other connections go on to f, unless a TCP route's allow-list rejects them.
 func sharedPortFrontend(f plan.Frontend) *Section {
 	l, _ := edge.ListenerOf(f)
 	name, toHTTPS := f.Name+convention.SharedPortSuffix, rules.Not(hasBackend)
@@ -37,7 +40,8 @@ func sharedPortFrontend(f plan.Frontend) *Section {
 	s.awaitHandshake()
 	s.findTCPRoute(f.RoutesMap, l.Shared.Entrypoint, false)
 	s.tcpContent(s.isNotAllowed(f.RoutesMap), models.TCPRequestRule{Action: "reject"})
-	// Only a connection that is not logged gets the secret, since the operator's log format may show the unique id.
+	// The secret becomes the connection's unique id, which the operator's log format may show. So only the connections that go
+	// on to the HTTPS frontend get the secret, and this frontend does not log them.
 	s.tcpContent(toHTTPS, models.TCPRequestRule{Action: "set-log-level", LogLevel: "silent"})
 	s.tcpSet("key", relaySecret(options.Carried(f.Options).Get(options.RelayKey)), toHTTPS)
 	s.use(routedBackend, hasBackend)
@@ -60,12 +64,14 @@ func toHTTPSBackend(f plan.Frontend) *Section {
 	return s.numbered()
 }
 
-// listenBehindSharedPort has the HTTPS frontend take its connections from toHTTPSBackend, and from nobody else.
+// listenBehindSharedPort binds the HTTPS frontend to its abstract socket. The frontend rejects any connection whose PROXY
+// header lacks the relay's secret, so only toHTTPSBackend can connect.
 func (s *Section) listenBehindSharedPort(f plan.Frontend, l edge.Listener) {
 	const key = rules.Prefix + "key"
 	s.listen(plan.Frontend{Bind: l.Shared.Socket, CertDir: f.CertDir}, edge.Listener{CertList: l.CertList})
 	s.Binds[0].AcceptProxy = true
-	// The port's own limit applies. An inherited, lower one would have accepted clients wait here.
+	// The TCP frontend limits the port's clients, so this frontend's limit is set well above that. A lower limit, inherited
+	// from the defaults, would leave clients waiting here after the port has accepted them.
 	s.Frontend.Maxconn = new(2 * int64(l.Shared.MaxConn))
 	s.TCPRequests = append(s.TCPRequests,
 		&models.TCPRequestRule{
@@ -75,8 +81,9 @@ func (s *Section) listenBehindSharedPort(f plan.Frontend, l edge.Listener) {
 	)
 }
 
-// sendBackPassedHosts answers 421 to a request for a host whose TLS passes through. A browser sends such a request over
-// a connection to another host if that connection's certificate covers both, and after a 421 it opens a new connection.
+// sendBackPassedHosts answers 421 to an HTTPS request for a host whose TLS should pass through.
+// A browser sends such a request when it reuses its connection to another host, because that connection's certificate covers
+// both hosts. After a 421 it opens a new connection, which does pass through.
 func (s *Section) sendBackPassedHosts(routesMap string, shared edge.SharedPort) {
 	unrouted := rules.Not(hasBackend)
 	lookUp := func(hostVariable string) string {

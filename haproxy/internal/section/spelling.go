@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// backslash is how a regular expression in a converter names one.
+	// backslash matches a backslash in a regular expression that is a converter's argument.
 	backslash = `\\x5c`
 	// oddPath holds for a path that a server may normalise to another: one with "%", "//", "/./", ";" or a backslash.
 	oddPath = ` { path -m sub % // /./ ; '\' }`
@@ -20,9 +20,9 @@ const (
 type reading struct {
 	// name starts the names of its variables.
 	name string
-	// when holds for the paths that need it.
+	// when is the condition for the paths that this reading may change.
 	when string
-	// tidy only shortens a path, so it can't overflow a buffer.
+	// tidy is the converters that normalise the path. They only ever shorten it, so they can't overflow a buffer.
 	tidy string
 }
 
@@ -42,10 +42,11 @@ func readings() []reading {
 	}
 }
 
-// longestReading keeps the beginning of a path: more than any route's path takes, even with every character escaped.
+// longestReading is how many bytes of a path are kept for a reading. No route's path is longer, even
+// with every character escaped.
 const longestReading = 1024
 
-// readAs sets a reading's variable for the path, if the request needs that reading.
+// readAs adds the rules that set the variable "<name>_path" to the path as normalised by r. They apply only if r.when holds.
 func (s *Section) readAs(r reading) {
 	start := fmt.Sprintf("bytes(0,%d)", longestReading)
 	const (
@@ -60,8 +61,10 @@ func (s *Section) readAs(r reading) {
 	s.Deny(http.StatusBadRequest, rules.Has("entry")+r.when+rules.Not(rules.Has(plainPath)))
 }
 
-// refuseOtherSpellings refuses a path that a server may read as that of another route, if that route is
-// closed, has other restrictions, or may give way to one with conditions. Both routes may lead to one server.
+// refuseOtherSpellings adds the rules that answer 400 if the normalised path matches a different route than the path as sent.
+// Both routes may lead to the same server, so an odd spelling could bypass the other route's restrictions.
+// The request is refused only if the other route is closed, has different restrictions, or may give way to a route with
+// conditions, or if the request's own route is ranked.
 func (s *Section) refuseOtherSpellings(routesMap string, r reading, hasConditions bool) {
 	plainPath, plainRoute := r.name+"_path", r.name+"_route"
 	isOdd := rules.Has(plainPath)

@@ -11,8 +11,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/rules"
 )
 
-// This file has the rules of the tags redirect, maintenance and hold. They run after a route's policies, so a client that may not
-// get in learns nothing from them and can't take a place among the waiting.
+// This file has the rules for the tags redirect, maintenance and hold. They run after a route's policies. So a client that the
+// policies refuse learns nothing from these rules, and can't use up one of the places for held requests.
 
 // rememberTarget keeps the path and query as the client has sent them, since a middleware may change both.
 func (s *Section) rememberTarget(carried options.Carried) {
@@ -38,7 +38,8 @@ func (s *Section) steer(carried options.Carried) {
 	}
 }
 
-// hold has a request wait while no server is up. All requests that the backend has then are waiting, so be_conn counts them.
+// hold adds the rules that make a request wait while the backend has no server up. In that state all of the backend's requests
+// are waiting, so be_conn counts the waiting requests.
 func (s *Section) hold(carried options.Carried) {
 	const hasNoServer = " { nbsrv eq 0 }"
 	s.needs.Waiting = true

@@ -8,16 +8,17 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 )
 
-// This file has the lines without which an app or a client would notice HAProxy.
+// This file has the lines that keep HAProxy transparent: without them, an app or a client would notice that there is a proxy.
 
 // passOnAtOnce has a backend send each piece of a stream as it comes, and tell the app when its client has left.
 func passOnAtOnce(b *models.Backend) {
 	b.HTTPNoDelay, b.Abortonclose = options.Enabled, options.Enabled
 }
 
-// repeatSafeRequests sends a request again if the app closes the connection without a reply, as it may with one that was idle.
-// HAProxy would repeat any request, so all but the safe methods are exempt. A retry-on line of the operator's is left to apply.
-// With the tag retries, a timeout or a 5xx counts as no reply.
+// repeatSafeRequests makes HAProxy retry a request if the app closes the connection without a reply, as an app may do with an
+// idle connection. HAProxy would retry any method, so retries are switched off for all but GET, HEAD and OPTIONS.
+// With the tag retries, a timeout or a 5xx is retried too. Without that tag, a retry-on line in the operator's
+// defaults is left to apply.
 func (s *Section) repeatSafeRequests(carried options.Carried) {
 	switch {
 	case carried.Has(options.Retries):
@@ -48,8 +49,9 @@ func (f filterLine) Result() common.ReturnResultLine {
 	return common.ReturnResultLine{Data: "filter " + string(f)}
 }
 
-// putFilters adds the filter that counts bodies. Beside any other filter, HAProxy compresses only if that filter is named too,
-// and the section may inherit compression from the operator's defaults.
+// putFilters adds the Lua filter that counts bodies, if the section needs it.
+// It adds the compression filter too. Once a section has any other filter, HAProxy compresses only if the compression filter
+// is listed, and the section may inherit compression from the operator's defaults.
 func (s *Section) putFilters(parser Parser) error {
 	if !s.needs.BodyCounter {
 		return nil

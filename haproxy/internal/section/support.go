@@ -37,9 +37,9 @@ type support struct {
 	userlists   map[string]policy.Userlist
 	tables      map[string]policy.Table
 	authServers map[policy.AuthServer]bool
-	// authBackends are those that the forward-auth script asks.
+	// authBackends are the backends that the forward-auth script asks.
 	authBackends map[string]bool
-	// direct holds those of them that it asks without the relay.
+	// direct names the auth backends that the script asks without the relay.
 	direct        []string
 	holdsSecrets  bool
 	countsBodies  bool
@@ -107,7 +107,8 @@ func userlist(users policy.Userlist) *Section {
 	return s
 }
 
-// peers has HAProxy itself as its only peer, which is how an old worker hands its counts to the new one.
+// peers builds the section that holds the rate tables. Its only peer is HAProxy itself, which is how an old worker hands its
+// counts to the new worker.
 func peers(tables map[string]policy.Table, socket string) *Section {
 	s := &Section{
 		ID: ID{Peers, policy.PeersName},

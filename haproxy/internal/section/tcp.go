@@ -67,7 +67,8 @@ func (s *Section) tcpSet(name, expression, when string) {
 	s.tcpContent(when, models.TCPRequestRule{Action: "set-var", VarScope: "txn", VarName: rules.Prefix + name, Expr: expression})
 }
 
-// needsTCPLog reports whether a TCP frontend inherits an HTTP log format. That gives a warning, which `zero-warning` makes an error.
+// needsTCPLog reports whether a TCP frontend must set `option tcplog` because it inherits an HTTP log format. HAProxy warns
+// about that format in a TCP frontend, and `zero-warning` makes the warning an error.
 func needsTCPLog(carried options.Carried) bool {
 	return carried.Undoes("httplog") || carried.Undoes("httpslog")
 }

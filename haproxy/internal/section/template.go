@@ -16,18 +16,20 @@ import (
 const (
 	// TemplatePrefix starts the name of each template.
 	TemplatePrefix = "nomad-template-"
-	// CheckPathsMap has no file. It gives the check's path by the name of a backend made at run time.
+	// CheckPathsMap is a map without a file. It holds the check's path for each backend that was made at run
+	// time, by the backend's name.
 	CheckPathsMap = "virt@nomad-check-paths"
 )
 
-// TemplateKey is what a template fixes.
+// TemplateKey holds everything that a template depends on. Backends with equal keys can be made from the same template.
 type TemplateKey struct {
 	settings plan.Settings
-	// lists are the versions, and namespace is set if they have a login, whose limits are a namespace's.
+	// lists is the versions of the backend's lists of policies, concatenated.
+	// namespace is set only if a list has a basic_auth, since its limits on wrong passwords are kept for each namespace.
 	lists, namespace string
 }
 
-// TemplateKeyOf says why a backend can have no template, if that is so.
+// TemplateKeyOf returns the key of a backend's template, or an error that says why the backend can't be made from a template.
 func TemplateKeyOf(b *plan.Backend) (key TemplateKey, err error) {
 	key.settings = b.Settings
 	key.settings.MaxConn, key.settings.Check.Interval, key.settings.Check.Path, key.settings.ForceMode = 0, 0, "", true
@@ -53,8 +55,9 @@ func TemplateKeyOf(b *plan.Backend) (key TemplateKey, err error) {
 	return key, nil
 }
 
-// fitsTemplate is false for what a defaults section can't hold, or may not: a filter, the operator's own lines, and a table that is
-// named after the backend.
+// fitsTemplate reports whether a policy's lines can go in a template. They can't if the policy needs a filter, which a
+// defaults section can't hold, or has the operator's own lines, which it might not accept. Nor can a middleware's rate limit,
+// whose table is named after the backend.
 func fitsTemplate(p policy.Policy) bool {
 	_, countsBodies := policy.Find[policy.CountedBody](p)
 	_, hasLines := policy.Find[policy.Lines](p)
@@ -62,7 +65,8 @@ func fitsTemplate(p policy.Policy) bool {
 	return !countsBodies && !hasLines && (p.Operator || !limitsRate)
 }
 
-// Template gives the lines that a backend like this one adds to its defaults section.
+// Template returns the lines that a template needs for backends like the given one, beyond the lines of the
+// operator's defaults section.
 func (p *Printer) Template(like *plan.Backend) (string, error) {
 	key, err := TemplateKeyOf(like)
 	if err != nil {

@@ -31,8 +31,8 @@ func Transact(client configuration.Configuration, version int64, edit func(Parse
 	return err
 }
 
-// NewCommittingPrinter returns a printer whose every text is what a transaction
-// committed, in a scratch file. It takes over dir, and clears what an earlier process left there.
+// NewCommittingPrinter returns a printer that gets each text by committing a client-native transaction to a scratch file in
+// dir. It first deletes everything in dir, such as the files of an earlier process.
 func NewCommittingPrinter(dir string) (*Printer, error) {
 	scratch := filepath.Join(dir, "sections.cfg")
 	if err := os.RemoveAll(dir); err != nil {
@@ -46,7 +46,7 @@ func NewCommittingPrinter(dir string) (*Printer, error) {
 	}
 	client, err := configuration.New(context.Background(),
 		clientoptions.ConfigurationFile(scratch), clientoptions.TransactionsDir(dir),
-		// client-native would run `haproxy -v` with our environment, secrets included, and needs nothing of it here.
+		// client-native would run `haproxy -v` with our environment, secrets included. It does not need the result here.
 		clientoptions.HAProxyBin("true"),
 		// HAProxy can validate a section only as part of the whole.
 		clientoptions.SkipConfigurationFileValidation, clientoptions.SkipFailedTransactions)
@@ -61,7 +61,7 @@ func commitInScratch(client configuration.Configuration, scratch string, fill fu
 	if err != nil {
 		return "", err
 	}
-	// Starting from no sections spares parsing those of the last transaction.
+	// Empty the file first, so that client-native need not parse the sections of the last transaction.
 	if err := os.WriteFile(scratch, fmt.Appendf(nil, "# _version=%d\n", version), 0o600); err != nil {
 		return "", err
 	}
