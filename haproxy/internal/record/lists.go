@@ -14,7 +14,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 )
 
-// The options that name a section's lists of policies, each by its ListID, with commas between them.
+// The keys of the options that name a section's current and retired lists of policies. Each value is
+// ListIDs, separated by commas.
 const (
 	listsKey   = "_lists"
 	retiredKey = "_retired"
@@ -66,7 +67,8 @@ func legacyChains(word string) (lists []plan.List, err error) {
 	return lists, nil
 }
 
-// legacyPolicies reads the list that a frontend's record of format 2 holds. No later frontend has such a list, so it is retired.
+// legacyPolicies reads the list that a frontend's record of format 2 holds. The list is returned as retired, since the
+// frontends that we plan never have such a list.
 func legacyPolicies(word string) ([]plan.List, error) {
 	var listener map[string]json.RawMessage
 	if err := decodeLegacy(word, &listener); err != nil || listener["policies"] == nil {

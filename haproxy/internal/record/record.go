@@ -1,5 +1,5 @@
-// Package record is the description line that marks a section as ours, and
-// holds the plan that the section was written from.
+// Package record writes and reads a section's record. That is the description line which marks the section as ours, and holds
+// the plan that the section was written from.
 package record
 
 import (
@@ -23,7 +23,8 @@ const (
 	prefix = "haproxy-nomad/"
 	// plainVersion is written whenever the record has no options, since every release can read it.
 	plainVersion = "1"
-	// optionsVersion adds options, which a release that knows only version 1 must not drop.
+	// optionsVersion adds options. It is a separate version so that a release which knows only version 1 refuses the record,
+	// and does not silently drop them.
 	optionsVersion = "2"
 	// listsVersion names lists of policies that are defined elsewhere. Version 2 held the policies themselves.
 	listsVersion = "3"

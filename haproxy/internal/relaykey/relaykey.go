@@ -16,7 +16,8 @@ var keyText = regexp.MustCompile(`^version 1\nsocket ([A-Z2-7]{26})\nkey [A-Z2-7
 // New gives the text of a map with a new socket and secret.
 func New() string { return "version 1\nsocket " + rand.Text() + "\nkey " + rand.Text() + "\n" }
 
-// Frontend gives the relay's frontend for the map at a path. text is empty if a read-only Target has not made that map.
+// Frontend returns the relay's frontend, given the path and the text of the map that holds its socket and secret. text is
+// empty if a read-only Target has not created that map.
 func Frontend(path, text, routesMap string) (plan.Frontend, error) {
 	relay := plan.Frontend{
 		Name: convention.RelayFrontend, Bind: "abns@nomad-", RoutesMap: routesMap, Options: string(options.Carried("").With(options.RelayKey, path)),

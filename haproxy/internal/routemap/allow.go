@@ -21,8 +21,8 @@ func allowID(list string) string {
 	return convention.Digest(list)
 }
 
-// allowLines gives an allow-list as prefixes of an address in hex. Being in the
-// routes map, the list changes in the same step as its route.
+// allowLines returns the map entries of an allow-list, whose keys hold address prefixes in hex. The list is part of the routes
+// map, so it changes in the same step as its route.
 func allowLines(list string) (lines []string) {
 	seen := map[string]bool{}
 	start := AllowPrefix + allowID(list)

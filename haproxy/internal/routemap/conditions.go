@@ -9,14 +9,14 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// A key names a set of conditions by its id, and one entry with conditionPrefix holds the set itself.
+// conditionPrefix starts the key of the entry that defines a set of conditions. Routes' keys name the set only by its id.
 const conditionPrefix = "if:"
 
 func hasConditions(r plan.Route) bool { return strings.Contains(r.Entrypoint, route.ConditionInfix) }
 
-// shortened gives a route with the id of its conditions in its entrypoint, and the line that defines that id.
+// shortened replaces the conditions in a route's Entrypoint by their id. It also returns the map line that defines that id.
 func shortened(r plan.Route) (short plan.Route, definition string) {
-	// The route was made from a set.
+	// The name was built from a valid set, so parsing can't fail.
 	entrypoint, when, _ := route.SplitTableName(r.Entrypoint)
 	r.Entrypoint = entrypoint + route.ConditionInfix + when.ID()
 	return r, conditionPrefix + when.ID() + " " + when.Word()
@@ -35,7 +35,8 @@ func (r *reader) lengthen(found *plan.Route) (ok bool) {
 
 type hostOn struct{ entrypoint, host string }
 
-// choicePaths holds the paths at which there are conditions to try, for each host that a request for them may be routed by.
+// choicePaths holds the paths that have routes with conditions, by entrypoint and host. Each path is listed under its own
+// host, that host's wildcard and plan.AnyHost, since a request for it may first match a route of any of the three.
 type choicePaths map[hostOn][]string
 
 func choicePathsOf(routes []plan.Route) choicePaths {
@@ -50,7 +51,8 @@ func choicePathsOf(routes []plan.Route) choicePaths {
 	return paths
 }
 
-// flagsOf marks a route if some of its requests have conditions to try. All others cost a frontend nothing.
+// flagsOf returns FlagChoices if some of a route's requests may have to be tried against conditions, and otherwise "". A
+// frontend skips the rules for conditions for a route without the flag.
 func (c choicePaths) flagsOf(r plan.Route) string {
 	overlaps := func(path string) bool { return strings.HasPrefix(path, r.Path) || strings.HasPrefix(r.Path, path) }
 	return when(slices.ContainsFunc(c[hostOn{r.Entrypoint, r.Host}], overlaps), FlagChoices)

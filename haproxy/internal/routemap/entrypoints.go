@@ -11,9 +11,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// An entrypoint looks up "@name:host:" and the path, ended by "?", by longest prefix. The value
-// is the backend, or these fields with colons between them. One entry holds a route
-// and its restrictions, so that they can only change together.
+// An entrypoint looks up "@name:host:path?" in the map, and takes the entry whose key is the longest prefix of that. The
+// entry's value is either a backend's name alone, or the fields below, separated by colons.
+// One entry holds both a route and its restrictions, so that they can only change together.
 const (
 	FieldBackend = iota + 1
 	FieldStrip
@@ -34,7 +34,7 @@ const (
 const (
 	// FlagRanked marks a route that has a priority.
 	FlagRanked = "f"
-	// FlagChoices marks a route before which others may come, by their conditions.
+	// FlagChoices marks a route whose requests may go to a route with conditions instead.
 	FlagChoices  = "w"
 	flagCompress = "c"
 	flagTCP      = "t"
@@ -101,7 +101,8 @@ func entrypointValue(r plan.Route, flags string) string {
 	return value
 }
 
-// readEntrypoint leaves the id of the allow-list in Allow, since its networks may come later.
+// readEntrypoint parses the entry of a route on an entrypoint. It leaves the allow-list's id in Allow, since the list's
+// networks may come later in the map. Read replaces the id at the end.
 func (r *reader) readEntrypoint(key, value string) (ok bool) {
 	parts, fields := strings.SplitN(key[len(EntrypointPrefix):], ":", 3), strings.Split(value, ":")
 	if len(parts) != 3 || parts[0] == "" || parts[1] == "" || !slices.Contains([]int{FieldBackend, fieldPriority, fieldPolicies}, len(fields)) {

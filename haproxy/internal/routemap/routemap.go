@@ -12,8 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// The map's bookkeeping is made of entries, since a map saved from the runtime
-// loses its comments. No request can match them: a looked-up host has no colon.
+// The map's format version and other metadata are entries, not comments, since a map that is saved from a running worker loses
+// its comments. No request can match these entries: their keys have a colon, and a looked-up host has none.
 const (
 	formatKey = "haproxy-nomad:format"
 	// The lowest version that can hold everything is written, so that no release drops what it does not know.

@@ -13,7 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// addressPatience bounds the wait for an address that HAProxy has accepted to show.
+// addressPatience bounds the wait between HAProxy accepting a slot's new address and reporting that address.
 const addressPatience = time.Second
 
 type slotID struct {
@@ -28,7 +28,7 @@ type applier struct {
 	socket   *Socket
 	worker   plan.Worker
 	refusals plan.Refusals
-	// misplaced holds the slots that did not take their address, and so must stay out of service.
+	// misplaced holds the slots whose new address could not be set. They must stay out of service.
 	misplaced map[slotID]bool
 }
 
@@ -51,7 +51,7 @@ func (s *Socket) Apply(ctx context.Context, worker plan.Worker, changes []plan.C
 	return nil
 }
 
-// distinctSlots counts the leading changes that are each to another slot.
+// distinctSlots returns the length of the longest prefix of changes in which no slot appears twice.
 func distinctSlots(changes []plan.Change) int {
 	seen := map[slotID]bool{}
 	for i, change := range changes {
@@ -63,9 +63,8 @@ func distinctSlots(changes []plan.Change) int {
 	return len(changes)
 }
 
-// setAddresses gives free slots their addresses, and waits until those show.
-// HAProxy 3 answers first and sets an address later, so a slot that was enabled
-// at once could send requests to its last occupant.
+// setAddresses sets the new addresses of free slots, and waits until HAProxy reports them. HAProxy 3 answers first and sets an
+// address later. A slot that was enabled at once could send requests to its previous instance.
 func (a *applier) setAddresses(ctx context.Context, changes []plan.Change) error {
 	pending := slices.DeleteFunc(slices.Clone(changes), func(c plan.Change) bool {
 		return c.To.State == plan.Free || c.To.Address == c.From.Address
@@ -94,7 +93,8 @@ func (a *applier) setAddresses(ctx context.Context, changes []plan.Change) error
 	return nil
 }
 
-// tryAddresses sets the addresses and reads their backends, most often in one exchange.
+// tryAddresses sends the commands that set the addresses, and then reads the servers of their backends. It returns the reply
+// to each change, and the servers by backend. Usually all of this takes one exchange.
 func (a *applier) tryAddresses(ctx context.Context, changes []plan.Change) ([]string, map[string][]plan.Server, error) {
 	var sets, reads [][]string
 	servers := map[string][]plan.Server{}
@@ -109,7 +109,8 @@ func (a *applier) tryAddresses(ctx context.Context, changes []plan.Change) ([]st
 		return nil, nil, err
 	}
 	for _, reply := range replies[len(changes):] {
-		// A backend that the worker lacks has no servers, and the reply to its change says why.
+		// If the worker lacks the backend, this reply does not parse and adds no servers. The reply to the
+		// change then has the reason.
 		read, _, _ := parseServers(reply)
 		maps.Copy(servers, read)
 	}
@@ -124,8 +125,9 @@ func (a *applier) setStates(ctx context.Context, changes []plan.Change) error {
 		}
 		groups[i] = commandsFor(c)
 		if a.socket.direct.Load() && !isEnabled(c.From) && isEnabled(c.To) {
-			// A stats socket can't name its worker, so someone's reload may have put another address into the slot meanwhile.
-			// The commands of one group reach one worker.
+			// Through a stats socket, a command can't name its worker. So someone else's reload may have put
+			// another address into the slot meanwhile. Set the address again in the same group, since all commands
+			// of a group reach the same worker.
 			groups[i] = slices.Insert(groups[i], 0, addressCommand(c))
 		}
 	}
@@ -158,8 +160,8 @@ func addressCommand(change plan.Change) string {
 
 func isEnabled(slot plan.Slot) bool { return slot.State != plan.Free && slot.State != plan.Held }
 
-// commandsFor gives the runtime commands of a change, but for its address. A
-// slot enters service only after the rest is set.
+// commandsFor returns the runtime commands for a change, except the command that sets the address. The slot is enabled last,
+// after its check port and weight are set.
 func commandsFor(change plan.Change) []string {
 	from, to := change.From, change.To
 	var commands []string
@@ -182,7 +184,8 @@ func commandsFor(change plan.Change) []string {
 	case plan.Serving:
 		set("state ready", "health up")
 	case plan.Checking:
-		// A server that leaves maintenance is UP, so it passes through drain, which takes no request.
+		// A server that leaves maintenance is UP at once. So it goes to drain first, where it takes no requests,
+		// and is marked down there.
 		set("state drain", "health down", "state ready")
 	case plan.Drained:
 		set("state drain")
@@ -190,7 +193,8 @@ func commandsFor(change plan.Change) []string {
 	return commands
 }
 
-// accepted knows each version's wording, since success and failure have the same severity.
+// accepted reports whether a reply to "set server" means success. HAProxy gives success and failure the same severity, so this
+// matches the wording of each HAProxy version.
 func accepted(reply string) bool {
 	return reply == "" || slices.ContainsFunc(
 		[]string{"IP changed from", "port changed from", "no need to change", "nothing changed"},

@@ -9,9 +9,10 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// AddAuthResults adds to the counters of auth backends the questions that the forward-auth script has put
-// to their servers directly. Those pass no backend, so HAProxy counts none. The script reports each
-// failure, but of a run of answers only the first: enough to tell whether the last questions have all failed.
+// AddAuthResults adds the forward-auth script's direct requests to the counters of the auth backends. Those requests go
+// straight to a server and pass through no backend, so HAProxy does not count them.
+// The script records every failure, but only the first of several successes in a row. That is enough to tell whether the
+// latest requests have all failed.
 func (s *Socket) AddAuthResults(ctx context.Context, worker plan.Worker, counters map[string]plan.Counters) error {
 	reply, err := s.RunOne(ctx, worker, "show map "+convention.AuthResultsMap)
 	for line := range strings.Lines(reply) {

@@ -7,7 +7,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// To HAProxy, a folder that a listener loads is a list with one plain line for each file.
+// HAProxy treats a folder of certificates that a listener loads as a crt-list, with one line without options for each file.
 
 // Certificates gives the fingerprint of each certificate that a worker has from a folder, by file name.
 func (s *Socket) Certificates(ctx context.Context, worker plan.Worker, folder string) (map[string]string, error) {

@@ -53,7 +53,8 @@ func (l CertificateList) setFile(ctx context.Context, file, pem string) error {
 	if err := l.checkSize(file + pem); err != nil {
 		return err
 	}
-	// HAProxy has one transaction at a time, and an earlier attempt may have left it open. The file may exist already, too.
+	// HAProxy allows one such transaction at a time, and an earlier attempt may have left one open, so abort it first.
+	// The reply to "new" is ignored too, since the file may exist already.
 	err := l.expect(ctx, "abort "+file, anyReply)
 	if err == nil {
 		err = l.expect(ctx, "new "+file, anyReply)
@@ -82,7 +83,7 @@ func (l CertificateList) Add(ctx context.Context, line crtlist.Line) error {
 // Remove implements crtlist.Running.
 func (l CertificateList) Remove(ctx context.Context, entry crtlist.Entry) error {
 	err := l.expect(ctx, fmt.Sprintf("del ssl crt-list %s %s:%d", l.Path, entry.Certificate, entry.Number), "deleted")
-	// HAProxy refuses to delete a file that is still in use.
+	// The certificate and the CA file may still be in use. HAProxy then refuses to delete them, so any reply is fine.
 	if err == nil {
 		err = l.expect(ctx, "del ssl cert "+entry.Certificate, anyReply)
 	}
@@ -93,7 +94,7 @@ func (l CertificateList) Remove(ctx context.Context, entry crtlist.Entry) error 
 }
 
 func (l CertificateList) checkSize(text string) error {
-	// The buffer holds the command too, and keeps a reserve.
+	// The text must fit in HAProxy's buffer together with the command, and with a part that HAProxy reserves.
 	const defaultBufferSize, reserve = 16384, 1100
 	if len(text)+reserve > int(cmp.Or(l.Socket.bufferSize.Load(), defaultBufferSize)) {
 		return convention.ErrNeedsReload
@@ -103,7 +104,7 @@ func (l CertificateList) checkSize(text string) error {
 
 const anyReply = ""
 
-// expect runs a command, whose reply must have a text in any letter case.
+// expect runs a command, and fails unless the reply, in lower case, contains success.
 func (l CertificateList) expect(ctx context.Context, command, success string) error {
 	reply, err := l.Socket.RunOne(ctx, l.Worker, command)
 	if err == nil && !strings.Contains(strings.ToLower(reply), success) {

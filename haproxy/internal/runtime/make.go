@@ -14,7 +14,7 @@ import (
 func (s *Socket) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan.NewSlot) error {
 	refusals := plan.Refusals{}
 	for len(slots) > 0 {
-		// A line holds slots of one backend, so that a refusal needs no tracing.
+		// Each line holds the slots of only one backend, so it is clear which backend a refusal is about.
 		backend, line, count := slots[0].Backend.Name, "", 0
 		for ; count < len(slots) && slots[count].Backend.Name == backend && len(line) < s.lineLimit(); count++ {
 			line += makeCommands(slots[count])
@@ -40,7 +40,8 @@ func (s *Socket) MakeSlots(ctx context.Context, worker plan.Worker, slots []plan
 
 func makeCommands(slot plan.NewSlot) string {
 	settings, server := slot.Backend.Settings, slot.Backend.Name+"/"+plan.SlotName(slot.Index)
-	// A server can't be given a check later, so the free one from the file is replaced. If that stays, adding fails.
+	// A check can't be added to an existing server, so the free server from the file is deleted and added anew. If the
+	// deletion fails, so does the addition.
 	commands := "del server " + server + ";add server " + server + " " + section.ServerArguments(slot) + ";"
 	if settings.Check.Kind != plan.CheckOff {
 		commands += "enable health " + server + ";"
@@ -55,7 +56,8 @@ func expectedReplies() *strings.Replacer {
 	return strings.NewReplacer(serverAdded, "", "Server deleted.", "", "No such server.", "")
 }
 
-// runLine is run for commands whose replies can't be told apart: some end without an empty line.
+// runLine sends a line of commands to a worker, and returns all replies as one text. It is for commands whose replies run
+// can't split, because some of them end without an empty line.
 func (s *Socket) runLine(ctx context.Context, worker plan.Worker, line string) (string, error) {
 	if !s.direct.Load() {
 		line = "@!" + string(worker) + ";" + line
@@ -78,7 +80,7 @@ func (s *Socket) MakeBackend(ctx context.Context, worker plan.Worker, backend *p
 	if !strings.Contains(reply, "New backend registered") {
 		return fmt.Errorf("add backend: %s", oneLine(reply))
 	}
-	// A backend without a server would look like none at all.
+	// We learn of a worker's backends from their servers, so a backend without a server would seem to be missing.
 	commands := []string{fmt.Sprintf("add server %s/%s %s weight 1", backend.Name, plan.SlotName(0), convention.FreeAddress())}
 	if check := backend.Settings.Check; check.Kind == plan.CheckHTTP {
 		commands = append(commands, "add map "+section.CheckPathsMap+" "+backend.Name+" "+check.Path)

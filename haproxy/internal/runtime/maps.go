@@ -42,7 +42,8 @@ func (s *Socket) mapHolds(ctx context.Context, worker plan.Worker, name string, 
 	return !slices.ContainsFunc(lines, func(line string) bool { return !entries[line] }), nil
 }
 
-// loadedMaps gives the names under which a worker has our map: each path to it, as through a link, is a map of its own.
+// loadedMaps returns the names under which a worker has loaded the map file at path. There may be several: HAProxy treats each
+// path to the file, such as one through a symbolic link, as a separate map.
 func (s *Socket) loadedMaps(ctx context.Context, worker plan.Worker, path string) (names []string, err error) {
 	reply, err := s.RunOne(ctx, worker, "show map")
 	ours, _ := os.Stat(path)
@@ -84,14 +85,16 @@ func (s *Socket) swapMap(ctx context.Context, worker plan.Worker, name string, l
 			payload.Reset()
 		}
 	}
-	// HAProxy 2.6 drops a payload that is too large for its buffer without a word.
+	// HAProxy 2.6 silently drops a payload that is too large for its buffer, so read the new version
+	// back before committing it.
 	if complete, err := s.mapHolds(ctx, worker, "@"+version+" "+name, lines); err != nil || !complete {
 		return cmp.Or(err, errors.New("add map: HAProxy did not take every entry, so the last routes stay"))
 	}
 	return send("commit", "")
 }
 
-// AddToMap adds lines with new keys to the worker's map at a path, if it loads that.
+// AddToMap adds lines to the worker's map at a path. Their keys must be new. It does nothing if the
+// worker does not load that map.
 func (s *Socket) AddToMap(ctx context.Context, worker plan.Worker, path string, lines []string) error {
 	names, err := s.loadedMaps(ctx, worker, path)
 	if err != nil {
@@ -110,13 +113,14 @@ func (s *Socket) AddToMap(ctx context.Context, worker plan.Worker, path string, 
 	return err
 }
 
-// PutInMap gives some keys these values in the worker's map at a path, if it loads that.
+// PutInMap adds or updates entries, each given as "key value", in the worker's map at a path. It does nothing if the
+// worker does not load that map.
 func (s *Socket) PutInMap(ctx context.Context, worker plan.Worker, path string, lines []string) error {
 	names, err := s.loadedMaps(ctx, worker, path)
 	var groups [][]string
 	for _, name := range names {
 		for _, line := range lines {
-			// Where the key exists, this leaves it twice, with the one value.
+			// If the key exists already, "add" makes a duplicate, and "set" then gives both entries the new value.
 			groups = append(groups, []string{"add map " + name + " " + line, "set map " + name + " " + line})
 		}
 	}

@@ -22,7 +22,7 @@ type Processes struct {
 	Worker plan.Worker
 }
 
-// OldWorkers lists the workers beside the one that serves.
+// OldWorkers returns all workers except the one that serves.
 func (s *Socket) OldWorkers(ctx context.Context) (old []plan.Worker, err error) {
 	reply, err := s.exchange(ctx, "show proc", commandTimeout)
 	serving := parseProcesses(reply).Worker
@@ -51,8 +51,8 @@ func (s *Socket) Processes(ctx context.Context) (Processes, error) {
 	return p, nil
 }
 
-// parseProcesses takes the worker that has seen the fewest reloads. After a
-// failed reload, HAProxy 3 lists the one that serves under "old workers".
+// parseProcesses parses the reply to "show proc". It takes the worker that has seen the fewest reloads as the serving one. The
+// headings are no guide: after a failed reload, HAProxy 3 lists the serving worker under "old workers".
 func parseProcesses(reply string) (p Processes) {
 	fewest := 0
 	for line := range strings.Lines(reply) {
@@ -74,8 +74,8 @@ func parseProcesses(reply string) (p Processes) {
 	return p
 }
 
-// Reload tells the master to reload. If the master says that it failed, refusal
-// holds its log. HAProxy 2.6 hangs up without a word, so the caller must confirm.
+// Reload tells the master to reload. If the master reports a failure, refusal holds its log. HAProxy 2.6 closes the connection
+// without a reply, so the caller must confirm that the reload worked.
 func (s *Socket) Reload(ctx context.Context) (refusal string, err error) {
 	if s.direct.Load() {
 		return "", fmt.Errorf("%s is not a master socket, so a reload command is needed", s.Path)

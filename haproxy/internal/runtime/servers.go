@@ -59,12 +59,13 @@ func parseServers(reply string) (backends map[string][]plan.Server, checks int, 
 		if !ours {
 			continue
 		}
-		// Servers made at run time are listed in the order of their making, and may leave gaps.
+		// Servers that were added at run time are listed in the order in which they were added, and
+		// their indexes may have gaps.
 		servers := backends[backend]
 		for len(servers) <= index {
 			servers = append(servers, plan.Server{Missing: true, Maintenance: true})
 		}
-		// An address that is none of ours stays invalid, and is repaired.
+		// An address that does not parse is left invalid. It then differs from the planned address, and so is repaired.
 		ip, _ := netip.ParseAddr(columns[addressColumn])
 		servers[index] = plan.Server{
 			Address: netip.AddrPortFrom(ip, uint16(number(portColumn))), CheckPort: uint16(number(checkPortColumn)),

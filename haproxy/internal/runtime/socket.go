@@ -25,10 +25,10 @@ const (
 )
 
 // Socket is HAProxy's master socket, or else a stats socket of level admin.
-// Each exchange has a connection of its own: a held one would stay with an old worker.
+// Each exchange opens a new connection, since a connection that was kept open would stay with an old worker after a reload.
 type Socket struct {
 	Path string
-	// direct is set once the socket has turned out to be a worker's own.
+	// direct is set once the socket has turned out to be a stats socket, which leads straight to a worker.
 	direct     atomic.Bool
 	bufferSize atomic.Int64
 }
@@ -49,10 +49,11 @@ func (s *Socket) exchange(ctx context.Context, line string, timeout time.Duratio
 	return string(reply), nil
 }
 
-// roundTrip hangs up once the reply has begun, since the master ends it only
-// then. It must not be sooner: if a 3.x master sees the hang-up along with a
-// line for a worker that is starting or gone, it keeps the connection for good,
-// and it takes only ten.
+// roundTrip sends a line and reads the whole reply.
+//
+// The master ends its reply only after we close our side of the connection. We close it once the reply has begun, and no
+// sooner. If a 3.x master sees the close together with a line for a worker that is starting or gone, it never releases the
+// connection, and it accepts only ten connections.
 func roundTrip(conn *net.UnixConn, line string) ([]byte, error) {
 	if _, err := io.WriteString(conn, line+"\n"); err != nil {
 		return nil, err
@@ -67,8 +68,8 @@ func roundTrip(conn *net.UnixConn, line string) ([]byte, error) {
 	return io.ReadAll(reply)
 }
 
-// run sends commands to one worker and returns a reply for each. Naming the
-// worker keeps a command from reaching a successor that we have not read yet.
+// run sends commands to one worker and returns a reply for each. The line names the worker, so that after a reload the
+// commands can't reach a new worker whose state we have not read yet.
 func (s *Socket) run(ctx context.Context, worker plan.Worker, commands ...string) ([]string, error) {
 	line := strings.Join(commands, ";")
 	switch {
@@ -130,7 +131,8 @@ func (s *Socket) Info(ctx context.Context, worker plan.Worker) (map[string]int, 
 	return numbers, err
 }
 
-// runGroups returns a reply for each command. A group's commands share a line, so that our death can't part them.
+// runGroups runs groups of commands, and returns a reply for each command. The commands of a group are sent in one line, so
+// that a crash of the daemon can't leave a group half done.
 func (s *Socket) runGroups(ctx context.Context, worker plan.Worker, groups [][]string) (replies []string, err error) {
 	var line []string
 	size := 0
@@ -150,10 +152,11 @@ func (s *Socket) runGroups(ctx context.Context, worker plan.Worker, groups [][]s
 	return replies, nil
 }
 
-// SetBufferSize tells HAProxy's tune.bufsize, which bounds a line and a payload. Zero is its default.
+// SetBufferSize records HAProxy's tune.bufsize, which bounds a command line and a payload. Zero means HAProxy's default.
 func (s *Socket) SetBufferSize(size int) { s.bufferSize.Store(int64(size)) }
 
-// lineLimit is the size at which a line is sent. The command that reaches it must still fit.
+// lineLimit returns the size at which callers stop adding commands to a line and send it. It is well below the buffer's size,
+// since the last command may go beyond the limit and must still fit.
 func (s *Socket) lineLimit() int {
 	if size := int(s.bufferSize.Load()); size > 0 {
 		return min(size/3, maxLineSize)

@@ -11,7 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 )
 
-// AddCheckStatuses fills in what each server's last check got.
+// AddCheckStatuses sets CheckStatus and CheckResult in each server to the outcome of its last health check.
 func (s *Socket) AddCheckStatuses(ctx context.Context, worker plan.Worker, backends map[string][]plan.Server) error {
 	reply, err := s.RunOne(ctx, worker, "show stat -1 4 -1 no-maint")
 	if err != nil {
@@ -33,7 +33,8 @@ func (s *Socket) AddCheckStatuses(ctx context.Context, worker plan.Worker, backe
 	return nil
 }
 
-// CheckResult drops the mark of a check that is under way, and the rest of the reply that the text is part of.
+// CheckResult returns the column check_status without the "* " that marks a check in progress. It returns a copy, so that the
+// result does not keep HAProxy's whole reply in memory.
 func CheckResult(column string) string { return strings.Clone(strings.TrimPrefix(column, "* ")) }
 
 // BackendStatistics are the columns of "show stat" that plan.Counters come from, by their names.
@@ -52,17 +53,17 @@ type BackendStatistics struct {
 	Active       int64  `json:"scur"`
 	Retried      int64  `json:"wretr"`
 	Redispatched int64  `json:"wredis"`
-	// Requests is for a frontend, whose Sessions are connections.
+	// Requests is needed for a frontend, where Sessions counts connections and not requests.
 	Requests int64 `json:"req_tot"`
 }
 
-// Counters converts them.
+// Counters converts the columns of a backend's or frontend's line.
 func (b BackendStatistics) Counters() plan.Counters {
 	c := plan.Counters{
 		Requests: max(b.Sessions, b.Requests), Served: b.Status1xx + b.Status2xx + b.Status3xx, Refused: b.Status4xx, Failed: b.Status5xx,
 		Unconnected: b.Unconnected, Unanswered: b.Unanswered, Active: b.Active, Latency: time.Duration(b.LatencyMs) * time.Millisecond,
 	}
-	// A reply that breaks off has been counted by its status.
+	// HAProxy counts a reply that the server cut short under its status, usually 2xx. Count it as failed instead.
 	broken := min(b.CutShort, b.Status2xx)
 	c.Served, c.Failed = c.Served-broken, c.Failed+broken
 	if b.Mode == "tcp" {
@@ -93,7 +94,7 @@ func (s *Socket) statistics(ctx context.Context, worker plan.Worker, filter stri
 	return places, rows, err
 }
 
-// read gives a row's proxy and server, and its figures.
+// read parses one row of "show stat" into the names of its proxy and server, and its statistics.
 func (places columnPlaces) read(row string) (proxy, server string, figures BackendStatistics) {
 	columns := append(strings.Split(row, ","), make([]string, len(places)+1)...)
 	number := func(name string) int64 {

@@ -11,7 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
-// Advise tells which lines the operator's sections lack, of those that our own sections can't set.
+// Advise returns advice about the lines that the operator's configuration lacks and that our own sections can't set.
 func Advise(sections []haproxycfg.Section) []plan.Advice {
 	return slices.Concat(adviseOnWorkers(sections), adviseOnIdleTime(sections), adviseOnHeaders(sections), adviseOnUploads(sections), adviseOnLeaving(sections))
 }
@@ -54,7 +54,8 @@ func adviseOnUploads(sections []haproxycfg.Section) []plan.Advice {
 	return adviseGlobal("uploads", "before HAProxy 3.1, an HTTP/2 upload sends only 64 KB in each round trip", unmet(sections, convention.WideUploadWindow))
 }
 
-// adviseOnLeaving asks for a line that our backends have too. HAProxy 2.6 also needs it in the frontend, which can only inherit it.
+// adviseOnLeaving asks for `option abortonclose` in the defaults section. Our backends set that option themselves, but HAProxy
+// 2.6 also needs it in the frontend, and a frontend can only inherit it.
 func adviseOnLeaving(sections []haproxycfg.Section) []plan.Advice {
 	if slices.Contains(inheritAll(sections)[""].undo, "abortonclose") {
 		return nil
@@ -65,7 +66,8 @@ func adviseOnLeaving(sections []haproxycfg.Section) []plan.Advice {
 	}}
 }
 
-// unmet gives those of some global lines, each a keyword and a number, whose number the operator's sections never reach.
+// unmet returns the wanted global lines that the operator's sections do not satisfy. Each line is a keyword and a number. It
+// is satisfied if the operator may have set that keyword to at least that number.
 func unmet(sections []haproxycfg.Section, lines ...string) []string {
 	return slices.DeleteFunc(lines, func(line string) bool {
 		keyword, number, _ := strings.Cut(line, " ")
@@ -81,7 +83,7 @@ func adviseGlobal(subject, detail string, missing []string) []plan.Advice {
 	return []plan.Advice{{Subject: subject, Detail: detail, Fix: "add `" + strings.Join(missing, "` and `") + "` to the global section"}}
 }
 
-// TunnelTimeout gives that of the last defaults section in milliseconds, or "".
+// TunnelTimeout returns `timeout tunnel` of the last defaults section in milliseconds, or "" if it has none.
 func TunnelTimeout(sections []haproxycfg.Section) string {
 	if limit, isTime := haproxycfg.Milliseconds(inheritAll(sections)[""].timeouts["tunnel"]); isTime && limit > 0 {
 		return strconv.FormatInt(limit, 10)

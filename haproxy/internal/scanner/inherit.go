@@ -15,7 +15,7 @@ import (
 // inherited is what one defaults section passes on.
 type inherited struct {
 	plan.Inheritance
-	// mode is empty while it is in doubt.
+	// mode is empty if it depends on an .if block or a variable.
 	mode       plan.Mode
 	algorithm  string
 	consistent bool
@@ -25,7 +25,7 @@ type inherited struct {
 	timeouts   map[string]string
 }
 
-// inheritAll reads the defaults sections, by name, and under "" the last one.
+// inheritAll returns what each defaults section passes on, by the section's name. The key "" stands for the last section.
 func inheritAll(sections []haproxycfg.Section) map[string]inherited {
 	all := map[string]inherited{"": {mode: plan.ModeTCP}}
 	proxy, server := proxyKeywords(), serverKeywords()
@@ -46,7 +46,7 @@ func inheritAll(sections []haproxycfg.Section) map[string]inherited {
 			}
 		}
 		if earlier := all[""]; defaults.Conditional {
-			// HAProxy may take the section before this one.
+			// This section is in an .if block, so HAProxy may skip it and use the previous one. Allow for both.
 			in.mode, in.undo = "", append(in.undo, earlier.undo...)
 			in.Unprobed = in.Unprobed || earlier.Unprobed || in.Link != earlier.Link
 			in.FixedSlots = in.FixedSlots || earlier.FixedSlots || in.ServerWords != earlier.ServerWords
@@ -111,7 +111,7 @@ func (in *inherited) readServer(table keywords, words []string, inDoubt bool) {
 		in.treat(k, name)
 		switch k.treatment {
 		case unknown:
-			// Where the next option starts is unknown too.
+			// We don't know how many arguments this option has, so the rest of the line can't be parsed.
 			in.Unprobed, in.FixedSlots = true, true
 			return
 		case overridden, undone:
@@ -156,10 +156,10 @@ func (in *inherited) treat(k keyword, name string) {
 	}
 }
 
-// inheritance concludes from all lines together.
+// inheritance returns the plan.Inheritance, including the parts that can be decided only after all lines are read.
 func (in inherited) inheritance() plan.Inheritance {
 	result, undo := in.Inheritance, slices.Clone(in.undo)
-	// The probe does not have the operator's CAs and names.
+	// The daemon's probe can't verify a server's certificate as HAProxy would: it lacks the operator's CAs and names.
 	result.Unprobed = in.Unprobed || in.Link.TLS && !in.noVerify
 	result.StaticBalance = in.algorithm == "static-rr"
 	if !in.consistent && slices.Contains([]string{"source", "uri", "url_param", "hdr", "rdp-cookie", "hash"}, in.algorithm) {
@@ -170,8 +170,8 @@ func (in inherited) inheritance() plan.Inheritance {
 	return result
 }
 
-// Rules tells whether the last defaults section has rules, and whether a frontend of the
-// operator's inherits them. spare names another section that has none, if there is one.
+// Rules reports whether the last defaults section has rules, and whether one of the operator's frontends inherits them. spare
+// names a defaults section without rules, or is empty if there is none.
 func Rules(sections []haproxycfg.Section) (exist, forFrontends bool, spare string) {
 	all := inheritAll(sections)
 	var last haproxycfg.Section
@@ -189,7 +189,8 @@ func Rules(sections []haproxycfg.Section) (exist, forFrontends bool, spare strin
 	return all[""].hasRules, forFrontends, spare
 }
 
-// IsRule reports whether a line makes a defaults section one with rules.
+// IsRule reports whether HAProxy counts a line as a rule. A defaults section with rules can be inherited by frontends or by
+// backends, but not by both.
 func IsRule(words []string) bool {
 	return slices.Contains([]string{"http-request", "http-response", "http-after-response", "tcp-request", "tcp-response"}, words[0]) &&
 		!slices.Contains(words, "inspect-delay")

@@ -6,21 +6,21 @@ import "strings"
 type treatment int
 
 const (
-	// unknown keywords are named, since a later HAProxy may have given them any meaning.
+	// unknown keywords get a warning, since a later HAProxy may have given them any meaning.
 	unknown treatment = iota
 	// honoured keywords apply to our sections, and do no harm there.
 	honoured
-	// linked keywords are honoured, by the daemon's probe too.
+	// linked keywords change how HAProxy connects to an instance. They apply, and the daemon's probe follows them too.
 	linked
 	// unprobed keywords change how HAProxy connects in a way that the probe can't follow, so HAProxy alone checks.
 	unprobed
 	// overridden keywords have no effect, as our sections always say otherwise or have no use for them.
 	overridden
-	// undone keywords are overridden by a line that is written only where they are inherited.
+	// undone keywords would work against us. A section of ours that inherits one gets an extra line to override it.
 	undone
 	// named keywords work against us and can't be overridden, so the operator is told.
 	named
-	// risky keywords apply, at a cost in requests that the operator is told of.
+	// risky keywords apply, but can make requests fail, so the operator is told.
 	risky
 )
 
@@ -37,15 +37,15 @@ type keyword struct {
 
 type keywords map[string]keyword
 
-// add takes names that are separated by commas.
+// add gives each of the comma-separated names the same treatment.
 func (k keywords) add(as keyword, names string) {
 	for name := range strings.SplitSeq(names, ",") {
 		k[strings.TrimSpace(name)] = as
 	}
 }
 
-// proxyKeywords covers what HAProxy 2.6 to 3.4 allow in a defaults section. A name
-// of two words goes before its first word alone.
+// proxyKeywords covers what HAProxy 2.6 to 3.4 allow in a defaults section. An entry of two words, such as "timeout check",
+// takes precedence over the entry for its first word.
 func proxyKeywords() keywords {
 	k := keywords{}
 	k.add(keyword{treatment: honoured}, `acl, backlog, balance, bind-process, clitcpka-cnt, clitcpka-idle, clitcpka-intvl, compression,
@@ -59,7 +59,7 @@ func proxyKeywords() keywords {
 		option ldap-check, option mysql-check, option pgsql-check, option redis-check, option redispatch, option smtpchk,
 		option spop-check, option ssl-hello-chk, option tcp-check, retries, server-state-file-name, timeout check`)
 	k.add(keyword{treatment: undone}, `load-server-state-from-file, option httplog, option httpslog, option persist`)
-	// A backend must know of this one, so as to leave out its own.
+	// A backend that inherits retry-on must know of it, so that it leaves out our own retry-on line.
 	k.add(keyword{treatment: undone}, `retry-on`)
 	// This one is undone only for TCP, where a client may close its half and still await a reply.
 	k.add(keyword{treatment: undone}, `option abortonclose`)

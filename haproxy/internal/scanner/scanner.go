@@ -16,8 +16,8 @@ import (
 
 var backendReference = regexp.MustCompile(convention.BackendPrefix + `[A-Za-z0-9_.-]+`)
 
-// Surroundings describes the sections that are not ours. before holds those of
-// them that HAProxy reads ahead of ours, in that order.
+// Surroundings describes the sections that are not ours. before is the part of all that HAProxy reads ahead of our
+// sections, in the order of reading.
 func Surroundings(all, before []haproxycfg.Section) plan.Surroundings {
 	s := plan.Surroundings{
 		Proxies: map[string]bool{}, Referenced: map[string]bool{}, Modes: map[string]plan.Mode{}, Inherited: map[string]plan.Inheritance{},
@@ -52,7 +52,10 @@ func Surroundings(all, before []haproxycfg.Section) plan.Surroundings {
 	return s
 }
 
-// AvoidRules gives a defaults section without rules to the sections that can't have the last one's.
+// AvoidRules makes some of our sections inherit plain, a defaults section without rules, in place of
+// the last defaults section.
+// HAProxy lets either frontends or backends inherit rules, but not both. So plain goes to our backends if the rules are for
+// frontends, and otherwise to our frontends. The relay always gets plain.
 func AvoidRules(s *plan.Surroundings, plain string, rulesAreForFrontends bool) {
 	s.Relay.Defaults = plain
 	if rulesAreForFrontends {
@@ -72,7 +75,8 @@ func Global(sections []haproxycfg.Section, keyword string) (value string) {
 	return value
 }
 
-// GlobalNumbers gives each value that a keyword in the global sections may have, whichever .if blocks apply.
+// GlobalNumbers returns the values that a numeric keyword of the global sections may have. There are several if the value
+// depends on which .if blocks apply.
 func GlobalNumbers(sections []haproxycfg.Section, keyword string) (possible []int) {
 	for _, s := range sections {
 		for words, inDoubt := range s.Directives() {
@@ -90,7 +94,7 @@ func GlobalNumbers(sections []haproxycfg.Section, keyword string) (possible []in
 	return possible
 }
 
-// BufferSize gives the least that tune.bufsize may be, whichever .if blocks apply.
+// BufferSize returns the smallest value that tune.bufsize may have, whichever .if blocks apply.
 func BufferSize(sections []haproxycfg.Section) int {
 	unset := haproxycfg.Section{Kind: "global", Lines: [][]string{{"tune.bufsize", strconv.Itoa(section.DefaultBufferSize)}}}
 	possible := GlobalNumbers(append([]haproxycfg.Section{unset}, sections...), "tune.bufsize")
