@@ -13,7 +13,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
-// bindsOf lists the single TCP addresses that a configuration is sure to listen on.
+// bindsOf returns the TCP addresses that a configuration is sure to listen on. It leaves out host names and sections with .if
+// blocks. Of a port range it takes only the first port, and of each of our frontends only the first address.
 func bindsOf(others []haproxycfg.Section, frontends []plan.Frontend) (binds []netip.AddrPort) {
 	add := func(address string) {
 		if bind, ok := haproxycfg.ParseBind(address); ok && bind.IP.IsValid() {
@@ -32,8 +33,8 @@ func bindsOf(others []haproxycfg.Section, frontends []plan.Frontend) (binds []ne
 	return binds
 }
 
-// checkBinds refuses a new port that another program holds. `haproxy -c` passes
-// it, and the reload would turn all clients away for two seconds before it failed.
+// checkBinds refuses a new port that another program is listening on. held lists the ports that HAProxy has already.
+// `haproxy -c` does not notice a taken port, and the reload would turn all clients away for two seconds before it failed.
 func checkBinds(binds []netip.AddrPort, held map[uint16]bool) error {
 	for _, bind := range binds {
 		if !held[bind.Port()] && errors.Is(tryBind(bind), unix.EADDRINUSE) {

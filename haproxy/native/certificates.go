@@ -14,7 +14,8 @@ func (t *Target) Certificates(ctx context.Context, worker plan.Worker, folder st
 	return t.socket.Certificates(ctx, worker, folder)
 }
 
-// SetCertificate adds, renews or, with an empty pem, removes one of those. It writes no file.
+// SetCertificate adds, renews or, with an empty pem, removes a certificate of a folder that the worker has
+// loaded. It writes no file.
 func (t *Target) SetCertificate(ctx context.Context, worker plan.Worker, path, pem string, isNew bool) error {
 	if err := convention.CheckPath(path); err != nil {
 		return err

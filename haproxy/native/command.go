@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// runCommand runs a program and returns its output. When ctx ends, so does
-// everything that the program has started: it may be a script around a hung one.
+// runCommand runs a program and returns its output. When ctx ends, it kills the program's whole process group, since the
+// program may be a script whose child has hung.
 func runCommand(ctx context.Context, as start, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env = as.dir, as.variables()

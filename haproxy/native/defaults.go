@@ -19,13 +19,14 @@ func (f *ownFile) canCopyDefaults() bool {
 }
 
 func (f *ownFile) plainDefaultsText() string {
-	// If they can't be read, validation says so.
+	// If the operator's files can't be read, validation reports that.
 	_, before, _ := f.others()
 	lines, _ := copyDefaults(before, plainDefaults)
 	return "defaults " + plainDefaults + "\n" + lines
 }
 
-// sectionsToCopy gives the operator's sections, or why we can have no defaults sections of our own.
+// sectionsToCopy returns the operator's sections that HAProxy reads before our file. It returns an error if our file can't
+// safely have defaults sections of its own.
 func (f *ownFile) sectionsToCopy() ([]haproxycfg.Section, error) {
 	all, before, err := f.others()
 	if err != nil {
@@ -42,8 +43,9 @@ func (f *ownFile) sectionsToCopy() ([]haproxycfg.Section, error) {
 	return before, nil
 }
 
-// copyDefaults gives the lines of a defaults section, or with no name those of the
-// last. A template can't inherit one that has no name, or that has rules.
+// copyDefaults returns the lines of the defaults section with this name, including the lines that it inherits. An empty
+// name means the last section.
+// A template needs such a copy, since it can't inherit from a defaults section that has no name, or that has rules.
 func copyDefaults(sections []haproxycfg.Section, name string) (lines string, found bool) {
 	if name == plainDefaults {
 		all, _ := copyDefaults(sections, "")
@@ -64,7 +66,7 @@ func copyDefaults(sections []haproxycfg.Section, name string) (lines string, fou
 	return "", name == ""
 }
 
-// without gives a text less its empty lines, and those whose words pass a test.
+// without returns a text without its empty lines, and without the lines for which drop is true.
 func without(text string, drop func(words []string) bool) string {
 	var kept strings.Builder
 	for line := range strings.Lines(text) {

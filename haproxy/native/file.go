@@ -65,7 +65,7 @@ type ownFile struct {
 	// loadOrder is HAProxy's own list of files and folders, ours among them, if it is known and readable.
 	loadOrder []string
 	stored    []plan.Frontend
-	// started is how the last worker that was seen had been started.
+	// started is how HAProxy was started, as read when its latest worker was inspected.
 	started   start
 	templates templates
 }
@@ -220,7 +220,7 @@ func (f *ownFile) placeholders(config plan.Config) ([]string, error) {
 	for _, backend := range config.Backends {
 		delete(s.Referenced, backend.Name)
 	}
-	// A name that ends in a hyphen is the start of one that HAProxy puts together.
+	// A name that ends in a hyphen is only a prefix, which HAProxy completes for each request.
 	maps.DeleteFunc(s.Referenced, func(name string, _ bool) bool { return s.Proxies[name] || strings.HasSuffix(name, "-") })
 	defaults := ""
 	if exist, forFrontends, _ := scanner.Rules(before); exist && forFrontends && f.canCopyDefaults() {
@@ -259,7 +259,7 @@ func (f *ownFile) save(config plan.Config) error {
 	}
 	f.printer.Retain(config)
 	f.setFrontends(config.Frontends)
-	// Without it, the next save only compares the file once more.
+	// If Stat fails, the only cost is that the next save compares the file's content.
 	f.written, _ = os.Stat(f.BackendsFile)
 	return nil
 }

@@ -46,7 +46,7 @@ type HostOptions struct {
 // hosted is the storage of NewHosted.
 type hosted struct {
 	HostOptions
-	// parsing keeps our own parsers apart: client-native sets a global variable in each.
+	// parsing lets only one of our client-native parsers run at a time, since each of them sets a global variable.
 	parsing *sync.Mutex
 	printer *section.Printer
 }
@@ -84,7 +84,7 @@ func (h hosted) scan() ([]haproxycfg.Section, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", plan.ErrUnavailable, err)
 	}
-	// The file is safe to read beside the host's writers, which its parser is not.
+	// Read the file and not the host's parser: only the file is safe to read while the host writes.
 	_, text, err := client.GetRawConfiguration("", 0)
 	return haproxycfg.Scan(text), err
 }
@@ -101,7 +101,8 @@ func (h hosted) others() (all, before []haproxycfg.Section, err error) {
 	if all, err = h.scan(); err != nil {
 		return nil, nil, err
 	}
-	// A commit sorts the defaults sections, and ours inherit whichever is then last.
+	// A commit sorts the defaults sections, and our sections inherit whichever is then last. So sort them here in the
+	// same way, with client-native.
 	var defaults strings.Builder
 	for _, other := range all {
 		if other.Kind != "defaults" {
@@ -132,13 +133,13 @@ func (h hosted) lacks(_ context.Context, others []haproxycfg.Section) map[string
 	return section.LackingScript(others, scriptPath(h.RoutesMap))
 }
 
-// printAgainst has the printer follow the defaults sections of a file. The caller holds the parsing lock.
+// printAgainst returns the printer, set up to use the defaults sections among all. The caller holds the parsing lock.
 func (h hosted) printAgainst(all []haproxycfg.Section) *section.Printer {
 	h.printer.Inherited = func() map[string]plan.Inheritance { return scanner.Surroundings(all, all).Inherited }
 	return h.printer
 }
 
-// frontends has none to add, since others includes them.
+// frontends returns nil. Our frontends are in the host's file, so the method others returns them already.
 func (hosted) frontends() []plan.Frontend { return nil }
 
 func (h hosted) transact(edit func(configuration.Configuration, section.Parser) (commit bool, err error)) (err error) {
@@ -154,7 +155,7 @@ func (h hosted) transact(edit func(configuration.Configuration, section.Parser) 
 			return err
 		}
 		err = section.Transact(client, version, func(parsed section.Parser) (bool, error) { return edit(client, parsed) })
-		// A host marks the transactions that another has overtaken by removing them.
+		// When another writer commits first, the host removes our transaction. So a missing transaction is a conflict too.
 		if !errors.Is(err, configuration.ErrVersionMismatch) && !errors.Is(err, configuration.ErrTransactionDoesNotExist) &&
 			!errors.Is(err, configuration.ErrCannotReadVersion) {
 			break
@@ -186,7 +187,7 @@ func (h hosted) check(_ context.Context, config plan.Config) error {
 	return err
 }
 
-// causeOfRefusal gives HAProxy's own words for a config that it has refused, or nil.
+// causeOfRefusal returns an error with HAProxy's own reasons for refusing a config, or nil if it can't get them.
 func (h hosted) causeOfRefusal(config plan.Config) error {
 	before, err := h.load()
 	if err != nil {
@@ -198,7 +199,7 @@ func (h hosted) causeOfRefusal(config plan.Config) error {
 		return true, errors.Join(err, fault.Put(parsed))
 	})
 	if err == nil {
-		// The host's validation command takes anything, so the commit must be undone.
+		// The host's validation command has accepted even the deliberate fault, so the commit went through and must be undone.
 		return h.transact(func(_ configuration.Configuration, parsed section.Parser) (bool, error) {
 			_, err := h.put(parsed, before)
 			return true, errors.Join(err, parsed.SectionsDelete(fault.Kind, fault.Name))
@@ -226,7 +227,7 @@ func (h hosted) drifted(config plan.Config) (bool, error) {
 }
 
 func (h hosted) save(config plan.Config) error {
-	// Looking is far cheaper than the transaction's parse of the whole file.
+	// Check for differences first. That is far cheaper than a transaction, which parses the whole file.
 	if edits, err := h.edits(config); len(edits) == 0 {
 		return err
 	}
@@ -239,7 +240,7 @@ func (h hosted) snapshot() (restore func() error, err error) {
 	return func() error { return h.save(before) }, err
 }
 
-// put makes our sections in a parser those of config, and reports whether any differed.
+// put edits our sections in a parser so that they match config, and reports whether any of them differed.
 func (h hosted) put(parsed section.Parser, config plan.Config) (changed bool, err error) {
 	all := haproxycfg.Scan(parsed.String())
 	edits, err := h.printAgainst(all).Edits(all, config)

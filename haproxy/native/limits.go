@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// leastConnections is kept possible where HAProxy derives maxconn from what the checks leave.
+	// leastConnections is how many connections we leave room for if there is no maxconn line. HAProxy then derives maxconn
+	// from the file descriptors that the health checks leave over.
 	leastConnections = 500
 	// descriptorMargin allows for a few more listeners.
 	descriptorMargin = 20
@@ -28,28 +29,31 @@ const (
 type footprint struct {
 	worker plan.Worker
 	descriptors
-	// ports are those that the files named when the worker was first seen.
+	// ports are the ports that the configuration listened on when the worker was first seen.
 	ports map[uint16]bool
 	// checkRoom is plan.Running.CheckRoom.
 	checkRoom int
 }
 
-// descriptors is how a worker uses its limit. It is stored, for the times when HAProxy is down.
+// descriptors describes a worker's limit on file descriptors and what uses them. It is stored in a file, so that it is
+// known while HAProxy is down.
 type descriptors struct {
 	Version int `json:"version"`
 	// Overhead is the descriptors that neither connections nor our checks account for.
 	Overhead int `json:"overhead"`
 	MaxConn  int `json:"maxconn"`
-	// HardLimit and Ceiling are 0 if unknown. A privileged master can raise the first to the second.
+	// HardLimit is the process's hard limit on file descriptors. Ceiling is the most that a privileged master can raise it
+	// to. Both are 0 if unknown.
 	HardLimit int `json:"hard_limit"`
 	Ceiling   int `json:"ceiling"`
-	// Automatic is true if maxconn fills the limit, which is what HAProxy picks by itself.
+	// Automatic is true if maxconn uses up the whole limit, as it does when HAProxy picks maxconn by itself.
 	Automatic bool `json:"automatic"`
 }
 
 const descriptorsVersion = 1
 
-// measure reports false if HAProxy is not running, and then gives what was last known.
+// measure returns the footprint of the serving worker. If HAProxy is not running or can't be read, it returns the last
+// known footprint and false.
 func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	p, err := t.processes(ctx)
 	t.mu.Lock()
@@ -72,7 +76,7 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 	d.Overhead = max(info["Maxsock"]-2*d.MaxConn-checks, leastOverhead)
 	d.HardLimit, d.Ceiling = descriptorLimits(p.Master, info["Pid"])
 	if still, err := t.processes(ctx); err != nil || still.Worker != p.Worker {
-		// An HAProxy that has ended meanwhile seems to have no limit, which must not replace the known one.
+		// If HAProxy has ended meanwhile, its limit reads as unknown. That must not replace the limit that we know.
 		return f, false
 	}
 	d.capLimits(others)
@@ -85,7 +89,8 @@ func (t *Target) measure(ctx context.Context) (footprint, bool) {
 		f.ports[bind.Port()] = true
 	}
 	if data, err := json.Marshal(d); err == nil && !t.readOnly {
-		// Without the file, a start while HAProxy is down goes by our own limit.
+		// A failed write is harmless: if the daemon then starts while HAProxy is down, it assumes that HAProxy
+		// has the daemon's own limit.
 		_ = writeIfDifferent(t.descriptorsFile, string(data))
 	}
 	t.mu.Lock()
@@ -118,14 +123,16 @@ func (t *Target) recallDescriptors() descriptors {
 	return descriptors{Overhead: leastOverhead, HardLimit: hard, Ceiling: ceiling, Automatic: true}
 }
 
-// procWords gives the words after a label in a file of /proc, and two empty ones.
+// procWords returns the words that follow a label in a file under /proc. It appends two empty words, so that callers can
+// always index the first two.
 func procWords(path, label string) []string {
 	data, _ := os.ReadFile("/proc/" + path)
 	_, rest, _ := strings.Cut(string(data), label)
 	return append(strings.Fields(rest), "", "")
 }
 
-// isHAProxy is false across PID namespaces, where the id means another process or none.
+// isHAProxy reports whether a process id belongs to an HAProxy. It is false if HAProxy runs in another PID namespace, since
+// its id then means another process here, or none.
 func isHAProxy(pid int) bool {
 	return strings.Contains(procWords(strconv.Itoa(pid)+"/status", "Name:")[0], "haproxy")
 }
@@ -155,8 +162,9 @@ func (d *descriptors) capLimits(others []haproxycfg.Section) {
 	}
 }
 
-// room works out how many checked slots the next worker has room for, and for how many
-// clients without them. Each reserves a descriptor, and `haproxy -c` passes a config that has too many.
+// room returns plan.Surroundings.CheckLimit and ClientRoom: how many checked slots the next worker has file descriptors for,
+// and how many clients it could take without those slots.
+// Each checked slot reserves a descriptor, and `haproxy -c` does not notice a config that has too many.
 func (d descriptors) room(others []haproxycfg.Section) (checks, clients *int) {
 	d.capLimits(others)
 	limit, connections := d.Ceiling, d.MaxConn
@@ -177,7 +185,7 @@ func (d descriptors) estimateMaxConn() int {
 	if !d.Automatic {
 		return d.MaxConn
 	}
-	// HAProxy takes half of the descriptors that the checks leave, so its own figure changes with each reload.
-	// This one does not, and is below HAProxy's while the checks take less than half of the limit.
+	// HAProxy sets maxconn to half of the descriptors that the checks leave over, so its own figure changes with each reload.
+	// This estimate stays the same, and is below HAProxy's figure as long as the checks use less than half of the limit.
 	return d.HardLimit / 4
 }

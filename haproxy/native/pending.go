@@ -9,11 +9,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/runtime"
 )
 
-// pendingReload is the path of a file that exists from before a structural write
-// until a worker has loaded it, so that a crash in between still leads to the reload.
+// pendingReload is the path of a marker file. The file is created before a write that needs a reload, and removed once a
+// worker has loaded that write. So if the daemon crashes in between, the reload still happens after its restart.
 type pendingReload string
 
-// mark notes the worker that does not have the write, if one runs.
+// mark creates the file. It records the worker that is serving before the write, which is empty if none runs.
 func (p pendingReload) mark(worker plan.Worker) error {
 	return os.WriteFile(string(p), []byte(worker), 0o600)
 }
@@ -21,11 +21,11 @@ func (p pendingReload) mark(worker plan.Worker) error {
 func (p pendingReload) isMarked() bool { return !missing(string(p)) }
 
 func (p pendingReload) clear() {
-	// If it stays, the price is one more look at the worker's age.
+	// If the file stays, the worst outcome is a needless reload.
 	_ = os.Remove(string(p))
 }
 
-// outdates reports whether a worker started before the mark was made.
+// outdates reports whether a worker may have read the configuration before the marked write. It is false if there is no mark.
 func (p pendingReload) outdates(ctx context.Context, socket *runtime.Socket, worker plan.Worker) bool {
 	mark, err := os.Stat(string(p))
 	if err != nil {

@@ -22,7 +22,7 @@ func openRelay(routesMap string, readOnly bool) (plan.Frontend, error) {
 		return relaykey.Frontend(path, "", routesMap)
 	}
 	if missing(path) {
-		// The group may read it, for an HAProxy whose master runs as another user.
+		// The file's group may read it, since HAProxy's master may run as another user.
 		if err := atomicfile.Write(path, []byte(relaykey.New()), 0o640); err != nil {
 			return plan.Frontend{}, err
 		}

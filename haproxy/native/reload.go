@@ -12,7 +12,7 @@ import (
 
 const (
 	reloadPoll = 5 * time.Millisecond
-	// reloadStartLimit is how long a master may go on as before after being told to reload.
+	// reloadStartLimit is how long we wait for a master to begin a reload that it was asked for.
 	reloadStartLimit = 5 * time.Second
 	// silenceLimit is how long after its last answer a master is taken to be reloading, and not stopped.
 	silenceLimit = 5 * time.Second
@@ -57,15 +57,16 @@ func (t *Target) storeAndReload(ctx context.Context, config plan.Config) (plan.W
 		t.pending.clear()
 		return worker, nil
 	}
-	// HAProxy 2.6 keeps the cause to its own log, but validating may find it.
+	// HAProxy 2.6 writes the cause only to its own log, but validating the config may find it.
 	if cause := t.storage.check(ctx, config); errors.Is(cause, plan.ErrInvalid) {
 		return "", cause
 	}
 	return "", err
 }
 
-// settle lets someone else's reload end, since its worker may have read the file
-// before our write. A master that reloads is as silent as one that has stopped.
+// settle waits for any reload by someone else to end, since that reload's worker may have read the file before our write. It
+// reports whether HAProxy is running.
+// A master does not answer while it reloads, so silence means "stopped" only once silenceLimit has passed.
 func (t *Target) settle(ctx context.Context) (p runtime.Processes, running bool) {
 	t.mu.Lock()
 	deadline := t.answeredAt.Add(silenceLimit)

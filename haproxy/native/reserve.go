@@ -45,7 +45,8 @@ func storeRoutes(path, text string) error {
 	return err
 }
 
-// keepReserves has the reserves grow with the map. If there is no room for that, they stay as they are.
+// keepReserves creates the reserves, and enlarges them as the map grows. If the disk has no room for
+// that, they stay as they are.
 func keepReserves(path string, mapSize int) {
 	for _, reserve := range reservesOf(path) {
 		if info, err := os.Stat(reserve); err == nil && info.Size() >= int64(mapSize+reserveMargin/2) {

@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
-// readIfExists takes a missing file for an empty one.
+// readIfExists returns a file's text, or "" if the file does not exist.
 func readIfExists(path string) (string, error) {
 	text, err := haproxycfg.Read(path, "")
 	if errors.Is(err, fs.ErrNotExist) {

@@ -14,7 +14,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
-// start is how a program is started. The zero value is as we were.
+// start is the working directory, environment and config files that a program is started with. The zero value means the
+// daemon's own directory and environment.
 type start struct {
 	dir         string
 	environment map[string]string
@@ -22,14 +23,15 @@ type start struct {
 	configPaths []string
 }
 
-// startOf finds out how HAProxy was started, so that validating sees what it saw.
+// startOf finds out how HAProxy was started, so that `haproxy -c` can run with the same directory and environment.
 func startOf(ctx context.Context, socket *runtime.Socket, p runtime.Processes) (start, error) {
 	environment, err := socket.Environment(ctx, p.Worker)
 	s := start{environment: environment}
 	if err != nil || !isHAProxy(p.Master) {
 		return s, err
 	}
-	// The worker has the variables as the configuration left them, and may have fewer than it began with.
+	// The configuration may have changed or removed some of the worker's variables. So the master's
+	// initial values take precedence.
 	atStart, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.Master))
 	for variable := range strings.SplitSeq(string(atStart), "\x00") {
 		if name, value, found := strings.Cut(variable, "="); found {
@@ -59,10 +61,11 @@ func (s start) variables() []string {
 	if len(s.environment) == 0 {
 		return variables
 	}
-	// A variable that only we have would change what a default or an .if gives.
+	// Keep only PATH from our own environment. A variable that HAProxy lacks could change the outcome of an .if, or replace a
+	// variable's default value.
 	variables = slices.DeleteFunc(variables, func(variable string) bool { return !strings.HasPrefix(variable, "PATH=") })
 	for name, value := range s.environment {
-		// By these a master knows that it is executing itself anew.
+		// Leave out the variables that tell a master that it is re-executing itself in a reload.
 		if !strings.HasPrefix(name, "HAPROXY_MWORKER") && name != "HAPROXY_PROCESSES" && name != "HAPROXY_STARTUPLOGS_FD" {
 			variables = append(variables, name+"="+value)
 		}

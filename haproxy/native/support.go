@@ -47,8 +47,8 @@ func (f *ownFile) lacks(ctx context.Context, _ []haproxycfg.Section) map[string]
 	return map[string]string{}
 }
 
-// addAbilities adds what only a Target can do that knows HAProxy's program and writes a file of its own. A host's parser has no
-// line for a Lua filter.
+// addAbilities adds the abilities that only the Target with its own file has. Some depend on HAProxy's version, which it can
+// ask HAProxy's program for. Counting bodies needs a Lua filter line, which a host's parser does not support.
 func (f *ownFile) addAbilities(ctx context.Context, s *plan.Surroundings, before []haproxycfg.Section) {
 	s.MakesH2Slots = f.makesH2Slots.get(ctx, f.HAProxyBin, "version_atleast(3.0)")
 	s.Enforces = append(s.Enforces, policy.CountedBody(0).Traits().Key)
@@ -58,7 +58,7 @@ func (f *ownFile) addAbilities(ctx context.Context, s *plan.Surroundings, before
 	}
 }
 
-// ability is an answer of HAProxy's program, which is asked once.
+// ability caches whether HAProxy's program meets a condition, as tested by `haproxy -cc`.
 type ability struct {
 	mu         sync.Mutex
 	known, has bool
@@ -75,8 +75,8 @@ func (a *ability) get(ctx context.Context, program, condition string) bool {
 	return a.has
 }
 
-// scriptSection gives the global section that loads our Lua script, and writes the
-// script. It is for the config that was last printed, and gives nothing if that needs no script.
+// scriptSection writes our Lua script, and returns the global section that loads it. It returns nothing if the config that was
+// last printed needs no script.
 func (f *ownFile) scriptSection() ([]string, error) {
 	if !f.printer.NeedsScript() {
 		return nil, nil
@@ -85,7 +85,7 @@ func (f *ownFile) scriptSection() ([]string, error) {
 	operators, _, _ := f.others()
 	global, path := "global\n", f.scriptPath()
 	if scanner.Global(operators, "lua-load")+scanner.Global(operators, "lua-load-per-thread")+scanner.Global(operators, "tune.lua.bool-sample-conversion") == "" {
-		// From 3.1 on, the first script gives a warning without this.
+		// From 3.1 on, HAProxy warns when it loads the first Lua script unless this setting comes before it.
 		global += "  .if version_atleast(3.1)\n  tune.lua.bool-sample-conversion normal\n  .endif\n"
 	}
 	texts := []string{global + "  lua-load-per-thread " + path + "\n"}

@@ -42,7 +42,7 @@ type storage interface {
 	snapshot() (restore func() error, err error)
 	// reload asks for the reload, which the Target then confirms.
 	reload(ctx context.Context) error
-	// inspect learns of a worker. It fails if that one does not load our configuration.
+	// inspect is called for each new worker. It fails if the worker does not load our configuration.
 	inspect(ctx context.Context, p runtime.Processes) error
 	close() error
 }
@@ -56,10 +56,11 @@ type Target struct {
 	// descriptorsFile keeps the last measurement of HAProxy's limit.
 	descriptorsFile string
 	readOnly        bool
-	// statisticsDue is a time in Unix nanoseconds.
+	// statisticsDue is when the check statuses may next be read from HAProxy's statistics, in Unix nanoseconds.
 	statisticsDue atomic.Int64
 	relay         plan.Frontend
-	// closedInOldWorkers holds lines of the routes map. Only SetRoutes uses it, one call at a time.
+	// closedInOldWorkers holds the map lines of closed routes that the old workers have been given. Only SetRoutes
+	// uses it, one call at a time.
 	closedInOldWorkers map[string]bool
 
 	mu sync.Mutex
@@ -121,7 +122,8 @@ func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running,
 	return plan.Running{Backends: backends, Outdated: t.pending.outdates(ctx, t.socket, worker), CheckRoom: t.checkRoom(ctx, worker)}, nil
 }
 
-// statisticsShare makes reading HAProxy's statistics, which are several times the size of the state, a 400th of the time.
+// statisticsShare limits the reading of HAProxy's statistics to about 1/400 of the time. They are several times the size of
+// the reply to "show servers state".
 const statisticsShare = 400
 
 func (t *Target) addCheckStatuses(ctx context.Context, worker plan.Worker, backends map[string][]plan.Server) error {
@@ -130,7 +132,7 @@ func (t *Target) addCheckStatuses(ctx context.Context, worker plan.Worker, backe
 		return nil
 	}
 	err := t.socket.AddCheckStatuses(ctx, worker, backends)
-	// A busy machine must not make a few backends wait as long as thousands do.
+	// On a busy machine even a small read can be slow. So the pause is also limited by the number of backends.
 	longest := min(time.Duration(len(backends))*20*time.Millisecond, time.Minute)
 	t.statisticsDue.Store(began.Add(min(statisticsShare*time.Since(began), longest)).UnixNano())
 	return err

@@ -18,16 +18,17 @@ import (
 )
 
 const (
-	// maxTemplates bounds the templates beyond the usual ones, and maxPolicySets the sets of policies that get the usual ones.
+	// maxTemplates bounds the templates for the settings that existing backends have.
+	// maxPolicySets bounds the sets of policies that also get a template for each of usualChecks.
 	maxTemplates, maxPolicySets = 32, 8
 	maxCachedTemplates          = 1024
 )
 
 // templates are the defaults sections that backends are made from at run time.
 type templates struct {
-	// lines caches our part of each.
+	// lines caches the lines that we add to each template.
 	lines map[section.TemplateKey]string
-	// names holds those that were last written, and obstacle why there are none.
+	// names holds the names of the templates that were last written. obstacle, if set, is why none could be written.
 	names    map[section.TemplateKey]string
 	obstacle error
 }
@@ -94,7 +95,8 @@ func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) 
 				return nil, err
 			}
 		}
-		// With the content in its name, a worker that has an older template refuses, and is reloaded.
+		// The name is a digest of the content. So a worker that has only an older template refuses to make the backend,
+		// and a reload adds it instead.
 		lines := without(inherited, definesCheck) + f.templates.lines[key]
 		name := fmt.Sprintf("%s%.6x", section.TemplatePrefix, sha256.Sum256([]byte(lines)))
 		if text := "defaults " + name + "\n" + lines; !slices.Contains(texts, text) {
@@ -108,13 +110,15 @@ func (f *ownFile) templateTexts(config plan.Config) (texts []string, err error) 
 	return texts, nil
 }
 
-// definesCheck tells the lines that a backend's own check replaces. In one section with ours, they would add up.
+// definesCheck reports whether a line of a defaults section is one that a backend's own check would replace. A template must
+// leave such lines out: in the same section as our check, both would apply.
 func definesCheck(words []string) bool {
 	line := strings.Join(words[:min(len(words), 2)], " ")
 	return line == "option httpchk" || words[0] == "http-check" && line != "http-check send-state" && line != "http-check disable-on-404"
 }
 
-// templatePatterns lists a backend for each template: those that are in use, and each set of policies with each usual check.
+// templatePatterns returns a sample backend for each template to write. There is one for each kind of backend that exists, and
+// one for each set of policies in use combined with each of usualChecks.
 func templatePatterns(config plan.Config) (all []*plan.Backend) {
 	seen := map[section.TemplateKey]bool{}
 	add := func(pattern plan.Backend) (isNew bool) {

@@ -49,7 +49,8 @@ func (f *ownFile) inspect(ctx context.Context, p runtime.Processes) error {
 	}
 	unreadable := slices.ContainsFunc(files, missing)
 	ours := slices.ContainsFunc(files, func(path string) bool { return sameFile(path, f.BackendsFile) })
-	// From another mount namespace the paths mean nothing, and only the name is left to go by.
+	// If HAProxy runs in another mount namespace, we can't open its paths. It is then enough that one path
+	// has our file's base name.
 	if !ours && (!unreadable || !named) {
 		return fmt.Errorf("%w: add `-f %s` to its command line, after %s, and restart it", plan.ErrNotLoaded, f.BackendsFile, list)
 	}
@@ -61,12 +62,14 @@ func (f *ownFile) inspect(ctx context.Context, p runtime.Processes) error {
 	return nil
 }
 
-// withFolders puts a folder that HAProxy was given in the place of its files, since the next reload will read it anew.
+// withFolders replaces the files that came from a folder given with -f by that folder. The next reload reads the folder anew,
+// and may find other files in it.
 func withFolders(files, given []string) (paths []string) {
 	for _, path := range files {
 		folder := filepath.Dir(path)
 		if slices.ContainsFunc(given, func(other string) bool { return sameFile(folder, other) }) {
-			// A file that the folder does not give, such as backends.conf, was named by itself.
+			// HAProxy loads only .cfg files from a folder. Another file there, such as backends.conf, had its own -f
+			// and must stay in the list.
 			if inFolder, _ := haproxycfg.Expand(folder); slices.Contains(inFolder, filepath.Clean(path)) {
 				path = folder
 			}
@@ -131,7 +134,7 @@ func (f *ownFile) check(ctx context.Context, config plan.Config) error {
 	}
 	for _, path := range []string{f.RoutesMap, relayKeyPath(f.RoutesMap)} {
 		if f.ReadOnly && missing(path) {
-			// It is missing before the first run, which a read-only target must not mend.
+			// The file does not exist before the daemon's first run, and a read-only target must not create it.
 			text = strings.ReplaceAll(text, "("+path+")", "("+os.DevNull+")")
 		}
 	}
@@ -149,7 +152,7 @@ func (f *ownFile) check(ctx context.Context, config plan.Config) error {
 		args = append(args, "-L", peer)
 	}
 	for _, path := range slices.Concat(before, []string{candidate}, after) {
-		// The program runs in HAProxy's folder, and these paths start at ours.
+		// The program runs in HAProxy's working directory, but a relative path here is relative to ours.
 		if path, err = filepath.Abs(path); err != nil {
 			return err
 		}
@@ -171,7 +174,7 @@ const exitNoListener = 2
 
 var logPrefix = regexp.MustCompile(`^\[[A-Z]+\][ \d/]*\(\d+\) : (config : )?`)
 
-// alerts picks the first causes from HAProxy's output.
+// alerts returns the first few causes of a failure from HAProxy's output, on one line.
 func alerts(output string) string {
 	const most = 3
 	var causes []string
