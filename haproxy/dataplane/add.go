@@ -8,8 +8,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// addedServer is all that every version of the API passes on to "add server". Version 2 takes only one option, and none can
-// start a check.
+// addedServer holds the fields that every version of the API passes on to "add server". Version 2 takes only one option, and
+// no version can start a health check.
 type addedServer struct {
 	Name        string `json:"name"`
 	Address     string `json:"address"`
@@ -38,7 +38,7 @@ func (t *Target) AddSlots(ctx context.Context, worker plan.Worker, slots []plan.
 		address := c.To.Address
 		_, err := t.api.do(ctx, withJSON(add, addedServer{plan.SlotName(c.Index), address.Addr().String(), address.Port(), "enabled"}))
 		if hasStatus(err, http.StatusConflict) {
-			// Someone's reload has brought the slot from the file, so what the caller knows of this worker is out of date.
+			// Someone else's reload has loaded the slot from the file, so the caller's view of the worker is out of date.
 			err = cmp.Or(t.confirm(ctx, worker), err)
 		}
 		if err := a.judge(c, err); err != nil {

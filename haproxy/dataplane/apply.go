@@ -25,9 +25,9 @@ const (
 	down healthState = "down"
 )
 
-// runtimeServer is a server in the worker. In a PUT the API sets Health before
-// Admin, and skips what it believes to be so already. Only v3 has Weight and
-// CheckPort, and only v3.4 is known to set Weight and the address.
+// runtimeServer is a server in the worker.
+// In a PUT, the API sets Health before Admin, and skips a value that it believes the server has already. Only v3 has Weight
+// and CheckPort, and only v3.4 is known to set Weight and the address.
 type runtimeServer struct {
 	Name      string      `json:"name,omitempty"`
 	Admin     adminState  `json:"admin_state,omitempty"`
@@ -49,7 +49,7 @@ type applier struct {
 	dialect dialect
 	worker  plan.Worker
 	refused plan.Refusals
-	// skipped holds the slots whose remaining changes rest on one that failed.
+	// skipped holds the slots for which a change has failed. Their later changes depend on it, and are skipped.
 	skipped map[slotID]bool
 }
 
@@ -82,12 +82,13 @@ func (a *applier) result(ctx context.Context) error {
 	if len(a.skipped) == 0 {
 		return nil
 	}
-	// A worker that has gone looks like a refusal of everything.
+	// If the worker has been replaced, every change seems refused. Report the replacement in that case.
 	return cmp.Or(a.confirm(ctx, a.worker), error(a.refused))
 }
 
-// independent counts the leading changes that can all be tuned before any of
-// their states is set: each slot once, and no slot loses its traffic early.
+// independent returns how many leading changes can form one batch. A batch is tuned as a whole before any state in it is set.
+// So it ends before a slot appears a second time, and before a serving slot gets the weight 0, which would stop its traffic
+// ahead of the earlier changes.
 func independent(changes []plan.Change) int {
 	seen := map[slotID]bool{}
 	for i, c := range changes {
@@ -121,7 +122,7 @@ func (a *applier) apply(ctx context.Context, changes []plan.Change) error {
 
 var errNoEffect = errors.New("the change had no effect")
 
-// judge records an error that concerns only one change, and returns any other.
+// judge records err as a refusal and returns nil if it concerns only this change. It returns any other error unchanged.
 func (a *applier) judge(c plan.Change, err error) error {
 	if !errors.Is(err, errNoEffect) &&
 		!hasStatus(err, http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity, http.StatusInternalServerError) {
@@ -153,7 +154,8 @@ func (a *applier) setState(ctx context.Context, c plan.Change) error {
 	case plan.Drained:
 		return a.enable(ctx, c, runtimeServer{Admin: drain})
 	}
-	// Health cannot be set in maintenance, and a slot that leaves it is up at once.
+	// The state is plan.Checking. Health can't be set in maintenance, and a slot that leaves maintenance is up at once. So the
+	// slot passes through drain, where it takes no requests.
 	return a.enable(ctx, c, runtimeServer{Admin: drain}, runtimeServer{Health: down, Admin: ready})
 }
 
@@ -182,8 +184,8 @@ func (a *applier) disable(ctx context.Context, c plan.Change) error {
 	if server.Admin != maint {
 		return fmt.Errorf("%w: the slot is not in maintenance", errNoEffect)
 	}
-	// The API takes a drained slot that was stored disabled for one in
-	// maintenance, and then leaves it as it is. An action is always carried out.
+	// The API mistakes a drained slot that was stored as disabled for a slot in maintenance, and then skips the PUT. It never
+	// skips a runtime action, so send one.
 	if c.From.State == plan.Drained || server.Health != down {
 		return a.act(ctx, action("SetServerState", c, string(maint)))
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/section"
 )
 
-// calls lists the requests that make the edits within a transaction. Each
-// section names its defaults, since the API sorts those when it writes.
+// calls returns the requests that make the edits within a transaction. Each section names its defaults section explicitly,
+// since the API reorders the defaults sections when it writes the file.
 func (d dialect) calls(edits []section.Edit, lastDefaults string) []request {
 	var calls []request
 	for _, edit := range edits {

@@ -17,7 +17,8 @@ import (
 
 const (
 	certificateStorage = "storage/ssl_certificates"
-	// missingCertificates stands for the folder of an empty storage, which the API does not tell.
+	// missingCertificates is a placeholder for the storage's folder. The API reveals that folder only in the paths of its
+	// files, so it is unknown while the storage is empty.
 	missingCertificates = "/SSL_CERTS_DIR"
 )
 
@@ -28,7 +29,8 @@ type certificateMemory struct {
 	listedAt time.Time
 }
 
-// CertificateFolder gives the folder of the API's certificate storage. known is false if that is empty, and the folder then only a placeholder.
+// CertificateFolder returns the folder of the API's certificate storage. If the storage is empty, known is false and
+// folder is only a placeholder.
 func (t *Target) CertificateFolder(ctx context.Context) (folder string, known bool, err error) {
 	files, err := fetch[[]listedFile](ctx, t.api, request{path: certificateStorage, long: true})
 	if err != nil || len(files) == 0 {
@@ -38,14 +40,14 @@ func (t *Target) CertificateFolder(ctx context.Context) (folder string, known bo
 	return folder, true, convention.CheckPath(folder)
 }
 
-// StoreCertificates makes our files in the API's certificate storage these, given as PEM by file name, and has HAProxy load them.
-// It touches no other file there.
+// StoreCertificates adds, replaces and deletes our files in the API's certificate storage so that they match certificates, and
+// has HAProxy load them. certificates holds PEM texts by file name. No other file in the storage is touched.
 func (t *Target) StoreCertificates(ctx context.Context, certificates map[string]string) error {
 	t.certificates.Lock()
 	defer t.certificates.Unlock()
 	wanted := make(map[string]string, len(certificates))
 	for name, text := range certificates {
-		// The API would make the same change to the name.
+		// The API replaces the dots in a file's name by "_", so do the same here to get the name that it will list.
 		wanted[convention.MirroredPrefix+strings.ReplaceAll(strings.TrimSuffix(name, ".pem"), ".", "_")+".pem"] = text
 	}
 	if err := t.listCertificates(ctx, wanted); err != nil {
@@ -81,13 +83,13 @@ func (t *Target) StoreCertificates(ctx context.Context, certificates map[string]
 		t.workers.storedWithoutReload(time.Now())
 	}
 	if len(faults) > 0 {
-		// A call that has failed may have had its effect.
+		// A call that failed may still have taken effect, so list the storage again next time.
 		t.certificates.listedAt = time.Time{}
 	}
 	return errors.Join(faults...)
 }
 
-// listCertificates brings the memory in line with the storage, now and then.
+// listCertificates refreshes t.certificates from the storage, at most once in each supportCheckInterval.
 func (t *Target) listCertificates(ctx context.Context, wanted map[string]string) error {
 	memory := &t.certificates
 	if time.Since(memory.listedAt) < supportCheckInterval {
@@ -115,7 +117,8 @@ func (t *Target) listCertificates(ctx context.Context, wanted map[string]string)
 	return nil
 }
 
-// sameIfStored returns a text if a stored file appears to have it, or else "". The API gives no certificate back, only some facts of it.
+// sameIfStored returns text if the stored file appears to hold it, and otherwise "". The API does not return a certificate's
+// content, so only the size and the expiry date are compared.
 func (t *Target) sameIfStored(ctx context.Context, name, text string) (string, error) {
 	facts, err := fetch[struct {
 		Size     int
@@ -128,14 +131,15 @@ func (t *Target) sameIfStored(ctx context.Context, name, text string) (string, e
 	return text, nil
 }
 
-// replaceCertificate leaves the rest to the API. From 3.2 on that changes the running worker, and before it queues a reload.
+// replaceCertificate replaces a stored file, and the API then makes HAProxy load it. From 3.2 on, the API updates the running
+// worker. Earlier versions queue a reload.
 func (t *Target) replaceCertificate(ctx context.Context, name, text string) error {
 	_, err := t.api.do(ctx, request{method: http.MethodPut, path: join(certificateStorage, name), long: true}.withText(text))
 	return err
 }
 
-// createCertificate stores a new file. Before 3.2 the API then queues a reload. Later versions put the certificate into the
-// running worker, but not into the list from which its listeners choose.
+// createCertificate stores a new file. Before 3.2, the API then queues a reload. Later versions put the certificate into the
+// running worker, but not into the crt-list from which its listeners choose, so this function adds it there.
 func (t *Target) createCertificate(ctx context.Context, name, text string) error {
 	d, err := t.api.dialect(ctx)
 	if err != nil {

@@ -61,7 +61,8 @@ func newClient(options Options) (*client, error) {
 			TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
 			TLSHandshakeTimeout: shortTimeout,
 			MaxIdleConnsPerHost: 4,
-			// Shorter than the API's own, so that no write is sent on a closing connection.
+			// This is shorter than the API's own idle timeout, so that no write is sent on a
+			// connection that the API is closing.
 			IdleConnTimeout: 5 * time.Second,
 		},
 	}}
@@ -123,7 +124,7 @@ func (c *client) do(ctx context.Context, r request) ([]byte, error) {
 	}
 	reply, err := c.send(ctx, d, r)
 	if hasStatus(err, http.StatusNotFound) && (r.path == versionPath || r.path == infoPath) {
-		// Every version has these, so the API was upgraded or downgraded.
+		// Every version serves these paths, so a 404 means that the API was upgraded or downgraded. Detect its version again.
 		c.detected.Store(0)
 	}
 	return reply, err

@@ -51,7 +51,7 @@ func (c *client) dialect(ctx context.Context) (dialect, error) {
 	return 0, fmt.Errorf("%s serves neither v2 nor v3 of the Data Plane API", c.base)
 }
 
-// servers addresses a backend's servers in the worker. A name picks one of them.
+// servers returns the request for a backend's servers in the worker, or for a single server if name is set.
 func (d dialect) servers(backend, name string) request {
 	if d == v2 {
 		return request{path: join("runtime/servers", name), long: true}.with("backend", backend)
@@ -59,7 +59,7 @@ func (d dialect) servers(backend, name string) request {
 	return request{path: join(join("runtime/backends", backend)+"/servers", name), long: true}
 }
 
-// entries addresses the routes map in the worker. An id picks one entry.
+// entries returns the request for the entries of the worker's routes map, or for a single entry if id is set.
 func (d dialect) entries(method, id string) request {
 	if d == v2 {
 		return request{method: method, path: join("runtime/maps_entries", id), long: true}.with("map", routesFile)

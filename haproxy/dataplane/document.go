@@ -17,16 +17,16 @@ type document struct {
 	sections []haproxycfg.Section
 }
 
-// inStep reports whether the API's version is the file's. After a failed
-// reload it is not, and a transaction would start from the refused file.
+// inStep reports whether the API's version number matches the one written in the file. After a failed reload they differ, and
+// a transaction would start from the refused file.
 func (d *document) inStep() bool {
 	_, rest, found := strings.Cut("\n"+d.text[:min(len(d.text), 4096)], "\n# _version=")
 	line, _, _ := strings.Cut(rest, "\n")
 	return !found && d.version == 1 || strings.TrimSpace(line) == strconv.FormatInt(d.version, 10)
 }
 
-// lastDefaults gives the name of the last defaults section, and the name that
-// the API gives it, which differs for a section that has none yet.
+// lastDefaults returns the name of the last defaults section in the file, and its name in the API. They differ for an unnamed
+// section, for which the API makes up a name.
 func (d *document) lastDefaults() (inFile, inAPI string) {
 	taken := map[string]bool{}
 	for _, other := range d.sections {
@@ -45,14 +45,14 @@ func (d *document) lastDefaults() (inFile, inAPI string) {
 // defaultsOf gives the defaults section that an edited section must name.
 func defaultsOf(edit section.Edit, named, last string) string {
 	if edit.SameStructure {
-		// The worker keeps what it inherited, so the file must too.
+		// This edit needs no reload, so the worker keeps the defaults that it has inherited. The file must keep them too.
 		return cmp.Or(named, edit.Stored.From, last)
 	}
 	return cmp.Or(named, last)
 }
 
-// edited gives the text with the edits made. Our sections go to the end, and
-// the API sorts them back in.
+// edited returns the file's text with the edits made. Edited sections are appended at the end, and the
+// API sorts them into place.
 func (d *document) edited(edits []section.Edit) string {
 	replaced := map[section.ID]bool{}
 	for _, edit := range edits {
@@ -64,7 +64,7 @@ func (d *document) edited(edits []section.Edit) string {
 		if opened := haproxycfg.Scan(line); len(opened) > 0 {
 			dropping = replaced[section.ID{Kind: section.Kind(opened[0].Kind), Name: opened[0].Name}]
 		}
-		// A comment at the margin belongs to the section after it.
+		// A comment that is not indented belongs to the next section, so it is kept.
 		if !dropping || line[0] == '#' {
 			text.WriteString(line)
 		}

@@ -12,8 +12,8 @@ import (
 type editor struct {
 	mu      sync.Mutex
 	printer *section.Printer
-	// rewritten holds the sections that we have repaired and not seen right since.
-	// An API that spells some line its own way must not cause reload after reload.
+	// rewritten holds the sections whose drift we have repaired, but which have not matched our text since. They are not
+	// repaired again: an API that spells some line in its own way would otherwise cause endless reloads.
 	rewritten map[section.ID]bool
 }
 

@@ -11,7 +11,7 @@ type slotID struct {
 	index   int
 }
 
-// remembered is what HAProxy's statistics, as the API passes them on, can leave out about a slot.
+// remembered holds the facts about a slot that HAProxy's statistics, as the API returns them, do not always show.
 type remembered struct {
 	checkPort uint16
 	// weight is hidden in maintenance and during a slow start.
@@ -28,7 +28,7 @@ type slotMemory struct {
 	slots  map[slotID]remembered
 }
 
-// turnTo forgets any other worker. The caller holds the lock.
+// turnTo makes the memory belong to worker, and clears it if it belonged to another. The caller holds the lock.
 func (m *slotMemory) turnTo(worker plan.Worker) {
 	if m.worker != worker || m.slots == nil {
 		m.worker, m.seeded, m.slots = worker, false, map[slotID]remembered{}
@@ -41,7 +41,8 @@ func (m *slotMemory) knows(worker plan.Worker) bool {
 	return m.worker == worker && m.seeded
 }
 
-// seed takes the slots that Apply has not touched from the stored config. Any of them may be drained.
+// seed fills in, from the stored config, the slots that Apply has not changed yet. The config does not record draining, so
+// each of these slots is remembered as possibly drained.
 func (m *slotMemory) seed(worker plan.Worker, stored plan.Config) {
 	m.Lock()
 	defer m.Unlock()
@@ -57,8 +58,8 @@ func (m *slotMemory) seed(worker plan.Worker, stored plan.Config) {
 	}
 }
 
-// applied notes a change. A Free slot's weight and check port are only noted,
-// since they are set anew when the slot is filled.
+// applied records a change that was made. For a Free slot, the weight and check port are recorded although they were not sent
+// to HAProxy. They are set anew when the slot is filled.
 func (m *slotMemory) applied(worker plan.Worker, change plan.Change) {
 	m.Lock()
 	defer m.Unlock()

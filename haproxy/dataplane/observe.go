@@ -36,7 +36,8 @@ type slotStats struct {
 	Queued       int  `json:"qcur"`
 }
 
-// showsWeight reports whether Weight is the one that was set. In maintenance it stays as it was.
+// showsWeight reports whether Weight is the weight that was last set. It is not during a slow start, or in maintenance, where
+// the statistics keep showing the earlier weight.
 func (s slotStats) showsWeight() bool { return s.Throttle == nil && !s.server().Maintenance }
 
 func (s slotStats) server() plan.Server {
@@ -49,7 +50,7 @@ func (s slotStats) server() plan.Server {
 	}
 }
 
-// stats reads the slots of one backend, or of all if it is empty.
+// stats returns the statistics of one backend's slots, or of all backends if backend is empty.
 func (t *Target) stats(ctx context.Context, worker plan.Worker, backend string) (map[string][]slotStats, error) {
 	get := request{path: "stats/native", long: true}
 	if backend != "" {
@@ -76,7 +77,7 @@ func (t *Target) stats(ctx context.Context, worker plan.Worker, backend string) 
 	if garbled {
 		return nil, errGarbled
 	}
-	// A reload cuts the list short without an error.
+	// A reload can cut the list short without an error, so confirm that the same worker still serves.
 	return backends, t.confirm(ctx, worker)
 }
 
@@ -103,7 +104,8 @@ func (t *Target) Observe(ctx context.Context, worker plan.Worker) (plan.Running,
 	return running, nil
 }
 
-// complete adds what the statistics leave out. It costs a request only while a drained slot is down.
+// complete converts a backend's statistics to servers, and adds what the statistics leave out from t.memory. It needs a
+// further request to the API only if a slot that may be drained is down.
 func (t *Target) complete(ctx context.Context, worker plan.Worker, backend string, slots []slotStats) ([]plan.Server, error) {
 	servers := make([]plan.Server, len(slots))
 	var states []runtimeServer
@@ -111,7 +113,8 @@ func (t *Target) complete(ctx context.Context, worker plan.Worker, backend strin
 		id, server := slotID{backend, i}, stats.server()
 		slot, known := t.memory.recall(worker, id)
 		server.CheckPort = slot.checkPort
-		// Servers are only ever added after those from the file.
+		// A server added at run time has no check. The first slot always comes from the file, so it shows
+		// whether the backend has checks.
 		server.Added = stats.FailedChecks == nil && slots[0].FailedChecks != nil
 		if known && !stats.showsWeight() {
 			server.Weight = slot.weight

@@ -13,8 +13,8 @@ func (t *Target) version(ctx context.Context) (int64, error) {
 	return fetch[int64](ctx, t.api, request{path: versionPath})
 }
 
-// recent returns the document, from the cache while the version stays the
-// same. No write may build on it: the file can change under one version.
+// recent returns the document, and uses the cached one while the API's version number is unchanged. Don't base a write on it:
+// the file can change without a new version number.
 func (t *Target) recent(ctx context.Context) (*document, error) {
 	version, err := t.version(ctx)
 	if err != nil {
@@ -28,7 +28,8 @@ func (t *Target) recent(ctx context.Context) (*document, error) {
 
 // read returns the document as it is now.
 func (t *Target) read(ctx context.Context) (*document, error) {
-	// The version comes first, so that a write in between ends in a conflict.
+	// Read the version first. If someone writes between the two reads, a write of ours with this version
+	// then fails as a conflict.
 	version, err := t.version(ctx)
 	if err != nil {
 		return nil, err

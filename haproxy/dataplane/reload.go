@@ -58,7 +58,7 @@ func (t *Target) reloadOnce(ctx context.Context, config plan.Config) (plan.Worke
 		return "", err
 	}
 
-	// The API would go on without us, so from here the outcome is always awaited.
+	// The API finishes a commit even if we cancel the request. So from here on, always wait for the outcome.
 	ctx = context.WithoutCancel(ctx)
 	if _, err = t.api.do(ctx, commit); err != nil {
 		abandon()
@@ -78,7 +78,7 @@ func (t *Target) reloadOnce(ctx context.Context, config plan.Config) (plan.Worke
 	return worker, nil
 }
 
-// steadyWorker is Worker, but sits out the moment in which someone else's reload hides it.
+// steadyWorker is Worker with retries, since the API sees no worker for a moment during someone else's reload.
 func (t *Target) steadyWorker(ctx context.Context) (worker plan.Worker, err error) {
 	err = retry(ctx, func(err error) bool { return errors.Is(err, errNoWorker) }, func() (err error) {
 		worker, err = t.Worker(ctx)
@@ -97,7 +97,8 @@ func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edi
 	_, lastDefaults := doc.lastDefaults()
 	asText := push(doc.version, doc.edited(edits), forceReload)
 	if slices.ContainsFunc(edits, func(e section.Edit) bool { return !e.IsProxy() || section.FrontendOfCompanion(e.Name) != "" }) {
-		// We have calls only for frontends and backends, and not for all that the relay and a shared port need.
+		// Send the whole text. We have API calls only for frontends and backends, and not for all the lines that the
+		// relay and a shared port need.
 		return asText, func() {}, nil
 	}
 	if calls := d.calls(edits, lastDefaults); len(calls) <= maxCalls && doc.inStep() {
@@ -110,7 +111,8 @@ func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edi
 	return asText, func() {}, nil
 }
 
-// awaitWorker does not take the API's word for a reload, as its reload command may only send a signal.
+// awaitWorker waits for a worker other than old. The API's report of a reload is no proof, since its reload
+// command may only send a signal.
 func (t *Target) awaitWorker(ctx context.Context, old plan.Worker) (plan.Worker, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.workerTimeout)
 	defer cancel()
@@ -127,9 +129,9 @@ func (t *Target) awaitWorker(ctx context.Context, old plan.Worker) (plan.Worker,
 	}
 }
 
-// undo puts back what was stored before a failed commit, and returns the cause.
-// The API either leaves the refused file, or goes back to that of its last
-// reload, which lacks everything saved since.
+// undo restores what was stored before a failed commit, and returns cause.
+// After such a failure, the API either keeps the refused file, or goes back to the file of its last reload, which
+// lacks everything saved since.
 func (t *Target) undo(ctx context.Context, before *document, cause error) error {
 	err := retry(ctx, contended, func() error {
 		version, err := t.version(ctx)

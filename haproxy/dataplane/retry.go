@@ -19,7 +19,7 @@ func contended(err error) bool {
 	return hasStatus(err, http.StatusNotAcceptable, http.StatusConflict, http.StatusTooManyRequests)
 }
 
-// retry repeats an attempt while its error is a passing one, and returns the last error.
+// retry repeats an attempt while passing reports its error as temporary, up to a limit. It returns the last error.
 func retry(ctx context.Context, passing func(error) bool, attempt func() error) error {
 	for i := 0; ; i++ {
 		err := attempt()

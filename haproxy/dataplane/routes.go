@@ -18,15 +18,14 @@ type mapEntry struct {
 	Value string `json:"value"`
 }
 
-// SetRoutes stores the routes and brings the worker's map in line. The API
-// cannot swap a map, so entries change one by one, in an order that gives each
-// request either its old route or its new one.
+// SetRoutes stores the routes and updates the worker's map to match. The API can't replace a map in one step, so entries
+// change one by one, in an order that gives each request either its old route or its new one.
 func (t *Target) SetRoutes(ctx context.Context, worker plan.Worker, routes []plan.Route) error {
 	if err := t.storeRoutes(ctx, routes); err != nil || worker == "" {
 		return err
 	}
 	err := t.updateMap(ctx, routes)
-	// A worker that has gone looks like one without the map.
+	// If the worker has been replaced, it may seem to have no such map. So confirm the worker, and report that error first.
 	return cmp.Or(t.confirm(ctx, worker), err)
 }
 
@@ -40,7 +39,7 @@ func (t *Target) updateMap(ctx context.Context, routes []plan.Route) error {
 	if err != nil {
 		return err
 	}
-	// The second pass reads back: not every refusal by HAProxy becomes an error.
+	// The second pass only checks the result, since the API does not report every refusal by HAProxy as an error.
 	for pass := 0; ; pass++ {
 		entries, err := fetch[[]mapEntry](ctx, t.api, d.entries(http.MethodGet, ""))
 		if ignoreNotFound(err) != nil {
@@ -54,7 +53,7 @@ func (t *Target) updateMap(ctx context.Context, routes []plan.Route) error {
 			return errors.New("HAProxy's worker did not take the new routes")
 		}
 		for _, call := range calls {
-			// A value that was set by id is then looked up by key, and not found.
+			// After setting a value by id, the API looks the id up as a key and answers 404, although the change was made.
 			if _, err := t.api.do(ctx, call); ignoreNotFound(err) != nil {
 				return err
 			}
@@ -62,7 +61,7 @@ func (t *Target) updateMap(ctx context.Context, routes []plan.Route) error {
 	}
 }
 
-// ignoreNotFound is for maps, where the API also answers 404 for "empty".
+// ignoreNotFound returns nil for a 404, and any other error unchanged. For a map, the API also answers 404 if it is empty.
 func ignoreNotFound(err error) error {
 	if hasStatus(err, http.StatusNotFound) {
 		return nil
@@ -70,9 +69,10 @@ func ignoreNotFound(err error) error {
 	return err
 }
 
-// mapCalls adds and changes the most specific entries first, then removes the
-// least specific first, so that no request falls through to a route that is
-// neither its old nor its new one. Entries go by id: v3 drops a key's last slash.
+// mapCalls returns the requests that turn the worker's entries into those of routes. They add and change the most
+// specific entries first, and then remove the least specific first. So no request falls through to a route that is
+// neither its old nor its new one.
+// Existing entries are addressed by id, since v3 drops the last slash of a key.
 func (d dialect) mapCalls(entries []mapEntry, routes []plan.Route) []request {
 	var wanted []mapEntry
 	for _, line := range routemap.Lines(routes) {

@@ -16,10 +16,10 @@ import (
 
 // storedFile is one of our files in the API's storage.
 type storedFile struct {
-	// storage is the path of the API's routes for its kind.
+	// storage is the API's path for this kind of file, such as "storage/maps".
 	storage, name string
-	// placeholder stands for the path of a file that a read-only target does not create. The API tells the path of a storage
-	// only for a file in it.
+	// placeholder stands in for the file's path if a read-only target has not created the file. The API reveals a storage's
+	// folder only in the paths of its files.
 	placeholder string
 }
 
@@ -43,7 +43,7 @@ func authScript() storedFile {
 // listedFile is an item in a list of the API's.
 type listedFile struct{ File string }
 
-// find gives the path of a file if a list has it.
+// find sends a request that lists files, and returns the path of the file with this name, or "" if there is none.
 func (t *Target) find(ctx context.Context, list request, name string) (string, error) {
 	files, err := fetch[[]listedFile](ctx, t.api, list)
 	for _, f := range files {
@@ -54,7 +54,8 @@ func (t *Target) find(ctx context.Context, list request, name string) (string, e
 	return "", err
 }
 
-// ensure returns the path of a file, which it creates with a text if need be.
+// ensure returns the path of a stored file. If the file is missing, it is created with the result of text. A read-only target
+// returns the placeholder instead.
 func (t *Target) ensure(ctx context.Context, f storedFile, text func() string) (file string, err error) {
 	err = retry(ctx, contended, func() error {
 		if file, err = t.find(ctx, request{path: f.storage, long: true}, f.name); file != "" || err != nil {

@@ -70,7 +70,7 @@ func (t *Target) Diff(ctx context.Context, config plan.Config) ([]plan.Differenc
 	return section.Differences(edits), err
 }
 
-// namesNoCause matches the refusal of version 2, which tells only how HAProxy's check has ended.
+// namesNoCause matches a refusal by version 2, which holds only the exit status of HAProxy's check.
 var namesNoCause = regexp.MustCompile(`exit status [0-9]+$`)
 
 // Check has the API validate the file as it would be.
@@ -104,17 +104,18 @@ func (t *Target) Check(ctx context.Context, config plan.Config) error {
 	return asInvalid(err)
 }
 
-// causesOfRefusal gives HAProxy's own words for a text that the API has refused without any, or "".
+// causesOfRefusal returns HAProxy's own reasons for a text that the API has refused without a reason. It
+// returns "" if it can't get them.
 func (t *Target) causesOfRefusal(ctx context.Context, doc *document, text string) string {
 	unlock, err := t.lockWriting(ctx)
 	if err != nil {
 		return ""
 	}
 	defer unlock()
-	// The version is that of the text, so that no other editor's write can be overwritten.
+	// Use the version that the text was built from, so that this can't overwrite another editor's write.
 	_, err = t.api.do(ctx, push(doc.version, section.WithCertainFault(text), skipReload))
 	if err == nil {
-		// The API's validation command takes anything.
+		// The API's validation command has accepted even the deliberate fault, so put the previous text back.
 		_, _ = t.api.do(context.WithoutCancel(ctx), push(doc.version+1, doc.text, skipReload))
 		return ""
 	}

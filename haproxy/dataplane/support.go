@@ -16,7 +16,7 @@ import (
 // supportCheckInterval is how often the files are looked at again, in case someone has removed one.
 const supportCheckInterval = time.Minute
 
-// supportFiles is what the relay and the forward-auth script come to in the API's storage.
+// supportFiles is the result of storing the relay's secret and our Lua script in the API's storage.
 type supportFiles struct {
 	relay plan.Frontend
 	// scriptPath is empty if scriptFault says why the script could not be stored.
@@ -25,7 +25,8 @@ type supportFiles struct {
 	checkedAt   time.Time
 }
 
-// ensureSupport stores the relay's secret and the script, unless it has lately.
+// ensureSupport stores the relay's secret and the script. It returns the previous result if that is less than
+// supportCheckInterval old.
 func (t *Target) ensureSupport(ctx context.Context, routesMap string, bufferSize int) (*supportFiles, error) {
 	if known := t.support.Load(); known != nil && known.relay.RoutesMap == routesMap && time.Since(known.checkedAt) < supportCheckInterval {
 		return known, nil
@@ -41,7 +42,8 @@ func (t *Target) ensureSupport(ctx context.Context, routesMap string, bufferSize
 	if files.relay, err = relaykey.Frontend(keyPath, keyText, routesMap); err != nil {
 		return nil, err
 	}
-	// An API without a general storage can do everything else.
+	// An API without a general storage refuses the script. That is not fatal, since only the features that
+	// need the script are lost.
 	files.scriptPath, files.scriptFault = t.storeScript(ctx, section.Script(keyPath, bufferSize))
 	if _, isAnswer := errors.AsType[*statusError](files.scriptFault); files.scriptFault != nil && (!isAnswer || errors.Is(files.scriptFault, plan.ErrUnavailable)) {
 		return nil, files.scriptFault

@@ -19,7 +19,7 @@ type Options struct {
 	Password string
 	// CAFile, if set, replaces the system's roots.
 	CAFile string
-	// ReadOnly is for looking at a set-up: the target then creates no routes map.
+	// ReadOnly is for looking at a set-up: the target then creates no files in the API's storage.
 	// Don't call Apply, SetRoutes, Save or Reload on it.
 	ReadOnly bool
 }

@@ -20,7 +20,7 @@ func (t *Target) stage(ctx context.Context, version int64, calls []request) (id 
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
-	// Cancelled halfway, this would open a transaction whose id nobody knows.
+	// Don't cancel this request: the API might still open a transaction, and we would not know its id.
 	start := request{method: http.MethodPost, path: "transactions", long: true}.with("version", strconv.FormatInt(version, 10))
 	transaction, err := fetch[struct{ ID string }](context.WithoutCancel(ctx), t.api, start)
 	if err != nil {
@@ -33,7 +33,8 @@ func (t *Target) stage(ctx context.Context, version int64, calls []request) (id 
 		if err = ctx.Err(); err != nil {
 			break
 		}
-		// A call that is still running could write the transaction's file again after its deletion.
+		// Don't cancel a call either: if it ran on in the API, it could write the transaction's file again
+		// after we have deleted it.
 		if _, err = t.api.do(context.WithoutCancel(ctx), call.with("transaction_id", id)); err != nil {
 			break
 		}
@@ -51,7 +52,8 @@ func commitOf(id string) request {
 	return request{method: http.MethodPut, path: join("transactions", id), long: true}.with(string(forceReload), "true")
 }
 
-// abandonedTransactions are those that the API could not be reached to delete.
+// abandonedTransactions holds the ids of transactions that we could not delete, because the API was
+// unreachable or refused our credentials.
 type abandonedTransactions struct {
 	sync.Mutex
 	ids []string

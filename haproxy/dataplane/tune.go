@@ -13,7 +13,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
 
-// maxActions keeps the header within what a proxy in front of the API accepts.
+// maxActions bounds the bytes in the header X-Runtime-Actions, so that a proxy in front of the API accepts it.
 const maxActions = 7000
 
 // needsTuning reports whether a change sets an address, a weight or a check port.
@@ -49,7 +49,8 @@ func (a *applier) tune(ctx context.Context, changes []plan.Change) error {
 	return a.verify(ctx, left)
 }
 
-// tuneDirectly tries the call that leaves the file alone.
+// tuneDirectly tries to tune a slot with a runtime PUT, which does not rewrite the configuration file. It reports whether the
+// slot then has the wanted address, weight and check port.
 func (a *applier) tuneDirectly(ctx context.Context, c plan.Change) (done bool, err error) {
 	if a.dialect == v2 {
 		return false, nil
@@ -97,7 +98,8 @@ func (a *applier) tuneByActions(ctx context.Context, changes []plan.Change) erro
 			return strings.Contains(reply.message, "set server "+c.Backend+"/"+plan.SlotName(c.Index))
 		})
 		if failed < 0 || reply.status != http.StatusInternalServerError {
-			// The file was not taken. Changes that need no action still go on.
+			// The API refused the write itself, so all remaining changes here fail. Changes that need no
+			// runtime action still go on.
 			for _, c := range changes {
 				a.refuse(c, err)
 			}
@@ -109,8 +111,8 @@ func (a *applier) tuneByActions(ctx context.Context, changes []plan.Change) erro
 	return nil
 }
 
-// act runs runtime actions, which the API takes only along with a write of the
-// file. The file goes back as it came.
+// act runs runtime actions. The API accepts them only together with a write of the configuration file, so the file
+// is written back unchanged.
 func (t *Target) act(ctx context.Context, actions string) error {
 	unlock, err := t.lockWriting(ctx)
 	if err != nil {
@@ -131,7 +133,7 @@ func (t *Target) act(ctx context.Context, actions string) error {
 
 var errWrongAddress = fmt.Errorf("%w: the slot is at another address", errNoEffect)
 
-// shortfall says how a backend's slots fail to show a change, if they do.
+// shortfall returns an error if a backend's statistics do not show a change's address and weight.
 func shortfall(c plan.Change, slots []slotStats) error {
 	switch {
 	case c.Index >= len(slots):

@@ -36,8 +36,8 @@ func (t *Target) Worker(ctx context.Context) (plan.Worker, error) {
 	return t.workers.identify(info.Pid, sent.Add(-uptime), time.Now().Add(-uptime)), nil
 }
 
-// confirm fails unless a worker still serves. The API cannot address one: it
-// talks to whichever is the newest.
+// confirm fails unless the given worker is still the serving one. The API can't address a particular worker: it
+// always talks to the newest.
 func (t *Target) confirm(ctx context.Context, worker plan.Worker) error {
 	current, err := t.Worker(ctx)
 	if err == nil && current != worker {
@@ -52,12 +52,13 @@ type workerHistory struct {
 	pid       int64
 	restarts  int
 	startedBy time.Time
-	// stored is when a config was stored without a reload, and stale is the worker known then.
+	// stored is when a config was last stored without the reload that it needs. stale is the worker that served at that time.
 	stored time.Time
 	stale  plan.Worker
 }
 
-// identify names a worker that started between two times.
+// identify returns the name of the worker with this pid, which started between earliest and latest. A known pid with a later
+// start counts as a new worker.
 func (h *workerHistory) identify(pid int64, earliest, latest time.Time) plan.Worker {
 	h.Lock()
 	defer h.Unlock()
