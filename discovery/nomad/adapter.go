@@ -6,9 +6,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Adapter gives a Provider the methods of the Data Plane API's ServiceDiscovery
-// interface. P is the host's own ServiceDiscoveryParams type, which this module
-// thus need not import. A node is a *models.Nomad, and the list a []*models.Nomad.
+// Adapter wraps a Provider so that it implements the Data Plane API's ServiceDiscovery interface. P is the host's own
+// ServiceDiscoveryParams type. It is a type parameter so that this module need not import the host.
+// What that interface calls a node is a source, passed as a *models.Nomad. A list of nodes is a []*models.Nomad.
 type Adapter[P any] struct {
 	Provider *Provider
 }

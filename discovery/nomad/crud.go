@@ -12,7 +12,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// maxSources bounds the watches, each of which holds up to ten connections.
+// maxSources bounds the number of sources, since the watch of each source keeps its own connections open.
 const maxSources = 100
 
 // Sources lists every source with its defaults filled in, tokens included.
@@ -37,7 +37,7 @@ func (p *Provider) Source(id string) (models.Nomad, error) {
 	return s.model.WithDefaults(), nil
 }
 
-// Create stores a source and starts to watch it. An empty id is generated.
+// Create stores a source and starts to watch it. If the source has no id, Create generates one.
 // Errors wrap models.ErrInvalid or models.ErrConflict where they apply.
 func (p *Provider) Create(model models.Nomad) (models.Nomad, error) {
 	if model.ID == "" {
@@ -52,8 +52,9 @@ func (p *Provider) Create(model models.Nomad) (models.Nomad, error) {
 	return p.commit(append(slices.Clone(p.sources), s), s)
 }
 
-// Replace changes a source. An empty SecretID keeps the token, unless the
-// source now names another address, which must not be sent it. The same goes for Consul's token.
+// Replace changes a source. If model has neither SecretID nor SecretIDFile, the source keeps its stored token. The exception is
+// a model that names a new address: the token is then dropped, so that it is never sent to another server. Consul's token is
+// kept or dropped by the same rule.
 func (p *Provider) Replace(id string, model models.Nomad) (models.Nomad, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -81,7 +82,7 @@ func withKeptToken(given, old *models.Consul) *models.Consul {
 	if given == nil || old == nil || given.Token != "" || given.TokenFile != "" {
 		return given
 	}
-	// An address that is not valid is refused later.
+	// The error can be ignored here, since the source is validated later.
 	endpoint, _ := given.Endpoint()
 	if known, _ := old.Endpoint(); endpoint != known {
 		return given
@@ -107,9 +108,9 @@ func (p *Provider) Delete(id string) error {
 	return err
 }
 
-// SetFileSources replaces the sources that come from a config file, each with
-// an id. Replace and Delete refuse them, naming the file. Those that are
-// unchanged go on undisturbed, and after an error all do.
+// SetFileSources replaces the sources that come from a config file. Each must have an id. Replace and Delete refuse to change
+// such a source, with an error that names the file.
+// A source whose settings are unchanged keeps its running watch. After an error, no source has changed.
 func (p *Provider) SetFileSources(file string, fromFile []models.Nomad) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -167,7 +168,8 @@ func checkTogether(sources []*source) error {
 	return nil
 }
 
-// commit stores a new list of sources and only then acts on it. The caller holds mu.
+// commit validates and stores a new list of sources, and only then activates it. It returns the model of subject, the source
+// that was changed. The caller holds mu.
 func (p *Provider) commit(sources []*source, subject *source) (models.Nomad, error) {
 	if err := checkTogether(sources); err != nil {
 		return models.Nomad{}, err

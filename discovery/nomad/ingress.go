@@ -9,35 +9,37 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Ingress is what the operator, and no job, decides. A bind is ":port" or "ip:port".
+// Ingress holds the settings that only the operator can make, and no job: listeners, domains, policies and whom to trust.
+// A bind is ":port" or "ip:port".
 type Ingress struct {
 	// HTTPBind and HTTPSBind, if set, get a frontend that routes by tags. Each may list several binds, with commas.
 	HTTPBind  string
 	HTTPSBind string
 	// CertDir holds the certificates for HTTPSBind.
 	CertDir string
-	// CertList, if set, is a crt-list that the Targets of this module load in place of CertDir.
+	// CertList, if set, is the path of an HAProxy crt-list. This module's Targets then load that list in place of CertDir.
 	CertList string
 	// BackendCAFile verifies the servers of services tagged ssl=verify.
 	BackendCAFile string
 	TCP           []TCPPort
-	// Domains assigns a host, or with "*." all hosts under one, to a namespace.
-	// A host with a path assigns that path, and "*" allows routes without a host.
+	// Domains maps a host to the namespace that may route it. A key that starts with "*." covers all hosts under that domain,
+	// and a key with a path covers only that path. The key "*" lets the namespace have routes without a host.
 	Domains map[string]string
 	// Edge holds further entrypoints, and the policies.
 	Edge models.Edge
-	// TrustedProxies, unless nil, are the only ones whose forwarded headers HTTPBind and HTTPSBind believe.
+	// TrustedProxies, unless nil, lists the only peers whose forwarded headers are believed on HTTPBind and HTTPSBind.
 	TrustedProxies []string
-	// HTTPSRedirect sends the requests of HTTPBind to HTTPSBind.
+	// HTTPSRedirect redirects the requests that arrive on HTTPBind to HTTPSBind.
 	HTTPSRedirect bool
 	// UnverifiedTransports names, in lower case, the serversTransports of Traefik's tags that take any certificate.
 	UnverifiedTransports []string
-	// ACMEThumbprint, if set, has the entrypoints answer the HTTP challenges of that ACME account.
+	// ACMEThumbprint is the thumbprint of an ACME account's key. If it is set, the entrypoints answer that account's HTTP
+	// challenges.
 	ACMEThumbprint string
-	// CoveredHosts are hosts and wildcards that the account orders nothing for. Their challenges go to their routes,
-	// as do those of each host that is on no TLS entrypoint.
+	// CoveredHosts lists the hosts and wildcards for which that account orders no certificate. HAProxy does not answer a
+	// challenge for such a host, but routes it like any other request. The same goes for a host that is on no TLS entrypoint.
 	CoveredHosts []string
-	// APIBinds are where the caller itself listens, so that a service at such an address gets a warning.
+	// APIBinds are the addresses that the calling program listens on. A service that registers such an address gets a warning.
 	APIBinds []string
 }
 
@@ -60,29 +62,31 @@ func (p *Provider) SetIngress(i Ingress) error {
 	return err
 }
 
-// Release ends the claims to a host, or to "host/path", of the backends that have no instance.
+// Release frees a route, given as "host" or "host/path", so that another service may take it. It fails if no backend holds the
+// route, or if a backend that has instances still asks for it.
 func (p *Provider) Release(ctx context.Context, route string) error {
 	host, path, hasPath := strings.Cut(route, "/")
 	return p.loop.Release(ctx, strings.TrimSuffix(strings.ToLower(host), "."), strings.TrimSuffix("/"+path, "/"), !hasPath)
 }
 
-// Routes returns the routes as they are settled. The list must not be changed.
+// Routes returns the current routes, after conflicts between services have been settled. The caller must not change the list.
 func (p *Provider) Routes(ctx context.Context) ([]plan.Route, error) { return p.loop.Routes(ctx) }
 
-// Backends returns those that HAProxy has, in no order. They must not be changed.
+// Backends returns our backends that HAProxy has, in no particular order. The caller must not change them.
 func (p *Provider) Backends(ctx context.Context) ([]*plan.Backend, error) {
 	return p.loop.Backends(ctx)
 }
 
-// AnswersChallenges reports whether HAProxy has Ingress.ACMEThumbprint, so that certificates can be ordered.
+// AnswersChallenges reports whether the running HAProxy has loaded Ingress.ACMEThumbprint. Only then does it answer HTTP
+// challenges, so that certificates can be ordered.
 func (p *Provider) AnswersChallenges(ctx context.Context) (bool, error) {
 	return p.loop.AnswersChallenges(ctx)
 }
 
-// Entrypoints lists those of Edge, after those of HTTPBind and HTTPSBind.
+// Entrypoints returns all entrypoints: first "http" and "https", if HTTPBind and HTTPSBind are set, and then Edge.Entrypoints.
 func (i Ingress) Entrypoints() (all []models.Entrypoint) { return i.settings().Entrypoints() }
 
-// Validate reports what SetIngress would refuse.
+// Validate returns the error that SetIngress would return for these settings.
 func (i Ingress) Validate() error {
 	_, err := i.settings().Check()
 	return err

@@ -5,8 +5,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Lint gives the problems that a job, in JSON, would have under a source and an ingress. It sends nothing. If ingress is nil, each
-// entrypoint and policy that the job names is taken to exist.
+// Lint returns the problems that a job would have if it ran under the given source and ingress. job is in JSON. Lint makes no
+// network request. If ingress is nil, every entrypoint and policy that the job names is assumed to exist.
 func Lint(job []byte, source models.Nomad, ingress *Ingress) ([]models.Problem, error) {
 	if ingress == nil {
 		return lint.Job(job, source, nil)

@@ -25,10 +25,10 @@ import (
 
 const defaultSweepInterval = 2 * time.Minute
 
-// Target is an HAProxy to keep up to date. haproxy/native and haproxy/dataplane have one each.
+// Target is an HAProxy to keep up to date. The packages haproxy/native and haproxy/dataplane implement it.
 type Target = plan.Target
 
-// Store keeps the sources that Create and Replace make. configuration.Store is one.
+// Store persists the sources that Create and Replace make. configuration.Store implements it.
 type Store interface {
 	Load() ([]models.Nomad, error)
 	// Save returns once the sources would survive a crash.
@@ -46,16 +46,16 @@ type Options struct {
 	ReloadDelay time.Duration
 	// SweepInterval is the longest time between two sweeps. It defaults to two minutes.
 	SweepInterval time.Duration
-	// SpareSlots and SpareSlotsPerNamespace bound the free slots of all backends
-	// together. Past them a backend starts smaller. They default to 5000 and 3000.
+	// SpareSlots bounds the free slots of all backends together, and SpareSlotsPerNamespace the free slots within one
+	// namespace. Once a bound is reached, a new backend starts with fewer slots. They default to 5000 and 3000.
 	SpareSlots, SpareSlotsPerNamespace int
-	// StartsHAProxy tells that the caller starts HAProxy once Stored returns nil.
+	// StartsHAProxy means that HAProxy is not running yet: the caller will start it once Provider.Stored returns nil.
 	StartsHAProxy bool
-	// OnPropagation is told how long each change took from Nomad's word to
-	// HAProxy's. It must not block.
+	// OnPropagation is called for each change, with the time from when Nomad reported it until HAProxy applied it. It must not
+	// block.
 	OnPropagation func(time.Duration)
-	// OnInstances is told a backend's instances before HAProxy gets them. Of a server it gives only the address, the job and the
-	// allocation. It must not block.
+	// OnInstances is called with a backend's instances before HAProxy gets them. In each ServerStatus, only the address, the
+	// job and the allocation are set. It must not block.
 	OnInstances func(models.ServiceStatus)
 }
 
@@ -98,7 +98,8 @@ func New(options Options) (*Provider, error) {
 		return nil, err
 	}
 	for _, model := range stored {
-		// Its token file may be missing for now, which must not keep the others from starting.
+		// Don't read the source's files here. A token file that is missing for now must not keep the other sources from
+		// starting.
 		s, err := newSource(model, "")
 		if err != nil {
 			return nil, fmt.Errorf("stored source %s: %w", model.ID, err)
@@ -108,9 +109,9 @@ func New(options Options) (*Provider, error) {
 	return p, nil
 }
 
-// Run watches and writes until ctx ends, then stores what is not yet stored.
-// Faults of Nomad or HAProxy are retried for ever. It returns early only if what
-// the Target has stored cannot be read. A Provider runs once.
+// Run watches the sources and updates HAProxy until ctx ends. Before it returns, it stores the changes that are still pending.
+// Failures of Nomad or HAProxy are retried for ever. Run returns early only if the Target's stored state can't be read.
+// A Provider can run only once.
 func (p *Provider) Run(ctx context.Context) error {
 	stop, err := p.start(ctx)
 	if err != nil {
@@ -144,12 +145,12 @@ type Preview struct {
 	Routes []plan.Route
 	// ReloadReason is empty if no reload would be needed.
 	ReloadReason string
-	// Problems are those of services that the status would then show, in no order.
+	// Problems are the services' problems that the status would show after Run, in no particular order.
 	Problems []models.Problem
 }
 
-// Preview takes the place of Run: it reads each source once and probes new
-// instances, but changes nothing. It fails if a source cannot be read.
+// Preview is a dry run, to be called instead of Run. It reads each source once and probes new instances, but changes nothing.
+// It fails if a source cannot be read.
 func (p *Provider) Preview(ctx context.Context) (Preview, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	stop, err := p.start(ctx)
@@ -183,15 +184,15 @@ func (p *Provider) sourceFailure() error {
 	return nil
 }
 
-// Ready returns nil once every enabled source has been read and HAProxy has its
-// services, for as long as HAProxy can be reached. A later outage of Nomad does
-// not change it, since the backends keep serving.
+// Ready returns nil once every enabled source has been read and HAProxy has the services. It returns an error again while
+// HAProxy can't be reached. A later outage of Nomad does not affect it, since the backends keep serving.
 func (p *Provider) Ready() error { return p.loop.Ready() }
 
-// Stored returns nil once the Target has stored what every enabled source first said. HAProxy need not run.
+// Stored returns nil once the Target has stored the services from the first read of every enabled source. HAProxy need not be
+// running.
 func (p *Provider) Stored() error { return p.loop.Stored() }
 
-// Status describes one source and its services. Those outside Nomad come with the first source's.
+// Status describes one source and its services. The services outside Nomad have no source, and are listed with the first one.
 func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, error) {
 	p.mu.Lock()
 	s, position, err := p.find(id)
@@ -219,7 +220,9 @@ func (p *Provider) Status(ctx context.Context, id string) (models.NomadStatus, e
 	return status, err
 }
 
-// markStale keeps old data from passing for current.
+// markStale sets status.Stale to the reasons why the status may be out of date. ofWatch holds the problems of the source's
+// watch. If HAProxy does not answer, markStale also clears the traffic and the health of the servers, so that old values are
+// not taken for current ones.
 func markStale(status *models.NomadStatus, ofWatch []models.Problem) {
 	var reasons []string
 	isAboutConsul := func(p models.Problem) bool { return problem.Code(p.Code).IsAboutConsul() }

@@ -22,7 +22,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// source is one version of a source's settings. A change makes a new one.
+// source is a source's settings and its running watch. The settings never change: an update replaces the whole source.
 type source struct {
 	model  models.Nomad
 	policy *desired.Policy
@@ -47,7 +47,7 @@ func newSource(model models.Nomad, file string) (*source, error) {
 	return &source{model: model.WithDefaults(), policy: policy, file: file}, nil
 }
 
-// newUsableSource also reads the files that the source names.
+// newUsableSource is like newSource, but for an enabled source it also checks that the token and TLS files can be read.
 func newUsableSource(model models.Nomad, file string) (*source, error) {
 	s, err := newSource(model, file)
 	if err != nil || !*s.model.Enabled {
@@ -82,8 +82,8 @@ func (s *source) status() catalog.Status {
 	}
 }
 
-// activate makes a list the provider's sources, and starts and stops watches
-// to match. The caller holds mu.
+// activate replaces the provider's sources. It stops the watches of the sources that are gone and, if the provider is running,
+// starts a watch for each new source that is enabled. The caller holds mu.
 func (p *Provider) activate(sources []*source) {
 	kept := map[*source]bool{}
 	var specs []reconcile.Source
@@ -161,7 +161,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 	watching.Run(ctx, known, p.loop.Sink(s.policy))
 }
 
-// askNomad gets Nomad's verdict on an instance from its source.
+// askNomad asks the Nomad cluster of a source whether an instance passes the checks of its job.
 func (p *Provider) askNomad(ctx context.Context, sourceID string, about slots.Probe) error {
 	p.mu.Lock()
 	s, _, err := p.find(sourceID)

@@ -10,11 +10,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// staticSource feeds the loop with the services outside Nomad. To the loop it is a source, and to everyone else it is not.
+// staticSource feeds the loop with the services outside Nomad, which the operator lists. The loop treats it like any other
+// source, but it is not in Provider.sources, so the API does not show it.
 type staticSource struct {
 	services []models.StaticService
 	policy   *desired.Policy
-	// stop is set once it has started.
+	// stop is set once the feed has started.
 	stop context.CancelFunc
 }
 
@@ -28,12 +29,13 @@ func (p *Provider) setStatic(services []models.StaticService) {
 	if p.static.stop != nil {
 		p.static.stop()
 	}
-	// With an empty list it still has to withdraw the earlier ones.
+	// An empty list needs a feed too, which withdraws the services that were listed before.
 	p.static = staticSource{services: slices.Clone(services), policy: desired.NewStaticPolicy(services)}
 	p.activate(p.sources)
 }
 
-// startStatic does nothing if there is nothing to start. The caller holds mu, and has told the loop of the source.
+// startStatic starts the feed of the services outside Nomad, unless none is configured or it is running already. The caller
+// holds mu, and has already passed the static source to the loop's SetSources.
 func (p *Provider) startStatic() {
 	if p.static.policy == nil || p.static.stop != nil {
 		return

@@ -37,7 +37,7 @@ type TaskState struct {
 	StartedAt time.Time
 }
 
-// Restarts counts the restarts of all tasks, and tells when the last of them started again.
+// Restarts returns the total number of restarts of all tasks, and the time of the latest restart.
 func (a Allocation) Restarts() (count uint64, last time.Time) {
 	for _, task := range a.TaskStates {
 		if count += task.Restarts; task.Restarts > 0 && task.StartedAt.After(last) {
@@ -98,7 +98,7 @@ type ServiceBlock struct {
 	Connect *struct{}
 }
 
-// InConsul reports whether the block registers in Consul, as one does by default.
+// InConsul reports whether the block registers its service in Consul, which is Nomad's default.
 func (b ServiceBlock) InConsul() bool { return b.Provider != "nomad" }
 
 // CheckBlock is a check block.
@@ -158,7 +158,7 @@ func (c *Client) Allocation(ctx context.Context, namespace, id string) (Allocati
 	return Allocation{}, false, err
 }
 
-// AllocationJob reads the job as an allocation runs it, and that job's version.
+// AllocationJob returns the version of the job that an allocation runs, and the number of that version.
 func (c *Client) AllocationJob(ctx context.Context, namespace, id string) (Job, uint64, error) {
 	type versionedJob struct {
 		Job
@@ -169,7 +169,7 @@ func (c *Client) AllocationJob(ctx context.Context, namespace, id string) (Job, 
 	return reply.Job.Job, reply.Job.Version, err
 }
 
-// CheckResult is Nomad's last word on one check.
+// CheckResult is the latest result of one check that Nomad runs.
 type CheckResult struct {
 	Check, Service, Task string
 	// Status is "pending", "success" or "failure".
@@ -179,24 +179,25 @@ type CheckResult struct {
 	Timestamp int64
 }
 
-// Checks reads the results of an allocation's checks, by check id. Nomad asks the
-// allocation's node, which may hang, so this takes none of the other calls' connections.
+// Checks returns the results of an allocation's checks, by check id. Nomad forwards the request to the allocation's node, which
+// may hang. So the call uses a separate pool of connections, where it can't hold up ordinary reads.
 func (c *Client) Checks(ctx context.Context, namespace, id string) (map[string]CheckResult, error) {
 	return getAside[map[string]CheckResult](ctx, c, nil, "/v1/client/allocation/"+url.PathEscape(id)+"/checks", url.Values{"namespace": {namespace}})
 }
 
 // JobRuns reports whether a job exists and has not been stopped.
 func (c *Client) JobRuns(ctx context.Context, namespace, id string) (bool, error) {
-	// A list of jobs would be smaller, but needs a capability that read-job lacks.
+	// Listing the jobs would give a smaller reply, but a token with only the capability read-job may not list them.
 	job, _, err := get[struct{ Stop bool }](ctx, c, "/v1/job/"+url.PathEscape(id), url.Values{"namespace": {namespace}}, Blocking{})
-	// Nomad may take the end of an id with a slash, such as "team/services", for a route of another job.
+	// If the id has a slash, a 404 does not prove that the job is gone: Nomad may take "team/services" for the endpoint
+	// "services" of a job named "team".
 	if errors.Is(err, ErrNotFound) && !strings.Contains(id, "/") {
 		return false, nil
 	}
 	return !job.Stop, err
 }
 
-// Datacenter gives that of a node.
+// Datacenter returns the datacenter that a node is in.
 func (c *Client) Datacenter(ctx context.Context, nodeID string) (string, error) {
 	node, _, err := get[struct{ Datacenter string }](ctx, c, "/v1/node/"+url.PathEscape(nodeID), url.Values{}, Blocking{})
 	return node.Datacenter, err

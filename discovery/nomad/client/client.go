@@ -54,11 +54,11 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// Client calls one Nomad agent at a time. Its reads share ten connections; streams and
-// the look-ups of checks have their own. It is safe for concurrent use.
+// Client calls one Nomad agent at a time. Ordinary reads share ten connections. Event streams and other calls that may take
+// long use a separate pool. It is safe for concurrent use.
 type Client struct {
 	config Config
-	// The pointer keeps Client comparable and safe to copy, as it was first released.
+	// failover is a pointer so that Client is comparable and safe to copy, which its public API promises.
 	*failover
 }
 
@@ -66,15 +66,15 @@ type Client struct {
 type failover struct {
 	agents []*agent
 	tenure atomic.Pointer[tenure]
-	// choosing is held while the agents are asked which of them works.
+	// choosing is held while reconsider looks for an agent that works.
 	choosing sync.Mutex
 }
 
-// New checks the address. It reads no file and sends nothing.
+// New returns a client for one agent. It validates the address, but reads no file and sends no request.
 func New(config Config) (*Client, error) { return NewWithFallbacks(config, nil) }
 
-// NewWithFallbacks is New for a client that turns to other agents of the same cluster
-// when one fails. With KeepWatch running, it also leaves one that hangs.
+// NewWithFallbacks is like New, but takes the addresses of further agents of the same cluster. The client switches to another
+// agent when a request gets no reply. While KeepWatch runs, it also switches away from an agent that hangs.
 func NewWithFallbacks(config Config, fallbacks []string) (*Client, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	c := &Client{config: config, failover: &failover{}}
@@ -90,7 +90,7 @@ func NewWithFallbacks(config Config, fallbacks []string) (*Client, error) {
 	return c, nil
 }
 
-// CheckFiles reports whether the files that the config names can be used now.
+// CheckFiles returns an error if the token file or a TLS file in the config can't be used at this moment.
 func (c *Client) CheckFiles() error {
 	_, tokenErr := c.token()
 	_, tlsErr := c.config.tls().Load("")
@@ -120,7 +120,7 @@ func (c *Client) token() (string, error) {
 	return agentconn.Token(c.config.Token, c.config.TokenFile)
 }
 
-// open returns a reply with status 200, whose body the caller closes.
+// open sends a GET request to agent a, using the HTTP client over. Any status but 200 is an error. The caller closes the body.
 func (c *Client) open(ctx context.Context, a *agent, over *http.Client, path string, query url.Values) (*http.Response, error) {
 	return c.send(ctx, a, over, http.MethodGet, path, query, nil)
 }
@@ -175,7 +175,8 @@ func get[T any](ctx context.Context, c *Client, path string, query url.Values, b
 	return result, meta, err
 }
 
-// getAside makes a call that has no index, to an agent or with none to the one in use.
+// getAside sends a GET request on the aside pool, for an endpoint whose reply has no index. If a is nil, it asks the agent in
+// use. It does not fail over to another agent.
 func getAside[T any](ctx context.Context, c *Client, a *agent, path string, query url.Values) (result T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
 	defer cancel()

@@ -10,14 +10,14 @@ import (
 	"time"
 )
 
-// An agent that stops answering is left after watchInterval and answerPatience at most.
+// KeepWatch notices within watchInterval plus answerPatience that an agent has stopped answering.
 const (
 	watchInterval  = time.Second
 	answerPatience = 1500 * time.Millisecond
 )
 
-// tenure is a time in which one agent is used, under one leader. Its end cancels the
-// calls in flight, which would hang on a frozen agent or leader.
+// tenure is a period during which the client uses one agent, and the cluster has one leader. Ending it cancels the calls in
+// flight, which would otherwise hang on a frozen agent or leader.
 type tenure struct {
 	agent  *agent
 	leader string
@@ -31,10 +31,11 @@ func newTenure(a *agent, leader string) *tenure {
 	return t
 }
 
-// Address is that of the agent in use.
+// Address returns the address of the agent in use.
 func (c *Client) Address() string { return c.tenure.Load().agent.address }
 
-// KeepWatch leaves an agent that is dead, frozen or without a leader, until ctx ends. Without fallbacks it returns at once.
+// KeepWatch polls the agent in use until ctx ends, and switches to another agent if it is dead, frozen or has no leader. After
+// a switch it calls moved with the new address. If the client has no fallbacks, KeepWatch returns at once.
 func (c *Client) KeepWatch(ctx context.Context, moved func(address string)) {
 	for last := c.Address(); len(c.agents) > 1; {
 		select {
@@ -49,16 +50,17 @@ func (c *Client) KeepWatch(ctx context.Context, moved func(address string)) {
 	}
 }
 
-// leaderOf gives the leader that an agent knows of, or "" if it has none or does not answer.
+// leaderOf returns the leader that an agent knows of, or "" if the agent knows of none or does not answer.
 func (c *Client) leaderOf(ctx context.Context, a *agent) string {
 	ctx, cancel := context.WithTimeout(ctx, answerPatience)
 	defer cancel()
-	// With stale, the agent answers by itself.
+	// With stale, the agent answers from its own state, and does not forward the request to the leader.
 	leader, _ := getAside[string](ctx, c, a, "/v1/status/leader", url.Values{"stale": {"true"}})
 	return leader
 }
 
-// reconsider ends a tenure if its agent fails and another works, or if the leader has changed.
+// reconsider replaces tenure t if its agent has failed and another agent works, or if the leader has changed. It does nothing
+// if t has been replaced already.
 func (c *Client) reconsider(ctx context.Context, t *tenure) {
 	c.choosing.Lock()
 	defer c.choosing.Unlock()
@@ -97,7 +99,8 @@ func (c *Client) firstToAnswer(ctx context.Context) (first *agent, leader string
 	return first, leader
 }
 
-// openAnywhere is open on the agent in use, and then on the next if that one has been left.
+// openAnywhere is like open, but fails over. It asks the agent in use, and if no reply comes and the tenure is then replaced,
+// it tries once more in the new tenure. over picks which of an agent's HTTP clients to use.
 func (c *Client) openAnywhere(ctx context.Context, over func(*agent) *http.Client, path string, query url.Values) (*http.Response, error) {
 	for attempt := 0; ; attempt++ {
 		t := c.tenure.Load()
@@ -122,7 +125,7 @@ func (c *Client) openAnywhere(ctx context.Context, over func(*agent) *http.Clien
 	}
 }
 
-// releasing is a body with something to do when it is closed.
+// releasing is a reply's body that calls release when it is closed.
 type releasing struct {
 	io.ReadCloser
 	release func()

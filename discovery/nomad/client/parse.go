@@ -7,7 +7,7 @@ import (
 	"net/url"
 )
 
-// ParseJob has Nomad turn a job in HCL into JSON. It registers nothing.
+// ParseJob asks Nomad to convert a job from HCL to JSON. The job is not submitted.
 func (c *Client) ParseJob(ctx context.Context, namespace, hcl string) (json.RawMessage, error) {
 	body, err := json.Marshal(struct {
 		JobHCL       string

@@ -5,14 +5,15 @@ import (
 	"net/url"
 )
 
-// Blockage is a job of which Nomad can't place all allocations.
+// Blockage is a blocked evaluation: a job with allocations that Nomad can't place on any node.
 type Blockage struct {
 	Namespace, JobID string
-	// FailedTGAllocs says, by the name of each such group, why no node took it.
+	// FailedTGAllocs holds, by task group, why no node could take the group.
 	FailedTGAllocs map[string]PlacementFailure
 }
 
-// PlacementFailure counts the nodes that each constraint has ruled out, and those that lack each resource.
+// PlacementFailure counts the nodes that were ruled out: ConstraintFiltered by the constraint that they fail, and
+// DimensionExhausted by the resource that they lack.
 type PlacementFailure struct {
 	ConstraintFiltered, DimensionExhausted map[string]int
 }
@@ -23,7 +24,7 @@ func (c *Client) Blockages(ctx context.Context, namespace string) ([]Blockage, e
 	return blockages, err
 }
 
-// RunningJob reads a job's newest version. It has no groups if the job has been stopped.
+// RunningJob returns the newest version of a job. If the job has been stopped, it returns the zero Job.
 func (c *Client) RunningJob(ctx context.Context, namespace, id string) (Job, error) {
 	type stoppableJob struct {
 		Job

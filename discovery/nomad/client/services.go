@@ -17,7 +17,7 @@ type ServiceID struct {
 
 func (s ServiceID) String() string { return s.Namespace + "/" + s.Name }
 
-// Registration is one instance of a service. Nomad checks none of its text.
+// Registration is one instance of a service. Nomad does not validate its strings, so they are untrusted.
 type Registration struct {
 	ID          string
 	ServiceName string
@@ -33,9 +33,9 @@ type Registration struct {
 	ModifyIndex uint64
 }
 
-// Services lists the services of a namespace, or of AllNamespaces, with the
-// index of the registrations table. A list of AllNamespaces silently lacks the
-// namespaces that the token cannot read, and has index 0 if that is all of them.
+// Services returns the services of a namespace, or of AllNamespaces, and the index of Nomad's table of registrations. For
+// AllNamespaces, Nomad silently leaves out the namespaces that the token cannot read. If the token can read none, the index is
+// 0.
 func (c *Client) Services(ctx context.Context, namespace string, blocking Blocking) ([]ServiceID, uint64, error) {
 	type group struct {
 		Namespace string
@@ -51,7 +51,7 @@ func (c *Client) Services(ctx context.Context, namespace string, blocking Blocki
 	return services, meta.index, err
 }
 
-// Service reads the registrations of one service, with the index of their table.
+// Service returns the registrations of one service, and the index of Nomad's table of registrations.
 func (c *Client) Service(ctx context.Context, service ServiceID, blocking Blocking) ([]Registration, uint64, error) {
 	if service.Namespace == "" || service.Namespace == AllNamespaces {
 		// Nomad would answer with an empty list, or for another namespace.

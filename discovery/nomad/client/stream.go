@@ -12,7 +12,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/agentconn"
 )
 
-// maxSilence is two and a half of Nomad's heartbeats.
+// maxSilence is how long a stream may send nothing before it counts as broken. Nomad sends a heartbeat every 30 s.
 const maxSilence = 75 * time.Second
 
 // Event is a change to a registration or to an allocation.
@@ -56,7 +56,8 @@ func (c *Client) Stream(ctx context.Context, namespace string) (*Stream, error) 
 	return &Stream{lines: lines, body: reply.Body, silence: silence, cancel: cancel, token: token}, nil
 }
 
-// Next waits for the events of one write. After an error the stream is spent.
+// Next waits for the next batch of events, which all come from one write in Nomad. After an error the stream can't be used
+// again.
 func (s *Stream) Next() ([]Event, error) {
 	defer s.silence.Stop()
 	for s.silence.Reset(maxSilence); s.lines.Scan(); s.silence.Reset(maxSilence) {
@@ -81,7 +82,7 @@ func parseLine(line []byte, token string) ([]Event, error) {
 		return nil, nil
 	}
 	if line[0] != '{' {
-		// Once the status is sent, Nomad reports an error as plain text.
+		// Once Nomad has sent the HTTP status, it reports an error as a line of plain text.
 		return nil, fmt.Errorf("%w: %s", ErrStreamEnded, agentconn.Quotable(string(line), token))
 	}
 	var frame struct{ Events []Event }

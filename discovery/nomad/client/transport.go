@@ -7,16 +7,18 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/agentconn"
 )
 
-// Together these stay well below the 100 connections that Nomad allows one address.
+// The sizes of an agent's two connection pools. Their sum is well below the 100 connections that Nomad allows one client
+// address.
 const (
 	maxConnections      = 10
 	maxAsideConnections = 40
 )
 
-// agent is the way to one Nomad agent.
+// agent holds the address of one Nomad agent, and the HTTP clients that reach it.
 type agent struct {
 	address, base string
-	// aside carries what may last long: streams, and questions to nodes.
+	// reads is the pool for ordinary reads. aside is for everything else, above all for calls that may take long: event
+	// streams, and requests that Nomad forwards to a node.
 	reads, aside *http.Client
 }
 

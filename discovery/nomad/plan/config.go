@@ -29,7 +29,7 @@ type Frontend struct {
 	RoutesMap string
 	// Backend is set on a TCP frontend, which sends everything there.
 	Backend string
-	// Defaults names the defaults section to inherit. Empty takes the last one.
+	// Defaults names the defaults section to inherit. If it is empty, the frontend inherits the last defaults section.
 	Defaults string
 	// Options holds every further setting, as in Settings.
 	Options string
@@ -41,11 +41,11 @@ type Backend struct {
 	Owner    Owner
 	Settings Settings
 	Slots    []Slot
-	// Lists are the lists of policies that the backend can run. A Target of your own may ignore them.
+	// Lists are the lists of policies that the backend can run. A Target written outside this module may ignore them.
 	Lists []List
 }
 
-// List is the policies and middlewares of some routes, which name it by its version.
+// List is a set of policies and middlewares that a backend runs for some of its routes. A route refers to it by Version.
 type List struct {
 	Version string
 	// Definition is in an encoding of our own. It may hold secrets, and any character.
@@ -54,22 +54,23 @@ type List struct {
 	Retired bool
 }
 
-// SameStructure reports whether HAProxy can get from b to other without a reload.
+// SameStructure reports whether b can be changed into other without a reload.
 func (b *Backend) SameStructure(other *Backend) bool {
 	return b == other || b.Name == other.Name && b.Settings == other.Settings && slices.Equal(b.Lists, other.Lists) &&
 		slices.EqualFunc(b.Slots, other.Slots, func(x, y Slot) bool { return x.Link == y.Link })
 }
 
-// Owner says which service a backend stands for. It is stored with the
-// backend, since a name with hyphens cannot be taken apart again.
+// Owner says which service a backend stands for. It is stored with the backend, because the backend's name can't be split into
+// its parts again: they are joined by hyphens, and may contain hyphens.
 type Owner struct {
 	SourceID   string
 	SourceName string
 	Namespace  string
 	Service    string
-	// Canary marks the backend of canaries that have a domain of their own.
+	// Canary marks the backend for canaries that have a domain or conditions of their own.
 	Canary bool
-	// Variant is set in each further backend of a service whose jobs, groups or ports ask for different routes.
+	// Variant tells apart the backends of a service whose jobs, groups or ports ask for different routes. It is empty for the
+	// service's main backend.
 	Variant string
 }
 
@@ -93,7 +94,8 @@ func (b Balance) Hashes() bool { return b == "source" || b == "uri" }
 type Settings struct {
 	Defaults string
 	Mode     Mode
-	// ForceMode is false where the defaults section gives Mode anyway.
+	// ForceMode means that the backend needs its own mode line. Without it, the backend inherits Mode from the defaults
+	// section.
 	ForceMode     bool
 	Balance       Balance
 	MaxConn       int
@@ -101,8 +103,8 @@ type Settings struct {
 	TunnelTimeout time.Duration
 	Cookie        string
 	Check         Check
-	// Options holds every further setting, as a URL query with sorted keys. A
-	// Target of your own may ignore it. It holds no restriction of access.
+	// Options holds every further setting, as a URL query with sorted keys. None of them restricts access, so a Target written
+	// outside this module may ignore it.
 	Options string
 }
 
@@ -124,14 +126,14 @@ type Check struct {
 	Host     string
 	Interval time.Duration
 	Timeout  time.Duration
-	// Direct makes an HTTP check on a plain connection, or with TLS if that is
-	// set, whatever the slot's Link says.
+	// Direct means that an HTTP check ignores the slot's Link. It then uses a plain connection, or TLS if the field TLS is set.
 	Direct bool
 	TLS    bool
-	// OwnHost, if set, replaces an empty Host by the address that is checked, as Nomad does.
+	// OwnHost, if set, means that a request without a Host sends the checked address as its Host header, as Nomad does. Its
+	// value says which address families can occur.
 	OwnHost AddressFamily
-	// Requests, if set, holds all requests of a check that has headers, a body or more
-	// than one, in an encoding of its own. Method, Path and Host are those of the first.
+	// Requests is set for a check that has headers, a body or several requests. It holds all of the requests, in an encoding of
+	// our own. Method, Path and Host then describe the first request.
 	Requests string
 }
 
@@ -194,12 +196,12 @@ type Slot struct {
 	CheckPort uint16
 	Weight    int
 	Link      Link
-	// Bare marks a slot that the worker lacks, or has without its check. A
-	// SlotMaker must make it before it can be used. It is not stored.
+	// Bare marks a slot whose server is missing from the worker, or has no health check there. A SlotMaker must create the
+	// server before the slot can be used. This field is not stored.
 	Bare bool
 }
 
-// SlotName gives the server name of the slot at an index of Backend.Slots.
+// SlotName returns the server name of the slot at an index of Backend.Slots.
 func SlotName(index int) string { return fmt.Sprintf("SRV_%05d", index+1) }
 
 // Route sends a host's requests, at or under a path, to a backend.
@@ -209,34 +211,39 @@ type Route struct {
 	// Path is empty for the whole host, and never ends in a slash.
 	Path  string
 	Strip bool
-	// Backend is empty in a route that only keeps a wildcard off the host.
+	// Backend is empty in a route whose only purpose is to stop a wildcard route from matching Host.
 	Backend string
-	// Held routes nothing: it records that Backend still owns Host.
+	// Held marks an entry that routes no request. It only records that Backend still owns Host.
 	Held bool
 
 	// The other fields are set only for a Target whose Surroundings.Lacks is not nil.
 
-	// Entrypoint is the listener that the route is on. A route on none is for the
-	// operator's own frontends, and has no field below but Namespace, Service and Refusal.
-	// For a Target that lists "conditions" in Surroundings.Enforces, a name with a dot is a table within a listener.
+	// Entrypoint is the listener that the route is on. If it is empty, the route is for the operator's own frontends, and of
+	// the fields below only Namespace, Service and Refusal are set.
+	// For a Target that lists "conditions" in Surroundings.Enforces, a name with a dot stands for one table of routes within a
+	// listener.
 	Entrypoint string
-	// Namespace and Service own Backend.
+	// Namespace and Service name the service that Backend belongs to.
 	Namespace, Service string
-	// Refusal says why the route answers 404, so that its requests reach no other.
+	// Refusal, if set, says why the route is closed. A closed route answers 404, so that its requests don't fall through to
+	// another route.
 	Refusal string
-	// HostPattern makes a refused route one on each of its namespace's hosts that matches. No Target gets such a route.
+	// HostPattern is a regular expression in a closed route. The route then applies to each host of its namespace that matches.
+	// A Target never gets a route with a HostPattern.
 	HostPattern string
-	// TCP makes Host a name in a TLS handshake.
+	// TCP means that Host is matched against the server name (SNI) in a TLS handshake.
 	TCP   bool
 	Match Match
-	// Priority is above 0 in a route from Traefik's tags, and the highest wins.
+	// Priority is above 0 in a route from Traefik's tags. Of several such routes that match a request, the highest priority
+	// wins.
 	Priority int
-	// Policies are the operator's, and Allow the networks of the only clients, each with commas.
+	// Policies names the operator's policies for the route. Allow, if set, lists the only networks that clients may come from.
+	// Both are separated by commas.
 	Policies, Allow string
 	// Chain names the middlewares that the backend runs. For a Target that sets
 	// Surroundings.Enforces, it names the lists that hold the policies too.
 	Chain string
-	// Redirect is a host to send the client to.
+	// Redirect, if set, is the host that clients are redirected to.
 	Redirect string
 	Compress bool
 }
@@ -251,8 +258,8 @@ const (
 	MatchExact    Match = "exact"
 )
 
-// BasePriority is added to a priority of Traefik's, which may be negative.
+// BasePriority is added to the priority of a Traefik router, which may be negative, so that Route.Priority is above 0.
 const BasePriority = 1 << 40
 
-// AnyHost is the Host of a route that has none.
+// AnyHost is the Host of a route that names no host.
 const AnyHost = "*"

@@ -28,22 +28,21 @@ type Target interface {
 	Observe(ctx context.Context, worker Worker) (Running, error)
 	// Busy reports which slots of a backend still have connections.
 	Busy(ctx context.Context, worker Worker, backend string) ([]bool, error)
-	// Apply makes the changes in the worker, in order and without a reload. With
-	// a Refusals error, the changes to all other backends were made.
+	// Apply makes the changes in the worker, in order and without a reload. If it returns Refusals, the changes to the backends
+	// that are not in the Refusals have been made.
 	Apply(ctx context.Context, worker Worker, changes []Change) error
 	// SetRoutes stores the routes and, unless worker is empty, swaps them in
 	// atomically and without a reload. It is repeated now and then, so that
 	// entries changed by hand are put back.
 	SetRoutes(ctx context.Context, worker Worker, routes []Route) error
 
-	// Check reports whether HAProxy would load the config, and changes nothing.
-	// A refusal wraps ErrInvalid.
+	// Check tests whether HAProxy would load the config, and changes nothing. If HAProxy would refuse it, the error wraps
+	// ErrInvalid.
 	Check(ctx context.Context, config Config) error
-	// Save stores a config that differs from the stored one only as Apply can
-	// make it differ. It does not reload, and writes nothing if nothing differs.
-	// It is repeated now and then, so that lines changed by hand are put back.
-	// Just after someone else's reload, a backend may have as many slots as the
-	// earlier worker had. The next Save then brings those of the new one.
+	// Save stores a config without a reload. The config differs from the stored one only by changes that Apply can make. If
+	// nothing differs, Save writes nothing. It is repeated now and then, so that lines changed by hand are put back.
+	// Just after someone else has reloaded HAProxy, a backend in config may still have the number of slots that the previous
+	// worker had. The next Save then has the slots of the new worker.
 	Save(ctx context.Context, config Config) error
 	// Reload stores a config, reloads, and returns the new worker once it serves.
 	// If HAProxy is not running it stores the config and returns an empty worker.
@@ -52,7 +51,7 @@ type Target interface {
 }
 
 var (
-	// ErrUnavailable means that HAProxy, or the way to it, is down for now.
+	// ErrUnavailable means that HAProxy, or the socket or API that leads to it, is down for now.
 	ErrUnavailable = errors.New("HAProxy is not reachable")
 	// ErrNotLoaded means that HAProxy runs, but was not told to read our sections.
 	ErrNotLoaded = errors.New("HAProxy does not load the backends file")
@@ -74,8 +73,8 @@ func (r Refusals) Error() string {
 // Worker identifies one HAProxy worker process. It changes with each reload.
 type Worker string
 
-// Change takes one slot from one state to another. Link never differs. The
-// address of a slot changes only while From.State is Free.
+// Change takes one slot from one state to another. From.Link and To.Link are always equal. The address of a slot changes only
+// while From.State is Free.
 type Change struct {
 	Backend string
 	// Index is the slot's place in Backend.Slots.
@@ -87,10 +86,10 @@ type Change struct {
 type Running struct {
 	// Backends holds the slots of each backend, in order.
 	Backends map[string][]Server
-	// Outdated is true when the worker started before the last Reload stored its
-	// config, or before a Save repaired lines that only a reload can change.
+	// Outdated means that the worker does not run the stored config. It started before the last Reload stored that config, or
+	// before a Save repaired lines that only a reload can change.
 	Outdated bool
-	// CheckRoom is how many checked slots the worker may have before it needs a reload to get file descriptors for them. 0 means any number.
+	// CheckRoom is how many checked slots the worker has file descriptors for. More than that need a reload. 0 means no limit.
 	CheckRoom int
 }
 
@@ -102,13 +101,14 @@ type Server struct {
 	Maintenance bool
 	Drain       bool
 	Up          bool
-	// Missing marks a gap among the slots, and Unchecked a server without a check. Only a SlotMaker sets Unchecked.
+	// Missing marks a slot for which the worker has no server. Unchecked marks a server without a health check, and only a
+	// SlotMaker sets it.
 	Missing, Unchecked bool
-	// Added marks a server of a SlotAdder that HAProxy does not check.
+	// Added marks a server that a SlotAdder has added, and that HAProxy therefore does not check.
 	Added bool
-	// CheckStatus is the HTTP status that its last check got, or 0 if that was not read this time.
+	// CheckStatus is the HTTP status that the server's last check got, or 0 if this call did not read it.
 	CheckStatus int
-	// CheckResult is HAProxy's word for how that check ended, such as L4CON, or empty if it was not read.
+	// CheckResult is HAProxy's code for the result of that check, such as L4CON, or empty if this call did not read it.
 	CheckResult string
 }
 
@@ -118,8 +118,8 @@ type Surroundings struct {
 	Proxies map[string]bool
 	// Referenced holds the names of our backends that the operator's lines use.
 	Referenced map[string]bool
-	// Modes holds the mode of each named defaults section, and under "" the
-	// mode that a backend inherits when it names none. A mode in doubt is empty.
+	// Modes holds the mode of each named defaults section. Under "" it holds the mode of a backend that names no defaults
+	// section. A mode is empty if it can't be determined.
 	Modes map[string]Mode
 	// RoutesMap is the path by which HAProxy finds the routes.
 	RoutesMap string
@@ -128,43 +128,49 @@ type Surroundings struct {
 	CheckLimit *int
 	// Listeners holds the TCP addresses that the operator's sections bind.
 	Listeners []Listener
-	// ClientRoom is how many connections HAProxy would take without our checked
-	// slots, of which every two cost one. It is nil if they cost none, or that is not known.
+	// ClientRoom is how many client connections HAProxy would accept if we had no checked slots. Every two checked slots reduce
+	// that number by one. It is nil if checked slots don't reduce the number, or if that is not known.
 	ClientRoom *int
 	// MaxConn is HAProxy's global maxconn, or a low estimate of it that rarely changes. It is 0 if not known.
 	MaxConn int
-	// Inherited has the keys of Modes. A Target may leave it out.
+	// Inherited holds what our sections get from each defaults section, under the same keys as Modes. A Target may leave it
+	// nil.
 	Inherited map[string]Inheritance
-	// HAProxy lets only frontends or only backends inherit a defaults section with
-	// rules. If the last one has some, one of these names the section that the other kind gets.
+	// A defaults section that has rules can be inherited by frontends or by backends, but HAProxy refuses both at once. If the
+	// last defaults section has rules, FrontendDefaults or BackendDefaults names another section for the kind that can't use
+	// it.
 	FrontendDefaults, BackendDefaults string
-	// MakesH2Slots means that a server made at run time keeps its HTTP/2 connections, as one in HAProxy 2.6 does not.
+	// MakesH2Slots means that HTTP/2 servers can be made at run time. In HAProxy 2.6, such a server does not keep its HTTP/2
+	// connections.
 	MakesH2Slots bool
-	// RoutesByHand means that a frontend of the operator's has the routing lines.
+	// RoutesByHand means that the operator has put the lines that route by our map into a frontend of their own.
 	RoutesByHand bool
 	// Relay is the frontend by which an old worker hands requests to the newest, if the Target has one.
 	Relay Frontend
-	// RelaysByHand means that a frontend of the operator's uses it.
+	// RelaysByHand means that one of the operator's own frontends uses the relay.
 	RelaysByHand bool
-	// SharedFile means that others edit the file which holds our sections, and that each write of ours can make theirs fail.
+	// SharedFile means that other programs also edit the file that holds our sections. Each of our writes can make their edits
+	// fail.
 	SharedFile bool
-	// Lacks says, by kind of policy, why the Target can't enforce it. If it is nil, the
-	// Target has no entrypoints or policies at all, and a restricted service gets no route.
+	// Lacks holds the kinds of policy that the Target can't enforce, each with the reason. If it is nil, as opposed to empty,
+	// the Target supports no entrypoints or policies at all, and a restricted service gets no route.
 	Lacks map[string]string
-	// Enforces lists the kinds of policy that the Target knows, so that a kind from a later release is refused
-	// until it is listed. Only a Target that runs Backend.Lists sets it. Any other enforces Route.Policies by name.
+	// Enforces lists the kinds of policy that the Target supports. Any other kind, such as one from a later release, is
+	// refused.
+	// Only a Target that runs Backend.Lists sets it. A Target that leaves it nil enforces Route.Policies by their names.
 	Enforces []string
 }
 
 // Inheritance is what our sections get from one defaults section.
 type Inheritance struct {
-	// Link is what its default-server lines add to every slot.
+	// Link is what the section's default-server lines add to every slot.
 	Link Link
-	// Unprobed means that only HAProxy can check an instance as these lines ask.
+	// Unprobed means that the daemon's probe can't check an instance in the way that those lines ask, so only HAProxy checks
+	// it.
 	Unprobed bool
-	// FixedSlots means that a server made at run time could not have these lines.
+	// FixedSlots means that those lines have options that a server made at run time can't have.
 	FixedSlots bool
-	// ServerWords are the default-server options that such a server needs.
+	// ServerWords are the default-server options that must be repeated for a server that is made at run time.
 	ServerWords string
 	// DynamicCookie means a `cookie` line with `dynamic`.
 	DynamicCookie bool
@@ -178,7 +184,7 @@ type Inheritance struct {
 
 // Listener is a TCP address that the operator's configuration binds.
 type Listener struct {
-	// Section is where, as in "frontend www".
+	// Section is the section that has the bind line, as in "frontend www".
 	Section string
 	// Address is in any spelling that a bind line allows.
 	Address string
