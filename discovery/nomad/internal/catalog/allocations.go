@@ -13,7 +13,8 @@ type jobID struct{ namespace, id string }
 type job struct {
 	id          jobID
 	allocations map[string]*allocation
-	// turn lets one request at a time fetch a specification that the others can then share.
+	// turn is a lock that lets only one of the job's allocations be looked up at a time. The first look-up fetches the job's
+	// specification, and the others can then share it.
 	turn chan struct{}
 }
 
@@ -22,28 +23,32 @@ type allocation struct {
 	id       string
 	job      *job
 	services map[client.ServiceID]bool
-	// reading counts the reads in flight that are about to link it to a service.
+	// reading counts the reads in flight that are about to link the allocation to a service. They keep the record alive.
 	reading int
-	// heldBy holds the names in Consul under which it has a registration that is not taken. verdicts is by the id of those that are.
+	// heldBy holds the service names in Consul under which the allocation has a registration that was not accepted. They keep
+	// the record alive. verdicts holds Consul's verdict on each accepted registration, by registration id.
 	heldBy   map[string]bool
 	verdicts map[string]ConsulVerdict
 
 	info *client.Allocation
-	// collected means that Nomad no longer has it.
+	// collected means that Nomad no longer has the allocation, or that the allocation is lost and its job has been stopped.
 	collected   bool
 	spec        jobSpec
 	specVersion uint64
-	// blocks keeps what spec has found for each registration id, where finding it is slow.
+	// blocks caches the result of spec.find by registration id. It is used only where many blocks share a service name.
 	blocks map[string]*Spec
-	// outgoing keeps, by registration id, the blocks that an update in place has taken out of spec. Their registrations go a moment later.
+	// outgoing holds, by registration id, the service blocks that an in-place update has removed from spec. Their registrations
+	// disappear a moment later, and need the blocks until then.
 	outgoing map[string]*Spec
-	// specLags means that a registration has come which spec lacks, and that no look has followed yet.
+	// specLags means that a new registration has no block in spec, and that the allocation has not been looked up since.
 	specLags bool
-	// inDoubt means that the last look failed in a way that may pass.
+	// inDoubt means that the last look-up failed with an error that may be temporary.
 	inDoubt bool
-	// heardIndex is the version of the allocation that an event has told of.
+	// heardIndex is the allocation's ModifyIndex in the latest event. A reply with a lower index is out of date.
 	heardIndex uint64
 
+	// lookedAt and changedAt are values of Catalog.clock: when the last look-up started, and when the allocation was last
+	// marked as needing another.
 	lookedAt  uint64
 	changedAt uint64
 }
@@ -54,7 +59,8 @@ func (a *allocation) unseen() bool { return a.lookedAt == 0 }
 
 func (a *allocation) ended() bool { return a.collected || a.info != nil && a.info.Ended() }
 
-// allocationView is all that the instances of an allocation show of it.
+// allocationView holds the facts about an allocation that appear in its published instances. If the view is the same after a
+// look-up as before, nothing needs to be published.
 type allocationView struct {
 	info                                      *client.Allocation
 	specVersion                               uint64
@@ -67,7 +73,7 @@ func (a *allocation) view() allocationView {
 
 func (a *allocation) specInDoubt() bool { return (a.inDoubt || a.unseen()) && a.spec == nil }
 
-// blockOf returns the block that made one of its registrations.
+// blockOf returns the service block that made one of the allocation's registrations, or nil if that is not known.
 func (a *allocation) blockOf(r *client.Registration) *Spec {
 	return cmp.Or(a.currentBlockOf(r), a.outgoing[r.ID])
 }
@@ -86,7 +92,7 @@ func (a *allocation) currentBlockOf(r *client.Registration) *Spec {
 	return a.blocks[r.ID]
 }
 
-// listing is the allocations as a sweep listed them.
+// listing is the reply to one request for all allocations. at is the value of Catalog.clock when the request started.
 type listing struct {
 	at          uint64
 	allocations map[string]client.Allocation
@@ -110,8 +116,8 @@ func (j *job) allocation(id string) *allocation {
 	return j.allocations[id]
 }
 
-// forgetIfDone drops a record that nothing uses, unless its allocation is known
-// to run and so may register again. The caller holds mu.
+// forgetIfDone drops the record of an allocation once nothing uses it. It keeps the record of an allocation that is known to be
+// running, which may register again. The caller holds mu.
 func (c *Catalog) forgetIfDone(a *allocation) {
 	if len(a.services) > 0 || len(a.heldBy) > 0 || a.reading > 0 || a.info != nil && !a.ended() && a.info.DesiredStatus == "run" {
 		return
@@ -124,8 +130,8 @@ func (c *Catalog) forgetIfDone(a *allocation) {
 	}
 }
 
-// noteAllocation queues a look at an allocation that an event says has changed.
-// A placement is heard of well before it registers, so its check is ready in time.
+// noteAllocation handles an allocation event. It queues a look-up of the allocation if the change matters to us. The event for
+// a new placement comes well before the allocation registers, so the job's checks are known in time.
 func (c *Catalog) noteAllocation(event client.Event) {
 	news := event.Payload.Allocation
 	c.mu.Lock()
@@ -133,13 +139,13 @@ func (c *Catalog) noteAllocation(event client.Event) {
 	j := c.jobs[jobID{news.Namespace, news.JobID}]
 	if j == nil {
 		if news.ClientStatus == "running" && c.consul == nil {
-			// The job has registered nothing in Nomad.
+			// The job has registered nothing in Nomad. It may have services in Consul, which the census warns of.
 			c.askForCensus(nil)
 		}
 		return
 	}
 	c.consul.stir(j)
-	// The event lacks the job version, which only the scheduler's writes change.
+	// The event lacks the job version. Only the scheduler changes that version, so each of its events needs a look-up.
 	scheduled := event.Type == "PlanResult"
 	a := j.allocations[news.ID]
 	switch {
@@ -161,7 +167,7 @@ func sameRestarts(a, b *client.Allocation) bool {
 	return countA == countB && lastA.Equal(lastB)
 }
 
-// markStale marks and returns the allocations that a filter picks.
+// markStale marks the allocations for which pick returns true as needing a look-up, and returns them.
 func (c *Catalog) markStale(pick func(*allocation) bool) []*allocation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -180,7 +186,8 @@ func (c *Catalog) markStale(pick func(*allocation) bool) []*allocation {
 	return marked
 }
 
-// listAllocations gives nil if the list fails: each allocation is then looked up by itself.
+// listAllocations lists the source's allocations. It returns nil if the request fails, and each allocation is then looked up by
+// itself.
 func (c *Catalog) listAllocations(ctx context.Context) *listing {
 	c.mu.Lock()
 	listed := &listing{at: c.tick(), allocations: map[string]client.Allocation{}}

@@ -15,13 +15,13 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/consuljobs"
 )
 
-// With the watch loop and the allocation refresher, these workers stay within the client's ten connections.
+// Together with the watch loop and the allocation refresher, these workers use no more than the client's ten connections.
 const (
 	hintWorkers  = 3
 	sweepWorkers = 4
 )
 
-// Nomad is the part of the client that a catalog uses, less the stream.
+// Nomad is the part of the Nomad client that a catalog uses. Config.OpenStream supplies the event stream.
 type Nomad interface {
 	Services(ctx context.Context, namespace string, blocking client.Blocking) ([]client.ServiceID, uint64, error)
 	Service(ctx context.Context, service client.ServiceID, blocking client.Blocking) ([]client.Registration, uint64, error)
@@ -38,21 +38,21 @@ type Stream interface {
 
 // Sink receives what a catalog learns. Its methods must not block.
 type Sink interface {
-	// Changed gives a service's new state, and when the change was first heard of.
+	// Changed is called with a service's new state, and the time at which the catalog first heard of the change.
 	Changed(service *Service, noticed time.Time)
 	// Swept is called after each attempt to read every service.
 	Swept()
-	// Read is called once every service has been read, and again if denied changes.
-	// denied lists those of Known.Namespaces that the token may not read.
+	// Read is called as soon as every service has been read, and again whenever denied changes. denied lists the namespaces in
+	// Known.Namespaces that the token may not read.
 	Read(denied []string)
 }
 
-// Known is what a catalog asks Nomad about by name, since a list silently lacks
-// what the token may not read.
+// Known lists the services and namespaces that already have backends. The catalog asks Nomad for each of them by name, because
+// Nomad's list of services silently leaves out what the token may not read.
 type Known struct {
 	// Services have a backend already.
 	Services []client.ServiceID
-	// Namespaces have backends of a source that is gone, which this one may take over.
+	// Namespaces have backends that belonged to a source that is gone. This source may take those backends over.
 	Namespaces []string
 }
 
@@ -60,9 +60,9 @@ type Known struct {
 type Config struct {
 	Nomad      Nomad
 	OpenStream func(ctx context.Context, namespace string) (Stream, error)
-	// Namespaces, if set, lets the catalog open a stream for each where the one for all is refused.
+	// Namespaces, if set, lets the catalog open one stream for each namespace when Nomad refuses the stream for all namespaces.
 	Namespaces func(ctx context.Context) ([]string, error)
-	// Placements, if set, lets the catalog tell of jobs that can't be placed. That needs HasProxyTags too.
+	// Placements, if set, lets the catalog report jobs that Nomad can't place. HasProxyTags must then be set too.
 	Placements Placements
 	// JobRuns, if set, lets the catalog drop the instances of a down node once their job is stopped.
 	JobRuns func(ctx context.Context, namespace, id string) (bool, error)
@@ -73,7 +73,8 @@ type Config struct {
 	Consul        Consul
 	AsksForRoutes func(tags []string) bool
 	DatacenterOf  func(ctx context.Context, nodeID string) (string, error)
-	// HasProxyTags, if set, picks the services in Consul that a catalog without Consul warns of.
+	// HasProxyTags, if set, reports whether a service block asks to be served. If Consul is nil, the catalog warns of each such
+	// service that registers in Consul.
 	HasProxyTags func(consuljobs.Declaration) bool
 
 	Namespace     string
@@ -81,7 +82,7 @@ type Config struct {
 	SweepInterval time.Duration
 	// Wants says which services to read.
 	Wants func(client.ServiceID) bool
-	// HostsIn, if set, lists the hosts in some tags that must be looked up.
+	// HostsIn, if set, returns the host names in a registration's tags that must be resolved.
 	HostsIn func(tags []string) []string
 }
 
@@ -115,7 +116,7 @@ type Catalog struct {
 	awaited map[client.ServiceID]bool
 	jobs    map[jobID]*job
 	hosts   map[string]*host
-	// seenIndex is the table index that events or a sweep have brought us to.
+	// seenIndex is the highest index of Nomad's table of registrations that an event or a sweep has covered.
 	seenIndex uint64
 }
 
@@ -172,7 +173,7 @@ func (c *Catalog) Run(ctx context.Context, known Known, sink Sink) {
 	workers.Wait()
 }
 
-// tick gives the next moment of the clock. The caller holds mu.
+// tick advances the clock and returns its new value. The caller holds mu.
 func (c *Catalog) tick() uint64 {
 	c.clock++
 	return c.clock

@@ -13,13 +13,17 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// The census learns from Nomad which services the running jobs register in Consul. A source without Consul warns of them.
-// One with Consul needs them at its start: a stored backend of which Consul shows nothing is kept only if some job should be there.
+// A census asks Nomad which services the running jobs register in Consul. It has two uses:
+// A source without Consul warns that it does not serve those services.
+// A source with Consul needs them after a start. If Consul shows no instance for a stored backend, the backend's instances are
+// kept only while some running job should register that service there.
 
-// censusRest is the least pause between two censuses. A large cluster gets censusRestShare times the time that one takes.
+// The pause after a census is censusRest plus censusRestShare times the time that listing the allocations took, so that a large
+// cluster is asked less often.
 const censusRest, censusRestShare = 2 * time.Second, 50
 
-// askForCensus passes on a sweep's listing, or nil to have one made.
+// askForCensus requests a census, unless a request is waiting already. listed is a sweep's list of allocations. If it is nil,
+// the census lists them itself.
 func (c *Catalog) askForCensus(listed *listing) {
 	select {
 	case c.censusDue <- listed:
@@ -93,7 +97,8 @@ func (c *Catalog) warnOfConsul(declared []consuljobs.Declaration) {
 	c.health.setRemarks(warning, leftOut)
 }
 
-// settleAwaited ends the wait of each stored service that no running job registers in Consul.
+// settleAwaited decides, for each stored service that still waits for its instances in Consul, whether to go on waiting. If no
+// running job declares the service, the wait ends and the service is published as complete.
 func (c *Catalog) settleAwaited(declared []consuljobs.Declaration) {
 	isDeclared := map[client.ServiceID]bool{}
 	var interpolated []consuljobs.Declaration
@@ -115,7 +120,8 @@ func (c *Catalog) settleAwaited(declared []consuljobs.Declaration) {
 		couldBe := func(d consuljobs.Declaration) bool {
 			return d.Namespace == id.Namespace && CouldExpandTo(d.Name, id.Name)
 		}
-		// While a service is inherited, its namespace may be missing from the listing.
+		// An inherited service has not been read from Nomad yet. The token may lack its namespace, and the listing would then
+		// lack its jobs, so keep waiting.
 		if s.inherited || isDeclared[id] || slices.ContainsFunc(interpolated, couldBe) {
 			c.awaited[id] = true
 			continue

@@ -14,16 +14,18 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
-// Consul has no event stream, and a blocking query for each service would take a connection for each. So only two queries block:
-// on the list of services, and on the critical checks. Neither says in full what has changed. They are hints, as are Nomad's
-// events about a job, and each hint has a service read at once. A sweep of all services follows at leisure, for what no hint has named.
+// Consul has no event stream, and a blocking query for each service would take a connection for each. So the catalog makes only
+// two blocking queries: on the list of services, and on the critical checks. Neither reply says in full what has changed.
+// The replies therefore serve as hints, as do Nomad's events about a job. A service that a hint names is read at once. A sweep
+// of all services follows later, and catches the changes that no hint has named.
 
 const (
-	// stirTime is how long after an event about a job a change in Consul is likely to be that job's.
+	// stirTime is how long a job counts as recently changed after a Nomad event about it. During that time, any change in
+	// Consul is likely to come from the job, so the job's services are read again.
 	stirTime = 30 * time.Second
-	// consulSweepDelay keeps a sweep out of the way of the change that has caused it.
+	// consulSweepDelay is the wait between a change and the sweep that it causes, so that the hinted services are read first.
 	consulSweepDelay = time.Second
-	// consulSweepRest is the pause after a sweep, as a multiple of its time.
+	// consulSweepRest is the pause after a sweep, as a multiple of the time that the sweep took.
 	consulSweepRest = 9
 	// consulBatch is how many services of a sweep are read before the hints get their turn again.
 	consulBatch = 2 * sweepWorkers
@@ -31,7 +33,7 @@ const (
 	resyncTime = 5 * time.Minute
 )
 
-// Consul is the part of its client that a catalog uses.
+// Consul is the part of the Consul client that a catalog uses.
 type Consul interface {
 	Services(ctx context.Context, blocking consul.Blocking) (map[string][]string, uint64, error)
 	CriticalChecks(ctx context.Context, blocking consul.Blocking) ([]consul.Check, uint64, error)
@@ -39,40 +41,43 @@ type Consul interface {
 	ShowsNode(ctx context.Context, name string) (bool, error)
 }
 
-// consulWatch is guarded by the catalog's mu.
+// consulWatch is the state of a catalog's watch of Consul. The catalog's mu guards its fields.
 type consulWatch struct {
 	*Catalog
 	wake chan struct{}
-	// listed is closed once Nomad has been asked for its allocations, and attempted once each service has been tried after that.
+	// listed fires once Nomad has been asked for its allocations. attempted fires once the first sweep of Consul has ended, or
+	// a request to Consul has failed.
 	listed, attempted signalOnce
 
-	// names holds the services in Consul's list, and those of which something is still kept.
+	// names holds each service name in Consul's list, and each name that has left the list but still has registrations here.
 	names map[string]*consulName
-	// hinted holds the names to read next, with the time of the first hint. toSweep is read when there are none.
+	// hinted holds the names to read next, each with the time of its first hint. toSweep holds the names that the current sweep
+	// has yet to read, which wait until hinted is empty. stirred holds the time of the last Nomad event about each job.
 	hinted  map[string]time.Time
 	toSweep []string
 	stirred map[*job]time.Time
-	// critical is the newest reply that has not been compared yet, or nil.
+	// critical is the newest list of critical checks, or nil if compareChecks has handled it.
 	critical *criticalChecks
 
-	// owners holds, by allocation, what never changes about it. An allocation that Nomad does not show has the zero value.
+	// owners holds the namespace, job and node of each allocation, by allocation id. These never change. An allocation that
+	// Nomad does not show has the zero value.
 	owners      map[string]owner
 	datacenters map[string]string
-	// firstListing spares the first sweep a look at each allocation.
+	// firstListing is Nomad's list of allocations, kept until the first sweep ends so that it need not look up each allocation.
 	firstListing *listing
 
-	// index is that of the list, and 0 until the list has been read.
+	// index is Consul's index for the list of services. It is 0 until the list has been read.
 	index                 uint64
 	fellAt                time.Time
 	sweepAt, sweepBeganAt time.Time
 	restsUntil            time.Time
-	// unreadNames holds those whose last read has failed.
+	// unreadNames holds the names whose last read has failed.
 	unreadNames map[string]bool
-	// isSwept holds once each service has been tried, and isRead once each has been read.
+	// isSwept is set once a read of each service has been tried, and isRead once all of those reads have succeeded.
 	isSwept, isRead bool
 }
 
-// signalOnce is a channel that may be closed any number of times.
+// signalOnce is a one-time signal. The first call of fire closes done, and further calls do nothing.
 type signalOnce struct {
 	done chan struct{}
 	fire func()
@@ -119,14 +124,14 @@ func (w *consulWatch) run(ctx context.Context) {
 	}
 }
 
-// keepAsking repeats a blocking query, which is given the index of its last reply.
+// keepAsking repeats a blocking query until ctx ends. Each call of ask gets the index that the previous call returned.
 func (w *consulWatch) keepAsking(ctx context.Context, ask func(context.Context, consul.Blocking) (uint64, error)) {
 	retry := newBackOff(minPause, w.config.RetryTimeout)
 	for index := uint64(0); ctx.Err() == nil; {
 		next, err := ask(ctx, consul.Blocking{Index: index, Wait: min(w.config.RetryTimeout, maxBlockingWait)})
 		signal(w.wake)
 		if err != nil {
-			// The index may have fallen meanwhile, and a query would then block in vain.
+			// Consul's index may fall during an outage, and a query with the old index would then block in vain.
 			index = 0
 			pause(ctx, retry.NextBackOff())
 			continue
@@ -137,7 +142,8 @@ func (w *consulWatch) keepAsking(ctx context.Context, ask func(context.Context, 
 	}
 }
 
-// restBetweenQueries grows with the catalog, as a reply does, so that a stream of changes costs Consul a bounded share of its time.
+// restBetweenQueries returns the pause between two blocking queries. The pause grows with the number of services, as the size
+// of a reply does. So even constant changes cost Consul only a bounded share of its time.
 func (w *consulWatch) restBetweenQueries() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -151,7 +157,7 @@ func (w *consulWatch) askForList(ctx context.Context, blocking consul.Blocking) 
 	case ctx.Err() != nil:
 		return 0, ctx.Err()
 	case err == nil && len(list) == 0:
-		// Each Consul has the service "consul".
+		// Consul always has the service "consul", so an empty list means that the token lacks rights.
 		w.health.failed(key, problem.ConsulDenied, "Consul lists no service for the token, which needs "+consul.Rights+"; the backends stay as they are")
 	case err == nil:
 		w.health.resolved(key)
@@ -188,7 +194,8 @@ func (w *consulWatch) takeList(list map[string][]string, index uint64, followsOu
 		}
 		n.isListed, n.tags = true, tags
 	}
-	// While the index moves, the sweeps read those.
+	// Names that may change unnoticed are hinted at only while the index stands still. When it moves, a sweep reads them
+	// anyway.
 	isQuiet := index == w.index
 	for name, n := range w.names {
 		if _, n.isListed = list[name]; !n.isListed || w.unreadNames[name] || isQuiet && n.mayChangeUnnoticed() {
@@ -226,7 +233,8 @@ func (w *consulWatch) hint(name string, now time.Time) {
 	}
 }
 
-// stir takes Nomad's word that something has happened to a job. The caller holds mu. w is nil without Consul.
+// stir handles a Nomad event about a job: it records the time, and queues a read of the job's services in Consul.
+// The caller holds mu. If the source has no Consul, w is nil and stir does nothing.
 func (w *consulWatch) stir(j *job) {
 	if w != nil {
 		w.stirred[j] = time.Now()
@@ -241,7 +249,9 @@ func (w *consulWatch) hintAtServicesOf(j *job, now time.Time) {
 	}
 }
 
-// reconsider follows a look at an allocation, on which it depends whether its registrations count. The caller holds mu. w is nil without Consul.
+// reconsider queues a read of an allocation's services in Consul. It is called after the allocation has been looked up, since
+// the result decides whether its registrations are accepted.
+// The caller holds mu. If the source has no Consul, w is nil and reconsider does nothing.
 func (w *consulWatch) reconsider(a *allocation) {
 	if w != nil {
 		w.hintAtNamesOf(a, time.Now())
@@ -260,11 +270,12 @@ func (w *consulWatch) hintAtNamesOf(a *allocation, now time.Time) {
 
 type criticalChecks struct {
 	checks []consul.Check
-	// since is the index up to which they have been compared.
+	// since is the index of the last reply that was compared. A check with a higher ModifyIndex has changed since then.
 	since uint64
 }
 
-// askForChecks leaves it to askForList to report that Consul can't be read.
+// askForChecks fetches the critical checks for compareChecks. It reports no problem if Consul can't be read, since askForList
+// does.
 func (w *consulWatch) askForChecks(ctx context.Context, blocking consul.Blocking) (uint64, error) {
 	checks, index, err := w.config.Consul.CriticalChecks(ctx, blocking)
 	if err != nil {
@@ -280,7 +291,8 @@ func (w *consulWatch) askForChecks(ctx context.Context, blocking consul.Blocking
 	return index, nil
 }
 
-// compareChecks hints at each service whose health is not as it was read. It runs between reads, so no older reply can arrive after it.
+// compareChecks queues a read of each service whose health in w.critical differs from what its last read showed. It runs
+// between batches of reads, so the reply to an earlier read can't arrive after the comparison.
 func (w *consulWatch) compareChecks(now time.Time) {
 	type subject struct{ node, id string }
 	isCritical := map[subject]bool{}
@@ -300,7 +312,8 @@ func (w *consulWatch) compareChecks(now time.Time) {
 	w.critical = nil
 }
 
-// next gives the names to read now, or else how long nothing is due.
+// next returns the batch of names to read now, and when their change was noticed. If nothing is due, it returns how long to
+// wait.
 func (w *consulWatch) next(now time.Time) (names []string, noticed time.Time, idleFor time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -348,12 +361,13 @@ func (w *consulWatch) endSweep(now time.Time) {
 func (w *consulWatch) noteRead() {
 	if !w.isRead && w.isSwept && len(w.unreadNames) == 0 {
 		w.isRead = true
-		// The watch of Nomad then tells that the source has been read.
+		// Wake the watch of Nomad, which then tells the sink that the source has been read.
 		signal(w.failedRead)
 	}
 }
 
-// readBatch pauses after a failure. What has failed is read again after the next reply to the list.
+// readBatch reads some names in parallel, and pauses if a read has failed. A name that has failed is read again after the next
+// reply to the query for the list of services.
 func (w *consulWatch) readBatch(ctx context.Context, names []string, noticed time.Time, retry *backoff.ExponentialBackOff) {
 	var failure error
 	isAllRead := false

@@ -13,14 +13,15 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Consul answers a token that has lost its rights with an empty list, and so do servers that have lost their state. So a missing
-// registration is believed only if Consul shows its node and another instance of its name. Otherwise it is kept as hidden, for as
-// long as Nomad says that it should be there.
+// Consul answers with an empty list if the token has lost its rights, or if its servers have lost their state. So a missing
+// registration counts as gone only if Consul still shows its node, and another instance of the same service. Otherwise the
+// registration is kept and marked as hidden, for as long as Nomad says that it should exist.
 
-// hiddenGrace keeps the restart of a service's only task from being reported.
+// hiddenGrace is how long a registration may be hidden before the status warns of it. The restart of a service's only task
+// hides its registration briefly, and should cause no warning.
 const hiddenGrace = 3 * time.Second
 
-// hiddenAmong gives those of the earlier registrations that are missing, and are kept all the same.
+// hiddenAmong returns the registrations in before that are missing from shown, but must be kept as hidden.
 func (w *consulWatch) hiddenAmong(ctx context.Context, before []consulRegistration, shown []consul.Instance) (hidden []consulRegistration, err error) {
 	ids, showsNode := make(map[string]bool, len(shown)), map[string]bool{}
 	for _, instance := range shown {
@@ -50,7 +51,8 @@ func (w *consulWatch) hiddenAmong(ctx context.Context, before []consulRegistrati
 	return hidden, nil
 }
 
-// expects reports whether Nomad wants a registration to exist, and whether Consul may have lost it with its state.
+// expects reports whether a registration should exist according to Nomad. mayBeLost means that Consul's servers have lost their
+// state so recently that the agent may not have registered it again yet.
 func (w *consulWatch) expects(r consulRegistration) (isExpected, mayBeLost bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -60,14 +62,15 @@ func (w *consulWatch) expects(r consulRegistration) (isExpected, mayBeLost bool)
 		return false, false
 	}
 	if !r.isHidden() {
-		// No event may tell that the allocation is being stopped.
+		// The allocation may be stopping without our having had an event, so look it up again.
 		a.changedAt = w.tick()
 		w.refreshes.push(a, hint{})
 	}
 	return true, time.Since(w.fellAt) < resyncTime
 }
 
-// describe tells the status what is left out, and what Consul should show and does not. The caller holds mu.
+// describe updates the status with the registrations that are left out, and with a warning if Consul does not show instances
+// that should be there. The caller holds mu.
 func (w *consulWatch) describe(now time.Time) {
 	var leftOut []models.LeftOut
 	var missing []string

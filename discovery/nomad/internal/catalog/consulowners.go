@@ -15,7 +15,8 @@ const ownerWait = 2 * time.Second
 
 type owner struct{ namespace, job, node string }
 
-// takeListing renews the owners from a list of all allocations, which is nil if that has failed. w is nil without Consul.
+// takeListing rebuilds w.owners from a list of all allocations. listed is nil if that request has failed.
+// If the source has no Consul, w is nil and takeListing does nothing.
 func (w *consulWatch) takeListing(listed *listing) {
 	if w == nil {
 		return
@@ -30,7 +31,7 @@ func (w *consulWatch) takeListing(listed *listing) {
 		w.firstListing = listed
 	}
 	owners := make(map[string]owner, len(listed.allocations))
-	// The list silently lacks the namespaces that the token can no longer read.
+	// Keep the owners of the allocations in use: the list silently lacks the namespaces that the token can no longer read.
 	for _, j := range w.jobs {
 		for id := range j.allocations {
 			if known, isKnown := w.owners[id]; isKnown {
@@ -54,7 +55,8 @@ func (w *consulWatch) takeListing(listed *listing) {
 	w.owners = owners
 }
 
-// maxStrangers bounds the remembered allocations of other clusters that share the Consul.
+// maxStrangers bounds how many allocations are remembered as unknown to Nomad. They belong to other Nomad clusters that share
+// the same Consul.
 const maxStrangers = 20_000
 
 func (w *consulWatch) ownerOf(ctx context.Context, allocation string) (owner, error) {
@@ -66,7 +68,7 @@ func (w *consulWatch) ownerOf(ctx context.Context, allocation string) (owner, er
 	}
 	ctx, cancel := context.WithTimeout(ctx, ownerWait)
 	defer cancel()
-	// The watch of Nomad reports that it can't be read.
+	// An error raises no problem here, since the watch of Nomad already reports that Nomad can't be read.
 	a, _, err := w.config.Nomad.Allocation(ctx, w.config.Namespace, allocation)
 	if err != nil {
 		return owner{}, err
@@ -78,7 +80,8 @@ func (w *consulWatch) ownerOf(ctx context.Context, allocation string) (owner, er
 	return found, nil
 }
 
-// datacenterOf gives "" if the source has no use for it. Consul's own datacenters need not have Nomad's names.
+// datacenterOf returns the Nomad datacenter of a node, or "" if the source's settings don't depend on datacenters. It asks
+// Nomad, because Consul's datacenters may have other names.
 func (w *consulWatch) datacenterOf(ctx context.Context, node string) (string, error) {
 	w.mu.Lock()
 	datacenter, isKnown := w.datacenters[node]

@@ -12,24 +12,28 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// A registration in Consul counts only as far as Nomad vouches for it: its allocation is live, and that allocation's job has its block.
+// A registration in Consul is accepted only if Nomad confirms it: its allocation must be live, and that allocation's job must
+// have a matching service block.
 
 // consulName is what is known of one name in Consul, which the jobs of several namespaces may share.
 type consulName struct {
 	isListed bool
 	tags     []string
-	// registrations are those that have been taken, by id.
+	// registrations are the accepted registrations, sorted by id.
 	registrations []consulRegistration
 	leftOut       []models.LeftOut
-	// held keeps the records of the allocations whose registrations have not been taken, so that Nomad is not asked again and again.
+	// held lists the allocations whose registrations were not accepted. It keeps their records alive, so that each read need
+	// not ask Nomad about them again.
 	held []*allocation
 	// isInDoubt means that the last read has left some registration undecided.
 	isInDoubt bool
-	// isEmpty means that the last read has shown no instance. A listed name has some, so the token may lack rights to their nodes.
+	// isEmpty means that the last read showed no instance. A name in Consul's list always has instances, so the token may lack
+	// the right to read their nodes.
 	isEmpty bool
 }
 
-// mayChangeUnnoticed reports whether the next read may differ, though no index has moved.
+// mayChangeUnnoticed reports whether another read of the name may give a different result, even if Consul's index has not
+// moved.
 func (n *consulName) mayChangeUnnoticed() bool {
 	isUnsettled := func(r consulRegistration) bool { return r.isHidden() || r.verdict.IsPending }
 	return n.isInDoubt || n.isEmpty || slices.ContainsFunc(n.registrations, isUnsettled)
@@ -37,19 +41,22 @@ func (n *consulName) mayChangeUnnoticed() bool {
 
 type consulRegistration struct {
 	client.Registration
-	// node is Consul's name for it.
+	// node is the name that Consul has for the registration's node.
 	node    string
 	verdict ConsulVerdict
-	// seenAt is when it was first read. hiddenAt is when Consul ceased to show it, while it should still be there.
+	// seenAt is when the registration was first read. hiddenAt is when Consul stopped showing it although it should still
+	// exist, and is zero while Consul shows it.
 	seenAt, hiddenAt time.Time
 }
 
 func (r consulRegistration) isHidden() bool { return !r.hiddenAt.IsZero() }
 
-// readableName matches each name that Nomad can register. Another might not survive in a URL's path.
+// readableName matches every service name that Nomad can register. Other names are not read, since they may not be safe in a
+// URL's path.
 var readableName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 
-// readName brings the services of one name up to date. Its error is Consul's.
+// readName reads one service name from Consul, and updates the service of that name in each namespace. It returns only Consul's
+// errors, or that of ctx. If Nomad can't be asked, the registrations concerned stay undecided.
 func (w *consulWatch) readName(ctx context.Context, name string, noticed time.Time) (err error) {
 	w.mu.Lock()
 	n, listed := w.names[name], w.firstListing
@@ -63,7 +70,7 @@ func (w *consulWatch) readName(ctx context.Context, name string, noticed time.Ti
 			return err
 		}
 	}
-	// Only this read writes them.
+	// This needs no lock, since only readName changes n.registrations, and a name is never read twice at once.
 	before := n.registrations
 	claims := w.claimsOf(ctx, distinct(instances))
 	allocations := w.lookAtAllocations(ctx, claims, before, listed)
@@ -81,8 +88,9 @@ func (w *consulWatch) readName(ctx context.Context, name string, noticed time.Ti
 	return err
 }
 
-// distinct sorts instances by id, and keeps one of each. A node that was renamed leaves its registrations behind, on a node
-// that counts as failed. Otherwise the oldest stays, so that a copy can't displace it.
+// distinct sorts instances by id, and keeps one instance for each id.
+// It prefers an instance that is not barred, because a renamed node leaves copies of its registrations under its old name,
+// which counts as a failed node. After that it prefers the oldest, so that a later copy can't displace the original.
 func distinct(instances []consul.Instance) []consul.Instance {
 	isBarred := func(i consul.Instance) bool { return verdictOf(i, false, 0).Barred != "" }
 	slices.SortFunc(instances, func(a, b consul.Instance) int {
@@ -103,7 +111,8 @@ func distinct(instances []consul.Instance) []consul.Instance {
 type claim struct {
 	client.Registration
 	instance consul.Instance
-	// refusal is set if its id is reason enough. isUndecided means that Nomad could not be asked whose it is.
+	// refusal, if set, says why the registration is not accepted. isUndecided means that Nomad could not be asked about its
+	// allocation or node.
 	refusal     string
 	isUndecided bool
 }
@@ -153,7 +162,8 @@ func find(registrations []consulRegistration, id string) *consulRegistration {
 	return &registrations[at]
 }
 
-// lookAtAllocations brings those of new registrations up to date, and returns them, held for the read.
+// lookAtAllocations looks up the allocations of new registrations, where their records are stale. It raises the reading count
+// of each allocation that it returns, and the caller must lower it again.
 func (w *consulWatch) lookAtAllocations(ctx context.Context, claims []claim, before []consulRegistration, listed *listing) (held []*allocation) {
 	var stale []*allocation
 	w.mu.Lock()
@@ -176,7 +186,7 @@ func (w *consulWatch) lookAtAllocations(ctx context.Context, claims []claim, bef
 	w.mu.Unlock()
 
 	if listed == nil {
-		// A look that takes longer goes on beside the reads, and has the name read again.
+		// A look-up that takes longer is repeated in the background, and its result causes another read of this name.
 		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, newcomerWait)
 		defer cancel()
@@ -187,7 +197,7 @@ func (w *consulWatch) lookAtAllocations(ctx context.Context, claims []claim, bef
 	return held
 }
 
-// refusalOf says why Nomad does not vouch for a registration, or gives "".
+// refusalOf returns the reason why a registration in Consul can't be accepted for an allocation, or "" if it can.
 func refusalOf(a *allocation, r *client.Registration) string {
 	blocks := a.spec.couldHaveMade(r)
 	switch {
@@ -203,7 +213,8 @@ func refusalOf(a *allocation, r *client.Registration) string {
 	return ""
 }
 
-// takeClaims replaces the registrations of a name. The caller holds mu.
+// takeClaims judges the claims from one read, and replaces the name's registrations by the accepted and the hidden ones. The
+// caller holds mu.
 func (w *consulWatch) takeClaims(name string, claims []claim, hidden []consulRegistration, noticed time.Time) {
 	n := w.names[name]
 	before, wasHeld := n.registrations, n.held
@@ -244,8 +255,9 @@ func (w *consulWatch) takeClaims(name string, claims []claim, hidden []consulReg
 	}
 }
 
-// judge sets a claim's refusal. One that has been taken stays while its allocation's job changes under it, unless that turns to
-// Connect. Once the allocation has ended, the catalog treats it as it does Nomad's own.
+// judge sets a claim's refusal, or marks it as undecided, if Nomad does not confirm it.
+// A registration that was accepted before stays accepted when its job changes, unless its block then uses Consul Connect. It
+// also stays when its allocation ends: the catalog then treats it like a Nomad registration whose allocation has ended.
 func (w *consulWatch) judge(n *consulName, c *claim, wasTaken bool) {
 	a := w.allocationOf(&c.Registration)
 	if wasTaken {
@@ -265,7 +277,8 @@ func (w *consulWatch) judge(n *consulName, c *claim, wasTaken bool) {
 	a.heldBy[c.ServiceName], n.held = true, append(n.held, a)
 }
 
-// leaveOut records each reason once. It is a mistake only if the registration's tags ask for routes.
+// leaveOut records why a claim is left out, once for each reason. The record counts as a mistake, rather than as filtered, only
+// if the registration's tags ask for routes.
 func (n *consulName) leaveOut(c *claim, asksForRoutes bool) {
 	out := models.LeftOut{Namespace: c.Namespace, Service: c.ServiceName, Reason: c.refusal, Filtered: !asksForRoutes || c.instance.Service.Kind != ""}
 	if !slices.Contains(n.leftOut, out) {
@@ -273,7 +286,7 @@ func (n *consulName) leaveOut(c *claim, asksForRoutes bool) {
 	}
 }
 
-// handOver gives each namespace's service its part of a name's registrations. The caller holds mu.
+// handOver divides a name's registrations by namespace, and stores each part in that namespace's service. The caller holds mu.
 func (w *consulWatch) handOver(n *consulName, before []consulRegistration, noticed time.Time) {
 	parts := map[client.ServiceID][]consulRegistration{}
 	for _, r := range before {
@@ -292,7 +305,7 @@ func (w *consulWatch) handOver(n *consulName, before []consulRegistration, notic
 		s.inConsul = part
 		s.awaitsConsul = s.awaitsConsul && n.isInDoubt
 		if s.inherited {
-			// Nomad's own part is not known yet.
+			// The service's registrations in Nomad have not been read yet, so it can't be published.
 			continue
 		}
 		w.store(id, s, noticed)
@@ -302,8 +315,9 @@ func (w *consulWatch) handOver(n *consulName, before []consulRegistration, notic
 	}
 }
 
-// merged gives the registrations of both providers, by id. A change of provider is made in place, so for a moment both have one
-// id. Nomad's own then counts. The caller holds mu.
+// merged returns a service's registrations in Nomad and in Consul together, sorted by id, and records Consul's verdicts in
+// their allocations. A job can change its provider in place, so for a moment both may have a registration with the same id.
+// Nomad's registration then wins. The caller holds mu.
 func (c *Catalog) merged(s *service) []client.Registration {
 	all := s.native
 	if c.consul == nil {

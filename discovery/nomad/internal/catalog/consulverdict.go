@@ -9,12 +9,13 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/consul"
 )
 
-// ConsulVerdict is what Consul's checks say of an instance. It is zero for one that registers in Nomad.
+// ConsulVerdict is what Consul's checks say of an instance. It is the zero value for an instance that registers in Nomad.
 type ConsulVerdict struct {
 	IsRegistered bool
-	// Barred names a critical check that is not the job's: one of the node, maintenance, or an operator's own.
+	// Barred describes a critical check that does not come from the job: a node check, maintenance mode, or an operator's own
+	// check.
 	Barred string
-	// Failing names a check of the job that has failed. IsPending means that one has yet to run.
+	// Failing describes a check of the job that has failed. IsPending means that a check of the job has not run yet.
 	Failing   string
 	IsPending bool
 	// HasPassed means that all checks of the job have passed at some time.
@@ -23,11 +24,13 @@ type ConsulVerdict struct {
 
 func (v ConsulVerdict) isCritical() bool { return v.Barred != "" || v.Failing != "" || v.IsPending }
 
-// longestPending ends the wait for a first result. An agent reports new output only every few minutes unless the status changes,
-// so a check that fails from the start looks as it did when it was registered.
+// longestPending is how long a critical check without a result counts as pending. After that it counts as failing.
+// The limit is needed because a check that fails from the start keeps looking as if it had not run: unless the status changes,
+// an agent reports new output only every few minutes.
 const longestPending = 30 * time.Second
 
-// verdictOf is told whether the registration has passed before, and for how long it has been known.
+// verdictOf sums up an instance's checks. hasPassed is the HasPassed of its previous verdict, and age is how long the catalog
+// has known the registration.
 func verdictOf(instance consul.Instance, hasPassed bool, age time.Duration) ConsulVerdict {
 	v := ConsulVerdict{IsRegistered: true}
 	for _, check := range instance.Checks {

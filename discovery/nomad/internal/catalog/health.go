@@ -17,7 +17,7 @@ import (
 // problemKey is what a problem is about: the source, a namespace or a service.
 type problemKey struct{ namespace, service string }
 
-// These stand in the place of a service's name, and can't be one.
+// These values of problemKey.service mark problems that are not about one service. No service name starts with a slash.
 const (
 	jobsProblem       = "/jobs"
 	listProblem       = "/list"
@@ -34,7 +34,7 @@ type Status struct {
 	LastErrorAt time.Time
 	Errors      int64
 	Problems    []models.Problem
-	// LeftOut holds the services in Consul that are not taken.
+	// LeftOut holds the services in Consul that are not served, each with the reason.
 	LeftOut []models.LeftOut
 }
 
@@ -44,7 +44,7 @@ type health struct {
 	mu       *sync.Mutex
 	status   Status
 	problems map[problemKey]models.Problem
-	// remark is a warning about Consul that is no failed request. It is zero if there is none.
+	// remark is a warning about Consul that does not come from a failed request. It is the zero value if there is none.
 	remark models.Problem
 }
 
@@ -52,7 +52,7 @@ func newHealth(log logrus.FieldLogger) health {
 	return health{log: log, mu: new(sync.Mutex), status: Status{Mode: models.WatchConnecting}, problems: map[problemKey]models.Problem{}}
 }
 
-// Status may be called at any time.
+// Status returns how the watch is doing. It may be called at any time, from any goroutine.
 func (c *Catalog) Status() Status {
 	h := &c.health
 	h.mu.Lock()
@@ -135,7 +135,7 @@ func (h *health) about(p models.Problem) logrus.FieldLogger {
 	return h.log.WithFields(fields)
 }
 
-// setMode reports whether the mode is new.
+// setMode sets the watch mode, and reports whether it has changed.
 func (h *health) setMode(mode models.WatchMode) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -17,7 +17,7 @@ const (
 	lookupInterval = 10 * time.Second
 )
 
-// host is a name that some registration has for an address, or in its tags.
+// host is a host name that must be resolved, because a registration has it as its address or in its tags.
 type host struct {
 	services map[client.ServiceID]bool
 	ip       netip.Addr
@@ -31,7 +31,8 @@ func (h *host) answer() (ip netip.Addr, failure string) {
 	return h.ip, h.failure
 }
 
-// useHost notes that a service has an address, which may be a name. The caller holds mu.
+// useHost records that a service uses an address, and queues a look-up if it is a new host name. It does nothing for an IP
+// address. The caller holds mu.
 func (c *Catalog) useHost(id client.ServiceID, address string) {
 	if _, literal := parseIP(address); literal || !hostName.MatchString(address) {
 		return
@@ -50,7 +51,7 @@ func (c *Catalog) hostsInTags(r *client.Registration) []string {
 	return c.config.HostsIn(r.Tags)
 }
 
-// addAnswers gives a service those for the names in a registration's tags. The caller holds mu.
+// addAnswers adds to s.Hosts the look-up results for the host names in a registration's tags. The caller holds mu.
 func (c *Catalog) addAnswers(s *Service, r *client.Registration) {
 	for _, name := range c.hostsInTags(r) {
 		if h := c.hosts[name]; h != nil {
@@ -96,13 +97,13 @@ func (c *Catalog) lookUp(ctx context.Context, name string) {
 		return
 	case err != nil || len(ips) == 0:
 		h.failure = "no address"
-		// The whole error names a source port, and would be news each time.
+		// The error's own text names a source port that differs each time, so each look-up would seem to change the service.
 		if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
 			h.failure = "the name server does not answer"
 		}
 		c.config.Log.WithError(err).Debugf("looking up %s", name)
 	case !slices.Contains(ips, h.ip):
-		// One registration is one server. The least address is the same on each replica.
+		// A registration becomes one server, so it needs one address. Taking the lowest makes every replica choose the same.
 		h.ip = slices.MinFunc(ips, netip.Addr.Compare)
 	}
 	for id := range h.services {

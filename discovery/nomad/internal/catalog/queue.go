@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// hint is why something is queued.
+// hint describes the events that caused a key to be queued.
 type hint struct {
-	// index is that of the newest event behind it.
+	// index is the Raft index of the newest of those events.
 	index uint64
-	// noticed is the time of the oldest.
+	// noticed is when the oldest of them arrived.
 	noticed time.Time
 }
 
@@ -74,7 +74,7 @@ func signal(wake chan struct{}) {
 	}
 }
 
-// pause reports false if ctx ends first.
+// pause waits for d and returns true. It returns false as soon as ctx ends.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

@@ -15,25 +15,26 @@ import (
 const (
 	// hintWait bounds the wait for a server to catch up with an event.
 	hintWait = 2 * time.Second
-	// newcomerWait bounds how long a read waits for the look at its newcomers, when
-	// a removal or the reads of other services may be waiting behind it.
+	// newcomerWait bounds how long the read of a service waits for the look-ups of its new allocations. It applies when the
+	// read also removes an instance, or when the reads of other services may be waiting behind it.
 	newcomerWait = 300 * time.Millisecond
 )
 
 // service is the catalog's record of one service.
 type service struct {
-	// registrations are those of both providers, as merged gives them.
+	// registrations is the result of merged: native, from Nomad's own registry, together with inConsul.
 	registrations []client.Registration
 	native        []client.Registration
 	inConsul      []consulRegistration
-	// stranded holds registrations that are gone, by id.
+	// stranded holds, by id, the registrations that Nomad has dropped but whose tasks may still run. See stranded.go.
 	stranded  map[string]strandedRegistration
 	published *Service
-	// inherited is true from the start until the first good read.
+	// inherited marks a service that had a stored backend at the start, until its first successful read.
 	inherited bool
-	// awaitsConsul is true from the start until it is known which of the stored instances are in Consul.
+	// awaitsConsul marks a service that had a stored backend at the start, until it is known which of its instances are in
+	// Consul.
 	awaitsConsul bool
-	// readAt is the clock at the start of the read that gave the registrations.
+	// readAt is the value of Catalog.clock at the start of the read that gave native.
 	readAt uint64
 	// reading counts the reads in flight, which keep the record alive.
 	reading int
@@ -44,14 +45,15 @@ func (s *service) hasBackend() bool {
 }
 
 func (c *Catalog) followHint(ctx context.Context, id client.ServiceID, h hint) {
-	// One below the event's index, so that the reply is at least as new as the event.
+	// Block on the index just below the event's, so that the reply is at least as new as the event.
 	err := c.read(ctx, id, client.Blocking{Index: h.index - 1, Wait: hintWait}, h.noticed, nil)
 	if err != nil && !errors.Is(err, client.ErrDenied) {
 		signal(c.failedRead)
 	}
 }
 
-// read brings one service up to date. listed may hold allocations that a sweep has listed.
+// read reads one service from Nomad, and publishes any change. listed, if not nil, is a sweep's list of allocations, which
+// saves looking each one up.
 func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client.Blocking, noticed time.Time, listed *listing) error {
 	c.mu.Lock()
 	s := c.services[id]
@@ -78,7 +80,7 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 	s.reading--
 	switch {
 	case ctx.Err() != nil:
-		// The session that follows sweeps.
+		// Nothing needs to be retried here, since the next session starts with a sweep.
 		err = ctx.Err()
 	case err == nil:
 		if started > s.readAt {
@@ -91,7 +93,8 @@ func (c *Catalog) read(ctx context.Context, id client.ServiceID, blocking client
 		c.unread[id] = true
 		c.health.failed(problemKey{id.Namespace, id.Name}, problem.ServiceUnreadable, "reading the service: "+err.Error())
 	case s.hasBackend():
-		// A stream may tell of namespaces that the token was never meant to read.
+		// A denial is a problem only for a service that has a backend. The stream may also carry events from namespaces that
+		// the token was never meant to read.
 		c.unread[id] = true
 		c.health.failed(problemKey{namespace: id.Namespace}, problem.NamespaceDenied, deniedMessage(id.Namespace, err))
 	default:
@@ -111,8 +114,8 @@ func deniedMessage(namespace string, err error) string {
 	return fmt.Sprintf("the token lacks capability read-job in namespace %q, or is no longer valid (%v); the backends stay as they are", namespace, err)
 }
 
-// resolveNewcomers looks at the allocations of new or changed registrations, since
-// a check must be known before its instance is let in. It returns them, held for the read.
+// resolveNewcomers looks up the allocations of new or changed registrations, since an instance's check must be known before the
+// instance is let in. It raises the reading count of each allocation that it returns, and the caller must lower it again.
 func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registrations []client.Registration, listed *listing) (newcomers []*allocation) {
 	var stale []*allocation
 	c.mu.Lock()
@@ -150,7 +153,7 @@ func (c *Catalog) resolveNewcomers(ctx context.Context, s *service, registration
 	return newcomers
 }
 
-// store takes in a change of one provider's registrations. The caller holds mu.
+// store updates a service after s.native or s.inConsul has been replaced, and publishes any change. The caller holds mu.
 func (c *Catalog) store(id client.ServiceID, s *service, noticed time.Time) {
 	registrations := c.merged(s)
 	if !s.inherited && slices.EqualFunc(s.registrations, registrations, sameRegistration) {
@@ -158,7 +161,7 @@ func (c *Catalog) store(id client.ServiceID, s *service, noticed time.Time) {
 			// A verdict may have changed.
 			c.publish(id, noticed)
 		} else {
-			// One copy will do.
+			// The two lists are equal, so share one to save memory.
 			s.native = s.registrations
 		}
 		return
@@ -194,7 +197,8 @@ func (c *Catalog) unlink(id client.ServiceID, r *client.Registration) {
 	}
 }
 
-// sameRegistration does not trust the index alone, which repeats after a snapshot restore.
+// sameRegistration reports whether a registration is unchanged. It compares the content as well as the index, because Nomad
+// uses the same indexes again after a snapshot restore.
 func sameRegistration(a, b client.Registration) bool {
 	return a.ID == b.ID && a.ModifyIndex == b.ModifyIndex && a.Address == b.Address && a.Port == b.Port && slices.Equal(a.Tags, b.Tags)
 }
@@ -213,7 +217,7 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	}
 	next.Instances = append(next.Instances, stranded...)
 	if next.Incomplete && len(next.Instances) == 0 && s.published == nil {
-		// It stays as it is stored.
+		// Nothing is known about the service yet, so leave its stored backend as it is.
 		return
 	}
 	if s.published == nil || s.published.Incomplete != next.Incomplete || !slices.Equal(s.published.Instances, next.Instances) || !maps.Equal(s.published.Hosts, next.Hosts) {

@@ -10,8 +10,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
-// resolve brings a stale allocation and its job specification up to date. After
-// a failure, what was known stays.
+// resolve looks up a stale allocation and its job specification, and publishes any change to the allocation's services. It
+// takes the allocation from listed if that is recent enough. After a failure, the record keeps its previous data.
 func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	select {
 	case a.job.turn <- struct{}{}:
@@ -37,12 +37,12 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 
 	var err error
 	if !found {
-		// A list may silently lack it, while a look in its namespace is conclusive.
+		// The listing may silently lack an allocation. Only a look-up in the allocation's own namespace proves that it is gone.
 		info, found, err = c.readAllocation(ctx, a, heardIndex)
 	}
-	// It moves with every report of the node, which would make each look seem to bring news.
+	// ModifyIndex rises with every report from the node. If it were kept, each look-up would seem to find a change.
 	info.ModifyIndex = 0
-	// A task's first start is no news, and keeping it would cost memory for each allocation.
+	// Task states matter only after a restart, and keeping them would cost memory for every allocation.
 	if restarts, _ := info.Restarts(); restarts == 0 {
 		info.TaskStates = nil
 	}
@@ -79,7 +79,7 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	}
 	a.inDoubt = err != nil && !errors.Is(err, client.ErrDenied) && !errors.Is(err, client.ErrNotFound)
 	if !a.stale() {
-		// The index is forgotten, since one counts from less after a snapshot is restored.
+		// Forget heardIndex: after a snapshot restore Nomad's indexes are lower, and no reply would reach it.
 		a.heardIndex, a.specLags = 0, a.specLags && a.inDoubt
 	}
 	if key := (problemKey{a.job.id.namespace, jobsProblem}); err == nil {
@@ -92,7 +92,7 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	if a.inDoubt {
 		signal(c.failedRead)
 	}
-	// Publishing costs as much as the service has instances, so a sweep must not do it for each.
+	// Publishing takes time in proportion to a service's instances, so a sweep must not publish for each unchanged allocation.
 	if a.view() != before {
 		for id := range a.services {
 			c.publish(id, time.Time{})
@@ -106,7 +106,8 @@ func (c *Catalog) resolve(ctx context.Context, a *allocation, listed *listing) {
 	}
 }
 
-// readAllocation waits a little for the version that an event has told of. Nomad may send an event before a read shows the change.
+// readAllocation looks up an allocation, and retries briefly until the reply is at least as new as heardIndex. Nomad may send
+// an event before a read shows the change.
 func (c *Catalog) readAllocation(ctx context.Context, a *allocation, heardIndex uint64) (info client.Allocation, found bool, err error) {
 	for wait := time.Millisecond; ; wait *= 2 {
 		info, found, err = c.config.Nomad.Allocation(ctx, a.job.id.namespace, a.id)
@@ -122,7 +123,8 @@ func (c *Catalog) readAllocation(ctx context.Context, a *allocation, heardIndex 
 // longestCatchUp is the last pause of readAllocation.
 const longestCatchUp = 250 * time.Millisecond
 
-// replaceSpec gives an allocation another version of its job. The caller holds mu.
+// replaceSpec sets the version of the job that an allocation runs. If a current registration has no block in the new version,
+// its previous block is kept in a.outgoing. The caller holds mu.
 func (c *Catalog) replaceSpec(a *allocation, spec jobSpec, version uint64) {
 	var outgoing map[string]*Spec
 	for id := range a.services {
@@ -139,9 +141,9 @@ func (c *Catalog) replaceSpec(a *allocation, spec jobSpec, version uint64) {
 	a.spec, a.specVersion, a.blocks, a.outgoing = spec, version, nil, outgoing
 }
 
-// knownSpec finds a version's specification in the allocation itself or in one
-// that runs beside it. A stopped one's won't do: a job that is purged and run
-// again counts its versions anew.
+// knownSpec returns the specification of a job version if the allocation, or a running allocation of the same job, has it
+// already. Otherwise it returns nil. A stopped allocation's specification is not used: a job that is purged and run again
+// starts its version numbers anew, so the same number may mean another specification.
 func (c *Catalog) knownSpec(a *allocation, version uint64) jobSpec {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -17,15 +17,16 @@ type Service struct {
 	Skipped bool
 	// Withdrawn marks a service that the operator no longer lists, and that gives up its routes at once.
 	Withdrawn bool
-	// Incomplete means that the stored backends may have further instances, of which Consul has not told yet.
+	// Incomplete means that the stored backends may have further instances in Consul, which Consul has not shown yet.
 	Incomplete bool
-	// Instances are sorted by registration id. A service that is gone has none.
+	// Instances has the registered instances and then the stranded ones, each sorted by registration id. A service that is gone
+	// has none.
 	Instances []Instance
-	// Hosts has the names that Config.HostsIn found.
+	// Hosts has the look-up result for each host name that Config.HostsIn found in the service's tags.
 	Hosts map[string]Answer
 }
 
-// Answer is what a look-up gave. IP is invalid if it has never succeeded.
+// Answer is the result of looking up a host name. IP is invalid if no look-up of the name has succeeded yet.
 type Answer struct {
 	IP      netip.Addr
 	Failure string
@@ -44,14 +45,14 @@ type Instance struct {
 	Ended bool
 	// Spec is nil if the job could not be read.
 	Spec *Spec
-	// SpecInDoubt means that Spec is nil because of a fault that may pass.
+	// SpecInDoubt means that Spec is nil for a reason that may be temporary.
 	SpecInDoubt bool
-	// SpecPending means, on top of that, that the first look at the allocation is still under way.
+	// SpecPending narrows SpecInDoubt: the reason is that a look-up of the allocation is still under way.
 	SpecPending bool
-	// Unmatched means that the job was read, and none of its blocks could be told to be this instance's.
+	// Unmatched means that the job was read, but it is not clear which of its service blocks made this registration.
 	Unmatched bool
-	// Stranded means that the registration is gone, and its task may well run on: its
-	// node may have been taken for down. NodeDown means that Nomad has said so.
+	// Stranded means that the registration is gone although its task may still run, as when Nomad takes its node for down.
+	// NodeDown means that Nomad has also marked the allocation as lost or unknown.
 	Stranded, NodeDown bool
 	Consul             ConsulVerdict
 }
@@ -61,9 +62,9 @@ type Spec struct {
 	client.ServiceBlock
 	JobCreated  uint64
 	JobModified uint64
-	// owner is the task, or "group-" and the group, as it stands in a registration id.
+	// owner is the block's part of a registration id: the task's name, or "group-" and the group's name.
 	owner, group string
-	// Namesakes are all blocks of the job that register this name, this one among them.
+	// Namesakes are all of the job's blocks that register the same service name, including this block.
 	Namesakes []*Spec
 }
 
@@ -98,7 +99,7 @@ func newJobSpec(job client.Job) jobSpec {
 	return spec
 }
 
-// find returns the block that made a registration, or nil if there are several with different checks.
+// find returns the block that made a registration. It returns nil if no block fits, or if several fit and their checks differ.
 func (j jobSpec) find(r *client.Registration) *Spec {
 	blocks := j.couldHaveMade(r)
 	differs := func(other *Spec) bool { return !reflect.DeepEqual(other.Checks, blocks[0].Checks) }
@@ -108,7 +109,8 @@ func (j jobSpec) find(r *client.Registration) *Spec {
 	return blocks[0]
 }
 
-// couldHaveMade gives the blocks that fit a registration. Its id cannot be split, so each block's id is put together and compared.
+// couldHaveMade returns the blocks that could have made a registration. A registration id can't be split into its parts, which
+// may contain hyphens. So the id that each block would produce is built and compared.
 func (j jobSpec) couldHaveMade(r *client.Registration) (blocks []*Spec) {
 	labelIn := func(spec *Spec) (string, bool) {
 		return strings.CutPrefix(r.ID, "_nomad-task-"+r.AllocID+"-"+spec.owner+"-"+r.ServiceName+"-")
@@ -129,7 +131,7 @@ func (j jobSpec) couldHaveMade(r *client.Registration) (blocks []*Spec) {
 	return blocks
 }
 
-// CouldExpandTo reports whether interpolating the ${...} in a template could give a text.
+// CouldExpandTo reports whether text could result from filling in the ${...} variables in template.
 func CouldExpandTo(template, text string) bool {
 	literal, rest, found := strings.Cut(template, "${")
 	if !found {

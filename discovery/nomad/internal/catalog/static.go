@@ -14,20 +14,21 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// staticRefresh is how often the host names of such services are looked up again.
+// staticRefresh is how often the host names of the services outside Nomad are looked up again.
 const staticRefresh = 30 * time.Second
 
-// Static publishes the services that the operator lists, which no Nomad knows.
+// Static publishes the services outside Nomad, which the operator lists in the config.
 type Static struct {
 	Services []models.StaticService
 	Lookup   func(ctx context.Context, host string) ([]netip.Addr, error)
-	// HostsIn lists the hosts in some tags that must be looked up.
+	// HostsIn returns the host names in a service's tags that must be resolved.
 	HostsIn func(tags []string) []string
 
 	answers map[string]Answer
 }
 
-// Run publishes until ctx ends. Host names are looked up after the first publication, so that a slow resolver holds up no start.
+// Run publishes the services, and then keeps resolving their host names until ctx ends. It returns at once if there are no host
+// names. The first publication comes before any look-up, so that a slow resolver does not delay the start.
 func (s *Static) Run(ctx context.Context, known Known, sink Sink) {
 	s.answers = map[string]Answer{}
 	for _, id := range known.Services {
@@ -59,7 +60,7 @@ func idOf(listed models.StaticService) client.ServiceID {
 	return client.ServiceID{Namespace: listed.Namespace, Name: listed.Name}
 }
 
-// lookUp keeps a host's address while that is among the answers, and when there is no answer.
+// lookUp resolves a host name. The host keeps its current address if that is still among the results, or if the look-up fails.
 func (s *Static) lookUp(ctx context.Context, host string) {
 	ctx, cancel := context.WithTimeout(ctx, staticRefresh/6)
 	defer cancel()
@@ -96,7 +97,8 @@ func (s *Static) serviceOf(listed models.StaticService) *Service {
 		host, portText, _ := net.SplitHostPort(server)
 		port, _ := strconv.Atoi(portText)
 		answer := s.answerFor(host)
-		// With its whole id as the allocation's, each server is an instance of the same block.
+		// The registration id and the allocation id are the same. Package desired tells blocks apart by what follows the
+		// allocation id, so all servers count as instances of one block.
 		service.Instances = append(service.Instances, Instance{IP: answer.IP, LookupFailure: answer.Failure, Spec: spec, Registration: &client.Registration{
 			ID: server, AllocID: server, ServiceName: listed.Name, Namespace: listed.Namespace, Tags: listed.Tags, Address: host, Port: port,
 		}})

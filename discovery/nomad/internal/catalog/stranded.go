@@ -10,13 +10,13 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 )
 
-// When a node misses its heartbeats, Nomad drops its registrations although its
-// tasks run on, and calls their allocations lost at about the same time. So a registration
-// that goes while its allocation should still run is kept aside.
+// When a node misses its heartbeats, Nomad drops its registrations although its tasks may still run. At about the same time,
+// Nomad marks their allocations as lost. So if a registration disappears while its allocation should still run, the catalog
+// keeps it for a while as "stranded".
 const (
-	// lossWait is how long Nomad gets to call the allocation lost.
+	// lossWait is how long a stranded registration is kept while Nomad has not marked its allocation as lost.
 	lossWait = 2 * time.Second
-	// StrandedLimit bounds how long a lost one is kept.
+	// StrandedLimit is how long a stranded registration is kept if its allocation is lost.
 	StrandedLimit   = 15 * time.Minute
 	strandedTick    = 250 * time.Millisecond
 	strandedJobTick = 2 * time.Second
@@ -41,7 +41,8 @@ func (r strandedRegistration) mayServe(a *allocation) bool {
 	return a.info.DesiredStatus == "run" && !a.info.Ended() && time.Since(r.since) < lossWait
 }
 
-// strand keeps aside those of the earlier registrations that may have gone with their node. The caller holds mu.
+// strand marks as stranded the registrations in before that may have disappeared because their node is down. It also drops the
+// stranded registrations of nodes that turn out to be up. The caller holds mu.
 func (c *Catalog) strand(id client.ServiceID, s *service, before []client.Registration) {
 	// A node that still has a registration is not down.
 	live := map[string]bool{}
@@ -60,14 +61,15 @@ func (c *Catalog) strand(id client.ServiceID, s *service, before []client.Regist
 		if live[r.NodeID] {
 			continue
 		}
-		// Of a lost allocation's registrations, only those count that strandLost has seen it leave behind.
+		// If the allocation is lost already, keep only the registrations that strandLost marked when the loss was first seen.
 		if _, kept := s.stranded[r.ID]; kept || !isLost(c.allocationOf(r)) {
 			c.keepAside(id, s, *r)
 		}
 	}
 }
 
-// strandLost is for an allocation that has just been lost, since that news can come before its registrations go. The caller holds mu.
+// strandLost marks the registrations of an allocation that has just been lost as stranded. Nomad may report the loss before it
+// drops the registrations. The caller holds mu.
 func (c *Catalog) strandLost(a *allocation) {
 	for id := range a.services {
 		s := c.services[id]
@@ -104,7 +106,7 @@ func (c *Catalog) unstrand(id client.ServiceID, s *service, key string) {
 	}
 }
 
-// strandedInstances gives those that may still serve, and forgets the others. The caller holds mu.
+// strandedInstances returns a service's stranded instances that may still serve, and drops the rest. The caller holds mu.
 func (c *Catalog) strandedInstances(id client.ServiceID, s *service) (instances []Instance) {
 	for _, key := range slices.Sorted(maps.Keys(s.stranded)) {
 		r := s.stranded[key]
@@ -120,7 +122,8 @@ func (c *Catalog) strandedInstances(id client.ServiceID, s *service) (instances 
 	return instances
 }
 
-// reviewStranded ends their time, and asks after their allocations, of which no event may tell.
+// reviewStranded periodically drops the stranded registrations whose time is up, until ctx ends. It also looks up their
+// allocations again, since a change to those may come without an event.
 func (c *Catalog) reviewStranded(ctx context.Context) {
 	for pause(ctx, strandedTick) {
 		c.mu.Lock()
@@ -145,7 +148,8 @@ func (c *Catalog) reviewStranded(ctx context.Context) {
 	}
 }
 
-// reviewStrandedJobs ends the time of those whose job has been stopped. A lost allocation does not show that.
+// reviewStrandedJobs periodically gives up the stranded registrations whose job has been stopped, until ctx ends. It has to ask
+// for the job, because a lost allocation does not show that its job has been stopped.
 func (c *Catalog) reviewStrandedJobs(ctx context.Context) {
 	for c.config.JobRuns != nil && pause(ctx, strandedJobTick) {
 		lost := map[jobID][]*allocation{}
@@ -168,7 +172,7 @@ func (c *Catalog) reviewStrandedJobs(ctx context.Context) {
 				}
 				c.mu.Unlock()
 			}
-			// After a large outage there are many, and Nomad has enough to do.
+			// Space the requests out: after a large outage there are many such jobs, and Nomad is busy already.
 			pause(ctx, strandedTick/10)
 		}
 	}

@@ -13,13 +13,14 @@ import (
 const (
 	// maxStreams leaves room under the 100 connections that Nomad allows one address.
 	maxStreams = 32
-	// partialSweepRest is the least time between the sweeps that a moved index starts
-	// under such streams. It also moves for namespaces that the token can't read.
+	// partialSweepRest applies while there is one stream for each namespace. It is the least time between two sweeps that are
+	// started because the index is ahead of the events. Namespaces that the token can't read raise the index too, and send us
+	// no events.
 	partialSweepRest = 30 * time.Second
 )
 
-// openStream opens the source's stream. Newer Nomads refuse the one for all
-// namespaces to a token for named ones, so then it opens one for each.
+// openStream opens the source's event stream. Newer versions of Nomad refuse the stream for all namespaces if the token has
+// rights only in named namespaces. openStream then opens one stream for each namespace, and merges them.
 func (c *Catalog) openStream(ctx context.Context) (Stream, error) {
 	stream, refusal := c.config.OpenStream(ctx, c.config.Namespace)
 	if !errors.Is(refusal, client.ErrDenied) || c.config.Namespace != client.AllNamespaces || c.config.Namespaces == nil {

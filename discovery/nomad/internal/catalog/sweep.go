@@ -15,7 +15,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 )
 
-// maxFailuresInARow tells an outage, which ends a sweep, from one bad service, which does not.
+// maxFailuresInARow is how many reads must fail in a row before a sweep assumes an outage and ends. A single service that can't
+// be read must not end the sweep.
 const maxFailuresInARow = 16
 
 // list is Nomad's list of services. Index 0 means that the token may read no namespace.
@@ -44,7 +45,7 @@ func (c *Catalog) list(ctx context.Context, blocking client.Blocking) (list, err
 	return list{services, index, time.Now()}, err
 }
 
-// affected names the namespaces that have backends.
+// affected returns a suffix for an error message that names the namespaces with backends, or "" if there are none.
 func (c *Catalog) affected() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,7 +61,10 @@ func (c *Catalog) affected() string {
 	return "; namespaces in use: " + strings.Join(slices.Sorted(maps.Keys(namespaces)), ", ")
 }
 
-// compare sorts the services by what a list says of them.
+// compare checks Nomad's list against the catalog, and returns three groups of services. doubtful services are missing from the
+// list, but have registrations here or still need a read. unknown services are listed, but have never been read, or their last
+// read has failed. settled services are listed and have been read.
+// It also tells the sink which listed services are skipped.
 func (w *watcher) compare(l list) (doubtful, unknown, settled []client.ServiceID) {
 	c := w.Catalog
 	c.mu.Lock()
@@ -97,7 +101,8 @@ func (w *watcher) compare(l list) (doubtful, unknown, settled []client.ServiceID
 	return doubtful, unknown, settled
 }
 
-// sweep reads every allocation, and every service unless the table is known to be unchanged.
+// sweep refreshes every allocation and reads every service. If unchanged is true, the table of registrations has not changed
+// since the last sweep, and the settled services are not read again.
 func (w *watcher) sweep(ctx context.Context, l list, unchanged bool) error {
 	log := w.config.Log
 	log.Debug("discovery job reconciliation started")
@@ -107,13 +112,13 @@ func (w *watcher) sweep(ctx context.Context, l list, unchanged bool) error {
 		services = append(services, settled...)
 	}
 	allocations := w.markStale(func(a *allocation) bool { return !a.collected })
-	// Services that left the list go first: they may be sending requests to nobody.
+	// Read the services that have left the list first: HAProxy may still be sending requests to their instances.
 	if err := w.readAll(ctx, doubtful, l.at, nil); err != nil {
 		return err
 	}
 	listed := w.listAllocations(ctx)
 	w.consul.takeListing(listed)
-	// Those that run go first, so that new allocations can share their specifications.
+	// Refresh the known allocations before the services, so that new allocations can share their job specifications.
 	inParallel(ctx, allocations, func(a *allocation) { w.resolve(ctx, a, listed) })
 	if err := w.readAll(ctx, services, l.at, listed); err != nil {
 		return err
@@ -131,7 +136,8 @@ func (w *watcher) sweep(ctx context.Context, l list, unchanged bool) error {
 	return nil
 }
 
-// readDoubtful reads what a list or an earlier failure leaves in doubt.
+// readDoubtful is the cheap alternative to a sweep. It reads only the services that compare calls doubtful or unknown, and
+// retries the allocations whose look-up has failed.
 func (w *watcher) readDoubtful(ctx context.Context, l list) error {
 	doubtful, unknown, _ := w.compare(l)
 	allocations := w.markStale(func(a *allocation) bool { return a.inDoubt })
@@ -139,8 +145,8 @@ func (w *watcher) readDoubtful(ctx context.Context, l list) error {
 	return w.readAll(ctx, append(doubtful, unknown...), l.at, nil)
 }
 
-// readAll reads services, and asks a namespace that denies access no further.
-// It fails only if Nomad seems to be down.
+// readAll reads services in parallel. Once a namespace has denied access, its remaining services are skipped. It fails only if
+// Nomad seems to be down, or if ctx ends.
 func (c *Catalog) readAll(ctx context.Context, services []client.ServiceID, noticed time.Time, listed *listing) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)

@@ -16,14 +16,16 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// A job that can't be placed registers nothing, so no watch hears of it. Nomad is asked only while someone asks for the status.
+// A job that can't be placed registers nothing, so the watch never hears of it. The catalog asks Nomad for such jobs only when
+// the status is requested.
 const (
 	unplacedMaxAge = 5 * time.Second
-	// unplacedWait is how long a status waits for a fresh answer, and unplacedLimit how long that may take.
+	// unplacedWait is how long a request for the status waits for Nomad's answer. unplacedLimit is the timeout of the query,
+	// which goes on in the background.
 	unplacedWait, unplacedLimit = 500 * time.Millisecond, 10 * time.Second
 )
 
-// Placements is the part of the client that tells of such jobs.
+// Placements is the part of the Nomad client that finds the jobs that can't be placed.
 type Placements interface {
 	Blockages(ctx context.Context, namespace string) ([]client.Blockage, error)
 	RunningJob(ctx context.Context, namespace, id string) (client.Job, error)
@@ -37,7 +39,8 @@ type unplaced struct {
 	nextAt time.Time
 }
 
-// Unplaced gives a warning for each service that asks for routes in a group which Nomad can't place.
+// Unplaced returns a warning for each service that asks to be served, and is in a group that Nomad can't place. The result may
+// come from a cache.
 func (c *Catalog) Unplaced(ctx context.Context) []models.Problem {
 	u := &c.unplaced
 	u.mu.Lock()
@@ -62,7 +65,8 @@ func (c *Catalog) Unplaced(ctx context.Context) []models.Problem {
 	return u.problems
 }
 
-// readUnplaced leaves out what it can't read. The watch tells of a Nomad that does not answer.
+// readUnplaced asks Nomad for the warnings that Unplaced returns. It ignores errors, since the watch already reports a Nomad
+// that does not answer.
 func (c *Catalog) readUnplaced(ctx context.Context) (problems []models.Problem) {
 	blockages, _ := c.config.Placements.Blockages(ctx, c.config.Namespace)
 	for _, b := range blockages {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// lookInterval is how often the index is compared with what the stream has told.
-	// A look lists every service, so a large cluster gets lookPerService for each.
+	// lookInterval is how often the services are listed, to compare Nomad's index with the index of the last event. A list
+	// costs more in a large cluster, so the interval is at least lookPerService times the number of services.
 	lookInterval   = 5 * time.Second
 	lookPerService = 2 * time.Millisecond
 	// eventGrace is how long the stream may lag behind the index.
@@ -27,7 +27,7 @@ const (
 	// A stream that breaks maxShortStreams times in a row within shortStream counts as refused.
 	shortStream     = 5 * time.Second
 	maxShortStreams = 5
-	// A refused stream is tried again after pauses that grow between these.
+	// A refused stream is tried again after pauses that grow from firstStreamRetry to lastStreamRetry.
 	firstStreamRetry = 2 * time.Second
 	lastStreamRetry  = time.Minute
 )
@@ -38,7 +38,7 @@ type watcher struct {
 	skipped    map[client.ServiceID]bool
 	sweptIndex uint64
 	sweptAt    time.Time
-	// unproven holds the known namespaces that have not been listed by name yet.
+	// unproven holds the namespaces of Known.Namespaces whose services have not yet been listed successfully by namespace.
 	unproven []string
 	toldRead bool
 
@@ -48,12 +48,12 @@ type watcher struct {
 }
 
 func newBackOff(first, last time.Duration) *backoff.ExponentialBackOff {
-	// Jitter adds up to a quarter, and last is a promise.
+	// Jitter adds up to a quarter, so the maximum is lowered to keep every pause within last.
 	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: last * 4 / 5, Multiplier: 2, RandomizationFactor: 0.25}
 }
 
-// watch runs sessions for ever. Each begins with a sweep, since nothing that
-// happened in between can be trusted to be replayed.
+// watch runs one session after another until ctx ends. A session lasts until the stream or Nomad fails. Each session begins
+// with a sweep, because Nomad may not replay the events that were missed in between.
 func (c *Catalog) watch(ctx context.Context, namespaces []string) {
 	w := &watcher{
 		Catalog: c, unproven: namespaces, skipped: map[client.ServiceID]bool{},
@@ -124,7 +124,8 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 
 	err = w.sweep(ctx, l, false)
 	merged, partial := stream.(*mergedStream)
-	// ahead is an index that the last look found and no event had told of.
+	// ahead is the index of the last list if no event had reached that index yet, and otherwise 0. If the events have not
+	// caught up after eventGrace, some were lost, and a sweep follows.
 	for ahead := uint64(0); err == nil; {
 		wait := min(w.config.RetryTimeout, max(lookInterval, time.Duration(len(l.services))*lookPerService))
 		if ahead != 0 {
@@ -160,8 +161,7 @@ func (w *watcher) follow(ctx context.Context, stream Stream) error {
 	return err
 }
 
-// wait pauses until the next look, which a failed read brings forward, and
-// returns the index seen by then.
+// wait pauses until the services are to be listed again: for longest, or less if a read has failed. It returns seenIndex.
 func (w *watcher) wait(ctx context.Context, longest time.Duration) uint64 {
 	select {
 	case <-time.After(longest):
@@ -173,7 +173,7 @@ func (w *watcher) wait(ctx context.Context, longest time.Duration) uint64 {
 	return w.advance(0, false)
 }
 
-// advance raises, or with reset sets, the index seen, and returns it.
+// advance raises seenIndex to index, and returns the result. With reset, it may also lower seenIndex.
 func (c *Catalog) advance(index uint64, reset bool) uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -183,7 +183,8 @@ func (c *Catalog) advance(index uint64, reset bool) uint64 {
 	return c.seenIndex
 }
 
-// noteSync follows a sweep or a look. Only one that has left nothing unread counts.
+// noteSync is called after a sweep or a list. If no service is left unread, it records the source as in sync. Once Consul has
+// been read too, it calls Sink.Read, the first time and whenever the denied namespaces change.
 func (w *watcher) noteSync(ctx context.Context, l list) {
 	w.mu.Lock()
 	complete := l.index != 0 && len(w.unread) == 0
@@ -250,7 +251,7 @@ func (w *watcher) block(ctx context.Context, refusal error) (Stream, error) {
 			return nil, err
 		}
 		w.noteSync(ctx, l)
-		// Resting as long as the sweep took leaves Nomad half the time to itself.
+		// Pause for as long as the sweep took, so that sweeps keep Nomad busy for at most half of the time.
 		pause(ctx, max(minPause, time.Since(began)))
 
 		if time.Now().After(tryStreamAt) {
@@ -266,7 +267,7 @@ func (w *watcher) block(ctx context.Context, refusal error) (Stream, error) {
 	}
 }
 
-// nextList waits for the index to move, for a time at most, and lists.
+// nextList returns the next list of services, as soon as the index has moved or longest has passed.
 func (w *watcher) nextList(ctx context.Context, last list, longest time.Duration) (list, error) {
 	if last.index == 0 || len(w.failedRead) > 0 {
 		w.wait(ctx, longest)
@@ -277,6 +278,7 @@ func (w *watcher) nextList(ctx context.Context, last list, longest time.Duration
 			return l, err
 		}
 	}
-	// A query that times out reports the index it was given, even if the real one fell.
+	// Ask again without blocking. A blocking query that times out reports the index that it was given, even if the real index
+	// fell.
 	return w.list(ctx, client.Blocking{})
 }
