@@ -12,10 +12,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// access is who may reach a backend, and where. A route leads to any of the backend's members, so it has the restrictions of all.
+// access says who may reach a backend, and on which entrypoints. A route can lead to any member of the backend, so it must have
+// the restrictions of all members.
 type access struct {
 	route.Access
-	// entrypoints is nil for the default ones.
+	// entrypoints is nil if the backend is on the default entrypoints.
 	entrypoints []string
 }
 
@@ -65,7 +66,8 @@ func (in *interpretation) accessOf(candidates []*candidate) (a access) {
 	return a
 }
 
-// restrict gives the rules with this access on top of their own, and only on its entrypoints.
+// restrict returns the rules with a's restrictions added to their own. If a names entrypoints, a rule that is on none of them
+// is moved to each of them.
 func (a access) restrict(all []route.Rule) (restricted []route.Rule) {
 	for _, rule := range all {
 		rule.Access = a.Tighten(rule.Access)
@@ -91,10 +93,12 @@ func (a access) restrict(all []route.Rule) (restricted []route.Rule) {
 	return restricted
 }
 
-// admissible leaves out two kinds of candidate: those that a route or a TCP port would reach without the restrictions that
-// they ask for, and those whose restrictions would take a route away from the other instances of their job.
+// admissible returns the candidates that may be in a backend. It leaves out two kinds. The first would be reached, by a route
+// or a TCP port, without the restrictions that it asks for. The second has restrictions that would take a route away from the
+// other instances of its job.
 func (in *interpretation) admissible(candidates []*candidate) []*candidate {
-	// leader is what the first candidate of an origin asks for, narrowed by those admitted since.
+	// leader holds the role and the entrypoints of an origin's first candidate. Each further candidate that is admitted may
+	// narrow the entrypoints.
 	type leader struct {
 		role        role
 		entrypoints []string
@@ -153,8 +157,8 @@ func (in *interpretation) warnOfDeadEnds(a access) {
 	}
 }
 
-// closedForBadValues gives closed rules for the candidates that ask for a restriction and have a bad value.
-// Without them, a shorter path or a wildcard might lead to the same server.
+// closedForBadValues returns closed rules for the routes of each candidate that asks for a restriction and has a bad value in
+// its tags. Without these rules, its requests might reach the same server unrestricted, by a shorter path or a wildcard.
 func (in *interpretation) closedForBadValues(candidates []*candidate, w *Wanted) (closed []route.Rule) {
 	for _, c := range candidates {
 		if c.badValue == nil || in.accessOf([]*candidate{c}).IsOpen() {

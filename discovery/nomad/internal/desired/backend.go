@@ -20,7 +20,7 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 		w = in.settings(candidates)
 	} else if w.Growth == (Growth{}) {
 		w.Growth = in.policy.growth
-		// The slots tag is unknown, so don't take away what it may have asked for.
+		// The value of the slots tag is not known. With a base of 0, no slots that the tag may have asked for are taken away.
 		w.Growth.Base = 0
 	}
 	if leader.routed != nil {
@@ -85,8 +85,8 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 	return w
 }
 
-// settings takes the backend's settings from the leader, and its routes from
-// every stable instance, so that an old domain works until its last instance goes.
+// settings returns a Wanted without members. Its settings come from the leader, which is the first candidate. Its routes come
+// from every candidate with the leader's role, so that an old domain works until its last instance goes.
 func (in *interpretation) settings(candidates []*candidate) *Wanted {
 	leader := candidates[0]
 	w := &Wanted{Settings: in.settingsOf(leader), Link: leader.tags.Link, Growth: in.policy.growth, Since: leader.since()}
@@ -157,14 +157,15 @@ func (in *interpretation) settingsOf(c *candidate) plan.Settings {
 	return s
 }
 
-// needsOnlyPlainServers reports whether neither a backend's settings nor its defaults give its servers an option, but for the check.
+// needsOnlyPlainServers reports whether a backend's servers need no option apart from the health check, neither from the
+// backend's settings nor from its defaults section.
 func (s Site) needsOnlyPlainServers(settings plan.Settings) bool {
 	inheritsNothing := s.Link == plan.Link{} && s.ServerWords == "" && !s.Unprobed && !s.FixedSlots && !s.DynamicCookie
 	return inheritsNothing && settings.Balance != staticBalance && settings.MaxConn == 0 && settings.Cookie == "" &&
 		!options.Carried(settings.Options).Has(options.SlowStart)
 }
 
-// staticBalance takes neither new servers nor new weights at run time.
+// staticBalance is the algorithm under which HAProxy accepts neither new servers nor new weights at run time.
 const staticBalance plan.Balance = "static-rr"
 
 // levelWeights gives all members the default weight under static-rr, where HAProxy can't change a weight at run time.
@@ -184,7 +185,8 @@ func (in *interpretation) levelWeights(w *Wanted) {
 	}
 }
 
-// disagreements lists the keys that apply to a whole backend and differ.
+// disagreements returns the keys whose values differ between a and b, among the keys that apply to routes or to a whole
+// backend.
 func (in *interpretation) disagreements(a, b options.Raw) []string {
 	return slices.DeleteFunc(in.policy.tags.Keys(options.Route, options.Backend), func(key string) bool { return slices.Equal(a[key], b[key]) })
 }
@@ -203,9 +205,9 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 	}
 }
 
-// keepUnresolved keeps the previous members whose host names have not resolved yet. After a restart it is not known which
-// slot came from which name, so any member that is missing from next may be kept, up to one for each such instance.
-// It also keeps the stored members that may be in Consul, until that has been read.
+// keepUnresolved copies into next the members of last whose host names have not resolved yet. After a restart it is not known
+// which slot came from which name. Any stored member that next lacks may then be kept, up to one for each unresolved instance.
+// It also keeps the stored members that may be in Consul, until Consul has been read.
 func (in *interpretation) keepUnresolved(next, last *Wanted) {
 	if last == nil {
 		return

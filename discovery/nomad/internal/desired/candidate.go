@@ -38,13 +38,14 @@ type candidate struct {
 	tags *options.Tags
 	// badValue, if set, is a mistake in the tags. Their settings and routes are then not used.
 	badValue error
-	// closed says why it must get no route.
+	// closed, if set, says why the candidate must get no route.
 	closed error
-	// jobAccess is what the job of a canary asks for, which its canary tags can't loosen.
+	// jobAccess is set for a canary. It holds the job's regular tags, parsed, whose restrictions the canary tags can't loosen.
 	jobAccess *options.Parsed
-	// jobTags gives our tags as its job has them, before Nomad interpolates them. It is nil if the job is not known.
+	// jobTags returns our tags as they are written in the job, before Nomad interpolates them. It is nil if the job is not
+	// known.
 	jobTags func() options.Raw
-	// jobDomains are those of a canary's job, as opposed to its canary tags.
+	// jobDomains is set for a canary. It holds the domains in the job's regular tags, as opposed to its canary tags.
 	jobDomains []string
 	Judgement
 	// traefik is nil if the instance has none of Traefik's tags.
@@ -55,7 +56,8 @@ type candidate struct {
 	isTraefikCanary bool
 }
 
-// rejection says why an instance cannot be a server, or returns "". filtered means that this is expected, and no mistake.
+// rejection returns the reason why an instance cannot be a server, or "" if it can. filtered means that leaving the instance
+// out is expected, and not a mistake.
 func (p *Policy) rejection(instance *catalog.Instance, own options.Raw) (reason string, filtered bool) {
 	switch {
 	case len(p.datacenters) > 0 && !slices.Contains(p.datacenters, instance.Datacenter):
@@ -91,7 +93,8 @@ func (p *Policy) followsTraefik(instance *catalog.Instance, own options.Raw) boo
 	return p.traefikTags && !own.AsksForRoutes() && traefik.Read(instance.Tags).AsksForRoutes()
 }
 
-// restricts reports whether an instance's own tags or meta ask for a restriction, even one with a mistake.
+// restricts reports whether an instance's own tags or meta ask for a restriction. A restriction with a mistake in it counts
+// too.
 func (p *Policy) restricts(instance *catalog.Instance, own options.Raw) bool {
 	return p.tags.Parse(p.newCandidate(instance, own).raw, "").Restricts()
 }
@@ -105,7 +108,8 @@ func (p *Policy) wantsRoutes(instance *catalog.Instance, own options.Raw) bool {
 	return *cmp.Or(enable, new(p.exposes(instance))) && (follows || own.AsksForRoutes())
 }
 
-// newCandidate is given the instance's own tags, which it does not change.
+// newCandidate works out an instance's role, and merges its raw tags with its job's tags and meta. own holds our tags from the
+// instance's registration, and is not changed.
 func (p *Policy) newCandidate(instance *catalog.Instance, own options.Raw) *candidate {
 	c := &candidate{instance: instance, origin: originOf(instance), raw: own}
 	flagged := instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary
@@ -123,13 +127,14 @@ func (p *Policy) newCandidate(instance *catalog.Instance, own options.Raw) *cand
 		}
 		switch {
 		case flagged:
-			// Nomad replaces the tags with the canary tags. We add them instead,
-			// or a canary would lose its service's ssl or enable.
+			// Nomad gives a canary its canary tags in place of the regular tags. We lay the canary tags over the regular tags
+			// instead, or a canary would lose tags such as ssl and enable.
 			job := options.Overlay(meta, p.tags.Collect(literals(spec.Tags)))
 			c.jobDomains = p.tags.Parse(job, "").Domains
 			c.raw = options.Overlay(job, p.tags.CollectMeta(spec.CanaryMeta), c.raw)
 		case wearsCanaryTags:
-			// Nomad stops the old instances about when it rewrites these tags.
+			// The instance has been promoted, but still has its canary tags. Use the job's regular tags at once, because Nomad
+			// stops the old instances at about the time that it rewrites these tags.
 			c.role, c.raw = promoted, options.Overlay(meta, p.tags.Collect(literals(spec.Tags)))
 		case len(meta) > 0:
 			c.raw = options.Overlay(meta, c.raw)
@@ -172,8 +177,8 @@ func (c *candidate) inherit(leader *candidate) {
 	c.raw = options.Overlay(inherited, c.raw)
 }
 
-// hasTemplatesOf reports whether the candidate's job has each of another's tags that Nomad interpolates. A restriction that only
-// the other's version of the job has can't be read from this candidate.
+// hasTemplatesOf reports whether every tag with ${...} in the job of other is written the same way in the job of c. Only then
+// can the filled-in values be taken from c. Otherwise other's version of the job may have a restriction that c lacks.
 func (c *candidate) hasTemplatesOf(other *candidate) bool {
 	if c.jobTags == nil {
 		return false
@@ -187,8 +192,8 @@ func (c *candidate) hasTemplatesOf(other *candidate) bool {
 	return true
 }
 
-// byPrecedence puts first the instance whose settings count: stable before
-// canary, then the newest version of a job, then the newest registration.
+// byPrecedence orders candidates so that the one whose settings count comes first. It puts registered instances before stranded
+// ones, then stable instances before canaries, then the newest job version first, and then the newest registration first.
 func byPrecedence(a, b *candidate) int {
 	order := cmp.Or(
 		cmp.Compare(sortLast(a.instance.Stranded), sortLast(b.instance.Stranded)),
@@ -233,7 +238,7 @@ func (c *candidate) since() uint64 {
 	return c.instance.CreateIndex
 }
 
-// routes are those that its tags ask for, before any restriction.
+// routes returns the rules that the candidate's tags ask for, without any restriction.
 func (c *candidate) routes() (all []route.Rule) {
 	t := c.tags
 	add := func(host, path string, action route.Action) {

@@ -28,7 +28,7 @@ func tcpCheck() plan.Check {
 	return plan.Check{Kind: plan.CheckTCP, Interval: defaultCheckInterval, Timeout: defaultCheckTimeout}
 }
 
-// Limits on the checks of a job that HAProxy makes. For a check beyond them, the daemon asks for Nomad's verdict.
+// Limits on the job checks that HAProxy reproduces. If a check exceeds them, the daemon asks for Nomad's verdict instead.
 const (
 	maxRequests, maxHeaders = 8, 8
 	maxTextSize             = 256
@@ -45,16 +45,18 @@ func SameTest(a, b plan.Check) bool {
 
 // Judgement says how the daemon and HAProxy find out whether an instance is healthy.
 type Judgement struct {
-	// Check is what HAProxy and the daemon's probe make, at CheckPort unless that is 0.
+	// Check is the health check that HAProxy and the daemon's probe make. It goes to CheckPort, or to the instance's own port
+	// if CheckPort is 0.
 	Check     plan.Check
 	CheckPort uint16
 	// FromJob means that Check stands for checks that Nomad makes too.
 	FromJob bool
-	// AskNomad, if set, says why Check is not enough, so that Nomad's verdict must pass as well, or Consul's for an instance there.
+	// AskNomad, if set, says why Check is not enough. The instance must then also pass Nomad's checks, or Consul's if it
+	// registers in Consul.
 	AskNomad string
 }
 
-// judgementOf gives an instance's checks: the job's own, unless tags replace them.
+// judgementOf returns how an instance's health is checked: by the job's own checks, unless tags replace them.
 func judgementOf(instance *catalog.Instance, t *options.Tags) (j Judgement) {
 	if t.CheckOff {
 		return Judgement{Check: plan.Check{Kind: plan.CheckOff}}
@@ -78,19 +80,19 @@ func judgementOf(instance *catalog.Instance, t *options.Tags) (j Judgement) {
 		j.Check = options.WithRequests(j.Check, []options.CheckRequest{{Method: http.MethodGet, Path: cmp.Or(t.CheckPath, "/"), Host: t.CheckHost}})
 	}
 	if t.CheckPath != "" || t.CheckHost != "" {
-		// Nomad makes another check, so its verdict says nothing of this one.
+		// The tags have changed the check, so Nomad's verdict is about a different check and does not apply.
 		j.FromJob, j.AskNomad = false, ""
 		if instance.Consul.IsRegistered && len(blocks) > 0 {
 			j.AskNomad = "Consul makes the job's own checks"
 		}
 	}
-	// Another port seldom speaks the service's protocol, so ask it as Nomad does.
+	// A separate check port seldom speaks the service's protocol, so check it as Nomad does, and ignore the server's Link.
 	j.Check.Direct = j.Check.Kind == plan.CheckHTTP && (j.Check.TLS || j.CheckPort != 0)
 	j.Check.Interval = cmp.Or(t.CheckInterval, j.Check.Interval)
 	return j
 }
 
-// rank prefers the check that says most about readiness for traffic.
+// rank scores a check by how much it says about readiness for traffic. A higher score says more.
 func rank(block client.CheckBlock) int {
 	switch {
 	case block.Type != "http":
@@ -105,8 +107,8 @@ func checkTime(given, fallback time.Duration) time.Duration {
 	return min(max(cmp.Or(given, fallback), options.MinCheckInterval), time.Hour).Truncate(time.Millisecond)
 }
 
-// jobJudgement joins a job's checks into one check of HAProxy's. Only those with the same port and protocol can be joined.
-// If one is left over, AskNomad says why.
+// jobJudgement combines a job's checks into one HAProxy check. Only checks with the same port and protocol can be combined. If
+// HAProxy can't reproduce some check, AskNomad says why.
 func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOverride string) Judgement {
 	j := Judgement{Check: tcpCheck(), FromJob: true}
 	var requests []options.CheckRequest
@@ -160,8 +162,8 @@ func jobJudgement(blocks []client.CheckBlock, instance *catalog.Instance, hostOv
 
 var (
 	headerName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-	// withheldHeader matches the headers that HAProxy is not given: those that may be secret, since anyone may read its
-	// configuration, and those that it sets itself to frame the request.
+	// withheldHeader matches the headers that are never written into an HAProxy check. Some may hold secrets, and anyone may
+	// read HAProxy's configuration. The others frame the request, and HAProxy sets them itself.
 	withheldHeader = regexp.MustCompile(`(?i)auth|cookie|token|secret|key|pass|^(content-length|transfer-encoding|connection)$`)
 	printable      = regexp.MustCompile(`^[ -~]*$`)
 )

@@ -23,9 +23,10 @@ import (
 // maxProblems bounds the messages about one service.
 const maxProblems = 20
 
-// Site is what the operator's side adds to a policy, for one service.
+// Site holds what Interpret must know about one service's surroundings, beyond the source's Policy: the operator's
+// configuration and the Target's abilities.
 type Site struct {
-	// Defaults names the section that backends inherit, which has this Mode and gives this Inheritance.
+	// Defaults names the defaults section that backends inherit. Mode and Inheritance describe that section.
 	Defaults string
 	Mode     plan.Mode
 	plan.Inheritance
@@ -37,7 +38,7 @@ type Site struct {
 	Edge      edge.Site
 	// AllowsHostless means that the service's namespace may have routes without a host.
 	AllowsHostless bool
-	// Own says which of our own listeners is at an address, or "". It may be nil.
+	// Own returns a description of our own listener at an address, or "" if we don't listen there. It may be nil.
 	Own func(netip.AddrPort) string
 	// CAFile verifies servers tagged ssl=verify.
 	CAFile string
@@ -67,7 +68,7 @@ type interpretation struct {
 	policy  *Policy
 	site    Site
 	service *catalog.Service
-	// job is set while the problems that are noted are those of one job's tags.
+	// job is the id that note puts into each problem. It is set only while the tags of one job are being checked.
 	job string
 }
 
@@ -90,7 +91,8 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 		in.LeftOut = append(in.LeftOut, out)
 	}
 
-	// Canaries with a domain or conditions of their own go apart, into a canary backend. All other candidates are shared.
+	// Canaries with a domain or conditions of their own go into apart, and get a canary backend. All other candidates go into
+	// shared, for the service's regular backends. A canary that also takes regular traffic goes into both.
 	var shared, apart []*candidate
 	for _, c := range candidates {
 		own := ownDomains(c, candidates, variantNamed(lastShared, ""))
@@ -164,7 +166,8 @@ func (in *interpretation) leaveOut(instance *catalog.Instance, allocation, reaso
 	}
 }
 
-// candidates gives the usable, enabled instances in order of precedence.
+// candidates returns the usable, enabled instances in order of precedence. wasExposed says whether the service's regular
+// backends had members in the previous result.
 func (in *interpretation) candidates(wasExposed bool) []*candidate {
 	p := in.policy
 	var all, enabled []*candidate
@@ -190,7 +193,7 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		in.fail(problem.NoUsableAddress, "it asks for routes, and has no instance that can be a server: %s", unserved)
 	}
 	slices.SortFunc(all, byPrecedence)
-	// The instances of one job version lie together, and mostly have the same tags.
+	// After sorting, the instances of one job version are adjacent. Most have the same tags, so the previous result is reused.
 	var previous *candidate
 	var parsed *options.Parsed
 	for _, c := range all {
@@ -270,7 +273,7 @@ func (in *interpretation) warnOfOwnAddress(c *candidate) {
 	}
 }
 
-// hasOwnConditions reports whether a canary asks for the clients that some conditions choose.
+// hasOwnConditions reports whether the candidate is a canary whose match.* conditions differ from its job's regular ones.
 func (c *candidate) hasOwnConditions() bool {
 	return c.role == canary && c.badValue == nil && c.routed == nil && !c.tags.When.IsZero() && c.tags.When != c.jobConditions()
 }
@@ -282,7 +285,7 @@ func (c *candidate) jobConditions() condition.Set {
 	return c.jobAccess.When
 }
 
-// ownDomains gives the domains that a canary has and its service has not.
+// ownDomains returns the domains that only a canary asks for, and the rest of its service does not.
 func ownDomains(c *candidate, all []*candidate, main *Wanted) []string {
 	if c.role != canary || c.badValue != nil {
 		return nil

@@ -22,7 +22,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Policy is how one source's services become backends.
+// Policy holds a source's settings for turning services into backends. It is unrelated to the operator's policies for requests.
 type Policy struct {
 	SourceID   string
 	SourceName string
@@ -39,7 +39,7 @@ type Policy struct {
 	tags                              *options.Parser
 	exposedByDefault, exposedInConsul bool
 	strictTags, traefikTags           bool
-	// agents are the addresses of Nomad's API, as far as they are IP addresses.
+	// agents are the addresses of Nomad's API. An agent that is given by a host name, other than localhost, is left out.
 	agents      []netip.AddrPort
 	consulAgent netip.AddrPort
 }
@@ -83,7 +83,7 @@ func NewPolicy(source models.Nomad) (*Policy, error) {
 	return policy, nil
 }
 
-// StaticSourceID stands for the services outside Nomad, which have no source.
+// StaticSourceID is the source id under which the loop keeps the services outside Nomad, which have no real source.
 const StaticSourceID = "5a71c000-6e0b-4d1f-9c3a-0f5e7b2d8a41"
 
 // NewStaticPolicy derives the policy of the services outside Nomad.
@@ -93,13 +93,14 @@ func NewStaticPolicy(services []models.StaticService) *Policy {
 	for _, s := range services {
 		source.Allowlist = append(source.Allowlist, s.Namespace+"/"+s.Name)
 	}
-	// Only allowed_networks can be at fault.
+	// NewPolicy can fail only on allowed_networks, which is empty here.
 	policy, _ := NewPolicy(source)
 	policy.growth.Base = 1
 	return policy
 }
 
-// isRemote reports whether an instance is to serve only while the preferred datacenter has none that does.
+// isRemote reports whether an instance is outside the preferred datacenter. Such an instance serves only while no instance in
+// the preferred datacenter does.
 func (p *Policy) isRemote(instance *catalog.Instance) bool {
 	return p.preferredDatacenter != "" && instance.Datacenter != p.preferredDatacenter
 }
@@ -120,7 +121,7 @@ func (p *Policy) exposes(instance *catalog.Instance) bool {
 	return p.exposedByDefault
 }
 
-// AsksForRoutes reports whether some tags do, in either dialect.
+// AsksForRoutes reports whether some tags ask for routes, either by our keys or by Traefik's.
 func (p *Policy) AsksForRoutes(tags []string) bool {
 	return p.tags.Collect(tags).AsksForRoutes() || traefik.Read(tags).AsksForRoutes()
 }
@@ -128,7 +129,7 @@ func (p *Policy) AsksForRoutes(tags []string) bool {
 // HasProxyTags reports whether a service in Consul asks to be served, and would be if the source read Consul.
 func (p *Policy) HasProxyTags(declared consuljobs.Declaration) bool {
 	out, isExcluded := p.exclusion(declared.ID())
-	// A name that has yet to be interpolated counts as a bad one.
+	// exclusion takes a name that still holds ${...} for an invalid name. So only a filter rules a service out here.
 	isFiltered := isExcluded && out.Filtered
 	return !isFiltered && declared.HasProxyTags(p.tags)
 }
@@ -147,7 +148,7 @@ type Growth struct {
 	Exponential bool
 }
 
-// Fit gives the least allowed number of slots that holds n instances.
+// Fit returns the smallest number of slots that the growth steps reach and that holds n instances, up to convention.MaxSlots.
 func (g Growth) Fit(n int) int {
 	slots := max(g.Base, 1)
 	for slots < n {
@@ -197,12 +198,12 @@ func listed(patterns []string, service client.ServiceID) bool {
 	})
 }
 
-// UnmatchablePatterns lists the filters that name no namespace, and so match no service.
+// UnmatchablePatterns returns the allowlist and denylist entries that can never match, because they lack the namespace.
 func (p *Policy) UnmatchablePatterns() []string {
 	return slices.DeleteFunc(slices.Concat(p.allowlist, p.denylist), func(pattern string) bool { return strings.ContainsAny(pattern, "/-*?[") })
 }
 
-// allows guards the addresses that HAProxy and the daemon's probes connect to.
+// allows reports whether HAProxy and the daemon's probes may connect to an address.
 func (p *Policy) allows(ip netip.Addr) bool {
 	if len(p.networks) == 0 {
 		return !ip.IsLinkLocalUnicast() && !ip.IsMulticast() && !ip.IsUnspecified()
@@ -210,8 +211,7 @@ func (p *Policy) allows(ip netip.Addr) bool {
 	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(ip) })
 }
 
-// BackendName names a new backend. If its plain name is taken it gets a suffix
-// that depends on the owner alone.
+// BackendName returns the name for a new backend. If the plain name is taken, it adds a suffix that depends only on the owner.
 func BackendName(owner plan.Owner, taken func(name string) bool) string {
 	name := convention.BackendPrefix
 	if owner.SourceName != "" {

@@ -14,11 +14,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// Several jobs, groups and ports may register one service name. A route must lead only to those that ask for it. So the
-// instances are divided into shares, one for each distinct set of origins that ask for a route, and each share gets a
-// backend.
+// Several jobs, groups and ports may register the same service name, and a route must lead only to the instances that ask for
+// it. So the routes are grouped by the set of origins that ask for them. The instances of each such set form a "share", and
+// each share gets its own backend.
 
-// origin is one service block of one job, in all of its versions, or one of Traefik's services.
+// origin says where an instance comes from: one service block of one job, across all versions of the job. For an instance that
+// Traefik's tags route, it is the Traefik service instead.
 type origin struct{ job, group, block string }
 
 func originOf(instance *catalog.Instance) origin {
@@ -34,8 +35,8 @@ func originOf(instance *catalog.Instance) origin {
 	return o
 }
 
-// keyOf gives the requests that a rule asks for. The routes map may have split a rule
-// without a priority into a prefix and an exact path, which are the same rule here.
+// keyOf returns a key for the requests that a rule matches. The routes map may store a rule without a priority as two entries,
+// a prefix and an exact path. Both get the same key here.
 func keyOf(rule route.Rule) route.Key {
 	if !rule.Ranked {
 		rule.Match = plan.MatchSegments
@@ -46,9 +47,9 @@ func keyOf(rule route.Rule) route.Key {
 // share is the instances of one backend.
 type share struct {
 	candidates []*candidate
-	// keys are the routes that exactly these instances ask for. Nil means all of their routes.
+	// keys are the routes that these instances ask for and no others do. Nil stands for all routes that they ask for.
 	keys []route.Key
-	// name is the backend's Variant.Name, once it has one.
+	// name is the backend's Variant.Name. It is valid once named is true.
 	name  string
 	named bool
 }
@@ -97,13 +98,14 @@ func variantNamed(all []*Wanted, name string) *Wanted {
 	return nil
 }
 
-// share groups the candidates by route. unrouted are those of jobs that ask for no route at all.
+// share divides the candidates into shares, by the routes that they ask for. unrouted holds the candidates of jobs that ask for
+// no route at all.
 func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares []*share, unrouted []*candidate) {
 	groups := byOrigin(candidates)
 	if len(groups) == 1 && len(last) <= 1 && !in.jobRoutesElsewhere(candidates[0]) {
 		return []*share{{candidates: candidates}}, nil
 	}
-	// askers holds the numbers of the origins that ask for each key.
+	// askers holds, for each key, the indexes in groups of the origins that ask for it.
 	askers, routingJobs, asks := map[route.Key][]int{}, map[string]bool{}, make([]bool, len(groups))
 	var keys []route.Key
 	for i, group := range groups {
@@ -142,7 +144,7 @@ func (in *interpretation) share(candidates []*candidate, last []*Wanted) (shares
 	return in.bounded(shares), unrouted
 }
 
-// byOrigin groups candidates in their order, and gives each the number of its group.
+// byOrigin groups the candidates by origin, keeping their order. It sets each candidate's group to the index of its group.
 func byOrigin(candidates []*candidate) (groups [][]*candidate) {
 	numbers := make(map[origin]int, len(candidates))
 	for _, c := range candidates {
@@ -178,8 +180,8 @@ func (in *interpretation) bounded(shares []*share) []*share {
 	return shares[:min(len(shares), maxShares)]
 }
 
-// jobRoutesElsewhere reports whether a candidate asks for no route, and another block
-// of its job does. It holds also while that block has no instance.
+// jobRoutesElsewhere reports whether a candidate asks for no route, while another block with the same service name in its job
+// does. That other block counts even while it has no instance.
 func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
 	spec := c.instance.Spec
 	return spec != nil && c.routed == nil && !c.raw.AsksForRoutes() && c.role == stable && slices.ContainsFunc(spec.Namesakes, func(other *catalog.Spec) bool {
@@ -187,7 +189,8 @@ func (in *interpretation) jobRoutesElsewhere(c *candidate) bool {
 	})
 }
 
-// withTwins adds, to an origin whose tags have a bad value, the instances of its job that have the very same tags.
+// withTwins returns own, the candidates of one origin. If their tags have a bad value, it adds the candidates of the same job
+// that have exactly the same tags.
 func withTwins(own, all []*candidate) []*candidate {
 	first := own[0]
 	if first.badValue == nil {
@@ -198,7 +201,8 @@ func withTwins(own, all []*candidate) []*candidate {
 	})...)
 }
 
-// keysAskedFor gives the routes of one origin's instances. Where their tags can't be trusted, they keep what they had.
+// keysAskedFor returns the keys of the routes that one origin's instances ask for. An instance whose tags can't be trusted
+// keeps the routes of its previous backend.
 func (in *interpretation) keysAskedFor(candidates []*candidate, last []*Wanted) (keys []route.Key) {
 	seen, allowed := map[route.Key]bool{}, in.accessOf(candidates)
 	var trusted *candidate
@@ -237,8 +241,8 @@ func (in *interpretation) keysAskedFor(candidates []*candidate, last []*Wanted) 
 	return keys
 }
 
-// nameShares names each share after the previous backend that had its routes, or else its origins. Other shares get a new
-// name. The unrouted candidates join the main backend.
+// nameShares gives each share the name of the previous backend that had its routes. Failing that, it takes the name of a
+// backend that had its origins, and failing that a new name. The unrouted candidates join the main backend, whose name is "".
 func nameShares(shares []*share, last []*Wanted, unrouted []*candidate, isLoaded func(*Wanted) bool) []*share {
 	taken := map[string]bool{}
 	last = slices.SortedFunc(slices.Values(last), func(a, b *Wanted) int { return cmp.Compare(a.Variant.Name, b.Variant.Name) })
@@ -254,7 +258,8 @@ func nameShares(shares []*share, last []*Wanted, unrouted []*candidate, isLoaded
 			return slices.ContainsFunc(s.candidates, func(c *candidate) bool { return slices.Contains(w.origins, c.origin) })
 		},
 	}
-	// Backends that HAProxy has come first. One that is only planned would leave its routes on an emptied backend until the reload.
+	// Match the backends that HAProxy has loaded first. If a share took a backend that is only planned, its routes would lead
+	// to an emptied backend until the reload.
 	for _, loaded := range []bool{true, false} {
 		for _, fits := range criteria {
 			for _, before := range last {

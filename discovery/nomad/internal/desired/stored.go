@@ -7,8 +7,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// StoredRules gives the rules that a backend's stored entries stand for, so that they
-// follow the operator's changes even while their service can't be read.
+// StoredRules rebuilds a backend's rules from its entries in the stored routes map. With these rules, the operator's changes
+// apply to the backend's routes even while its service can't be read.
 func StoredRules(backend *plan.Backend, entries []route.Entry) (all []route.Rule) {
 	lists := map[string]*policy.List{}
 	for _, e := range entries {

@@ -15,12 +15,13 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/traefik"
 )
 
-// With traefik_tags, an instance that names no route in our own tags is one candidate for each of Traefik's services that it defines.
+// With traefik_tags, Traefik's tags route each instance that asks for no route in our own tags. Those tags may define several
+// Traefik services, and the instance becomes one candidate for each of them.
 
-// traefikRouting is a candidate's part in one of those services.
+// traefikRouting holds the Traefik service that a candidate belongs to, and the routes to that service.
 type traefikRouting struct {
 	*traefik.Service
-	// Routing is that of all the service's instances.
+	// Routing is merged from all instances of the Traefik service.
 	traefik.Routing
 }
 
@@ -47,20 +48,21 @@ func (p *Policy) Middlewares(service *catalog.Service) (all []traefik.Definition
 	return all
 }
 
-// revisionOfTags dates an instance's tags by a Raft index. Those of a canary count as the oldest until it is promoted.
+// revisionOfTags returns a Raft index that says how recent an instance's tags are. For a canary it returns 0, so that its tags
+// count as the oldest until it is promoted.
 func revisionOfTags(instance *catalog.Instance) uint64 {
 	switch {
 	case instance.Allocation != nil && instance.Allocation.DeploymentStatus.Canary:
 		return 0
 	case instance.Spec != nil && (len(instance.Spec.CanaryTags) == 0 || instance.Consul.IsRegistered):
-		// Consul has indexes of its own.
+		// A Consul registration's ModifyIndex can't be compared with Nomad's indexes, so the job's index is used for it too.
 		return instance.Spec.JobModified
 	}
 	// The job is not known, or one version of it has both tags and canary tags.
 	return instance.ModifyIndex
 }
 
-// HostsIn lists the hosts in some tags that the source must look up.
+// HostsIn returns the host names in some tags that the catalog must resolve: the hosts of Traefik's forwardauth middlewares.
 func (p *Policy) HostsIn(tags []string) []string {
 	if !p.traefikTags {
 		return nil
@@ -93,7 +95,7 @@ func (in *interpretation) traefikEnables(c *candidate) *bool {
 	return c.traefik.Enable
 }
 
-// hintAtTraefik tells of Traefik's tags that have no effect.
+// hintAtTraefik warns of Traefik tags on a candidate that have no effect.
 func (in *interpretation) hintAtTraefik(c *candidate) {
 	if !c.traefik.AsksForRoutes() {
 		return
@@ -116,13 +118,14 @@ func (in *interpretation) hintAtTraefik(c *candidate) {
 	}
 }
 
-// withTraefik replaces the candidates that Traefik's tags route.
+// withTraefik replaces each candidate that Traefik's tags route by one candidate for each Traefik service that it defines.
 func (in *interpretation) withTraefik(candidates []*candidate) (all []*candidate) {
 	follows := func(c *candidate) bool { return c.traefik.AsksForRoutes() && !c.raw.AsksForRoutes() }
 	if !in.policy.traefikTags || !slices.ContainsFunc(candidates, follows) {
 		return candidates
 	}
-	// Where jobs opt in, an instance without the tag is one that Traefik leaves out, such as a canary.
+	// If some instance has traefik.enable, the service opts in by that tag. Traefik then leaves out an instance without the
+	// tag, such as a canary, and so do we.
 	optsIn := slices.ContainsFunc(candidates, func(c *candidate) bool { return c.traefik != nil && c.traefik.Enable != nil && follows(c) })
 	var routed []*candidate
 	var previous *candidate

@@ -13,25 +13,25 @@ import (
 
 // Variant tells apart the backends of one service. The zero value is the main one.
 type Variant struct {
-	// Canary marks the backend of canaries that have a domain of their own.
+	// Canary marks the backend for canaries that have a domain or conditions of their own.
 	Canary bool
-	// Name is set in each further backend for instances that ask for other routes.
+	// Name is empty for the main backend. Instances that ask for other routes get a further backend, which has a name.
 	Name string
 }
 
-// VariantOf gives the variant of a stored backend.
+// VariantOf returns the variant of a stored backend.
 func VariantOf(owner plan.Owner) Variant { return Variant{Canary: owner.Canary, Name: owner.Variant} }
 
 // Wanted is what one backend should be. It is never modified once made.
 type Wanted struct {
 	Variant  Variant
 	Settings plan.Settings
-	// Link is that of spare slots when no member says otherwise.
+	// Link is the Link that spare slots get, unless a member needs another.
 	Link plan.Link
 	// Growth is the zero value while only the stored backend is known.
 	Growth Growth
 	Routes []route.Rule
-	// Since orders rival claims to a host.
+	// Since is the Raft index that dates the backend's claim to its hosts. Where claims conflict, the lowest index wins.
 	Since uint64
 	// Revision is the Raft index of the newest job version among the members.
 	Revision uint64
@@ -41,11 +41,11 @@ type Wanted struct {
 	Unprobed      bool
 	// TakesPlainServers means that a server with nothing but an address and a weight may be added at run time.
 	TakesPlainServers bool
-	// CanaryPercent is the share of the members marked Canary.
+	// CanaryPercent is the percentage of traffic that goes to the members marked Canary, all together.
 	CanaryPercent int
 	// Members are sorted by address, which is unique.
 	Members []Member
-	// origins are where the last members came from.
+	// origins are the origins of the members. An emptied backend keeps the origins of its last members.
 	origins []origin
 }
 
@@ -56,7 +56,8 @@ type Member struct {
 	Link   plan.Link
 	Weight int
 	Canary bool
-	// Settings are those that the member's own tags and job ask for. It is nil if those can't be trusted or are not known.
+	// Settings are the backend settings that the member's own tags and job ask for. The field is nil if the tags can't be
+	// trusted or the job is not known.
 	Settings *plan.Settings
 	// Pending means that the member's own check is not known yet, so it can't be let in.
 	Pending bool
@@ -77,7 +78,7 @@ func (w *Wanted) Member(address netip.AddrPort) *Member {
 	return &w.Members[i]
 }
 
-// sortMembers keeps the first member at each address.
+// sortMembers sorts the members by address. Of several members with the same address, it keeps the first.
 func (w *Wanted) sortMembers() {
 	// A Member is large, so the indexes are sorted, and each member is copied only once.
 	order := make([]int, len(w.Members))
@@ -94,7 +95,7 @@ func (w *Wanted) sortMembers() {
 	w.Members = sorted
 }
 
-// Emptied is the same backend without members.
+// Emptied returns a copy of the backend without members, or nil if w is nil.
 func (w *Wanted) Emptied() *Wanted {
 	if w == nil {
 		return nil

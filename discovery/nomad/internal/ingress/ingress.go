@@ -20,7 +20,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// Settings has the fields of nomad.Ingress, which describes them.
+// Settings mirrors nomad.Ingress. See that type for the meaning of each field.
 type Settings struct {
 	HTTPBind, HTTPSBind  string
 	CertDir, CertList    string
@@ -39,7 +39,7 @@ type Settings struct {
 // TCPPort has the fields of nomad.TCPPort.
 type TCPPort struct{ Bind, Source, Namespace, Service string }
 
-// Entrypoints lists those of Edge, after those of HTTPBind and HTTPSBind.
+// Entrypoints returns all entrypoints: first "http" and "https", if HTTPBind and HTTPSBind are set, and then Edge.Entrypoints.
 func (s Settings) Entrypoints() (all []models.Entrypoint) {
 	plain := models.Entrypoint{Name: "http", Bind: strings.Split(s.HTTPBind, ","), TrustedProxies: s.TrustedProxies}
 	if s.HTTPSRedirect {
@@ -98,7 +98,8 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 	var err error
 	checked.Edge, err = edge.Check(all)
 	errs = append(errs, err)
-	// sharedPorts lets only one entrypoint in mode tcp share each port.
+	// An entrypoint in mode tcp may share its port with an HTTPS entrypoint. sharedPorts records those ports, so that a second
+	// tcp entrypoint on the same port is refused.
 	sharedPorts := map[string]bool{}
 	for i, e := range checked.Edge.Entrypoints {
 		what := "entrypoint " + e.Name
@@ -147,7 +148,8 @@ func (s Settings) Check() (reconcile.Ingress, error) {
 	return checked, errors.Join(errs...)
 }
 
-// normalBinds spells each address in one way, so that equal ones can be recognised. It leaves a faulty one as it is.
+// normalBinds returns the binds in one canonical spelling, so that equal addresses compare equal. An invalid bind is left as it
+// is.
 func normalBinds(binds []string) []string {
 	normal := make([]string, len(binds))
 	for i, bind := range binds {
@@ -179,7 +181,7 @@ func addressesOf(address string) (all []netip.AddrPort) {
 	if !bind.IP.IsUnspecified() {
 		return []netip.AddrPort{netip.AddrPortFrom(bind.IP, bind.FirstPort)}
 	}
-	// Without them, only a warning is lost.
+	// The error can be ignored, since these addresses are used only for a warning.
 	local, _ := net.InterfaceAddrs()
 	for _, network := range local {
 		if prefix, err := netip.ParsePrefix(network.String()); err == nil {

@@ -35,7 +35,7 @@ type group struct {
 	}
 }
 
-// parseJob takes a job alone, or under "Job" as `nomad job run -output` prints it.
+// parseJob decodes a job from JSON. The job may be the whole document, or lie under "Job" as `nomad job run -output` prints it.
 func parseJob(data []byte) (j job, err error) {
 	var wrapped struct{ Job json.RawMessage }
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
@@ -57,9 +57,9 @@ type block struct {
 	client.ServiceBlock
 	job   job
 	group group
-	// owner is its task, or "group-" and its group.
+	// owner is the name of the block's task, or "group-" and the name of its group.
 	owner string
-	// delay is how long its tasks run on after it has been deregistered.
+	// delay is how long the block's tasks keep running after the service has been deregistered.
 	delay time.Duration
 	// unchecked names the tags whose value only Nomad knows.
 	unchecked []string
@@ -93,11 +93,13 @@ func (j job) blocks() (all []*block) {
 
 var (
 	variable = regexp.MustCompile(`\$\{[^}]*\}`)
-	// namesHost matches the tags in which a variable is most likely a part of a host or a name. Without them, others would seem wrong.
+	// namesHost matches the tags in which a variable is most likely part of a host or a name. Such a tag gets a placeholder and
+	// is not left out, because other tags depend on it and would seem wrong without it.
 	namesHost = regexp.MustCompile(`(?i)^[^=]*(\.domain|\.route|\.sni|\.redirect.from|\.rule|\.service|\.middlewares|\.address)\s*=`)
 )
 
-// interpolated fills in the variables that the job itself gives. Others get a stand-in, or their tag is left out.
+// interpolated returns the tags with the variables filled in whose values follow from the job itself. Any other variable gets a
+// placeholder where a plausible one exists. Otherwise its tag is left out, and recorded in b.unchecked.
 func (b *block) interpolated(known *strings.Replacer, tags []string) (filled []string) {
 	for _, tag := range tags {
 		tag = known.Replace(tag)

@@ -1,4 +1,5 @@
-// Package lint judges jobs before they run. It gives each block an instance, and lets the daemon's own code interpret that. It does no I/O.
+// Package lint finds the problems of a job before it runs. It makes up an instance for each service block, and lets the
+// daemon's own code interpret those instances. It does no I/O.
 package lint
 
 import (
@@ -27,20 +28,21 @@ type linter struct {
 	source  models.Nomad
 	policy  *desired.Policy
 	ingress reconcile.Ingress
-	// knowsOperator is false if ingress only has whatever the job names.
+	// knowsOperator is true if ingress is the operator's real configuration, and false if permissiveIngress has made it up.
 	knowsOperator bool
 	site          edge.Site
 	shared        traefik.Middlewares
 	problems      []models.Problem
 }
 
-// Job gives the problems of a job in JSON. If ingress is nil, each entrypoint and policy that the job names is taken to exist.
+// Job returns the problems of a job, which is given in JSON. If ingress is nil, every entrypoint and policy that the job names
+// is assumed to exist.
 func Job(data []byte, source models.Nomad, ingress *reconcile.Ingress) ([]models.Problem, error) {
 	j, err := parseJob(data)
 	if err != nil {
 		return nil, err
 	}
-	// The stand-in addresses are in no operator's networks, and in no datacenter.
+	// The made-up instances have a placeholder address and no datacenter, so these two filters would leave them all out.
 	source.AllowedNetworks, source.Datacenters = nil, nil
 	l := &linter{source: source.WithDefaults(), knowsOperator: ingress != nil}
 	if l.policy, err = desired.NewPolicy(source); err != nil {
@@ -77,7 +79,8 @@ func (l *linter) warn(id client.ServiceID, code problem.Code, format string, arg
 	l.add(id, problem.Warning(code, problem.About(problem.Backend, ""), fmt.Sprintf(format, args...)))
 }
 
-// judge interprets the job as it runs, or as it is while a deploy has canaries.
+// judge interprets the job's services and records their problems. With withCanaries, it interprets them as they are during a
+// deploy that has canaries.
 func (l *linter) judge(j job, byName map[string][]*block, withCanaries bool) {
 	var services []*catalog.Service
 	var defined []traefik.Definitions
@@ -112,7 +115,8 @@ func (l *linter) judge(j job, byName map[string][]*block, withCanaries bool) {
 	refusals := routing.Settle(claims, nil, rules).Refusals
 	for _, claim := range claims {
 		for _, refusal := range refusals[claim.Backend] {
-			// Whether the operator has an entrypoint or only frontends of their own is not known without their file.
+			// Without the operator's config file, it is not known whether they have an entrypoint or only frontends of their
+			// own.
 			if refusal.Code != problem.NeedsEntrypoint || l.knowsOperator {
 				l.add(client.ServiceID{Namespace: j.Namespace, Name: claim.Service}, problem.NoRoute(refusal.Code, refusal.Route, refusal.Text))
 			}
@@ -123,7 +127,8 @@ func (l *linter) judge(j job, byName map[string][]*block, withCanaries bool) {
 func (l *linter) report(id client.ServiceID, outcome desired.Outcome) {
 	for _, p := range outcome.Problems {
 		if problem.Code(p.Code) == problem.UnknownTag {
-			// The daemon serves on without such a tag, but here it can still be mended.
+			// The running daemon only warns of an unknown tag. Here it is an error, since the job can still be fixed before it
+			// runs.
 			p.Severity = models.SeverityError
 		}
 		l.add(id, p)
@@ -135,7 +140,8 @@ func (l *linter) report(id client.ServiceID, outcome desired.Outcome) {
 	}
 }
 
-// assumeBorrowed takes each middleware that the job names and does not define for one of another job's.
+// assumeBorrowed handles the Traefik middlewares that the job uses but does not define. It assumes that another job of the
+// namespace defines them, and warns that this was not checked.
 func (l *linter) assumeBorrowed(service *catalog.Service) {
 	for _, instance := range service.Instances {
 		references, _ := traefik.Read(instance.Tags).Restrictions()
@@ -151,7 +157,8 @@ func (l *linter) assumeBorrowed(service *catalog.Service) {
 	}
 }
 
-// warnOfDeploys tells where a routed backend would lose requests.
+// warnOfDeploys warns of the ways in which a backend with routes would lose requests during a deploy. It also reports the
+// backend's unchecked tags, and a service in Consul that the source would not read.
 func (l *linter) warnOfDeploys(id client.ServiceID, w *desired.Wanted, blocks []*block) {
 	holds := options.Carried(w.Settings.Options).Has(options.Hold)
 	for _, b := range blocks {
@@ -176,10 +183,11 @@ func (l *linter) warnOfDeploys(id client.ServiceID, w *desired.Wanted, blocks []
 	}
 }
 
-// serviceOf gives one instance for each block, and perhaps a canary too.
+// serviceOf makes up a service with one instance for each block. With withCanaries, a block that has canary tags gets a canary
+// too.
 func serviceOf(j job, blocks []*block, withCanaries bool) *catalog.Service {
 	service := &catalog.Service{ID: client.ServiceID{Namespace: j.Namespace, Name: blocks[0].Name}, Hosts: map[string]catalog.Answer{}}
-	// This address is for documentation, and nothing is sent to it.
+	// This address is reserved for documentation, and nothing is sent to it.
 	standIn := netip.MustParseAddr("192.0.2.1")
 	var specs []*catalog.Spec
 	add := func(b *block, spec *catalog.Spec, tags []string, isCanary bool) {

@@ -11,7 +11,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// permissiveIngress is that of an operator who has defined and granted all that a job asks for.
+// permissiveIngress makes up an operator's configuration that defines and grants everything that the job asks for.
 func permissiveIngress(namespace string, blocks []*block, parser *options.Parser) reconcile.Ingress {
 	ingress := reconcile.Ingress{Domains: map[string]string{plan.AnyHost: namespace}, CAFile: "/ca.pem"}
 	ingress.Edge.Policies = map[string]models.Policy{}
@@ -24,7 +24,7 @@ func permissiveIngress(namespace string, blocks []*block, parser *options.Parser
 	}
 	addPolicies := func(names ...string) {
 		for _, name := range names {
-			// An allow-list works on TCP too.
+			// The placeholder policy is an allow-list, because that kind is valid on TCP routes too.
 			ingress.Edge.Policies[name] = models.Policy{Allow: []string{"192.0.2.0/24"}}
 		}
 	}
@@ -50,7 +50,7 @@ func permissiveIngress(namespace string, blocks []*block, parser *options.Parser
 					}
 				}
 			}
-			// Only a real CA makes a policy for TLS options, so those are left out.
+			// A policy for Traefik's tls.options needs a real CA and can't be made up, so those tags are dropped.
 			b.Tags = slices.DeleteFunc(b.Tags, func(tag string) bool { return strings.Contains(strings.ToLower(tag), ".tls.options=") })
 		}
 	}
