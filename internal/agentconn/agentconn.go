@@ -1,5 +1,6 @@
-// Package agentconn is what the clients of Nomad and Consul share: the connection to an agent, and the care for its token.
-// It uses the standard library only. Files are read anew for each request or connection, so they can be replaced at any time.
+// Package agentconn holds what the Nomad and Consul clients share: connecting to an agent, reading its token, and keeping that
+// token out of errors. It uses the standard library only. Files are read anew for each request or connection, so they can be
+// replaced at any time.
 package agentconn
 
 import (
@@ -28,7 +29,7 @@ type TLS struct {
 	SkipVerify                            bool
 }
 
-// NewTransport returns the transport for an address, and the start of its URLs.
+// NewTransport returns the transport for an agent's address, and the base URL for requests over that transport.
 func NewTransport(address string, settings TLS, timeout time.Duration, maxConnections int) (*http.Transport, string, error) {
 	parsed, err := url.Parse(address)
 	if err != nil {
@@ -64,12 +65,12 @@ func NewTransport(address string, settings TLS, timeout time.Duration, maxConnec
 	return transport, parsed.Scheme + "://" + parsed.Host, nil
 }
 
-// NewClient follows no redirect, which would carry the token to another host.
+// NewClient returns an HTTP client that follows no redirect, since a redirect could carry the token to another host.
 func NewClient(transport *http.Transport) *http.Client {
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
-// Load reads the files, for a connection to a host.
+// Load reads the CA and the client certificate, and returns the TLS config for a connection to host.
 func (t TLS) Load(host string) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(t.ServerName, host), InsecureSkipVerify: t.SkipVerify}
 	if t.CAFile != "" {
@@ -92,7 +93,7 @@ func (t TLS) Load(host string) (*tls.Config, error) {
 	return config, nil
 }
 
-// readCAs gives a file's content, or that of all files under a folder.
+// readCAs returns the content of a file, or the joined content of all files under a folder.
 func readCAs(path string) (pem []byte, err error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return os.ReadFile(path)
@@ -106,7 +107,7 @@ func readCAs(path string) (pem []byte, err error) {
 	return pem, err
 }
 
-// Token gives the token in a file, or without a file the one that is given.
+// Token returns the token that it reads from file. If file is "", it returns given.
 func Token(given, file string) (string, error) {
 	if file == "" {
 		return given, nil
@@ -125,7 +126,7 @@ func Token(given, file string) (string, error) {
 // MaxQuoteSize bounds what an error quotes of a reply.
 const MaxQuoteSize = 512
 
-// Quotable makes text from an agent fit for an error: one short line without the secrets.
+// Quotable makes text from an agent safe to quote in an error: it masks the secrets, and reduces the text to one short line.
 func Quotable(text string, secrets ...string) string {
 	for _, secret := range secrets {
 		if secret != "" {
@@ -136,7 +137,7 @@ func Quotable(text string, secrets ...string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
 }
 
-// SetHeaders gives a request our User-Agent and its credentials. httpAuth is "user:password", and it and token may be empty.
+// SetHeaders sets a request's User-Agent and credentials. httpAuth is "user:password". Both token and httpAuth may be empty.
 // It returns the password, which the caller must keep out of its error messages.
 func SetHeaders(request *http.Request, tokenHeader, token, httpAuth string) (password string) {
 	request.Header.Set("User-Agent", "haproxy-nomad")

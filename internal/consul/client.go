@@ -24,10 +24,11 @@ const (
 	maxReplySize = 128 << 20
 )
 
-// Rights is what a token must be allowed.
+// Rights holds the ACL rules that a token needs, for use in messages.
 const Rights = `service_prefix "" { policy = "read" } and node_prefix "" { policy = "read" }`
 
-// ErrDenied means that Consul does not know the token. For one that only lacks rights, it silently leaves out what that may not read.
+// ErrDenied means that Consul does not know the token. A known token that lacks rights gets no error: Consul silently leaves
+// out what the token may not read.
 var ErrDenied = errors.New("Consul refuses the token") //nolint:staticcheck // Consul is a name.
 
 // Config says how to reach an agent.
@@ -40,14 +41,14 @@ type Config struct {
 	TLS      agentconn.TLS
 }
 
-// Client is safe for concurrent use.
+// Client calls one Consul agent. It is safe for concurrent use.
 type Client struct {
 	config Config
 	base   string
 	http   *http.Client
 }
 
-// New checks the address. It reads no file and sends nothing.
+// New returns a client. It validates the address, but reads no file and sends no request.
 func New(config Config) (*Client, error) {
 	transport, base, err := agentconn.NewTransport(config.Address, config.TLS, timeout, maxConnections)
 	if err != nil {
@@ -56,10 +57,10 @@ func New(config Config) (*Client, error) {
 	return &Client{config, base, agentconn.NewClient(transport)}, nil
 }
 
-// Address is the agent's.
+// Address returns the address of the agent.
 func (c *Client) Address() string { return c.config.Address }
 
-// CheckFiles reports whether the files that the config names can be used now.
+// CheckFiles returns an error if the token file or a TLS file in the config can't be used at this moment.
 func (c *Client) CheckFiles() error {
 	_, tokenErr := agentconn.Token(c.config.Token, c.config.TokenFile)
 	_, tlsErr := c.config.TLS.Load("")
@@ -75,24 +76,25 @@ type Blocking struct {
 	Wait  time.Duration
 }
 
-// Services gives each name with the tags of all its instances.
+// Services returns each service name with the tags of all its instances, and Consul's index.
 func (c *Client) Services(ctx context.Context, blocking Blocking) (map[string][]string, uint64, error) {
 	return get[map[string][]string](ctx, c, "/v1/catalog/services", blocking)
 }
 
-// CriticalChecks gives those of all services and nodes.
+// CriticalChecks returns the critical checks of all services and nodes, and Consul's index.
 func (c *Client) CriticalChecks(ctx context.Context, blocking Blocking) ([]Check, uint64, error) {
 	return get[[]Check](ctx, c, "/v1/health/state/critical", blocking)
 }
 
-// Instances gives those of a name, whatever their health.
+// Instances returns all instances of a service name, healthy or not.
 func (c *Client) Instances(ctx context.Context, name string) ([]Instance, error) {
 	instances, _, err := get[[]Instance](ctx, c, "/v1/health/service/"+url.PathEscape(name), Blocking{})
 	// Consul ignores the case of a name, and Nomad does not.
 	return slices.DeleteFunc(instances, func(i Instance) bool { return i.Service.Name != name }), err
 }
 
-// ShowsNode reports whether a node is in the catalog, and the token may read it. Each node with an agent has a check.
+// ShowsNode reports whether a node is in Consul's catalog and the token may read it. It asks for the node's checks, since every
+// node with an agent has at least one.
 func (c *Client) ShowsNode(ctx context.Context, name string) (bool, error) {
 	checks, _, err := get[[]Check](ctx, c, "/v1/health/node/"+url.PathEscape(name), Blocking{})
 	return len(checks) > 0, err

@@ -25,12 +25,13 @@ type Instance struct {
 	Checks []Check
 }
 
-// Address is the node's if the service has none.
+// Address returns the service's address, or the node's address if the service has none.
 func (i Instance) Address() string { return cmp.Or(i.Service.Address, i.Node.Address) }
 
 var nomadsID = regexp.MustCompile(`^_nomad-task-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-`)
 
-// Allocation gives the id of the allocation that the registration claims to be from, or "".
+// Allocation returns the allocation id that is part of the registration's id, or "" if the id does not have Nomad's form. The
+// result is only a claim: anyone who may register a service can choose its id.
 func (i Instance) Allocation() string {
 	if parts := nomadsID.FindStringSubmatch(i.Service.ID); parts != nil {
 		return parts[1]
@@ -48,11 +49,12 @@ type Check struct {
 	CreateIndex, ModifyIndex uint64
 }
 
-// IsCritical is false for a warning, which keeps an instance in Consul's own DNS too.
+// IsCritical reports whether the check fails. A warning is not a failure: Consul's own DNS keeps such an instance too.
 func (c Check) IsCritical() bool { return c.Status != "passing" && c.Status != "warning" }
 
-// IsFromJob reports whether a check block has made it, as opposed to the node, maintenance or an operator.
+// IsFromJob reports whether the check comes from a check block in a Nomad job. Other checks belong to the node, to maintenance
+// mode or to an operator.
 func (c Check) IsFromJob() bool { return strings.HasPrefix(c.CheckID, "_nomad-check-") }
 
-// HasNotRun holds for a check that is still as it was registered.
+// HasNotRun reports whether the check has no output and is unchanged since it was registered.
 func (c Check) HasNotRun() bool { return c.Output == "" && c.ModifyIndex == c.CreateIndex }

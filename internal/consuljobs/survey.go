@@ -39,10 +39,11 @@ type Nomad interface {
 	AllocationJob(ctx context.Context, namespace, id string) (client.Job, uint64, error)
 }
 
-// Survey reads each version of a group once, for as long as the allocation that it has read it from runs.
+// Survey finds the Consul service blocks of running allocations. It reads each version of a task group from one allocation, and
+// caches the result for as long as that allocation runs.
 type Survey struct {
 	Nomad Nomad
-	// Known, if set, gives the blocks of an allocation's group where the caller has them already.
+	// Known, if set, returns the blocks of an allocation's group if the caller has them already, which saves a request.
 	Known func(client.Allocation) (blocks []client.ServiceBlock, isKnown bool)
 	read  map[sample][]client.ServiceBlock
 }
@@ -58,7 +59,8 @@ type groupVersion struct {
 	version               uint64
 }
 
-// Take gives the blocks that register in Consul, sorted. After an error, it gives those that it has found until then.
+// Take returns the service blocks of the running allocations that register in Consul, sorted by namespace and name. After an
+// error it makes no further request, and returns the error together with the blocks that it knows.
 func (s *Survey) Take(ctx context.Context, allocations []client.Allocation) (found []Declaration, fault error) {
 	samples := map[groupVersion]client.Allocation{}
 	for _, a := range allocations {
@@ -110,11 +112,11 @@ func (s *Survey) blocksOf(ctx context.Context, a client.Allocation) (blocks []cl
 			}
 		}
 	}
-	// The result is kept, and most jobs of some clusters have none.
+	// The result is cached, and is often empty. Cloning it frees the memory of the blocks that were filtered out.
 	return slices.Clone(slices.DeleteFunc(blocks, func(block client.ServiceBlock) bool { return !block.InConsul() })), err
 }
 
-// Warning tells of the services that are not served, since the source has no consul.
+// Warning returns a message that names the services which are not served because the source does not read Consul.
 func Warning(unserved []client.ServiceID) string {
 	const most = 5
 	var names []string
@@ -127,5 +129,5 @@ func Warning(unserved []client.ServiceID) string {
 	return "running jobs have proxy tags on services that register in Consul, which this source does not read: " + strings.Join(names, ", ")
 }
 
-// Fix goes with Warning.
+// Fix is the advice that follows the message of Warning.
 const Fix = `add consul to the source, or pass --consul, or give those services provider = "nomad"`

@@ -36,7 +36,8 @@ func (c Carried) With(key, value string) Carried {
 	return Carried(values.Encode())
 }
 
-// CheckCarried refuses a stored value that its option's parser would not have given.
+// CheckCarried validates one stored key and value. It returns an error if the key is unknown, or if the option's parser could
+// not have produced the value.
 func (t Table) CheckCarried(key, value string) error {
 	if isDerived(key) && convention.IsSafeWord(value) {
 		return nil

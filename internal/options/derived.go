@@ -14,15 +14,16 @@ const (
 	Grows = "_grows"
 	// Undo lists the inherited keywords that a section overrides.
 	Undo = "_undo"
-	// GuardsPaths marks a backend that refuses a path which leaves its route, as some frontend may not.
+	// GuardsPaths marks a backend that itself refuses a path which would escape its route. That is needed where the operator's
+	// own frontends route requests, since they may not refuse such a path.
 	GuardsPaths = "_guard"
-	// AllBackups marks a backend whose backups share the traffic, once they serve.
+	// AllBackups marks a backend that, when it falls back on its backup servers, uses all of them and not only the first.
 	AllBackups = "_allbackups"
-	// Defaults is where the record of a frontend keeps plan.Frontend.Defaults.
+	// Defaults is the key under which a frontend's stored record keeps plan.Frontend.Defaults.
 	Defaults = "_defaults"
-	// Variant is where the record of a backend keeps plan.Owner.Variant.
+	// Variant is the key under which a backend's stored record keeps plan.Owner.Variant.
 	Variant = "_variant"
-	// OwnHost and Requests are where it keeps those fields of plan.Check.
+	// OwnHost and Requests are the keys under which a backend's stored record keeps the plan.Check fields of the same names.
 	OwnHost  = "_host"
 	Requests = "_requests"
 	// Listener holds a frontend's edge.Listener, and Chains its lists of policies.
@@ -30,14 +31,14 @@ const (
 	Chains   = "_chains"
 	// RelayKey is the path of the map that holds the relay's secret.
 	RelayKey = "_relay"
-	// StreamTimeout is the milliseconds for which a frontend lets a gRPC client be quiet. It needs HAProxy 2.9.
+	// StreamTimeout is how long a frontend lets a gRPC client stay silent, in milliseconds. It needs HAProxy 2.9.
 	StreamTimeout = "_stream"
 )
 
 // Has reports whether a key is set.
 func (c Carried) Has(key string) bool { return c.Get(key) != "" }
 
-// WithFlag returns the set with a key that is only on or off.
+// WithFlag returns the set with a key set to "1" if on is true, and without the key otherwise.
 func (c Carried) WithFlag(key string, on bool) Carried {
 	if on {
 		return c.With(key, "1")
@@ -57,7 +58,8 @@ func isDerived(key string) bool {
 	return slices.Contains([]string{Grows, Undo, GuardsPaths, AllBackups, RelayKey, Defaults, Variant, OwnHost, Requests, Listener, Chains, StreamTimeout}, key)
 }
 
-// OfSite keeps what follows from the operator's configuration, and so is the same for all of a source's services.
+// OfSite returns only the options that follow from the operator's configuration. These are the same for all of a source's
+// services.
 func (c Carried) OfSite() (site Carried) {
 	for _, key := range []string{Grows, Undo, GuardsPaths, AllBackups} {
 		site = site.With(key, c.Get(key))

@@ -9,7 +9,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 )
 
-// meantKey gives the key of a tag whose prefix is ours with a slip, as in "haprxy.domain" or "haproxy_domain", or "".
+// meantKey recognises a tag whose prefix is a misspelling of ours, as in "haprxy.domain" or "haproxy_domain". It returns the
+// key that was probably meant, or "" if the tag does not look like ours.
 func (p *Parser) meantKey(typed string) string {
 	const shortest = 5
 	if len(typed) > 64 {
@@ -23,7 +24,7 @@ func (p *Parser) meantKey(typed string) string {
 		return p.keyLike(rest)
 	}
 	prefix, rest, _ := strings.Cut(typed, ".")
-	// "haproxy2" is rather the prefix of a second installation.
+	// A prefix that differs only by a number, such as "haproxy2", more likely belongs to a second installation than to a typo.
 	numbered := strings.TrimRight(prefix, "0123456789") == strings.TrimRight(ours, "0123456789")
 	if !numbered && len(ours) >= shortest && isSlipOf(prefix, ours) {
 		return p.keyLike(rest)
@@ -31,7 +32,8 @@ func (p *Parser) meantKey(typed string) string {
 	return ""
 }
 
-// isSlipOf allows two edits only after the right first letter, since "proxy" is a word of its own.
+// isSlipOf reports whether typed is a likely typo of meant. One edit always counts. Two edits count only if the first letter is
+// right, so that "proxy" is not taken for "haproxy".
 func isSlipOf(typed, meant string) bool {
 	if typed == "" || max(len(typed)-len(meant), len(meant)-len(typed)) > 2 {
 		return false
@@ -49,8 +51,8 @@ func lettersAndDigits(text string) string {
 	}, text)
 }
 
-// keyLike gives the key that a word is, or the restricting one that it nearly is. A longer
-// word may hold the prefix of a second installation, as "internal.domain" does.
+// keyLike returns the key that word spells, or the restricting key that it nearly spells, or "". The whole word must match,
+// because a longer word such as "internal.domain" may hold the prefix of a second installation.
 func (p *Parser) keyLike(word string) string {
 	if key := p.spellings[word]; key != "" {
 		return key

@@ -36,7 +36,7 @@ type Scope string
 const (
 	// Route tags say which requests reach the service.
 	Route Scope = "route"
-	// Backend tags apply to all instances, so one instance's word counts.
+	// Backend tags apply to the whole backend. If its instances disagree, the tags of one instance decide.
 	Backend Scope = "backend"
 	// Instance tags apply to the instance that has them.
 	Instance Scope = "instance"
@@ -56,17 +56,18 @@ type Option struct {
 	// Alias is another key for it.
 	Alias string
 	Scope Scope
-	// Repeatable options add up. Any other may be given twice only with one value.
+	// Repeatable means that the tag may be given several times, and its values add up. Any other tag may be repeated only with
+	// the same value.
 	Repeatable bool
-	// FailsClosed options restrict access, so a mistake in one means no route.
+	// FailsClosed marks an option that restricts access. A service with a mistake in such an option gets no route.
 	FailsClosed bool
 
 	// Values, Default and Reloads are the option's line in the manual.
 	Values, Default string
 	Reloads         Reload
 
-	// An option has one of these two parsers. set fills a field of Tags. carry
-	// gives a value in its one spelling, which travels in plan.Settings.Options.
+	// An option has exactly one of these two parsers. set fills a field of Tags. carry is for a "carried" option, which has no
+	// field: it returns the value in its canonical spelling, and that string is kept in plan.Settings.Options.
 	set   func(tags *Tags, in input) error
 	carry func(text string) (string, error)
 
@@ -93,7 +94,7 @@ type source struct {
 	carried string
 }
 
-// Tags are one instance's settings, parsed. Zero values were not given.
+// Tags are one instance's settings, parsed. A zero value means that the tag was not given.
 type Tags struct {
 	Enable       *bool
 	Domains      []string
@@ -131,7 +132,7 @@ type Access struct {
 	Allow                 []netip.Prefix
 }
 
-// HostPath is one route of the tag route.
+// HostPath is one value of the tag "route": a host and a path.
 type HostPath struct{ Host, Path string }
 
 // NeedsHTTP reports whether some tag works only in HTTP mode.
@@ -157,7 +158,7 @@ func (t Table) RenderBackend(model *models.Backend, settings plan.Settings) {
 	}
 }
 
-// RenderServer adds the words that a slot's options ask for.
+// RenderServer sets the server options that a slot's link and check ask for.
 func (t Table) RenderServer(model *models.ServerParams, link plan.Link, check plan.Check) {
 	for _, option := range t {
 		if option.server != nil {
@@ -166,7 +167,7 @@ func (t Table) RenderServer(model *models.ServerParams, link plan.Link, check pl
 	}
 }
 
-// Find returns the option with a key in its canonical spelling, or nil.
+// Find returns the option with the given key, or nil. The key must be in its canonical spelling.
 func (t Table) Find(key string) *Option {
 	for i := range t {
 		if t[i].Key == key {

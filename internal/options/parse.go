@@ -25,7 +25,7 @@ const (
 // Raw holds the untrusted values of our keys, by canonical key.
 type Raw map[string][]string
 
-// Overlay merges layers; a key of a later one replaces that of an earlier one.
+// Overlay merges layers into a new Raw. Where several layers have a key, the values of the last layer replace the others.
 func Overlay(layers ...Raw) Raw {
 	merged := Raw{}
 	for _, layer := range layers {
@@ -54,10 +54,10 @@ func NewParser(prefix string) *Parser {
 	return p
 }
 
-// Prefix is the prefix, in lower case.
+// Prefix returns the prefix of our tags, in lower case.
 func (p *Parser) Prefix() string { return p.prefix }
 
-// withDots makes ".", "_" and "-" one.
+// withDots replaces each "_" and "-" by ".", so that a key may be written with any of the three.
 func withDots(key string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(key, "_", "."), "-", ".")
 }
@@ -65,7 +65,8 @@ func withDots(key string) string {
 // Collect picks our keys from a service's tags.
 func (p *Parser) Collect(tags []string) Raw { return p.collect(p.prefix+".", tags) }
 
-// CollectMeta takes "haproxy_mode" for "haproxy.mode", as HCL allows no dot in a service's meta keys.
+// CollectMeta picks our keys from a service's meta. It accepts "haproxy_mode" for "haproxy.mode", as HCL allows no dot in a
+// service's meta keys.
 func (p *Parser) CollectMeta(meta map[string]string) Raw {
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
@@ -103,23 +104,24 @@ func (p *Parser) collect(prefix string, pairs []string) Raw {
 	return raw
 }
 
-// Parsed is what came of one instance's tags.
+// Parsed is the result of parsing one instance's tags.
 type Parsed struct {
 	// Tags holds the keys that parsed.
 	Tags
 	// Warnings name the unknown keys.
 	Warnings []string
-	// Fault names the bad values. With one, Tags is unfit for use.
+	// Fault describes the bad values. If it is set, Tags must not be used.
 	Fault error
-	// Closed says why the instance may want a restriction that can't be told, so that it must get no route.
+	// Closed is set if the tags seem to ask for a restriction that can't be understood. It says why, and the instance must then
+	// get no route.
 	Closed     error
 	HasUnknown bool
 }
 
-// Restricts reports whether the tags limit who may connect, or mean to.
+// Restricts reports whether the tags limit who may connect, or were probably meant to.
 func (p Parsed) Restricts() bool { return len(p.Policies)+len(p.Allow) > 0 || p.Closed != nil }
 
-// Parse reads the values. caFile is the operator's CA for services tagged ssl=verify.
+// Parse parses and validates raw tags. caFile is the operator's CA for services tagged ssl=verify.
 func (p *Parser) Parse(raw Raw, caFile string) Parsed {
 	var parsed Parsed
 	var faults, unknown, misspelt []string

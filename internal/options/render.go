@@ -14,12 +14,12 @@ import (
 // Enabled is how client-native's models say that an option is on.
 const Enabled = "enabled"
 
-// noSNI is an expression with no value. From 3.3 on, HAProxy sends the Host as
-// SNI unless told otherwise, and then refuses a certificate for any other name.
-// The keywords that turn this off are unknown to earlier versions.
+// noSNI is an expression that never has a value, so that HAProxy sends no SNI. From 3.3 on, HAProxy sends the Host as SNI by
+// default, and then refuses a certificate for any other name. The keywords that turn this off can't be used, because earlier
+// versions don't know them.
 const noSNI = "var(txn.nomad_unset)"
 
-// EnabledIf turns an option on, or leaves it unmentioned.
+// EnabledIf returns Enabled if on is true. Otherwise it returns "", which leaves the option out of the config.
 func EnabledIf(on bool) string {
 	if on {
 		return Enabled
@@ -27,7 +27,8 @@ func EnabledIf(on bool) string {
 	return ""
 }
 
-// Millis gives a time as the models hold it. Zero leaves it unmentioned.
+// Millis returns a duration in milliseconds, as the models hold it. For zero it returns nil, which leaves the option out of the
+// config.
 func Millis(d time.Duration) *int64 {
 	if d == 0 {
 		return nil
@@ -44,7 +45,7 @@ func DefaultServer(b *models.Backend) *models.ServerParams {
 }
 
 func (from source) timeout() *int64 {
-	// A carried value has been through its parser.
+	// A carried value has been validated already, so the error can be ignored.
 	d, _ := time.ParseDuration(from.carried)
 	return Millis(d)
 }
@@ -75,7 +76,7 @@ func renderCookie(b *models.Backend, from source) {
 	if from.Cookie == "" {
 		return
 	}
-	// A dynamic cookie derives from the address, so slots and replicas don't matter.
+	// A dynamic cookie's value derives from the server's address, so it is the same in every slot and on every replica.
 	b.Cookie = &models.Cookie{Name: new(from.Cookie), Type: "insert", Dynamic: true, Httponly: true, Indirect: true, Nocache: true}
 	b.DynamicCookieKey = from.name
 }
@@ -100,7 +101,7 @@ func renderTLS(s *models.ServerParams, link plan.Link, check plan.Check) {
 
 func renderProtocol(s *models.ServerParams, link plan.Link, check plan.Check) {
 	if link.H2 {
-		// Few apps take a WebSocket over HTTP/2.
+		// Few apps accept a WebSocket over HTTP/2, so WebSockets stay on HTTP/1.1.
 		s.Ws = "h1"
 	}
 	switch {
@@ -108,7 +109,7 @@ func renderProtocol(s *models.ServerParams, link plan.Link, check plan.Check) {
 	case !link.TLS:
 		s.Proto = "h2"
 	default:
-		// Over TLS, ALPN alone chooses HTTP/2: with "proto h2", 2.6 times out every HTTP check.
+		// Over TLS, choose HTTP/2 by ALPN alone. With "proto h2", every HTTP check times out in HAProxy 2.6.
 		s.Alpn = "h2"
 		if !check.Direct {
 			s.CheckAlpn = "h2"

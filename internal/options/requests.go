@@ -21,7 +21,7 @@ type CheckRequest struct {
 	Body   string      `json:",omitempty"`
 }
 
-// WithRequests gives a check that makes these requests, of which there is at least one.
+// WithRequests returns check as an HTTP check that makes the given requests. There must be at least one request.
 func WithRequests(check plan.Check, requests []CheckRequest) plan.Check {
 	first := requests[0]
 	check.Kind, check.Method, check.Path, check.Host, check.Requests = plan.CheckHTTP, first.Method, first.Path, first.Host, ""
@@ -63,7 +63,8 @@ func decodeRequests(text string) (requests []CheckRequest, err error) {
 
 var plainText = regexp.MustCompile(`^[A-Za-z0-9_./:-]+$`)
 
-// LogFormat gives a format that HAProxy expands to just this text, in one word that needs no quotes.
+// LogFormat returns an HAProxy log-format string that expands to exactly this text. The result is one word, and needs no
+// quotes.
 func LogFormat(text string) string {
 	if plainText.MatchString(text) {
 		return text

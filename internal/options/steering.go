@@ -12,7 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
-// The carried options with which a job steers its requests. Other packages read them by these keys.
+// The keys of the carried options that control how a service's requests are handled. Other packages read the options by these
+// keys.
 const (
 	Hold        = "hold"
 	Retries     = "retries"
@@ -29,20 +30,20 @@ const (
 	maxRedirects = 32
 )
 
-// Duration gives a carried time, or 0.
+// Duration returns a key's value as a duration, or 0 if the key is not set.
 func (c Carried) Duration(key string) time.Duration {
-	// A carried value has been through its parser.
+	// A carried value has been validated already, so the error can be ignored.
 	d, _ := time.ParseDuration(c.Get(key))
 	return d
 }
 
-// Number gives a carried number, or 0.
+// Number returns a key's value as a number, or 0 if the key is not set.
 func (c Carried) Number(key string) int {
 	n, _ := strconv.Atoi(c.Get(key))
 	return n
 }
 
-// carryDuration takes 0 for off.
+// carryDuration returns the parser for a carried duration, with most as its upper limit. The value 0 turns the option off.
 func carryDuration(most time.Duration) func(string) (string, error) {
 	return func(text string) (string, error) {
 		if text == "0" {
@@ -76,11 +77,12 @@ type PathRedirect struct{ From, To string }
 
 var (
 	redirectFrom = regexp.MustCompile(`^/[A-Za-z0-9._~@+%:=,/-]{0,254}$`)
-	// A path that starts with two slashes would be another host's.
+	// The target must not start with two slashes, since a browser would take what follows for a host.
 	redirectTo = regexp.MustCompile(`^(https?://[A-Za-z0-9.-]+(:[0-9]+)?([/?#]|$)|/($|[^/\\\s]))[A-Za-z0-9._~@+%:=,;&!*?#/-]{0,512}$`)
 )
 
-// carryRedirects takes one or more pairs, with spaces between all words.
+// carryRedirects parses one or more "from to" pairs, separated by spaces. It refuses a loop of redirects, and returns the pairs
+// sorted.
 func carryRedirects(text string) (string, error) {
 	words := strings.Fields(text)
 	if len(words) == 0 || len(words)%2 != 0 {
@@ -114,7 +116,7 @@ func carryRedirects(text string) (string, error) {
 	return strings.Join(pairs, " "), nil
 }
 
-// Redirects gives those of the tag redirect.
+// Redirects returns the redirects that the tag "redirect" asks for.
 func (c Carried) Redirects() (all []PathRedirect) {
 	for pair := range slices.Chunk(strings.Fields(c.Get(Redirect)), 2) {
 		all = append(all, PathRedirect{pair[0], pair[len(pair)-1]})

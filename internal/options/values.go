@@ -31,7 +31,7 @@ func optional[T any](value T, err error) (*T, error) {
 	return &value, nil
 }
 
-// ParseBool takes a word in lower case.
+// ParseBool parses a boolean such as true, on, yes or 1. word must be in lower case.
 func ParseBool(word string) (bool, error) {
 	switch word {
 	case "true", "on", "yes", "1":
@@ -49,7 +49,7 @@ func oneOf[T ~string](word string, choices ...T) (T, error) {
 	return T(word), nil
 }
 
-// ParseInt takes a whole number within bounds.
+// ParseInt parses a whole number from least to most.
 func ParseInt(word string, least, most int) (int, error) {
 	n, err := strconv.Atoi(word)
 	if err != nil || n < least || n > most {
@@ -58,7 +58,8 @@ func ParseInt(word string, least, most int) (int, error) {
 	return n, nil
 }
 
-// ParseDuration wants a unit: a bare number is milliseconds to HAProxy and seconds to most people.
+// ParseDuration parses a duration from least to most. It requires a unit, since a bare number means milliseconds to HAProxy and
+// seconds to most people.
 func ParseDuration(word string, least, most time.Duration) (time.Duration, error) {
 	d, err := time.ParseDuration(strings.ReplaceAll(word, " ", ""))
 	if err != nil || d < least || d > most {
@@ -74,7 +75,7 @@ func matching(value string, pattern *regexp.Regexp, expected string) (string, er
 	return value, nil
 }
 
-// addToList parses comma-separated items.
+// addToList parses comma-separated items, and appends those that the list does not have yet.
 func addToList[T comparable](list *[]T, value string, parse func(string) (T, error)) error {
 	for item := range strings.SplitSeq(strings.TrimSuffix(value, ","), ",") {
 		parsed, err := parse(strings.TrimSpace(item))
@@ -92,7 +93,7 @@ func addToList[T comparable](list *[]T, value string, parse func(string) (T, err
 	return nil
 }
 
-// ParseDomain takes a host in lower case, which may start with "*.".
+// ParseDomain validates a host, which may start with "*.", and returns it without a trailing dot. word must be in lower case.
 func ParseDomain(word string) (string, error) {
 	if strings.ContainsFunc(word, func(r rune) bool { return r > unicode.MaxASCII }) {
 		return "", errors.New("expected a host name in ASCII: write an international one in its xn-- form")
@@ -100,7 +101,7 @@ func ParseDomain(word string) (string, error) {
 	return matching(strings.TrimSuffix(word, "."), domainPattern, "a host name such as shop.example.com or *.example.com, without scheme or port")
 }
 
-// ParsePath takes a route's path, and drops its closing slash.
+// ParsePath validates a route's path, and returns it without a trailing slash.
 func ParsePath(value string) (string, error) {
 	const expected = "a path such as /api, of at most 255 letters, digits and ._~%@+-/"
 	if !strings.HasPrefix(value, "/") || len(value) > 255 {
@@ -109,7 +110,7 @@ func ParsePath(value string) (string, error) {
 	return matching(strings.TrimSuffix(value, "/"), pathPattern, expected)
 }
 
-// ParseCookie gives a cookie's name, or "" for none.
+// ParseCookie parses the tag "cookie". It returns the cookie's name, or "" if the value turns the cookie off.
 func ParseCookie(value string) (string, error) {
 	if on, err := ParseBool(strings.ToLower(value)); err == nil {
 		if on {
@@ -161,12 +162,12 @@ func parseSendProxy(word string) (int, error) {
 	return 0, nil
 }
 
-// ParseCheckPath takes the path of an HTTP check, with its query.
+// ParseCheckPath validates the path of an HTTP check, which may have a query.
 func ParseCheckPath(value string) (string, error) {
 	return matching(value, checkPath, "a path such as /health")
 }
 
-// ParseCheckHost takes the Host header of an HTTP check.
+// ParseCheckHost validates the Host header of an HTTP check.
 func ParseCheckHost(value string) (string, error) { return matching(value, checkHost, "a host name") }
 
 func parseTimeout(word string) (time.Duration, error) {
@@ -183,12 +184,12 @@ func carryTimeout(value string) (string, error) {
 
 var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,63}$`)
 
-// ParseName takes the name of an entrypoint or a policy, in lower case.
+// ParseName validates the name of an entrypoint or a policy. word must be in lower case.
 func ParseName(word string) (string, error) {
 	return matching(word, namePattern, "a name of at most 64 lower-case letters, digits, - and _")
 }
 
-// ParseNetwork takes a CIDR, or one address.
+// ParseNetwork parses a CIDR, or a single address.
 func ParseNetwork(word string) (netip.Prefix, error) {
 	network, err := netip.ParsePrefix(word)
 	if ip, ipErr := netip.ParseAddr(word); ipErr == nil && ip.Zone() == "" {
@@ -200,7 +201,7 @@ func ParseNetwork(word string) (netip.Prefix, error) {
 	return network.Masked(), nil
 }
 
-// parsePair takes "host/path". With no host, or "*", it is for any.
+// parsePair parses "host/path". If the host is missing or "*", the route is for any host.
 func parsePair(value string) (route HostPath, err error) {
 	host, path, _ := strings.Cut(value, "/")
 	if route.Host = plan.AnyHost; value == "" || host != "" && host != plan.AnyHost {

@@ -1,4 +1,4 @@
-// Package sourceclient makes the clients for a source.
+// Package sourceclient makes the Nomad and Consul clients from a source's settings.
 package sourceclient
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// New returns the client. It reads no file and sends nothing.
+// New returns the Nomad client for a source. It reads no file and sends no request.
 func New(source models.Nomad) (*client.Client, error) {
 	endpoint, err := source.Endpoint()
 	if err != nil {
@@ -23,7 +23,7 @@ func New(source models.Nomad) (*client.Client, error) {
 	}, source.FallbackEndpoints())
 }
 
-// NewConsul returns the client for a source that has Consul. It reads no file and sends nothing.
+// NewConsul returns the Consul client for a source, whose Consul must be set. It reads no file and sends no request.
 func NewConsul(source models.Nomad) (*consul.Client, error) {
 	c := source.Consul
 	endpoint, err := c.Endpoint()
@@ -37,7 +37,7 @@ func NewConsul(source models.Nomad) (*consul.Client, error) {
 	return consul.New(consul.Config{Address: endpoint, Token: c.Token, TokenFile: c.TokenFile, HTTPAuth: c.HTTPAuth, TLS: tls})
 }
 
-// CheckFiles reports whether the files that a source names can be used now.
+// CheckFiles returns an error if a token file or a TLS file that the source names can't be used at this moment.
 func CheckFiles(source models.Nomad) error {
 	nomad, err := New(source)
 	if err == nil {
