@@ -23,14 +23,14 @@ type Provider interface {
 	Source(id string) (models.Nomad, error)
 	// Create gives a valid source an id, and stores it before it returns.
 	Create(source models.Nomad) (models.Nomad, error)
-	// Replace stores a valid source under an existing id. An empty SecretID
-	// keeps the stored token, unless the endpoint changes.
+	// Replace stores a valid source under an existing id. An empty SecretID keeps the stored token, unless the source names a
+	// new address.
 	Replace(id string, source models.Nomad) (models.Nomad, error)
 	// Delete removes a source.
 	Delete(id string) error
 	// Status reports on a source.
 	Status(ctx context.Context, id string) (models.NomadStatus, error)
-	// Ready returns nil, or the reason that /readyz gives to anyone who asks.
+	// Ready returns nil if the provider is ready, and otherwise the reason. /readyz shows that reason without a login.
 	Ready() error
 }
 
@@ -41,16 +41,14 @@ type Options struct {
 	Authenticate func(user, password string) bool
 	// SkipAuth lets every request in, for a host that has authenticated it already.
 	SkipAuth bool
-	// FilesDir is the directory under which a source's files must lie. Whoever
-	// may write sources can send these files to any address. If it is empty,
-	// sources with files are refused.
+	// FilesDir is the directory under which a source's files must lie. Keep other secrets out of it: anyone who may write
+	// sources can have these files sent to any address. If it is empty, a source that names a file is refused.
 	FilesDir string
 	// Metrics serves /metrics. If it is nil, that path is 404.
 	Metrics http.Handler
-	// Explain serves /v3/explain, as Provider's methods do. If it is nil, that path is 404.
+	// Explain serves /v3/explain. Its errors become statuses as Provider's errors do. If it is nil, that path is 404.
 	Explain func(ctx context.Context, url string) ([]models.Explanation, error)
-	// Logger gets changes, failures and refused logins. If it is nil, logrus's
-	// standard logger does.
+	// Logger gets changes, failures and refused logins. It defaults to logrus's standard logger.
 	Logger logrus.FieldLogger
 }
 

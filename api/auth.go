@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// guard lets next see only requests that a known user meant to send.
+// guard wraps next so that it refuses requests without valid credentials, and cross-origin writes.
 func (s *server) guard(next handlerFunc) handlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if !s.SkipAuth && !s.authenticated(r) {
@@ -16,8 +16,8 @@ func (s *server) guard(next handlerFunc) handlerFunc {
 			}
 			return refuse(http.StatusUnauthorized, "unauthenticated for invalid credentials")
 		}
-		// A browser that has shown the status page adds the credentials to
-		// requests that other sites make. That goes for a host's login too.
+		// After a login to the status page, a browser also adds the credentials to requests that other sites make. The same
+		// happens with a host's own login, so this check applies even with SkipAuth.
 		if s.crossOrigin.Check(r) != nil {
 			return refuse(http.StatusForbidden, "cross-origin writes are not allowed")
 		}
@@ -33,7 +33,7 @@ func (s *server) authenticated(r *http.Request) bool {
 	if s.Authenticate != nil && s.Authenticate(user, password) {
 		return true
 	}
-	// Not the user's name: people type passwords there.
+	// The user name is not logged, because people sometimes type their password there.
 	s.Logger.WithField("remote", r.RemoteAddr).Warn("refused a request with invalid credentials")
 	return false
 }

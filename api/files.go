@@ -8,12 +8,12 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// confineFiles refuses a source that names a file outside dir, since the
-// provider sends secret_id_file to an address of the client's choosing. For that
-// reason it checks paths that a PUT leaves unchanged too.
+// confineFiles refuses a source that names a file outside dir. The provider sends the content of secret_id_file to an address
+// that the REST client chooses, so any file could otherwise be read. A PUT can change that address, so paths that it leaves
+// unchanged are checked too.
 //
-// The paths that it returns are absolute and keep their links, so that a file
-// can be rotated by moving a link.
+// In the source that it returns, the paths are absolute. Symbolic links are not resolved, so that a file can be rotated by
+// changing a link.
 func confineFiles(source models.Nomad, dir string) (models.Nomad, error) {
 	type file struct {
 		name string
@@ -44,7 +44,7 @@ func confineFiles(source models.Nomad, dir string) (models.Nomad, error) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(root, path)
 		}
-		// One answer for every cause, so that it tells nothing of other files.
+		// The message is the same for every cause, so that it does not reveal which files exist.
 		if !isFileUnder(path, root) {
 			return models.Nomad{}, refuse(http.StatusUnprocessableEntity,
 				"%s in body should name an existing file under %s", field.name, root)

@@ -8,7 +8,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// setKinds gives the same kind to problems that a reader may take as one.
+// setKinds sets each problem's Kind. Problems with the same severity and cause get the same Kind, so that a client can group
+// them.
 func setKinds(problems []models.Problem) {
 	for i, p := range problems {
 		cause := p.Message

@@ -28,9 +28,9 @@ type page struct {
 
 func newPage() page {
 	pageScript := "\"use strict\";\n"
-	// The last one starts the page.
+	// The order matters: main.js starts the page, so it comes last.
 	for _, name := range []string{"read", "elements", "search", "traffic", "services", "problems", "tables", "explain", "main"} {
-		// The files are embedded.
+		// Reading an embedded file can't fail.
 		text, _ := pageScripts.ReadFile("page/" + name + ".js")
 		pageScript += string(text)
 	}
@@ -54,7 +54,8 @@ func newPage() page {
 	return page{[]byte(body), strings.Join(policy, "; ")}
 }
 
-// hashSource hashes text as a browser sees it, which is without carriage returns.
+// hashSource returns the Content-Security-Policy source that allows an inline script or style. It hashes the text as a browser
+// sees it, with each CRLF turned into LF.
 func hashSource(text string) string {
 	sum := sha256.Sum256([]byte(strings.ReplaceAll(text, "\r\n", "\n")))
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"

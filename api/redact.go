@@ -7,8 +7,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// minTokenLength keeps a placeholder such as "x" from garbling every message.
-// Nomad's tokens have 36 characters or more.
+// minTokenLength is the length of the shortest token that is redacted. Redacting a placeholder such as "x" would garble every
+// message. Nomad's tokens have 36 characters or more.
 const minTokenLength = 8
 
 func withoutToken(source models.Nomad) models.Nomad {
@@ -27,8 +27,8 @@ func tokensOf(source models.Nomad) []string {
 	return []string{source.SecretID, source.Consul.Token}
 }
 
-// redactor removes the given and the stored tokens from a text. It is a second
-// line of defence: a provider should never put them there.
+// redactor returns a replacer that masks the given tokens and the tokens of all stored sources. It is a second line of defence:
+// a provider should never put a token into a message.
 func (s *server) redactor(tokens ...string) *strings.Replacer {
 	for _, source := range s.Provider.Sources() {
 		tokens = append(tokens, tokensOf(source)...)
@@ -42,7 +42,7 @@ func (s *server) redactor(tokens ...string) *strings.Replacer {
 	return strings.NewReplacer(pairs...)
 }
 
-// redactStatus covers the texts that can quote a reply from Nomad.
+// redactStatus masks tokens in the parts of a status that can quote a reply from Nomad.
 func (s *server) redactStatus(status models.NomadStatus) models.NomadStatus {
 	redactor := s.redactor()
 	status.LastError = redactor.Replace(status.LastError)

@@ -44,8 +44,8 @@ func (s *server) handle(handler handlerFunc) http.HandlerFunc {
 	}
 }
 
-// providerError takes the tokens that came with the request, which the provider
-// may not have stored.
+// providerError turns a Provider's error into a reply, with all tokens masked. tokens are the tokens in the request, which must
+// be passed in because the provider may not have stored them.
 func (s *server) providerError(err error, tokens ...string) *replyError {
 	status := http.StatusInternalServerError
 	switch {
@@ -63,7 +63,7 @@ type envelope[T any] struct {
 	Data T `json:"data"`
 }
 
-// writeData answers a GET.
+// writeData writes the reply to a GET. Under /v2 it wraps the value in {"data": ...}.
 func writeData[T any](w http.ResponseWriter, v version, data T) error {
 	if v == v2 {
 		return writeJSON(w, http.StatusOK, envelope[T]{data})

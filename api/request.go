@@ -34,7 +34,7 @@ func (h sources) readSource(w http.ResponseWriter, r *http.Request) (models.Noma
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	// This also stops cross-site forms in browsers that do not name the origin.
+	// Requiring JSON also stops cross-site form posts from browsers that send no Origin header.
 	if mediaType, _, err := mime.ParseMediaType(r.Header.Get("Content-Type")); err != nil || mediaType != jsonType {
 		return nil, refuse(http.StatusUnsupportedMediaType, "the Content-Type must be %s", jsonType)
 	}
@@ -48,7 +48,8 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	return body, nil
 }
 
-// unparsable words the error anew, since the decoder's may quote the token.
+// unparsable returns the reply for a body that can't be decoded. It does not use the decoder's message, which may quote the
+// token.
 func unparsable(err error) error {
 	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return refuse(http.StatusBadRequest, "the body is not valid JSON, at byte %d", e.Offset)

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// version is the Data Plane API generation whose habits a route follows.
+// version is the version of the Data Plane API whose conventions a route follows.
 type version string
 
 const (
@@ -56,14 +56,14 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r = r.Clone(r.Context())
 	r.URL.Path, r.URL.RawPath = "/"+strings.Trim(r.URL.Path, "/"), ""
 	if r.URL.Path != path.Clean(r.URL.Path) {
-		// The mux would redirect, and leave the host's prefix out.
+		// The mux would redirect to the clean path, and its Location would lack the prefix that a host has stripped.
 		s.handle(s.guard(notFound))(w, r)
 		return
 	}
 	s.mux.ServeHTTP(w, r)
 }
 
-// dispatch stands in for the mux's own matching of methods, whose 405 is not JSON.
+// dispatch calls the handler for the request's method. The mux could match methods itself, but its 405 reply is not JSON.
 func (m methods) dispatch(w http.ResponseWriter, r *http.Request) error {
 	method := r.Method
 	if method == http.MethodHead {

@@ -18,20 +18,20 @@ import (
 //
 //	Nomads *configuration.Nomads `yaml:"nomads,omitempty"`
 //
-// It works with versions 2 and 3 of the YAML library, and is written back with
-// the keys and values that it was read with, also if they have a fault.
+// It works with versions 2 and 3 of the YAML library. It is written back with
+// the keys and values that it was read with, even if they are not valid.
 type Nomads struct{ value hostValue }
 
-// UnmarshalYAML keeps the block, and judges nothing in it.
+// UnmarshalYAML stores the block without validating it.
 func (n *Nomads) UnmarshalYAML(unmarshal func(any) error) error {
 	return n.value.UnmarshalYAML(unmarshal)
 }
 
-// MarshalYAML gives the block back.
+// MarshalYAML returns the block as it was read.
 func (n Nomads) MarshalYAML() (any, error) { return n.value.MarshalYAML() }
 
-// Sources reads the block as Load would in the file at path: the sources are
-// valid, and have their ids and defaults. A nil block has none.
+// Sources decodes the block as Load would if it were in the file at path. The sources that it returns are valid, and have their
+// ids and defaults. If n is nil, there are no sources.
 func (n *Nomads) Sources(path string) ([]models.Nomad, error) {
 	if n == nil {
 		return nil, nil
@@ -59,15 +59,16 @@ func (n *Nomads) Sources(path string) ([]models.Nomad, error) {
 //	HAProxyNomad *configuration.Settings `yaml:"haproxy_nomad,omitempty"`
 type Settings struct{ value hostValue }
 
-// UnmarshalYAML keeps the block, and judges nothing in it.
+// UnmarshalYAML stores the block without validating it.
 func (s *Settings) UnmarshalYAML(unmarshal func(any) error) error {
 	return s.value.UnmarshalYAML(unmarshal)
 }
 
-// MarshalYAML gives the block back.
+// MarshalYAML returns the block as it was read.
 func (s Settings) MarshalYAML() (any, error) { return s.value.MarshalYAML() }
 
-// File reads the block as Load would in the file at path, and the files of users that it names. A nil block sets nothing.
+// File decodes the block as Load would if it were in the file at path. It also reads the files that policies name, such as
+// files of users. If s is nil, the result has no settings.
 func (s *Settings) File(path string) (*File, error) {
 	dir, err := filepath.Abs(filepath.Dir(path))
 	d := decoder{dir: dir, file: File{Path: path}}
@@ -83,7 +84,7 @@ func (s *Settings) File(path string) (*File, error) {
 
 // hostValue is a value as a host's YAML parser gave it. At most one field is set.
 type hostValue struct {
-	// text is a scalar as it was typed: `name: no` and `name: 010` are names.
+	// text is a scalar exactly as it was written, so that `name: no` and `name: 010` stay strings.
 	text   *string
 	list   []*hostValue
 	fields map[string]*hostValue
@@ -110,7 +111,7 @@ func (v hostValue) MarshalYAML() (any, error) {
 	case v.text == nil:
 		return nil, nil
 	}
-	// A string that looks like a number or a boolean would be written in quotes.
+	// Return numbers and booleans with their own types. As strings, the YAML library would write them in quotes.
 	if number, err := strconv.Atoi(*v.text); err == nil && strconv.Itoa(number) == *v.text {
 		return number, nil
 	}

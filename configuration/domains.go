@@ -11,7 +11,7 @@ const maxHost = 253
 
 var domainName = regexp.MustCompile(`^(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
-// Domain gives a host name to a namespace.
+// Domain assigns a host name to a namespace.
 type Domain struct {
 	// Host is in lower case, and may start with "*.". It may end in a path, or be "*" alone.
 	Host      string
@@ -26,7 +26,7 @@ func (d *decoder) domains(block entry) error {
 	lines := map[string]int{}
 	for _, e := range entries {
 		host := canonicalHost(e.key)
-		// These keys are data, so faults are reported under the block's key.
+		// A host is data rather than a known key, so errors name the block's key in its place.
 		e.key = block.key
 		namespace, err := e.text()
 		name, path, _ := strings.Cut(host, "/")

@@ -13,7 +13,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// named visits a block whose keys are names of the operator's choice, in lower case.
+// named visits the entries of a block whose keys are names that the operator chooses. It passes each name in lower case, and
+// refuses a name that comes twice.
 func (d *decoder) named(block entry, visit func(name string, e entry) error) error {
 	entries, err := d.entries(block, strings.ToLower)
 	seen := map[string]int{}
@@ -38,7 +39,8 @@ func (d *decoder) names(list entry) ([]string, error) {
 	return names, err
 }
 
-// someTexts refuses an empty list, where none would mean all.
+// someTexts is like texts, but refuses an empty list. It is for keys where an empty list would mean "all", the opposite of what
+// it seems to say.
 func (d *decoder) someTexts(list entry) ([]string, error) {
 	texts, err := d.texts(list)
 	if err == nil && len(texts) == 0 {
@@ -127,7 +129,7 @@ func (d *decoder) clientCertificate(block entry) (*models.ClientCertificate, err
 	return &c, nil
 }
 
-// nonBlankLines leaves out comments too.
+// nonBlankLines returns the lines of a text, trimmed, without blank lines and # comments.
 func nonBlankLines(text string) (lines []string) {
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
@@ -137,7 +139,7 @@ func nonBlankLines(text string) (lines []string) {
 	return lines
 }
 
-// lines takes a list of lines, or a text of several.
+// lines decodes a list of lines. A single value or an item of the list may hold several lines.
 func (d *decoder) lines(list entry) (lines []string, err error) {
 	err = d.each(list, func(item entry) error {
 		text, err := item.text()
@@ -202,7 +204,7 @@ func (e entry) duration() (time.Duration, error) {
 
 var sizePattern = regexp.MustCompile(`^([1-9][0-9]{0,11}) ?(?:([kmg])i?)?b?$`)
 
-// size takes bytes, or a number with k, m or g, each of which is 1024 of the one before.
+// size decodes a size in bytes. The number may have the unit k, m or g, which are powers of 1024.
 func (e entry) size() (int64, error) {
 	text, err := lower[string](e)
 	parts := sizePattern.FindStringSubmatch(text)

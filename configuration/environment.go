@@ -43,10 +43,10 @@ func FromEnvironment(getenv func(string) string) (models.Nomad, error) {
 		address.User = nil
 		n.Address = address.String()
 	}
-	// Nomad's CLI takes any other word for false too.
+	// A value that is not a boolean counts as false, as it does for Nomad's CLI.
 	n.SkipVerify, _ = strconv.ParseBool(strings.TrimSpace(getenv("NOMAD_SKIP_VERIFY")))
 	n.Port = schemePort(n.Address)
-	// Inside a task these two describe the task, not what to watch.
+	// Inside a Nomad task, NOMAD_NAMESPACE and NOMAD_REGION describe the task itself, and not what to watch.
 	if getenv("NOMAD_ALLOC_ID") == "" {
 		n.Namespace = get("namespace", "NOMAD_NAMESPACE")
 		n.Region = get("region", "NOMAD_REGION")
@@ -60,7 +60,8 @@ func FromEnvironment(getenv func(string) string) (models.Nomad, error) {
 	return n, nil
 }
 
-// schemePort gives a URL without a port the one that the CLIs of Nomad and Consul would use.
+// schemePort returns 80 or 443 for an http or https URL without a port, as the CLIs of Nomad and Consul assume. For any other
+// address it returns nil.
 func schemePort(address string) *int64 {
 	if u, err := url.Parse(address); err == nil && u.Host != "" && u.Port() == "" {
 		switch u.Scheme {
@@ -84,7 +85,7 @@ func ConsulFromEnvironment(getenv func(string) string) (*models.Consul, error) {
 	if c.TokenFile == "" {
 		c.Token = get("CONSUL_HTTP_TOKEN")
 	}
-	// Consul's CLI ignores any other word too.
+	// A value that is not a boolean is ignored, as it is by Consul's CLI.
 	if usesTLS, _ := strconv.ParseBool(get("CONSUL_HTTP_SSL")); usesTLS && !strings.Contains(c.Address, "://") {
 		c.Address = "https://" + c.Address
 	}

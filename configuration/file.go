@@ -31,7 +31,8 @@ type File struct {
 	Options []Option
 	TCP     []TCPPort
 	Domains []Domain
-	// Edge is as typed, with its users read. The provider checks it.
+	// Edge holds the entrypoints, policies and services as they are written, with the content of the files that they name. The
+	// provider validates it as a whole.
 	Edge models.Edge
 }
 
@@ -113,8 +114,8 @@ func (d *decoder) decode(data []byte) error {
 	return nil
 }
 
-// checkForeign lets other programs' blocks pass, but not a slip that would
-// silently leave the daemon without its sources or settings.
+// checkForeign checks a top-level key that is not ours. Other programs' blocks are allowed. A key of ours that is misspelt or
+// misplaced is an error, since the daemon would otherwise silently run without its sources or settings.
 func checkForeign(e entry) error {
 	if e.is("nomads") && e.value.Anchor == "" {
 		return e.fail("belongs inside service_discovery")

@@ -12,8 +12,8 @@ import (
 // blockTag marks the key of `key { ... }`, as opposed to `key = { ... }`.
 const blockTag = "!block"
 
-// isHCLOrJSON tells them from YAML by the first tokens: `key =`, `key {`,
-// `key "label" {` or `{ "`. A file with only comments counts too.
+// isHCLOrJSON reports whether data is HCL or JSON rather than YAML. It goes by the first tokens: `key =`, `key {`, `key "label"
+// {` or `{ "`. A file with only comments counts as HCL.
 func isHCLOrJSON(data []byte) bool {
 	l := newLexer(data)
 	if l.accept('{') {
@@ -72,7 +72,7 @@ func (p hclParser) body(end rune, line, depth int) *yaml.Node {
 	return node
 }
 
-// entry returns a key and its value. A label is a block inside the block.
+// entry returns a key and its value. Each label becomes a nested block, so `a "b" { ... }` is read as `a { b { ... } }`.
 func (p hclParser) entry(depth int) []*yaml.Node {
 	key := p.scalar("!!str")
 	if p.accept('=') || p.accept(':') {

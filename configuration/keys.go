@@ -8,10 +8,10 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/suggest"
 )
 
-// maxKey is longer than any key and shorter than any token.
+// maxKey is the longest key that errors print. It is longer than any valid key, and shorter than any ACL token.
 const maxKey = 35
 
-// fold gives every spelling of a key the same form.
+// fold returns a key in lower case and without "_" or "-", so that all its spellings compare equal.
 func fold(key string) string {
 	return strings.Map(func(r rune) rune {
 		if r == '_' || r == '-' {
@@ -21,8 +21,8 @@ func fold(key string) string {
 	}, key)
 }
 
-// shown is the part of a key that is safe to print. A missing space or colon
-// can make a token part of a key.
+// shown returns the part of a key that is safe to print. If a space or a colon is missing in the file, an ACL token can become
+// part of a key.
 func shown(key string) string {
 	end := strings.IndexFunc(key, func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '-'

@@ -24,7 +24,7 @@ type lexer struct {
 func newLexer(data []byte) *lexer {
 	l := &lexer{}
 	l.scanner.Init(strings.NewReader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))))
-	// Numbers are words, and strings are read here: Go's rules for both differ.
+	// Scan numbers as words, and leave strings to quoted: Go's rules for both differ from HCL's.
 	l.scanner.Mode = scanner.ScanIdents | scanner.ScanComments | scanner.SkipComments
 	l.scanner.IsIdentRune = func(r rune, _ int) bool {
 		return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_-+.", r)

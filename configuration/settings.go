@@ -10,7 +10,7 @@ import (
 // Option is one of the daemon's flags, as set in the haproxy_nomad block. The
 // caller decides whether there is such a flag.
 type Option struct {
-	// Key is as typed.
+	// Key is spelt as in the file.
 	Key   string
 	Value string
 	Line  int

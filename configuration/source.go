@@ -16,7 +16,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// idSpace must never change: generated ids, and so backends' owners, follow from it.
+// idSpace is the UUID namespace for generated source ids. It must never change, since stored backends name their source by id.
 const idSpace = "6f0d3c1e-5b7a-4c52-9d28-7a41e6b0c9f3"
 
 // setters maps the keys of a block to the functions that store their values.
@@ -29,7 +29,8 @@ func into[T any](field *T, read func(entry) (T, error)) func(entry) error {
 	}
 }
 
-// fill decodes a block and returns its entries by their proper names.
+// fill decodes a block by calling the setter for each key. It returns the block's entries, by the canonical spelling of their
+// keys.
 func (d *decoder) fill(block entry, set setters) (map[string]entry, error) {
 	names := slices.Sorted(maps.Keys(set))
 	given := map[string]entry{}
@@ -145,8 +146,8 @@ func (d *decoder) addSource(block entry) error {
 	}
 }
 
-// complete validates a source that no one posted, and gives it an id that is
-// the same at every start and on every replica.
+// complete fills in the defaults of a source from the config file or the environment, and validates it. If the source has no
+// id, complete derives one that is the same at every start and on every replica.
 func complete(n models.Nomad) (models.Nomad, error) {
 	if n.Enabled == nil {
 		n.Enabled = new(true)
@@ -170,7 +171,7 @@ func complete(n models.Nomad) (models.Nomad, error) {
 	return n, nil
 }
 
-// clash returns the field that n should not share with one of others, if any.
+// clash returns "name" or "id" if n has the same name or id as one of others, and "" if it has neither.
 func clash(n models.Nomad, others []models.Nomad) string {
 	for _, other := range others {
 		switch {
@@ -183,7 +184,7 @@ func clash(n models.Nomad, others []models.Nomad) string {
 	return ""
 }
 
-// explain splits a validation error, which is worded for a request body.
+// explain splits a validation error into the field and the cause. It drops the words "in body", which suit only a REST request.
 func explain(err error) (field, cause string) {
 	fault, ok := errors.AsType[*openapi.Validation](err)
 	if !ok {
@@ -192,8 +193,8 @@ func explain(err error) (field, cause string) {
 	return fault.Name, strings.TrimPrefix(err.Error(), fault.Name+" in "+fault.In+" ")
 }
 
-// locate finds "field", "field.index" or "field.key". A field that is absent is placed at
-// the start of its block.
+// locate returns the entry at which to report an error in "field", "field.index" or "field.key". A field that is absent is
+// reported at the start of its block.
 func locate(field string, given map[string]entry, block entry) entry {
 	name, index, _ := strings.Cut(field, ".")
 	e, found := given[name]

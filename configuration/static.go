@@ -22,7 +22,7 @@ func (d *decoder) addStaticService(_ string, block entry) error {
 	return nil
 }
 
-// tags differs from texts in that a single one may hold commas.
+// tags decodes a list of tags. Unlike texts, it accepts a single value that holds commas.
 func (d *decoder) tags(list entry) (tags []string, err error) {
 	err = d.each(list, func(item entry) error {
 		tag, err := item.text()
@@ -32,7 +32,7 @@ func (d *decoder) tags(list entry) (tags []string, err error) {
 	return tags, err
 }
 
-// errorPages reads the file of each status.
+// errorPages decodes a block that maps HTTP statuses to files, and returns the content of each file by status.
 func (d *decoder) errorPages(block entry) (pages map[int][]byte, err error) {
 	err = d.named(block, func(name string, e entry) error {
 		status, err := strconv.Atoi(name)

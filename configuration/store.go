@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// storeVersion adds consul and prefer_datacenter to version 2, which adds fallback_addresses, strict_tags and traefik_tags to version 1.
-	// The lowest that can hold everything is written.
+	// storeVersion is the newest format of sources.json. Version 2 adds fallback_addresses, strict_tags and traefik_tags, and
+	// version 3 adds consul and prefer_datacenter. Save writes the lowest version that can hold the sources.
 	storeVersion = 3
 	maxStoreSize = 16 << 20
 )
@@ -82,7 +82,7 @@ func (s *Store) read() ([]models.Nomad, error) {
 		Version int `json:"version"`
 	}
 	if err := json.Unmarshal(data, &header); err != nil {
-		// The library's message quotes the text at the fault.
+		// Replace the library's message, which quotes the file and so might show part of a token.
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			err = fmt.Errorf("the JSON is broken or cut short at byte %d", syntax.Offset)
 		}

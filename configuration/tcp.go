@@ -49,7 +49,7 @@ func (d *decoder) addTCPPort(block entry) error {
 	case port.Source != "" && !plainName.MatchString(port.Source):
 		return given["source"].fail("should be the name of a source")
 	}
-	// HAProxy would bind both, and the kernel would split connections between them.
+	// Refuse a port that is given twice: HAProxy would bind both, and the kernel would split connections between them.
 	for _, other := range d.file.TCP {
 		if strings.TrimPrefix(other.Bind, "0.0.0.0") == strings.TrimPrefix(port.Bind, "0.0.0.0") {
 			return given["bind"].fail("%s is already bound to %s/%s", port.Bind, other.Namespace, other.Service)
@@ -59,7 +59,7 @@ func (d *decoder) addTCPPort(block entry) error {
 	return nil
 }
 
-// canonicalBind returns "" if text is not a port with an optional IP address.
+// canonicalBind returns a bind as ":port" or "ip:port". It returns "" if text is not a port with an optional IP address.
 func canonicalBind(text string) string {
 	host, digits, err := net.SplitHostPort(text)
 	if err != nil {

@@ -30,7 +30,7 @@ func (e entry) unknown(known ...string) error {
 	return e.fail("unknown key; the keys here are %s", strings.Join(known, ", "))
 }
 
-// isNull reports a key without a value, which counts as not set.
+// isNull reports whether the key has no value, which counts as not set.
 func (e entry) isNull() bool { return e.value.ShortTag() == "!!null" }
 
 func (e entry) text() (string, error) {
@@ -109,8 +109,8 @@ func (d *decoder) fields(parent entry, visit func(entry) error) error {
 	return nil
 }
 
-// entries lists a mapping's own entries, then those that YAML merge keys bring
-// in under a key it lacks. canonical says which keys are the same.
+// entries returns a mapping's own entries, followed by the entries that YAML merge keys (<<) add. A merged entry is skipped if
+// its key is present already. Two keys are the same if canonical returns the same string for them.
 func (d *decoder) entries(parent entry, canonical func(string) string) ([]entry, error) {
 	var all []entry
 	taken := map[string]bool{}

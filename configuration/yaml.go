@@ -62,7 +62,7 @@ func syntaxError(err error, data []byte) error {
 		}
 		cause = "unknown anchor: " + quoteStar
 	}
-	// The library does not name these causes, and two of them cannot be seen.
+	// The library's messages don't name these causes. Two of them, a tab and a no-break space, are invisible in an editor.
 	switch {
 	case strings.Contains(cause, "expected alphabetic or numeric"):
 		cause = quoteStar

@@ -23,9 +23,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/operator"
 )
 
-// Options describe the host. Give it either Host or Target.
+// Options describe the host program. Set either Host or Target.
 type Options struct {
-	// ConfigFile is the host's own config file, and Nomads and Settings the blocks that it read there.
+	// ConfigFile is the path of the host's own config file. Nomads and Settings are the blocks that the host has read from it.
 	ConfigFile string
 	Nomads     *configuration.Nomads
 	Settings   *configuration.Settings
@@ -59,7 +59,7 @@ func Login[Principal any](authenticate func(user, password string) (Principal, e
 	}
 }
 
-// Discovery is a provider that runs, with its REST routes.
+// Discovery is a running provider, together with its REST routes.
 type Discovery struct {
 	Provider *nomad.Provider
 	routes   routes
@@ -98,7 +98,7 @@ func Start(ctx context.Context, options Options) (*Discovery, error) {
 	measures = metrics.New(instance)
 
 	ctx, cancel := context.WithCancel(ctx)
-	// A Target may lead to the host's own API, which does not listen yet.
+	// The Target may call the host's own API, which is not listening yet. In that case, run tries again in the background.
 	err = instance.Configure(ctx, s.Settings)
 	waitsForStorage := errors.Is(err, plan.ErrUnavailable)
 	if err != nil && !waitsForStorage {
@@ -138,8 +138,8 @@ func (o Options) run(ctx context.Context, instance *operator.Instance, s setting
 	return instance.Run(ctx)
 }
 
-// Wrap returns a handler that serves /v2 and /v3/service_discovery/nomad with all below them, and adds those routes to the
-// host's specification. It passes everything else to the host's handler.
+// Wrap returns a handler that serves /v2/service_discovery/nomad and /v3/service_discovery/nomad, with all paths below them. It
+// also adds those routes to the host's specification. It passes everything else to the host's handler.
 func (d *Discovery) Wrap(host http.Handler) http.Handler { return d.routes.wrap(host) }
 
 // Stop ends the provider, and returns once it has stored what was pending. Call it before the host exits.

@@ -9,21 +9,23 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/hostspec"
 )
 
-// ownPath follows the version in each of our routes.
+// ownPath is the prefix of all our routes in a host, after /v2 or /v3.
 const ownPath = "/service_discovery/nomad"
 
-// routes puts the daemon's API under our own path in a host.
+// routes serves the daemon's API inside a host, under ownPath.
 type routes struct {
 	api          http.Handler
 	authenticate func(user, password string) bool
 }
 
-// monitoring maps the ends of our paths in a host to the daemon's paths. No source has such an id, since ids are UUIDs.
+// monitoring maps the paths under ownPath in a host to the daemon's top-level paths that serve them. They can't clash with the
+// path of a source, since source ids are UUIDs.
 func monitoring() map[string]string {
 	return map[string]string{"/metrics": "/metrics", "/readyz": "/readyz", "/explain": "/v3/explain", pagePath: "/"}
 }
 
-// pagePath has the status page. The page reads the API from below itself.
+// pagePath is where the status page is, under ownPath. The page calls the API by relative URLs, so the API is also served below
+// pagePath.
 const pagePath = "/ui"
 
 func (ro routes) wrap(host http.Handler) http.Handler {
@@ -53,7 +55,8 @@ func (ro routes) serve(w http.ResponseWriter, r *http.Request, rest string) {
 		ro.api.ServeHTTP(w, r)
 		return
 	}
-	// The daemon's probes need no login. A host has no such route, so such a request goes to a route that asks for one.
+	// The daemon serves /readyz and /healthz without a login, but in a host every route needs one. So send a request without
+	// valid credentials to a route that refuses it.
 	if isProbe := slices.Contains([]string{"readyz", "healthz"}, strings.Trim(path, "/")); isProbe && !ro.isLoggedIn(r) {
 		path = "/v3" + ownPath
 	}
@@ -67,7 +70,8 @@ func (ro routes) isLoggedIn(r *http.Request) bool {
 	return given && ro.authenticate != nil && ro.authenticate(user, password)
 }
 
-// serveSpecification gives the host's reply, with our routes added if it is a specification.
+// serveSpecification lets the host answer a request for its specification, and adds our routes to the reply. Any reply that is
+// not a specification is passed on unchanged.
 func serveSpecification(w http.ResponseWriter, r *http.Request, host http.Handler, version string) {
 	r = r.Clone(r.Context())
 	r.Header.Del("Accept-Encoding")

@@ -16,10 +16,11 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// usersInterval is how often the files of users are read again. A host has no signal to spare for that.
+// usersInterval is how often the files that policies name, such as files of users, are read again. They are polled because
+// signals belong to the host, so none can be used to ask for a re-read.
 const usersInterval = 2 * time.Second
 
-// settings is what the host's blocks come to.
+// settings holds the decoded settings from the host's config blocks.
 type settings struct {
 	operator.Settings
 	// These have effect only at the start.
@@ -59,7 +60,8 @@ func (o Options) settings() (settings, error) {
 
 type setter func(value string) error
 
-// setters has one for each of the daemon's flags that makes sense in a host. A relative path starts at dir.
+// setters returns a setter, by config key, for each of the daemon's flags that makes sense in a host. Relative paths are
+// resolved against dir.
 func (s *settings) setters(dir string) map[string]setter {
 	text := func(field *string) setter { return func(value string) error { *field = value; return nil } }
 	path := func(field *string) setter {
@@ -97,7 +99,7 @@ func (s *settings) setRedirect(value string) error {
 	return nil
 }
 
-// setDNSProvider leaves it to Check to know the names.
+// setDNSProvider accepts any name, since Check validates it later.
 func (s *settings) setDNSProvider(value string) error {
 	s.ACMEDNS = operator.Choice(strings.ToLower(value))
 	return nil
@@ -111,7 +113,8 @@ func (s *settings) setStorage(value string) error {
 	return nil
 }
 
-// followUsers applies the settings anew whenever a file of users has changed, until ctx ends. A fault changes nothing.
+// followUsers polls the files that policies name, such as files of users, CAs and error pages, until ctx ends. When their
+// content has changed, it applies the settings again. After an error, the previous settings stay in force.
 func (o Options) followUsers(ctx context.Context, instance *operator.Instance, applied settings) {
 	reported := ""
 	for {

@@ -46,8 +46,8 @@ func (n Nomad) Endpoint() (string, error) {
 	return a.scheme + "://" + net.JoinHostPort(a.host, strconv.FormatInt(*port, 10)), nil
 }
 
-// FallbackEndpoints is Endpoint for each of the fallback addresses of a valid source.
-// One without a port has the source's.
+// FallbackEndpoints returns the fallback addresses of a valid source, in the form that Endpoint returns. An address without a
+// port gets the source's port.
 func (n Nomad) FallbackEndpoints() (endpoints []string) {
 	for _, fallback := range n.FallbackAddresses {
 		other := Nomad{Address: fallback}
@@ -71,7 +71,8 @@ func (n Nomad) validateFallbacks() error {
 	}))
 }
 
-// parseAddress never quotes its input, which may hold a password by mistake.
+// parseAddress parses the address of an agent. Its errors never quote text, which may hold a password by mistake. tokenField
+// names the field that they suggest for a token.
 func parseAddress(text, tokenField string) (address, error) {
 	if strings.ContainsFunc(text, isBlankOrControl) {
 		return address{}, errors.New("should have no white space or control characters")

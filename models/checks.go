@@ -12,13 +12,13 @@ import (
 	"github.com/go-openapi/validate"
 )
 
-// The checks here pass a value that is not set: Validate says what is required.
+// The checks in this file accept a value that is not set. Validate says which fields are required.
 
-// body is where the Data Plane API's messages place a field.
+// body is the location that validation errors give for a field, as in the Data Plane API's "name in body is required".
 const body = "body"
 
-// explained words a rule that a schema cannot express, and keeps a schema
-// error's code and field.
+// explained is a validation error with a message of our own, for a rule that a schema cannot express. It keeps the code and the
+// field of the schema error that it wraps.
 type explained struct {
 	*errors.Validation
 	cause string
@@ -35,7 +35,7 @@ func missing(name, cause string) error {
 	return explained{errors.Required(name, body, nil), cause}
 }
 
-// first keeps a nil *Validation from becoming a non-nil error.
+// first returns the first fault that is not nil, or nil. It exists because a nil *Validation would become a non-nil error.
 func first(faults ...*errors.Validation) error {
 	if fault := cmp.Or(faults...); fault != nil {
 		return fault
@@ -57,7 +57,7 @@ func within(name string, value *int64, limit int64) error {
 	return first(validate.MinimumInt(name, body, *value, 1, false), validate.MaximumInt(name, body, *value, limit, false))
 }
 
-// atMost is validate.MaxLength without the value, which may be the token.
+// atMost is like validate.MaxLength, but keeps the value out of the error, since the value may be a token.
 func atMost(name, value string, limit int) error {
 	if utf8.RuneCountInString(value) > limit {
 		return errors.TooLong(name, body, int64(limit), nil)
@@ -97,8 +97,8 @@ func oneOf[T ~string](name string, value T, allowed ...T) error {
 	return first(validate.Enum(name, body, value, allowed))
 }
 
-// canonicalUUID refuses the braced, urn: and unhyphenated spellings that the
-// format allows, since ids are compared as text.
+// canonicalUUID accepts a UUID only in its 36-character form. The format "uuid" also allows braces, a urn: prefix and missing
+// hyphens, but ids are compared as text.
 func canonicalUUID(name, value string, formats strfmt.Registry) error {
 	const length = 36
 	if value == "" || len(value) == length && validate.FormatOf(name, body, "uuid", value, formats) == nil {

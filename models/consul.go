@@ -6,7 +6,7 @@ import (
 	"strconv"
 )
 
-// Consul is the agent at which a source also finds the jobs that register there.
+// Consul says how a source reaches a Consul agent, to find the services that Nomad's jobs register in Consul.
 type Consul struct {
 	Address   string `json:"address"`
 	Token     string `json:"token,omitempty"`
@@ -17,11 +17,11 @@ type Consul struct {
 	CertFile      string `json:"cert_file,omitempty"`
 	KeyFile       string `json:"key_file,omitempty"`
 	TLSServerName string `json:"tls_server_name,omitempty"`
-	// These come only from Consul's environment variables, and are neither shown nor stored.
+	// SkipVerify and HTTPAuth come only from Consul's environment variables, and are neither shown nor stored.
 	SkipVerify bool   `json:"-"`
 	HTTPAuth   string `json:"-"`
 
-	// ExposedByDefault, if set, replaces the source's for the instances in Consul.
+	// ExposedByDefault, if set, overrides the source's ExposedByDefault for the instances in Consul.
 	ExposedByDefault *bool `json:"exposed_by_default,omitempty"`
 }
 

@@ -7,9 +7,8 @@ import (
 
 const defaultPort = 4646
 
-// WithDefaults returns a deep copy with every default filled in. ID and Enabled
-// have none. Port follows a port inside the address, and a unix:// address gets
-// none. A valid source stays valid.
+// WithDefaults returns a deep copy with every default filled in. ID and Enabled have no default. Port defaults to the port in
+// Address, if that has one, and stays nil for a unix:// address. A valid source stays valid.
 func (n Nomad) WithDefaults() Nomad {
 	n.Enabled = clone(n.Enabled)
 	n.Port = clone(n.Port)

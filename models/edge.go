@@ -6,11 +6,12 @@ import "time"
 type Edge struct {
 	Entrypoints []Entrypoint
 	Policies    map[string]Policy
-	// NamespacePolicies names the policies of every route in a namespace.
+	// NamespacePolicies lists, by namespace, the policies that apply to every route of that namespace.
 	NamespacePolicies map[string][]string
-	// TraefikMiddlewares names the policies that a router of Traefik's tags may use as if some service's tags defined them.
+	// TraefikMiddlewares names the policies that a router in Traefik's tags may use as middlewares without the suffix @file, as
+	// if a service's tags had defined them.
 	TraefikMiddlewares []string
-	// Services are those outside Nomad.
+	// Services are the services outside Nomad.
 	Services []StaticService
 }
 
@@ -21,7 +22,7 @@ type Entrypoint struct {
 	TLS  bool
 	// TCP routes connections by the name in their TLS handshake.
 	TCP bool
-	// Default is true if nil.
+	// Default says whether the entrypoint gets the routes of services that name no entrypoint. Nil means true.
 	Default        *bool
 	Namespaces     []string
 	RedirectTo     string
@@ -31,17 +32,20 @@ type Entrypoint struct {
 	DefaultHost    string
 	Policies       []string
 	Defaults       string
-	// MoreDefaultHosts are further forms of DefaultHost.
+	// MoreDefaultHosts are further templates like DefaultHost. A service that names no host gets a host from each.
 	MoreDefaultHosts []string
-	// ProxyProtocolFrom must speak the PROXY protocol. Their forwarded headers are not trusted for that.
+	// ProxyProtocolFrom lists the addresses and networks whose connections must start with a PROXY protocol header. Being
+	// listed here does not make them TrustedProxies.
 	ProxyProtocolFrom []string
-	// PeerIsClient keeps a trusted proxy's headers for the app, and takes the proxy itself for the client.
+	// PeerIsClient makes allow-lists and rate limits go by the address of the peer, even if that is a trusted proxy. The
+	// proxy's forwarded headers still reach the app.
 	PeerIsClient bool
-	// OnlyTLSRouters leaves off it each router of Traefik's tags that lacks tls.
+	// OnlyTLSRouters means that a router in Traefik's tags gets a route on this entrypoint only if the router has tls.
 	OnlyTLSRouters bool
 }
 
-// Policy is what happens to a route's requests. Each JSON key is a kind of policy, and its value is stored in that form.
+// Policy says what happens to a route's requests. Each field is one kind of policy. Its JSON key names the kind, and its JSON
+// value is the form in which it is stored.
 type Policy struct {
 	Allow             []string           `json:"allow,omitempty"`
 	ClientCertificate *ClientCertificate `json:"client_certificate,omitempty"`
@@ -61,8 +65,9 @@ type Policy struct {
 	HAProxy []string `json:"haproxy,omitempty"`
 }
 
-// ClientCertificate lets in the clients that show a certificate from one of the Issuers. The handshake asks for one only in the
-// daemon and under package embedded, which also watch the files. Elsewhere it lets nobody in.
+// ClientCertificate lets in the clients that present a certificate from one of the Issuers. It works only in the daemon and
+// with package embedded, which make the TLS handshake ask for a certificate and watch the files. With a bare Provider, the
+// policy lets nobody in.
 type ClientCertificate struct {
 	// CAFile and CRLFile are where Issuers was read from. CRLFile may be empty.
 	CAFile  string         `json:"-"`
@@ -85,17 +90,18 @@ type BasicAuth struct {
 	Realm string   `json:"realm,omitempty"`
 }
 
-// ForwardAuth lets in the requests that a service, as "namespace/name", or a URL accepts.
+// ForwardAuth lets a request in only if an auth server accepts it. That server is either Service, as "namespace/name", or URL.
 type ForwardAuth struct {
 	Service     string   `json:"service,omitempty"`
 	URL         string   `json:"url,omitempty"`
 	Path        string   `json:"path,omitempty"`
 	CopyHeaders []string `json:"copy_headers,omitempty"`
-	// Source names the source of Service. It is needed where several have that service.
+	// Source names the source that Service is in. It is needed only if several sources have that service.
 	Source string `json:"source,omitempty"`
-	// LoginPaths are prefixes that go to the auth service itself, with no login, on each host that has the policy.
+	// LoginPaths are path prefixes whose requests go to the auth service itself and need no login. They apply on each host that
+	// has the policy.
 	LoginPaths []string `json:"login_paths,omitempty"`
-	// CopyCookies names the cookies of a 2xx reply that go on to the client.
+	// CopyCookies names the cookies in the auth server's 2xx reply that are passed on to the client.
 	CopyCookies []string `json:"copy_cookies,omitempty"`
 	// CAFile verifies an https URL, in place of the system's roots.
 	CAFile string `json:"ca_file,omitempty"`
@@ -117,10 +123,10 @@ type CORS struct {
 	MaxAge      time.Duration `json:"max_age,omitempty"`
 }
 
-// Rewrite replaces what a regular expression matches. Both are in Go's syntax.
+// Rewrite replaces what a regular expression matches. Regex and Replacement are in the syntax of Go's regexp package.
 type Rewrite struct {
 	Regex       string `json:"regex,omitempty"`
 	Replacement string `json:"replacement"`
-	// Permanent is for a redirect.
+	// Permanent makes a redirect permanent. It applies only to RedirectRegex.
 	Permanent bool `json:"permanent,omitempty"`
 }

@@ -26,7 +26,7 @@ type Nomad struct {
 	Namespace         string   `json:"namespace,omitempty"`
 	Region            string   `json:"region,omitempty"`
 	Datacenters       []string `json:"datacenters,omitempty"`
-	// PreferDatacenter, if set, has the instances elsewhere serve only while none there does.
+	// PreferDatacenter, if set, names a datacenter. Instances in other datacenters serve only while no instance in it does.
 	PreferDatacenter string `json:"prefer_datacenter,omitempty"`
 
 	SecretID      string `json:"secret_id,omitempty"`
@@ -35,11 +35,11 @@ type Nomad struct {
 	CertFile      string `json:"cert_file,omitempty"`
 	KeyFile       string `json:"key_file,omitempty"`
 	TLSServerName string `json:"tls_server_name,omitempty"`
-	// These come only from Nomad's environment variables, and are neither shown nor stored.
+	// SkipVerify and HTTPAuth come only from Nomad's environment variables, and are neither shown nor stored.
 	SkipVerify bool   `json:"-"`
 	HTTPAuth   string `json:"-"`
 
-	// Consul, if set, has the source serve the jobs that register there too.
+	// Consul, if set, makes the source also serve the services that jobs register in Consul.
 	Consul *Consul `json:"consul,omitempty"`
 
 	RetryTimeout *int64   `json:"retry_timeout,omitempty"`
@@ -55,7 +55,7 @@ type Nomad struct {
 	AllowedNetworks  []string `json:"allowed_networks,omitempty"`
 	TagPrefix        string   `json:"tag_prefix,omitempty"`
 	ExposedByDefault *bool    `json:"exposed_by_default,omitempty"`
-	// StrictTags gives no route to a service with an unknown key.
+	// StrictTags means that a service gets no route if one of its tags has our prefix and an unknown key.
 	StrictTags bool `json:"strict_tags,omitempty"`
 	// TraefikTags reads Traefik's tags too.
 	TraefikTags bool `json:"traefik_tags,omitempty"`

@@ -14,7 +14,7 @@ type StaticService struct {
 	Namespace, Name string
 	// Servers are each host:port.
 	Servers []string
-	// Tags are as a job's, ours or Traefik's.
+	// Tags are written like the tags of a job's service. They may be ours or Traefik's.
 	Tags []string
 }
 
@@ -24,7 +24,7 @@ var (
 	serverName = regexp.MustCompile(`^([A-Za-z0-9_][A-Za-z0-9_-]{0,62}\.){0,16}[A-Za-z][A-Za-z0-9-]{0,62}\.?$`)
 )
 
-// Validate checks all but the tags, whose mistakes show in the status as a job's do.
+// Validate checks everything but the tags. Mistakes in the tags show in the status, as they do for a job.
 func (s StaticService) Validate() error {
 	if !staticName.MatchString(s.Namespace) || !staticName.MatchString(s.Name) {
 		return errors.New("should be named namespace/name, in letters, digits, '-', '_' and '.'")

@@ -40,7 +40,7 @@ const (
 	JudgeHAProxy Judge = "haproxy"
 	// JudgeNomad is asked about the checks that HAProxy can't reproduce.
 	JudgeNomad Judge = "nomad"
-	// JudgeConsul stands in its place for an instance that registers there.
+	// JudgeConsul takes the place of JudgeNomad for an instance that registers in Consul.
 	JudgeConsul Judge = "consul"
 )
 
@@ -53,7 +53,7 @@ const (
 	SeverityWarning Severity = "warning"
 )
 
-// EventKind tells changes from reloads.
+// EventKind says whether an event is a change or a reload.
 type EventKind string
 
 // The kinds of event.
@@ -62,7 +62,7 @@ const (
 	EventReload EventKind = "reload"
 )
 
-// NomadStatus is what the provider knows of one source. Its lists are never nil, but for the last two.
+// NomadStatus is what the provider knows of one source. Its lists are never nil, except Entrypoints and Certificates.
 type NomadStatus struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name,omitempty"`
@@ -74,7 +74,7 @@ type NomadStatus struct {
 	// LastError stays after recovery; Problems lists only what is wrong now.
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
-	// Errors counts failed requests to Nomad since the watch started.
+	// Errors counts failed requests to Nomad and Consul since the watch started.
 	Errors   int64           `json:"errors"`
 	HAProxy  HAProxyStatus   `json:"haproxy"`
 	Problems []Problem       `json:"problems"`
@@ -82,7 +82,8 @@ type NomadStatus struct {
 	LeftOut  []LeftOut       `json:"left_out"`
 	// Events are the most recent changes and reloads, newest first.
 	Events []Event `json:"events"`
-	// Entrypoints and Certificates are those of the HAProxy that all sources share. A bare Provider gives no Certificates.
+	// Entrypoints and Certificates belong to the HAProxy that all sources share. Only the daemon and package embedded set
+	// Certificates; a bare Provider does not.
 	Entrypoints  []EntrypointStatus  `json:"entrypoints,omitempty"`
 	Certificates []CertificateStatus `json:"certificates,omitempty"`
 }
@@ -92,16 +93,16 @@ type EntrypointStatus struct {
 	Name string   `json:"name"`
 	Bind []string `json:"bind"`
 	TLS  bool     `json:"tls,omitempty"`
-	// Unbound are those of Bind on which HAProxy does not listen, as when another program holds the port.
+	// Unbound lists the addresses in Bind on which HAProxy does not listen, as when another program holds the port.
 	Unbound []string `json:"unbound,omitempty"`
-	// Traffic counts all of its requests, also those that it refuses before they have a backend.
+	// Traffic counts all of the entrypoint's requests, including those that it refuses before a backend is chosen.
 	Traffic *Traffic `json:"traffic,omitempty"`
 }
 
 // CertificateStatus describes a host that has a certificate, or is to get one.
 type CertificateStatus struct {
 	Host string `json:"host"`
-	// File is the operator's, and empty for a certificate by ACME.
+	// File is the operator's certificate file. It is empty for a certificate that is ordered by ACME.
 	File      string    `json:"file,omitempty"`
 	Issuer    string    `json:"issuer,omitempty"`
 	NotBefore time.Time `json:"not_before,omitzero"`
@@ -151,7 +152,7 @@ type Subject struct {
 type ServiceStatus struct {
 	Namespace string `json:"namespace"`
 	Service   string `json:"service"`
-	// Canary marks the extra backend of canaries that have a domain of their own.
+	// Canary marks the extra backend for canaries that have a domain or conditions of their own.
 	Canary  bool   `json:"canary,omitempty"`
 	Backend string `json:"backend"`
 	// Check describes the health check, such as "GET /health every 5s".
@@ -169,7 +170,7 @@ type ServiceStatus struct {
 	Waiting *int64 `json:"waiting,omitempty"`
 }
 
-// Traffic is a backend's, by HAProxy's counters. A TCP connection counts as a request.
+// Traffic describes the requests of a backend or an entrypoint, from HAProxy's counters. A TCP connection counts as a request.
 type Traffic struct {
 	// The rates are those of the last 10 to 20 seconds. An error is a 5xx reply, or a failure to connect.
 	RequestsPerSecond float64 `json:"requests_per_second"`
@@ -180,7 +181,7 @@ type Traffic struct {
 	Active int64 `json:"active,omitempty"`
 	// LatencyMs is the mean time until a reply begins, over the last 1024 requests.
 	LatencyMs int64 `json:"latency_ms"`
-	// Requests, Errors and Refusals count each 10 seconds of the last 5 minutes, oldest first.
+	// Requests, Errors and Refusals hold one count for each 10 seconds of the last 5 minutes, oldest first.
 	Requests []int64 `json:"requests"`
 	Errors   []int64 `json:"errors"`
 	Refusals []int64 `json:"refusals,omitempty"`
@@ -214,9 +215,9 @@ type LeftOut struct {
 	// Allocation is set when only that allocation's registration is left out.
 	Allocation string `json:"allocation,omitempty"`
 	Reason     string `json:"reason"`
-	// Hosts are those that its domain tags name, with commas.
+	// Hosts lists the hosts in the service's domain tags, separated by commas.
 	Hosts string `json:"hosts,omitempty"`
-	// Filtered is true when the operator or the job asked for it.
+	// Filtered is true if it is left out on purpose, by the operator's filters or the job's tags, and not by a mistake.
 	Filtered bool `json:"filtered,omitempty"`
 }
 

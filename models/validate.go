@@ -71,7 +71,7 @@ func (n Nomad) validateCredentials() error {
 	)
 }
 
-// validateTLS puts a prefix before the name of each field.
+// validateTLS checks the TLS settings for Nomad or Consul. In its errors, each field's name starts with prefix.
 func validateTLS(prefix, caFile, certFile, keyFile, serverName string) error {
 	switch {
 	case certFile != "" && keyFile == "":
@@ -91,7 +91,8 @@ func glob(name, entry string) error {
 	if _, err := path.Match(entry, ""); err != nil {
 		return malformed(name, "should be a valid glob, such as shop/web-*")
 	}
-	// No service has a comma in its name, and a denylist that never matches exposes it.
+	// No service has a comma in its name, so this glob would never match. In a denylist, that would expose the services that it
+	// was meant to hide.
 	if strings.Contains(entry, ",") {
 		return malformed(name, "should be one glob: use a list for several")
 	}

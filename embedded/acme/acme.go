@@ -1,4 +1,5 @@
-// Package acme lets a host order certificates. It is a package of its own, so that a host without it stays small.
+// Package acme lets a host order certificates. It is a separate package, so that a host that orders none does not link the ACME
+// client.
 package acme
 
 import (
