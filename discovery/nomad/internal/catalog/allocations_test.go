@@ -1,9 +1,12 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -120,7 +123,7 @@ func (n *losing) Service(context.Context, client.ServiceID, client.Blocking) ([]
 	if !time.Now().Before(n.droppedAt) {
 		return nil, 1, nil
 	}
-	return []client.Registration{{ID: "r", AllocID: "a", NodeID: "n", Address: "127.0.0.1", Port: 80}}, 1, nil
+	return []client.Registration{{ID: "r", AllocID: "a", NodeID: "n", Address: cmp.Or(n.address, "127.0.0.1"), Port: 80}}, 1, nil
 }
 
 func (n *losing) Allocation(context.Context, string, string) (client.Allocation, bool, error) {
@@ -144,6 +147,26 @@ func TestAnInstanceIsStrandedAlsoWhenItsLossIsHeardOfFirst(t *testing.T) {
 		c.hints.push(client.ServiceID{Namespace: "default", Name: "web"}, hint{index: 1})
 		if got := after(time.Minute); !got.Stranded || !got.NodeDown {
 			t.Errorf("later: %+v", got)
+		}
+	})
+}
+
+func TestTheHostNameOfAStrandedInstanceIsForgottenWithIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := &losing{oneService: oneService{address: "db.test"}, lostAt: time.Now().Add(time.Hour), droppedAt: time.Now().Add(time.Second)}
+		var lookups atomic.Int64
+		c, after := nomad.watchThrough(t, nomad, func(context.Context, string) ([]netip.Addr, error) {
+			lookups.Add(1)
+			return []netip.Addr{netip.MustParseAddr("127.0.0.1")}, nil
+		})
+		after(time.Second)
+		c.hints.push(client.ServiceID{Namespace: "default", Name: "web"}, hint{index: 1})
+		if got := after(0); !got.Stranded {
+			t.Fatalf("once it is deregistered: %+v", got)
+		}
+		time.Sleep(3 * lookupInterval)
+		if got := nomad.latest.Load().Instances; len(got) > 0 || lookups.Load() != 1 {
+			t.Errorf("after %d look-ups: %+v", lookups.Load(), got)
 		}
 	})
 }

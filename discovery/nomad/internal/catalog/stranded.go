@@ -96,11 +96,22 @@ func (c *Catalog) keepAside(id client.ServiceID, s *service, r client.Registrati
 func (c *Catalog) unstrand(id client.ServiceID, s *service, key string) {
 	r := s.stranded[key]
 	delete(s.stranded, key)
-	stillUsed := slices.ContainsFunc(s.registrations, func(other client.Registration) bool { return other.AllocID == r.AllocID })
-	for _, other := range s.stranded {
-		stillUsed = stillUsed || other.AllocID == r.AllocID
+	// Only a host name has a record to release, so an IP address counts as used from the start.
+	usesAllocation, usesHost := false, c.hosts[r.Address] == nil
+	note := func(other *client.Registration) {
+		usesAllocation = usesAllocation || other.AllocID == r.AllocID
+		usesHost = usesHost || other.Address == r.Address || slices.Contains(c.hostsInTags(other), r.Address)
 	}
-	if a := c.allocationOf(r.Registration); !stillUsed {
+	for i := range s.registrations {
+		note(&s.registrations[i])
+	}
+	for _, other := range s.stranded {
+		note(other.Registration)
+	}
+	if !usesHost {
+		delete(c.hosts[r.Address].services, id)
+	}
+	if a := c.allocationOf(r.Registration); !usesAllocation {
 		delete(a.services, id)
 		c.forgetIfDone(a)
 	}

@@ -27,8 +27,11 @@ func (c *Catalog) openStream(ctx context.Context) (Stream, error) {
 		return stream, refusal
 	}
 	namespaces, err := c.config.Namespaces(ctx)
-	if err != nil || len(namespaces) > maxStreams {
-		return nil, errors.Join(refusal, err, fmt.Errorf("one for each namespace is opened only for up to %d", maxStreams))
+	if err != nil {
+		return nil, errors.Join(refusal, err)
+	}
+	if len(namespaces) > maxStreams {
+		return nil, errors.Join(refusal, fmt.Errorf("one for each namespace is opened only for up to %d", maxStreams))
 	}
 	merged := &mergedStream{streams: map[string]Stream{}, tried: namespaces, news: make(chan streamNews), closed: make(chan struct{})}
 	for _, namespace := range namespaces {
