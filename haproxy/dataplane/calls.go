@@ -33,6 +33,16 @@ func (d dialect) calls(edits []section.Edit, lastDefaults string) []request {
 	return calls
 }
 
+// lacksCalls reports whether an edit has lines for which we make no API call, so that the whole text must be sent. We have calls
+// only for frontends and backends, and not for error pages or for all that the relay and a shared port need.
+func lacksCalls(edit section.Edit) bool {
+	if !edit.IsProxy() || section.FrontendOfCompanion(edit.Name) != "" {
+		return true
+	}
+	wanted := edit.Models()
+	return wanted != nil && wanted.HasErrorPages()
+}
+
 func create[Body any](path string, body Body) request {
 	return withJSON(request{method: http.MethodPost, path: path, long: true}, body)
 }

@@ -96,9 +96,7 @@ func (t *Target) prepare(ctx context.Context, doc *document, edits []section.Edi
 	}
 	_, lastDefaults := doc.lastDefaults()
 	asText := push(doc.version, doc.edited(edits), forceReload)
-	if slices.ContainsFunc(edits, func(e section.Edit) bool { return !e.IsProxy() || section.FrontendOfCompanion(e.Name) != "" }) {
-		// Send the whole text. We have API calls only for frontends and backends, and not for all the lines that the
-		// relay and a shared port need.
+	if slices.ContainsFunc(edits, lacksCalls) {
 		return asText, func() {}, nil
 	}
 	if calls := d.calls(edits, lastDefaults); len(calls) <= maxCalls && doc.inStep() {

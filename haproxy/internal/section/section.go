@@ -83,6 +83,9 @@ func (s *Section) From() string {
 	return ""
 }
 
+// HasErrorPages reports whether the section has http-error lines.
+func (s *Section) HasErrorPages() bool { return len(s.needs.ErrorPages) > 0 }
+
 // SetFrom names the defaults section that a frontend or backend inherits.
 func (s *Section) SetFrom(defaults string) {
 	if s.Frontend != nil {

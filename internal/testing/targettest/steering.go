@@ -50,4 +50,11 @@ func steeringWorks(b *bench) {
 		return rig.Same(slices.Equal(counters, []plan.SlotCounters{{Succeeded: 1}}), true)
 	})
 	e.expectAtRest(config)
+
+	// The policy is stored already, so a Target may write this backend alone.
+	second := e.service("second", picking("pages"))
+	second.backend.Slots[0].State = plan.Held
+	config = e.serveEdge(chosen, waiting, rewritten, second)
+	e.client.Await(rig.Visit{URL: "http://second.test/", Status: http.StatusServiceUnavailable, Body: page})
+	e.expectAtRest(config)
 }
