@@ -10,6 +10,7 @@ import (
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/scanner"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/haproxycfg"
 )
 
@@ -22,7 +23,11 @@ func bindsOf(others []haproxycfg.Section, frontends []plan.Frontend) (binds []ne
 		}
 	}
 	for _, frontend := range frontends {
+		listener, _ := edge.ListenerOf(frontend)
 		add(frontend.Bind)
+		for _, address := range listener.MoreBinds {
+			add(address)
+		}
 	}
 	conditional := func(s haproxycfg.Section) bool {
 		return s.Conditional || slices.ContainsFunc(s.Lines, func(words []string) bool { return words[0] == ".if" })
