@@ -2,6 +2,7 @@ package configuration
 
 import (
 	"cmp"
+	"math"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -212,7 +213,11 @@ func (e entry) size() (int64, error) {
 		return 0, cmp.Or(err, e.fail("should be a size such as 1048576, 512k or 10MB"))
 	}
 	number, _ := strconv.ParseInt(parts[1], 10, 64)
-	return min(number, 1<<32) << map[string]int{"k": 10, "m": 20, "g": 30}[parts[2]], nil
+	shift := map[string]int{"k": 10, "m": 20, "g": 30}[parts[2]]
+	if number > math.MaxInt64>>shift {
+		return 0, e.fail("is too large")
+	}
+	return number << shift, nil
 }
 
 func (d *decoder) namespacePolicies(block entry) error {

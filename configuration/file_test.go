@@ -186,3 +186,12 @@ func TestOptionIs(t *testing.T) {
 	equal(t, Option{Key: "HTTP_Bind"}.Is("http-bind"), true)
 	equal(t, Option{Key: "http"}.Is("http-bind"), false)
 }
+
+func TestASizeIsTakenAsItIsWrittenOrRefused(t *testing.T) {
+	for text, want := range map[string]int64{"10737418240": 10 << 30, "10g": 10 << 30, "999999999999g": 0} {
+		file, err := load(t, "haproxy_nomad: {policies: {big: {max_body: "+text+"}}}")
+		if (err != nil) != (want == 0) || err == nil && file.Edge.Policies["big"].MaxBody != want {
+			t.Errorf("%s: got %+v (%v)", text, file, err)
+		}
+	}
+}

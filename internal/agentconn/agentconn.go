@@ -153,7 +153,9 @@ func SetHeaders(request *http.Request, tokenHeader, token, httpAuth string) (pas
 
 // ErrorText reads the start of an error reply's body, and makes it safe to quote in a message.
 func ErrorText(reply *http.Response, token, password string) string {
+	// Read far more than is quoted. A secret that the read cuts in two would not be recognised, and masking shortens the text.
+	const readLimit = 64 << 10
 	// The status says enough when the body can't be read.
-	body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(MaxQuoteSize+len(token))))
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, readLimit))
 	return Quotable(string(body), token, password)
 }

@@ -128,8 +128,13 @@ func carryCookieAttributes(value string) (string, error) {
 	err := addToList(&attributes, strings.ToLower(value), func(word string) (string, error) {
 		return matching(word, cookieAttribute, "Secure, SameSite=Lax, SameSite=Strict, SameSite=None or Max-Age=seconds")
 	})
-	if len(attributes) > 3 {
-		err = errors.New("expected each attribute once")
+	seen := map[string]bool{}
+	for _, attribute := range attributes {
+		name, _, _ := strings.Cut(attribute, "=")
+		if seen[name] {
+			err = errors.New("expected each attribute once")
+		}
+		seen[name] = true
 	}
 	return strings.Join(attributes, ","), err
 }
