@@ -235,9 +235,6 @@ func (a *applier) discardReadings(e *entry) {
 
 // finish records the result of a batch. An empty worker means that nothing was sent.
 func (a *applier) finish(b batch, worker plan.Worker, err error) {
-	for _, part := range b.parts {
-		a.listener.applied(part.entry)
-	}
 	a.sending = false
 	a.version++
 	refusals, onlySome := errors.AsType[plan.Refusals](err)
@@ -254,7 +251,11 @@ func (a *applier) finish(b batch, worker plan.Worker, err error) {
 		a.journal.countError()
 	}
 	for _, part := range b.parts {
-		a.report(part, refusals[part.entry.name()], worker != "" && part.sent)
+		refusal := refusals[part.entry.name()]
+		if refusal == "" {
+			a.listener.applied(part.entry)
+		}
+		a.report(part, refusal, worker != "" && part.sent)
 	}
 }
 

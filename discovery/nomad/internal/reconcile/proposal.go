@@ -289,7 +289,7 @@ func (c *change) describe() string {
 	case c.backend == nil:
 		return "removed the backend, which was empty for an hour"
 	case c.reason == "":
-		return fmt.Sprintf("tidied the spare slots: %d slots", len(c.backend.Slots))
+		return fmt.Sprintf("updated along with a reload that was due anyway: %d slots", len(c.backend.Slots))
 	}
 	return fmt.Sprintf("%s: %d slots, check %s", c.reason, len(c.backend.Slots), c.backend.Settings.Check)
 }

@@ -57,7 +57,7 @@ func (l *Loop) Describe(ctx context.Context, described *models.NomadStatus, also
 	if !running {
 		return nil
 	}
-	sourceIDs := append(alsoOf, described.ID)
+	sourceIDs := append(slices.Clone(alsoOf), described.ID)
 	all, err := ask(ctx, l.mailbox, func() overview {
 		return overview{l.routes.table, l.registry.setup(l.reloader.frontends()), l.registry.servicesOf(sourceIDs), l.entrypoints()}
 	})
