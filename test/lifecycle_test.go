@@ -38,13 +38,17 @@ func (r *replica) configureEdge(more string) {
 	r.configure(fmt.Sprintf("haproxy_nomad:\n  entrypoints: {web: {bind: %q, health_path: /lb-health}}\n%s", r.ingress, more))
 }
 
-func (r *replica) run(flags ...string) {
-	r.Helper()
+func (r *replica) runCommand(flags ...string) *exec.Cmd {
 	cmd := exec.Command(r.link, append([]string{
 		"run", "--start-haproxy", "-f", r.configFile, "-b", r.haproxy.Binary, "--state-dir", r.stateDir, "--port", strconv.Itoa(r.restPort),
 	}, flags...)...)
 	cmd.Env = testbed.Environment()
-	r.startCommand(cmd)
+	return cmd
+}
+
+func (r *replica) run(flags ...string) {
+	r.Helper()
+	r.startCommand(r.runCommand(flags...))
 	r.waitForAnswer("shop.test", "/", http.StatusOK, "")
 }
 
@@ -117,6 +121,31 @@ func TestAMasterThatDoesNotAnswerIsTakenOverAndNotDoubled(t *testing.T) {
 	if got := ask(r.ingress, "shop.test", "/"); got.err == nil {
 		t.Errorf("an HAProxy has outlived the stop: %v", got)
 	}
+}
+
+func TestAChangedBuiltInConfigIsLoadedAlsoAfterAStartThatFailed(t *testing.T) {
+	r, _ := startShop(t)
+	r.run()
+	r.waitForProbe("/readyz")
+	worker := r.haproxy.Worker()
+	r.daemon.Kill()
+	// This start writes the config, and then finds its port taken.
+	failing := r.runCommand("--access-log-format", "json", "--metrics-bind", r.ingress)
+	r.expect(failing, 1, "--metrics-bind")
+	r.run("--access-log-format", "json")
+	r.eventually("HAProxy has reloaded", func() error { return same(r.haproxy.Worker() != worker, true) })
+}
+
+func TestADrainThatWasCutShortEndsWithTheNextDaemon(t *testing.T) {
+	s := newStack(t, testbed.NomadOptions{})
+	s.configure(fmt.Sprintf("haproxy_nomad:\n  entrypoints: {web: {bind: %q, health_path: /lb-health}}\n", s.ingress))
+	s.start("--drain-time", "1m")
+	s.waitForAnswer("any", "/lb-health", http.StatusOK, "")
+	s.daemon.Signal(syscall.SIGTERM)
+	s.waitForAnswer("any", "/lb-health", http.StatusServiceUnavailable, "")
+	s.daemon.Kill()
+	s.start("--drain-time", "1s")
+	s.waitForAnswer("any", "/lb-health", http.StatusOK, "")
 }
 
 func TestAKeptConnectionGetsNoErrorAtAStop(t *testing.T) {

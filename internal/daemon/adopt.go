@@ -30,11 +30,11 @@ func (v *supervisor) adopt() error {
 		v.log.WithField("pid", pid).Info("waiting for the running HAProxy to answer")
 		err = v.awaitAnswer(pid)
 	}
-	if isOurs, isKnown := v.writesToOurPipe(pid); isKnown && !isOurs {
-		return fmt.Errorf("another HAProxy answers on %s: stop it, or leave out --start-haproxy", v.socket)
-	}
 	// On Unix, FindProcess always succeeds.
 	master, _ := os.FindProcess(pid)
+	if v.hasOtherOutput(pid) || errors.Is(master.Signal(syscall.Signal(0)), syscall.EPERM) {
+		return fmt.Errorf("another HAProxy answers on %s: stop it, or leave out --start-haproxy", v.socket)
+	}
 	if exitOf(master) != nil {
 		return nil
 	}
@@ -56,11 +56,10 @@ func (v *supervisor) adopt() error {
 	return nil
 }
 
-// awaitAnswer returns nil once the master answers, or no longer writes to our pipe because it has ended. After adoptPatience it
-// returns the socket's last error.
+// awaitAnswer returns nil once the master answers, or has ended. After adoptPatience it returns the socket's last error.
 func (v *supervisor) awaitAnswer(pid int) error {
 	return repeatFor(adoptPatience, func() error {
-		if isOurs, _ := v.writesToOurPipe(pid); !isOurs {
+		if v.recordedMaster() != pid {
 			return nil
 		}
 		_, _, err := v.socket.processes()
@@ -73,11 +72,20 @@ func (v *supervisor) awaitAnswer(pid int) error {
 func (v *supervisor) update(master *os.Process) error {
 	// The last daemon may have died while it was draining.
 	err := repeatFor(reexecPatience, func() error { return v.socket.setVariable(convention.DrainingVariable, 0) })
-	if v.baseConfigChanged {
+	if v.builtIn && v.isConfigNewerThanMaster() {
 		v.log.Info("the built-in config has changed, so HAProxy is reloaded")
 		err = errors.Join(err, master.Signal(syscall.SIGUSR2))
+		v.recordMaster(master.Pid)
 	}
 	return err
+}
+
+// isConfigNewerThanMaster reports whether the config was written after HAProxy was last started or reloaded for it. That may
+// have been done by an earlier daemon, which then failed to start.
+func (v *supervisor) isConfigNewerThanMaster() bool {
+	config, configErr := os.Stat(v.ConfigFile)
+	record, recordErr := os.Stat(v.pidPath())
+	return configErr != nil || recordErr != nil || config.ModTime().After(record.ModTime())
 }
 
 func (v *supervisor) pidPath() string { return filepath.Join(v.StateDir, "haproxy.pid") }
@@ -96,25 +104,30 @@ func (v *supervisor) recordedMaster() int {
 	text, _ := os.ReadFile(v.pidPath())
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	// Another program may have been given the id since.
-	if isOurs, _ := v.writesToOurPipe(pid); !isOurs {
+	if !strings.Contains(commandLineOf(pid), "\x00unix@"+v.MasterRuntime+",") {
 		return 0
 	}
 	return pid
 }
 
-// writesToOurPipe reports whether a process's standard error is the named pipe in our state folder. That identifies an HAProxy
-// which a daemon on this folder has started. isKnown is false if the process has ended, or if /proc does not show us its open
-// files.
-func (v *supervisor) writesToOurPipe(pid int) (isOurs, isKnown bool) {
+// hasOtherOutput reports whether a process's standard error is known not to be the named pipe in our state folder. Every
+// HAProxy that a daemon on this folder has started writes to that pipe.
+func (v *supervisor) hasOtherOutput(pid int) bool {
 	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/2", pid))
 	if err != nil {
-		return false, false
+		return false
 	}
 	pipe, err := os.Stat(v.outputPath())
-	return err == nil && os.SameFile(output, pipe), true
+	return err != nil || !os.SameFile(output, pipe)
 }
 
 func (v *supervisor) hasOtherArguments(pid int) bool {
-	command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	return err == nil && !strings.Contains(string(command), strings.Join(v.arguments(), "\x00"))
+	command := commandLineOf(pid)
+	return command != "" && !strings.Contains(command, strings.Join(v.arguments(), "\x00")+"\x00")
+}
+
+// commandLineOf returns a process's arguments, each followed by a zero byte. It returns "" if the process has ended.
+func commandLineOf(pid int) string {
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return string(command)
 }

@@ -19,8 +19,9 @@ func metricsSocket(configFile string) string {
 	return filepath.Join(filepath.Dir(configFile), "metrics.sock")
 }
 
-// writeBaseConfig writes the built-in config to path, and reports whether it differs from the file's previous content.
-func (s *Setup) writeBaseConfig(path string) (isChanged bool, err error) {
+// writeBaseConfig writes the built-in config to path. It leaves a file with the same content alone, since a daemon that takes
+// over a running HAProxy goes by the file's time.
+func (s *Setup) writeBaseConfig(path string) error {
 	var global, logging, metrics string
 	for _, line := range []string{
 		convention.MaxOldWorkers, convention.MaxOldWorkerAge, convention.QuickReloads,
@@ -67,6 +68,8 @@ defaults
   timeout tunnel 1h
 ` + metrics
 	// A file that can't be read counts as changed.
-	before, _ := os.ReadFile(path)
-	return string(before) != text, atomicfile.Write(path, []byte(text), 0o644)
+	if before, _ := os.ReadFile(path); string(before) == text {
+		return nil
+	}
+	return atomicfile.Write(path, []byte(text), 0o644)
 }

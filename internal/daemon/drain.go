@@ -32,18 +32,11 @@ func (d *drainable) Ready() error {
 // while HAProxy still serves every request. Through a Data Plane API, only /readyz fails. It returns when the daemon may stop.
 func (r *run) drain(ctx context.Context) {
 	r.instance.isDraining.Store(true)
-	socket := masterSocket(r.MasterRuntime)
-	setDraining := func(value int) error {
-		if r.DrainTime == 0 || r.DataplaneURL != "" {
-			return nil
-		}
-		return socket.setVariable(convention.DrainingVariable, value)
-	}
 	var failure error
 	// keepDraining sets the variable again and again, since a reload starts a new worker that lacks it.
 	keepDraining := func(goesOn func(waited time.Duration) bool) {
 		for began := time.Now(); ctx.Err() == nil && goesOn(time.Since(began)); pause(ctx, 100*time.Millisecond) {
-			failure = setDraining(1)
+			failure = r.setDraining(1)
 		}
 	}
 	if r.DrainTime > 0 {
@@ -52,13 +45,26 @@ func (r *run) drain(ctx context.Context) {
 	keepDraining(func(waited time.Duration) bool { return waited < time.Duration(r.DrainTime) })
 	if r.StartHAProxy {
 		keepDraining(func(waited time.Duration) bool {
-			return waited < stopPatience && r.haproxy.isRunning() && socket.mayHaveStreamOlderThan(waited)
+			return waited < stopPatience && r.haproxy.isRunning() && r.haproxy.socket.mayHaveStreamOlderThan(waited)
 		})
 	} else {
 		// The operator's own HAProxy keeps serving after we exit, so its health_path must pass again.
-		failure = repeatFor(reexecPatience, func() error { return setDraining(0) })
+		failure = errors.Join(failure, r.endDrain())
 	}
 	if failure != nil {
 		r.log.WithError(failure).Warn("health_path may not have followed the drain")
 	}
+}
+
+// setDraining sets the variable by which health_path fails, if --drain-time is in use and we have the master socket.
+func (r *run) setDraining(value int) error {
+	if r.DrainTime == 0 || r.DataplaneURL != "" {
+		return nil
+	}
+	return masterSocket(r.MasterRuntime).setVariable(convention.DrainingVariable, value)
+}
+
+// endDrain lets health_path pass again.
+func (r *run) endDrain() error {
+	return repeatFor(reexecPatience, func() error { return r.setDraining(0) })
 }

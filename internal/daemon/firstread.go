@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
+	"github.com/haproxynomad/haproxy-nomad/internal/problem"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -39,9 +41,14 @@ func awaitFirstRead(ctx context.Context, provider *nomad.Provider, log *logrus.E
 func nomadAnswers(ctx context.Context, provider *nomad.Provider) bool {
 	for _, source := range provider.Sources() {
 		status, err := provider.Status(ctx, source.ID)
-		if err != nil || status.WatchMode == models.WatchConnecting || status.Errors > 0 {
+		if err != nil || status.WatchMode == models.WatchConnecting || slices.ContainsFunc(status.Problems, isOutage) {
 			return false
 		}
 	}
 	return true
+}
+
+// isOutage reports whether a problem means that a whole source can't be read just now.
+func isOutage(p models.Problem) bool {
+	return p.Severity == models.SeverityError && p.Subject.Kind == string(problem.Source) && p.Namespace == ""
 }

@@ -111,6 +111,8 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 		}
 		defer r.releaseHAProxy(stopping)
 	} else {
+		// The last daemon may have died while it was draining. If HAProxy does not answer, warnOfHAProxy says so.
+		_ = r.endDrain()
 		warnOfHAProxy(stopping, r.Setup, target, r.log)
 	}
 

@@ -30,8 +30,6 @@ type Setup struct {
 	Parsed configuration.File
 	// builtIn is true if ConfigFile is the base config that we write.
 	builtIn bool
-	// baseConfigChanged means that the built-in config which OpenTarget wrote differs from the file that was there.
-	baseConfigChanged bool
 	// These are the fields of operator.Settings with the same names.
 	certCopies, servedCerts, thumbprint string
 	coveredHosts                        []string

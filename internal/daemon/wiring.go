@@ -44,7 +44,7 @@ func (s *Setup) OpenTarget(readOnly bool) (target nomad.Target, release func(), 
 		configFile, cleanUp = filepath.Join(dir, "haproxy.cfg"), func() { _ = os.RemoveAll(dir) }
 	}
 	if s.builtIn && (!readOnly || configFile != s.ConfigFile) {
-		s.baseConfigChanged, err = s.writeBaseConfig(configFile)
+		err = s.writeBaseConfig(configFile)
 	}
 	local, openErr := native.New(native.Options{
 		ConfigFile: configFile, BackendsFile: s.BackendsFile, RoutesMap: s.RoutesMap, MasterSocket: s.MasterRuntime,
