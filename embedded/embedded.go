@@ -133,7 +133,7 @@ func (o Options) run(ctx context.Context, instance *operator.Instance, s setting
 	followCtx, stopFollowing := context.WithCancel(ctx)
 	defer stopFollowing()
 	if o.Settings != nil {
-		following.Go(func() { o.followUsers(followCtx, instance, s) })
+		following.Go(func() { o.watchPolicyFiles(followCtx, instance, s) })
 	}
 	return instance.Run(ctx)
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
-// usersInterval is how often the files that policies name, such as files of users, are read again. They are polled because
+// policyFilesInterval is how often the files that policies name, such as files of users, are read again. They are polled because
 // signals belong to the host, so none can be used to ask for a re-read.
-const usersInterval = 2 * time.Second
+const policyFilesInterval = 2 * time.Second
 
 // settings holds the decoded settings from the host's config blocks.
 type settings struct {
@@ -47,7 +47,7 @@ func (o Options) settings() (settings, error) {
 	setters := s.setters(filepath.Dir(o.ConfigFile))
 	keys := slices.Sorted(maps.Keys(setters))
 	for _, option := range file.Options {
-		err := errors.New("only the daemon has this key, if anything does. Here there are entrypoints, policies, namespace_policies, domains, tcp, " + strings.Join(keys, ", "))
+		err := errors.New("only the daemon has this key, if anything does. Here there are entrypoints, policies, namespace_policies, traefik_middlewares, services, domains, tcp, " + strings.Join(keys, ", "))
 		if at := slices.IndexFunc(keys, option.Is); at >= 0 {
 			err = setters[keys[at]](option.Value)
 		}
@@ -113,13 +113,13 @@ func (s *settings) setStorage(value string) error {
 	return nil
 }
 
-// followUsers polls the files that policies name, such as files of users, CAs and error pages, until ctx ends. When their
+// watchPolicyFiles polls the files that policies name, such as files of users, CAs and error pages, until ctx ends. When their
 // content has changed, it applies the settings again. After an error, the previous settings stay in force.
-func (o Options) followUsers(ctx context.Context, instance *operator.Instance, applied settings) {
+func (o Options) watchPolicyFiles(ctx context.Context, instance *operator.Instance, applied settings) {
 	reported := ""
 	for {
 		select {
-		case <-time.After(usersInterval):
+		case <-time.After(policyFilesInterval):
 		case <-ctx.Done():
 			return
 		}
@@ -127,7 +127,7 @@ func (o Options) followUsers(ctx context.Context, instance *operator.Instance, a
 		if err == nil && !reflect.DeepEqual(s.File.Edge, applied.File.Edge) {
 			if err = instance.Configure(ctx, s.Settings); err == nil {
 				applied = s
-				o.Logger.Info("re-read the users of the policies")
+				o.Logger.Info("re-read the files that the policies name")
 			}
 		}
 		if err != nil && err.Error() != reported && ctx.Err() == nil {

@@ -75,6 +75,11 @@ func TestLintGivesTheDaemonsVerdicts(t *testing.T) {
 	write(1, "0s", "haproxy.domain=shop.test")
 	s.expect(alone(s.nomad.Address), 0, "warning: default/shop: it has no shutdown_delay", "stops its only instance")
 	s.expect(alone("http://"+closedPort), 1, "having Nomad parse it")
+	withoutSource := filepath.Join(testbed.Dir(t), "policies.yaml")
+	testbed.WriteFile(t, withoutSource, "haproxy_nomad:\n  entrypoints: {web: {bind: ':80'}}\n")
+	withFile := alone(s.nomad.Address)
+	withFile.Args = append(withFile.Args, "-f", withoutSource)
+	s.expect(withFile, 0, "stops its only instance")
 	s.expect(s.command("check", "-f", path), 1, "haproxy-nomad lint")
 
 	testbed.WriteFile(t, path, `{"Job": {"ID": "a", "TaskGroups": [{"Name": "g", "Services": [{"Name": "a", "Tags":

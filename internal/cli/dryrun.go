@@ -104,7 +104,7 @@ func dryRun(ctx context.Context, setup daemon.Setup, target nomad.Target) []daem
 	return heard.findings
 }
 
-// checkOwnResources tests the backend CA file, and the ports of the REST API and the entrypoints. It skips the ports while a
+// checkOwnResources tests the backend CA file, and the ports of the REST API, the metrics and the entrypoints. It skips the ports while a
 // daemon is running, since they are then in use.
 func checkOwnResources(setup daemon.Setup) (findings []daemon.Finding) {
 	if setup.BackendCAFile != "" && setup.DataplaneURL == "" {
@@ -125,6 +125,10 @@ func checkOwnResources(setup daemon.Setup) (findings []daemon.Finding) {
 	}
 	listener, err := setup.ListenREST()
 	try("REST API", "correct --host, --port or --tls-certificate", listener, err)
+	if setup.MetricsBind != "" {
+		listener, err = net.Listen("tcp", setup.MetricsBind)
+		try("metrics", "correct --metrics-bind", listener, err)
+	}
 	var binds []string
 	for _, e := range setup.Ingress().Entrypoints() {
 		binds = append(binds, e.Bind...)

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 
+	"github.com/haproxynomad/haproxy-nomad/configuration"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad"
 	"github.com/haproxynomad/haproxy-nomad/internal/daemon"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
@@ -18,11 +18,17 @@ import (
 const maxJobSize = 16 << 20
 
 // Lint prints the problems of some job files, and fails if any job has an error. With a config file, it uses the settings of
-// the first source there.
+// the first source there, if it has one.
 func Lint(ctx context.Context, setup daemon.Setup, files []string, out io.Writer) error {
 	_, sources, err := setup.Sources()
-	if err != nil || len(sources) == 0 {
-		return cmp.Or(err, errors.New("the config file has no source"))
+	if err == nil && len(sources) == 0 {
+		// A team's copy of the operator's file may hold only entrypoints and policies.
+		sources = make([]models.Nomad, 1)
+		sources[0], err = configuration.FromEnvironment(os.Getenv)
+		sources[0].TraefikTags, sources[0].Namespace = true, "*"
+	}
+	if err != nil {
+		return err
 	}
 	source := sources[0].WithDefaults()
 	var ingress *nomad.Ingress

@@ -13,7 +13,7 @@ type Routing struct {
 	HTTPBind             List   `group:"Routing" name:"http-bind" placeholder:"[IP]:PORT" help:"Write a frontend on this address that routes by tags. Repeatable."`
 	HTTPSBind            List   `group:"Routing" name:"https-bind" placeholder:"[IP]:PORT" help:"The same with TLS."`
 	HTTPSRedirect        bool   `group:"Routing" name:"https-redirect" help:"Send the requests of --http-bind to --https-bind."`
-	TrustedProxies       List   `group:"Routing" placeholder:"CIDRS" help:"Believe forwarded headers on those two only from these, or from none. Default: pass them on."`
+	TrustedProxies       List   `group:"Routing" placeholder:"CIDRS" help:"On --http-bind and --https-bind, believe forwarded headers only from these networks, or from none. Default: pass on every client's."`
 	UnverifiedTransports List   `group:"Routing" placeholder:"NAMES" help:"Traefik's serversTransports that take any certificate. Use default for services that name no transport."`
 	CertDir              string `group:"Routing" placeholder:"DIR" help:"Certificates for TLS entrypoints: PEM files, Traefik's acme.json, or the folder of certbot, lego, acme.sh or Caddy. It is watched."`
 	BackendCAFile        string `group:"Routing" name:"backend-ca-file" placeholder:"FILE" help:"CA for services tagged ssl=verify."`

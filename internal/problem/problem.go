@@ -98,18 +98,18 @@ const (
 
 // Reasons why a route is closed, or does not exist.
 const (
-	BadRestriction Code = "bad-restriction"
-	RouterRefused  Code = "router-refused"
-	RouterPartial  Code = "router-partial"
-	RouteGuarded   Code = "route-guarded"
-	HostTaken      Code = "host-taken"
-	RouteTaken     Code = "route-taken"
-	NoEntrypoint   Code = "no-entrypoint"
-	TooMuchHashing Code = "too-much-hashing"
-	AwaitsReload   Code = "awaits-reload"
-	// These two are meant for internal use, so docs/rest.md does not list them.
+	BadRestriction  Code = "bad-restriction"
+	RouterRefused   Code = "router-refused"
+	RouterPartial   Code = "router-partial"
+	RouteGuarded    Code = "route-guarded"
+	HostTaken       Code = "host-taken"
+	RouteTaken      Code = "route-taken"
+	NoEntrypoint    Code = "no-entrypoint"
+	TooMuchHashing  Code = "too-much-hashing"
+	AwaitsReload    Code = "awaits-reload"
 	NeedsEntrypoint Code = "needs-entrypoint"
-	ClosedInMap     Code = "closed-in-map"
+	// ClosedInMap is never reported, so docs/rest.md does not list it.
+	ClosedInMap Code = "closed-in-map"
 )
 
 // Problems with a certificate.

@@ -21,7 +21,7 @@ func TestTheManualListsEveryCodeThatIsReported(t *testing.T) {
 	}
 	for _, found := range codes {
 		code := Code(found[1])
-		if isReported := code != NeedsEntrypoint && code != ClosedInMap; isReported != strings.Contains(manual, "`"+found[1]+"`") {
+		if isReported := code != ClosedInMap; isReported != strings.Contains(manual, "`"+found[1]+"`") {
 			t.Errorf("%s is reported: %t, and docs/rest.md says otherwise", code, isReported)
 		}
 	}

@@ -166,7 +166,7 @@ func (l *linter) warnOfDeploys(id client.ServiceID, w *desired.Wanted, blocks []
 			continue
 		}
 		if b.delay == 0 {
-			l.warn(id, problem.LosesRequests, "it has no shutdown_delay, so a deploy cuts off the requests that are under way: give its group a few seconds")
+			l.warn(id, problem.LosesRequests, "it has no shutdown_delay, so a deploy cuts off the requests that are under way: give each of its tasks a few seconds")
 		}
 		if len(b.Checks) == 0 && w.Settings.Check.Kind != plan.CheckHTTP {
 			l.warn(id, problem.LosesRequests, "it has no check, so a new instance gets requests as soon as its port is open")
