@@ -224,6 +224,12 @@ func TestSIGUSR2ReplacesTheDaemonAndNotHAProxy(t *testing.T) {
 	r.configureEdge("  polices: {}\n")
 	r.daemon.Signal(syscall.SIGUSR2)
 	r.daemon.WaitForLog("polices")
+	r.configureEdge(fmt.Sprintf("  metrics_bind: 192.0.2.1:%d\n", r.restPort))
+	r.daemon.Signal(syscall.SIGUSR2)
+	r.daemon.WaitForLog("cannot assign requested address")
+	r.configure(fmt.Sprintf("haproxy_nomad:\n  entrypoints: {web: {bind: %q, tls: true}}\n  acme_email: a@b.test\n  acme_directory: https://127.0.0.1:1/\n  acme_ca_file: missing.pem\n", r.ingress))
+	r.daemon.Signal(syscall.SIGUSR2)
+	r.daemon.WaitForLog("missing.pem")
 	r.waitForProbe("/readyz")
 
 	// SIGHUP would not apply this setting.
@@ -238,6 +244,20 @@ func TestSIGUSR2ReplacesTheDaemonAndNotHAProxy(t *testing.T) {
 	load.lostNothing()
 	testbed.Must(t, same(release().body, o.address))
 	testbed.Must(t, same(r.haproxy.Worker(), worker))
+}
+
+func TestAMovedMasterSocketLeavesNoSecondHAProxy(t *testing.T) {
+	r, _ := startShop(t)
+	r.run()
+	r.waitForProbe("/readyz")
+	r.configureEdge("  master_runtime: " + filepath.Join(r.stateDir, "moved.sock") + "\n")
+	r.daemon.Signal(syscall.SIGUSR2)
+	r.daemon.WaitForLog("so it is started anew")
+	r.waitForProbe("/readyz")
+	r.daemon.Stop()
+	if got := ask(r.ingress, "shop.test", "/"); got.err == nil {
+		t.Errorf("an HAProxy has outlived the stop: %v", got)
+	}
 }
 
 func TestHAProxyOutlivesACrashAndStopsWithTheNextDaemon(t *testing.T) {

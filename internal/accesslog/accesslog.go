@@ -3,6 +3,7 @@ package accesslog
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/hex"
 	"encoding/json"
 	"io"
@@ -20,12 +21,12 @@ const Format = "request %Ts %ms %Th %Ti %TR %Tw %Ta %ci %f %b %s %si %sp %ST %B 
 // Log writes the access log as JSON. It is safe for concurrent use.
 type Log struct {
 	owners
-	out *bufio.Writer
+	out io.Writer
 }
 
 // New returns a log that writes to out.
 func New(out io.Writer) *Log {
-	return &Log{owners: owners{backends: map[string]*backend{}}, out: bufio.NewWriter(out)}
+	return &Log{owners: owners{backends: map[string]*backend{}}, out: out}
 }
 
 type entry struct {
@@ -48,24 +49,31 @@ type entry struct {
 
 // Follow reads HAProxy's output until it ends. It writes a line of JSON for each request, and passes all other lines to tell.
 func (l *Log) Follow(haproxy io.Reader, tell func(line string)) {
-	lines, encoder := bufio.NewReader(haproxy), json.NewEncoder(l.out)
+	// Unlike a bufio.Writer, this buffer does not remember an error, so the log goes on after a disk was full.
+	var pending bytes.Buffer
+	lines, encoder := bufio.NewReader(haproxy), json.NewEncoder(&pending)
 	encoder.SetEscapeHTML(false)
 	for {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return
 		}
-		// A log that can't be written must not keep HAProxy's messages from being read.
 		if e, isRequest := l.parse(strings.TrimSuffix(line, "\n")); isRequest {
+			// An entry holds nothing that JSON can't.
 			_ = encoder.Encode(e)
 		} else {
 			tell(strings.TrimSpace(line))
 		}
-		if lines.Buffered() == 0 {
-			_ = l.out.Flush()
+		if lines.Buffered() == 0 || pending.Len() > maxPending {
+			// A log that can't be written must not keep HAProxy's messages from being read.
+			_, _ = pending.WriteTo(l.out)
+			pending.Reset()
 		}
 	}
 }
+
+// maxPending bounds the bytes that are gathered for one write.
+const maxPending = 4096
 
 func (l *Log) parse(line string) (e entry, isRequest bool) {
 	words := strings.SplitN(line, " ", 21)

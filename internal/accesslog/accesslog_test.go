@@ -3,7 +3,9 @@ package accesslog
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -35,5 +37,28 @@ func TestOtherLinesAreTold(t *testing.T) {
 	New(&out).Follow(strings.NewReader("[NOTICE] New worker\nrequest cut short\n"), func(line string) { told = append(told, line) })
 	if len(told) != 2 || out.Len() > 0 {
 		t.Errorf("it tells %q, and writes %q", told, &out)
+	}
+}
+
+// fullOnce fails its first write.
+type fullOnce struct {
+	hasFailed bool
+	written   strings.Builder
+}
+
+func (f *fullOnce) Write(p []byte) (int, error) {
+	if !f.hasFailed {
+		f.hasFailed = true
+		return 0, syscall.ENOSPC
+	}
+	return f.written.Write(p)
+}
+
+func TestTheLogGoesOnAfterAFailedWrite(t *testing.T) {
+	line := "request" + strings.Repeat(" 1", 20) + "\n"
+	var out fullOnce
+	New(&out).Follow(io.MultiReader(strings.NewReader(line), strings.NewReader(line)), func(string) {})
+	if got := out.written.String(); strings.Count(got, "\n") != 1 {
+		t.Errorf("got %q", got)
 	}
 }

@@ -54,11 +54,34 @@ func parse(data []byte) (*certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	if key, isRSA := pair.PrivateKey.(*rsa.PrivateKey); isRSA && key.N.BitLen() < 2048 {
-		return nil, errors.New("its RSA key has fewer than 2048 bits")
+	for _, der := range pair.Certificate {
+		// OpenSSL takes some old CA certificates that Go can't parse, so those pass unchecked.
+		if link, err := x509.ParseCertificate(der); err == nil {
+			if err := checkStrength(link, link.Equal(pair.Leaf)); err != nil {
+				return nil, err
+			}
+		}
 	}
 	fingerprint := fmt.Sprintf("%X", sha1.Sum(pair.Leaf.Raw))
 	return &certificate{pem: clean.String(), leaf: pair.Leaf, fingerprint: fingerprint, obtainedAt: pair.Leaf.NotBefore}, nil
+}
+
+// checkStrength refuses a certificate of a chain that OpenSSL would refuse at its usual security level. HAProxy notices that
+// only when a listener uses the file, and then fails to reload or start.
+func checkStrength(link *x509.Certificate, isLeaf bool) error {
+	subject := "its"
+	if !isLeaf {
+		subject = fmt.Sprintf("its chain has %.80q, whose", link.Subject.CommonName)
+	}
+	if key, isRSA := link.PublicKey.(*rsa.PublicKey); isRSA && key.N.BitLen() < 2048 {
+		return fmt.Errorf("%s RSA key has fewer than 2048 bits", subject)
+	}
+	weak := []x509.SignatureAlgorithm{x509.MD5WithRSA, x509.SHA1WithRSA, x509.ECDSAWithSHA1, x509.DSAWithSHA1}
+	// Nobody relies on the signature of a self-signed certificate.
+	if slices.Contains(weak, link.SignatureAlgorithm) && !bytes.Equal(link.RawSubject, link.RawIssuer) {
+		return fmt.Errorf("%s signature is %s, which is too weak", subject, link.SignatureAlgorithm)
+	}
+	return nil
 }
 
 // hostName matches the host names and wildcards that a client can ask for. Such a name is also safe to write into HAProxy's

@@ -3,6 +3,7 @@ package certs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -33,12 +34,16 @@ func isFileCopy(name string) bool { return strings.HasPrefix(name, rankFile) }
 // scan reads the operator's folder, and returns its certificates in the order of its files.
 func (m *Manager) scan(now time.Time) (all []candidate) {
 	m.mu.Lock()
-	folder := m.options.Folder
+	folder, hasIssued := m.options.Folder, len(m.issued) > 0
 	m.mu.Unlock()
 	var found []fileSet
 	var err error
 	if folder != "" {
 		found, err = find(folder)
+	}
+	if errors.Is(err, fs.ErrNotExist) && isTraefikStore(folder) && hasIssued {
+		// We have taken over Traefik's certificates, so its store may be deleted.
+		err = nil
 	}
 	if m.Report("--cert-dir", err); err != nil {
 		// We can't tell what an unreadable folder holds, so we keep serving the copies that we have.
@@ -104,6 +109,10 @@ func (w *watched) refresh(paths fileSet, now time.Time) {
 		w.readStore(paths[0])
 	default:
 		w.readCertificate(paths, now)
+	}
+	if _, isUnread := errors.AsType[*fs.PathError](w.fault); isUnread {
+		// The stamp does not show a new owner, or the end of an I/O error. So a file that could not be read is tried at each scan.
+		w.stamp = ""
 	}
 }
 

@@ -1,9 +1,13 @@
 package certs
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -83,5 +87,58 @@ func TestTraefiksStoreOutlastsItsRewriting(t *testing.T) {
 		if all, problems := m.Status(); len(all) != 1 || len(problems) != 1 || !strings.Contains(problems[0].Message, reason) {
 			t.Errorf("%s: %v, with the problems %v", reason, all, problems)
 		}
+	}
+}
+
+func TestAChainThatOpenSSLWouldRefuseIsNotServed(t *testing.T) {
+	ca := testbed.NewCA(t)
+	small, err := rsa.GenerateKey(rand.Reader, 1024)
+	testbed.Must(t, err)
+	leaf := ca.Sign(&x509.Certificate{DNSNames: []string{"a.test"}}, testbed.ECDSAKey(t))
+	for reason, link := range map[string]testbed.Pair{
+		"fewer than 2048 bits": ca.Sign(&x509.Certificate{Subject: pkix.Name{CommonName: "old"}}, small),
+		"too weak":             ca.Sign(&x509.Certificate{Subject: pkix.Name{CommonName: "old"}, SignatureAlgorithm: x509.ECDSAWithSHA1}, testbed.ECDSAKey(t)),
+	} {
+		m := openFolder(t, map[string]string{"a.pem": leaf.Certificate + link.Certificate + leaf.Key})
+		if all, problems := m.Status(); len(all) != 0 || len(problems) != 1 || !strings.Contains(problems[0].Message, reason) {
+			t.Errorf("%s: %v, with the problems %v", reason, all, problems)
+		}
+	}
+}
+
+func TestAStartWithUnchangedCertificatesWritesNothing(t *testing.T) {
+	pair := testbed.NewCA(t).Sign(&x509.Certificate{DNSNames: []string{"a.test"}}, testbed.ECDSAKey(t))
+	m := openFolder(t, map[string]string{"a.pem": pair.Certificate + pair.Key})
+	before, err := os.Stat(m.served.list())
+	testbed.Must(t, err)
+	_, err = Open(t.Context(), m.options)
+	testbed.Must(t, err)
+	if after, err := os.Stat(m.served.list()); err != nil || !os.SameFile(before, after) {
+		t.Errorf("the list was written again (%v)", err)
+	}
+}
+
+func TestAFileThatCouldNotBeReadIsTriedAgain(t *testing.T) {
+	// Root can read any file, so a folder stands for one of another owner.
+	var w watched
+	w.refresh(fileSet{t.TempDir()}, time.Now())
+	first := w.fault
+	if w.refresh(fileSet{w.fault.(*fs.PathError).Path}, time.Now()); first == nil || errors.Is(w.fault, first) {
+		t.Errorf("it was read only once: %v", first)
+	}
+}
+
+func TestTraefiksStoreMayBeDeletedOnceItIsTakenOver(t *testing.T) {
+	pair := testbed.NewCA(t).Sign(&x509.Certificate{DNSNames: []string{"a.test"}}, testbed.ECDSAKey(t))
+	m := openFolder(t, nil)
+	m.SetFolder(filepath.Join(m.options.Folder, "acme.json"))
+	testbed.Must(t, m.refresh(t.Context()))
+	if _, problems := m.Status(); len(problems) != 1 {
+		t.Errorf("a store that was never there gives %v", problems)
+	}
+	m.keep(hostKey("a.test"), record{Host: "a.test", PEM: pair.Certificate + pair.Key, Inherited: true})
+	testbed.Must(t, m.refresh(t.Context()))
+	if _, problems := m.Status(); len(problems) != 0 {
+		t.Errorf("got %v", problems)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 )
 
@@ -62,6 +63,8 @@ type Manager struct {
 	ordering  map[string]lane
 	// hasUnshared means that issued may have a certificate that the shared store lacks.
 	hasUnshared bool
+	// shareAfter delays the next attempt to share them.
+	shareAfter time.Time
 	// serving holds the certificates that HAProxy serves for each name. faults holds what is wrong, by subject.
 	serving map[string][]candidate
 	faults  map[string]string
@@ -78,7 +81,8 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	}
 	m.shared = m.local
 	if options.ACME.Nomad != nil {
-		m.shared, m.hasUnshared = &nomadStore{options.ACME.Nomad, options.ACME.Namespace, "haproxy-nomad/acme/" + authority + "/"}, true
+		m.shared, m.hasUnshared = &nomadStore{namespace: options.ACME.Namespace, prefix: "haproxy-nomad/acme/" + authority + "/"}, true
+		m.SetNomad(options.ACME.Nomad)
 	}
 	var err error
 	if m.served, m.clientCAs, err = openServed(options.Served, options.HAProxy); err != nil {
@@ -146,6 +150,16 @@ func (m *Manager) SetFolder(folder string) {
 	m.options.Folder = folder
 }
 
+// SetNomad replaces the client by which the store in Nomad is reached, as after a change of its token. It does nothing if the
+// manager has no such store.
+func (m *Manager) SetNomad(api *client.Client) {
+	if store, isInNomad := m.shared.(*nomadStore); isInNomad {
+		if old := store.api.Swap(api); old != nil {
+			old.Close()
+		}
+	}
+}
+
 // Demand is what the routes need for TLS: the hosts that need a certificate, and the CAs for client certificates.
 type Demand struct {
 	Hosts     []Host
@@ -169,7 +183,7 @@ func (m *Manager) Run(ctx context.Context, edge Edge) {
 	var work sync.WaitGroup
 	defer work.Wait()
 	if shared, isShared := m.shared.(*nomadStore); isShared && m.options.ACME.Email != "" {
-		work.Go(func() { shared.api.KeepWatch(ctx, func(string) {}) })
+		work.Go(func() { shared.api.Load().KeepWatch(ctx, func(string) {}) })
 		work.Go(func() { shared.follow(ctx, m.keep, func(err error) { m.Report("Nomad's Variables", err) }) })
 	}
 	work.Go(func() { m.watchDemand(ctx, edge) })

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -166,15 +167,21 @@ func (m *Manager) keep(key string, r record) {
 	}
 }
 
+// shareRetry is the pause after share has failed.
+const shareRetry = 30 * time.Second
+
 // share writes to the shared store the certificates that only this replica has: those from Traefik's store, and those that it
 // obtained before the store was shared.
 func (m *Manager) share(ctx context.Context) {
 	m.mu.Lock()
 	var issued map[string]*certificate
-	if m.hasUnshared {
+	if m.hasUnshared && time.Now().After(m.shareAfter) {
 		issued, m.hasUnshared = maps.Clone(m.issued), false
 	}
 	m.mu.Unlock()
+	if issued == nil {
+		return
+	}
 	var fault error
 	for host, c := range issued {
 		offer := func(r *record) bool {
@@ -187,14 +194,17 @@ func (m *Manager) share(ctx context.Context) {
 		}
 		// The error is dropped: a damaged file has been reported already.
 		_, _ = m.local.update(ctx, hostKey(host), offer)
-		if r, err := m.shared.update(ctx, hostKey(host), offer); err == nil {
+		r, err := m.shared.update(ctx, hostKey(host), offer)
+		if err == nil {
 			m.keep(hostKey(host), r)
 		} else if m.options.ACME.Nomad != nil {
-			fault = err
-			break
+			fault = fmt.Errorf("other replicas lack our certificates, and may order them again: %w", err)
 		}
 	}
+	m.Report("sharing certificates", fault)
 	if fault != nil {
-		m.options.Log.WithError(fault).Warn("the earlier certificates could not be shared, so other replicas may order them again")
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.hasUnshared, m.shareAfter = true, time.Now().Add(shareRetry)
 	}
 }

@@ -94,12 +94,15 @@ func openServed(folder string, haproxy HAProxy) (*served, ClientCAs, error) {
 // damaged. The routes of that host which need a client certificate then refuse all clients, until the list is written again.
 func (s *served) storedClientCAs() ClientCAs {
 	text, _ := os.ReadFile(s.list())
+	// An unchanged list is not written again, so that a start works on a full disk.
+	s.listed = string(text)
 	clientCAs := ClientCAs{}
 	for _, entry := range crtlist.Parse(string(text)) {
 		var pem []byte
 		if file := filepath.Base(entry.ClientCAs); entry.ClientCAs != "" {
 			s.neededAt[s.clientCAs(file)] = time.Now()
 			if pem, _ = os.ReadFile(s.clientCAs(file)); convention.Digest(string(pem))+".pem" != file {
+				s.listed = ""
 				continue
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
@@ -67,7 +68,7 @@ func (d *diskStore) all(ctx context.Context) (records map[string]record, err err
 
 // nomadStore keeps each record in a Nomad Variable.
 type nomadStore struct {
-	api               *client.Client
+	api               atomic.Pointer[client.Client]
 	namespace, prefix string
 }
 
@@ -76,7 +77,7 @@ const variableItem = "record"
 func (n *nomadStore) update(ctx context.Context, key string, edit func(*record) bool) (record, error) {
 	for {
 		var r record
-		variable, err := n.api.Variable(ctx, n.namespace, n.prefix+key)
+		variable, err := n.api.Load().Variable(ctx, n.namespace, n.prefix+key)
 		if err == nil && variable.ModifyIndex != 0 {
 			r, err = decodeRecord("the Nomad Variable "+variable.Path, variable.Items[variableItem])
 		}
@@ -84,7 +85,7 @@ func (n *nomadStore) update(ctx context.Context, key string, edit func(*record) 
 			return r, err
 		}
 		variable.Items = map[string]string{variableItem: r.encode()}
-		if swapped, err := n.api.SwapVariable(ctx, variable); swapped || err != nil {
+		if swapped, err := n.api.Load().SwapVariable(ctx, variable); swapped || err != nil {
 			return r, err
 		}
 	}
@@ -95,7 +96,7 @@ func (n *nomadStore) update(ctx context.Context, key string, edit func(*record) 
 func (n *nomadStore) follow(ctx context.Context, changed func(key string, r record), round func(error)) {
 	seen, after := map[string]uint64{}, client.Blocking{Wait: 30 * time.Second}
 	for ctx.Err() == nil {
-		variables, index, err := n.api.Variables(ctx, n.namespace, n.prefix, after)
+		variables, index, err := n.api.Load().Variables(ctx, n.namespace, n.prefix, after)
 		for _, variable := range variables {
 			if key := strings.TrimPrefix(variable.Path, n.prefix); seen[key] != variable.ModifyIndex && !strings.Contains(key, "/") {
 				r, fault := n.update(ctx, key, unchanged)

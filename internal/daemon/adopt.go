@@ -27,12 +27,16 @@ func (v *supervisor) adopt() error {
 		}
 		// The master lives but does not answer, perhaps because it is reloading. We must not just start a second HAProxy: the
 		// two would share the ports, and the first would go on serving old addresses.
-		v.log.WithField("pid", pid).Info("waiting for the running HAProxy to answer")
-		err = v.awaitAnswer(pid)
+		err = nil
+		if !v.hasOtherArguments(pid) {
+			v.log.WithField("pid", pid).Info("waiting for the running HAProxy to answer")
+			err = v.awaitAnswer(pid)
+		}
 	}
 	// On Unix, FindProcess always succeeds.
 	master, _ := os.FindProcess(pid)
-	if v.hasOtherOutput(pid) || errors.Is(master.Signal(syscall.Signal(0)), syscall.EPERM) {
+	isOurs, isKnown := v.writesToOurPipe(pid)
+	if isKnown && !isOurs || errors.Is(master.Signal(syscall.Signal(0)), syscall.EPERM) {
 		return fmt.Errorf("another HAProxy answers on %s: stop it, or leave out --start-haproxy", v.socket)
 	}
 	if exitOf(master) != nil {
@@ -103,22 +107,23 @@ func (v *supervisor) recordMaster(pid int) {
 func (v *supervisor) recordedMaster() int {
 	text, _ := os.ReadFile(v.pidPath())
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	// Another program may have been given the id since.
-	if !strings.Contains(commandLineOf(pid), "\x00unix@"+v.MasterRuntime+",") {
-		return 0
+	// Another program may have been given the id since. Our HAProxy is known by its output.
+	// Where /proc hides that, its arguments show it, unless the master socket has been moved.
+	if isOurs, _ := v.writesToOurPipe(pid); isOurs || strings.Contains(commandLineOf(pid), "\x00unix@"+v.MasterRuntime+",") {
+		return pid
 	}
-	return pid
+	return 0
 }
 
-// hasOtherOutput reports whether a process's standard error is known not to be the named pipe in our state folder. Every
-// HAProxy that a daemon on this folder has started writes to that pipe.
-func (v *supervisor) hasOtherOutput(pid int) bool {
+// writesToOurPipe reports whether a process's standard error is the named pipe in our state folder, as that of every HAProxy
+// is that a daemon on this folder has started. isKnown is false if the process has ended, or /proc hides its open files.
+func (v *supervisor) writesToOurPipe(pid int) (isOurs, isKnown bool) {
 	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/2", pid))
 	if err != nil {
-		return false
+		return false, false
 	}
 	pipe, err := os.Stat(v.outputPath())
-	return err != nil || !os.SameFile(output, pipe)
+	return err == nil && os.SameFile(output, pipe), true
 }
 
 func (v *supervisor) hasOtherArguments(pid int) bool {

@@ -26,8 +26,10 @@ const (
 	// rehearsalVariable is the environment variable that turns a run into a rehearsal. It holds the addresses on which the
 	// running daemon listens, with spaces between them.
 	rehearsalVariable = EnvPrefix + "_REHEARSAL"
-	rehearsalPassed   = "haproxy-nomad: ready to take over"
-	rehearsalPatience = 30 * time.Second
+	// haproxyStateVariable holds the state folder of the running daemon, if that daemon has an HAProxy of its own.
+	haproxyStateVariable = rehearsalVariable + "_STATE_DIR"
+	rehearsalPassed      = "haproxy-nomad: ready to take over"
+	rehearsalPatience    = 30 * time.Second
 )
 
 // programPath returns the absolute path by which we were started. It resolves no symbolic link, so that a link which is later
@@ -50,6 +52,9 @@ func tryProgram(ctx context.Context, path string, s Setup) error {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, os.Args[1:]...)
 	cmd.Env = append(os.Environ(), rehearsalVariable+"="+s.RESTAddress()+" "+s.MetricsBind)
+	if s.StartHAProxy {
+		cmd.Env = append(cmd.Env, haproxyStateVariable+"="+s.StateDir)
+	}
 	cmd.WaitDelay = time.Second
 	output, err := cmd.CombinedOutput()
 	if err == nil && !strings.Contains(string(output), rehearsalPassed) {
@@ -64,6 +69,9 @@ func tryProgram(ctx context.Context, path string, s Setup) error {
 // rehearse tries the steps of a start that could fail, and changes nothing. inUse holds the addresses that the running daemon
 // will give up, whose ports are therefore not tested.
 func rehearse(ctx context.Context, s Setup, inUse []string) error {
+	if dir := os.Getenv(haproxyStateVariable); dir != "" && dir != s.StateDir {
+		return fmt.Errorf("the running HAProxy belongs to %s, so another --state-dir takes a restart", dir)
+	}
 	target, release, err := s.OpenTarget(true)
 	if err != nil {
 		return err
@@ -74,6 +82,11 @@ func rehearse(ctx context.Context, s Setup, inUse []string) error {
 	}
 	silent := logrus.New()
 	silent.SetOutput(io.Discard)
+	_, cleanUp, err := s.PreviewCertificates(ctx, silent)
+	defer cleanUp()
+	if err != nil {
+		return err
+	}
 	if _, err := s.NewProvider(target, silent); err != nil {
 		return err
 	}
@@ -84,9 +97,13 @@ func rehearse(ctx context.Context, s Setup, inUse []string) error {
 		return err
 	}
 	for _, address := range []string{s.RESTAddress(), s.MetricsBind} {
-		_, port, _ := net.SplitHostPort(address)
-		if address == "" || slices.ContainsFunc(inUse, func(own string) bool { return strings.HasSuffix(own, ":"+port) }) {
+		if address == "" {
 			continue
+		}
+		host, port, _ := net.SplitHostPort(address)
+		if slices.ContainsFunc(inUse, func(own string) bool { return strings.HasSuffix(own, ":"+port) }) {
+			// Any free port shows whether this machine has the address.
+			address = net.JoinHostPort(host, "0")
 		}
 		listener, err := net.Listen("tcp", address)
 		if err != nil {

@@ -116,6 +116,8 @@ func (r *run) serveUntilEnd(stopping context.Context, version string) error {
 		warnOfHAProxy(stopping, r.Setup, target, r.log)
 	}
 
+	// An order's clean-up may take seconds. HAProxy must not be stopped before that, since clients are refused until the next start.
+	defer r.instance.Wait()
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer end()

@@ -17,12 +17,12 @@ type Hook string
 // Publish implements Solver.
 func (h Hook) Publish(ctx context.Context, name, value string) (remove func(), err error) {
 	// The hook reports its own faults, on standard error.
-	remove = func() { _ = h.run(context.WithoutCancel(ctx), "cleanup", name, value) }
-	return remove, h.run(ctx, "present", name, value)
+	remove = func() { _ = h.run(context.WithoutCancel(ctx), removeLimit, "cleanup", name, value) }
+	return remove, h.run(ctx, publishLimit, "present", name, value)
 }
 
-func (h Hook) run(ctx context.Context, action, name, value string) error {
-	ctx, cancel := context.WithTimeout(ctx, publishLimit)
+func (h Hook) run(ctx context.Context, limit time.Duration, action, name, value string) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	// The name and the value are arguments, never shell text.
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(h)+` "$@"`, "sh", action, name, value)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/internal/certs"
 	"github.com/haproxynomad/haproxy-nomad/internal/sourceclient"
 )
@@ -58,16 +59,22 @@ func (s Settings) OpenCertificates(ctx context.Context, options certs.Options) (
 		Client: s.Client, Email: s.ACMEEmail, Directory: cmp.Or(s.ACMEDirectory, certs.LetsEncrypt), CAFile: s.ACMECAFile, DNSHook: s.ACMEDNSHook,
 		KeyID: s.ACMEKeyID, HMAC: s.ACMEHMAC, Namespace: s.ACMENamespace, Profile: s.ACMEProfile, DNSProvider: string(s.ACMEDNS), Resolvers: resolvers,
 	}
-	if s.ACMEStorage == "nomad" {
-		_, sources, err := s.Sources()
-		if err != nil || len(sources) == 0 {
-			return nil, cmp.Or(err, errors.New("--acme-storage nomad uses the first source of the config file, and there is none"))
-		}
-		if options.ACME.Nomad, err = sourceclient.New(sources[0].WithDefaults()); err != nil {
-			return nil, err
-		}
+	if options.ACME.Nomad, err = s.acmeStoreClient(); err != nil {
+		return nil, err
 	}
 	return certs.Open(ctx, options)
+}
+
+// acmeStoreClient returns a client for the first source, or nil unless ACME's records are kept in Nomad.
+func (s Settings) acmeStoreClient() (*client.Client, error) {
+	if s.ACMEStorage != "nomad" {
+		return nil, nil
+	}
+	_, sources, err := s.Sources()
+	if err != nil || len(sources) == 0 {
+		return nil, cmp.Or(err, errors.New("--acme-storage nomad uses the first source of the config file, and there is none"))
+	}
+	return sourceclient.New(sources[0].WithDefaults())
 }
 
 // prepareCertificates sets the certificate folders in s. It returns a new manager if the settings need one and the instance has

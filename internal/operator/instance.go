@@ -66,6 +66,12 @@ func (in *Instance) Configure(ctx context.Context, s Settings) error {
 	if err := s.Apply(in.Provider); err != nil {
 		return err
 	}
+	if in.certificates != nil {
+		// The first source may have a new token or address. If it has gone, the store keeps its client.
+		if api, _ := s.acmeStoreClient(); api != nil {
+			manager.SetNomad(api)
+		}
+	}
 	in.settings, in.certificates = s, manager
 	in.generation++
 	if manager != nil {
