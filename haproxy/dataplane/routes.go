@@ -104,6 +104,12 @@ func (d dialect) mapCalls(entries []mapEntry, routes []plan.Route) []request {
 	return calls
 }
 
+// specificFirst puts allow-lists and sets of conditions ahead of all routes, since a route that names a missing one refuses.
 func specificFirst(a, b mapEntry) int {
+	if isA, isB := routemap.IsDefinition(a.Key), routemap.IsDefinition(b.Key); isA && !isB {
+		return -1
+	} else if isB && !isA {
+		return 1
+	}
 	return cmp.Or(cmp.Compare(strings.Count(a.Key, "*"), strings.Count(b.Key, "*")), cmp.Compare(len(b.Key), len(a.Key)))
 }

@@ -2,9 +2,12 @@ package dataplane
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/haproxy/internal/routemap"
 )
 
 func TestNoRequestFallsThroughWhileEntriesChange(t *testing.T) {
@@ -30,5 +33,23 @@ func TestNoRequestFallsThroughWhileEntriesChange(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
+
+func TestAnAllowListIsThereForAsLongAsARouteNamesIt(t *testing.T) {
+	routeFor := func(network string) []plan.Route {
+		return []plan.Route{{Entrypoint: "websecure", Host: "admin.example.com", Path: "/a/rather/long/path", Backend: "a", Allow: network}}
+	}
+	var entries []mapEntry
+	for i, line := range routemap.Lines(routeFor("192.0.2.1/32")) {
+		key, value, _ := strings.Cut(line, " ")
+		entries = append(entries, mapEntry{ID: strconv.Itoa(i), Key: key, Value: value})
+	}
+	var got []string
+	for _, call := range v2.mapCalls(entries, routeFor("192.0.2.2/32")) {
+		got = append(got, call.method)
+	}
+	if want := []string{"POST", "PUT", "DELETE"}; !slices.Equal(slices.Compact(slices.Clone(got)), want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

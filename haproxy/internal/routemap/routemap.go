@@ -97,6 +97,11 @@ func closedLine(entry plan.Route) string {
 	return entry.Host + entry.Path + "/ " + None + entry.Backend
 }
 
+// IsDefinition reports whether a key is part of an allow-list or a set of conditions, which routes refer to.
+func IsDefinition(key string) bool {
+	return strings.HasPrefix(key, AllowPrefix) || strings.HasPrefix(key, conditionPrefix)
+}
+
 // Text gives the content of the routes map.
 func Text(routes []plan.Route) string { return strings.Join(Lines(routes), "\n") + "\n" }
 

@@ -85,8 +85,8 @@ func (s *Section) lookUpChoices(routesMap, result, pathVariable, when string) {
 func (s *Section) try(set condition.Set) {
 	isAsked := rules.Is("choices", "sub "+set.ID())
 	holds := isAsked
-	for _, t := range set.Tests() {
-		holds += s.test(t, isAsked)
+	for i, t := range set.Tests() {
+		holds += s.test(t, isAsked, fmt.Sprint("matches", i))
 	}
 	s.Set("choices", fmt.Sprintf("%s,regsub(%s,+%[2]s)", rules.Value("choices"), set.ID()), holds)
 }
@@ -94,7 +94,10 @@ func (s *Section) try(set condition.Set) {
 // test returns the HAProxy condition for one test. It also adds rules that refuse a request if the test can't be evaluated for
 // it, or if a server might read the request differently. Such a request must not fall through to the next route, since the
 // route with conditions may be the one that requires a login.
-func (s *Section) test(t condition.Test, isAsked string) string {
+//
+// A pattern's own condition has too many words to share a line with five others. So its result goes into a variable, which
+// the caller names.
+func (s *Section) test(t condition.Test, isAsked, variable string) string {
 	// The value is compared in hex, so that none of its characters can be read as config syntax.
 	isValue := ",hex -m str " + strings.ToUpper(hex.EncodeToString([]byte(t.Value))) + " }"
 	switch t.Kind {
@@ -116,17 +119,19 @@ func (s *Section) test(t condition.Test, isAsked string) string {
 		return rules.SourceIn([]netip.Prefix{netip.MustParsePrefix(t.Value)})[0]
 	case condition.Host:
 		s.RefuseTooLong(rules.Value("host"), t.Pattern(), isAsked)
-		return rules.Matches(rules.Value("host"), t.Pattern())
+		s.Unset(variable, isAsked)
+		s.Mark(variable, isAsked+rules.Matches(rules.Value("host"), t.Pattern()))
+		return rules.Has(variable)
 	default:
-		return s.testPath(t.Pattern(), isAsked)
+		return s.testPath(t.Pattern(), isAsked, variable)
 	}
 }
 
-func (s *Section) testPath(p *pattern.Pattern, isAsked string) string {
-	s.Unset("path_matches", isAsked)
+func (s *Section) testPath(p *pattern.Pattern, isAsked, variable string) string {
+	s.Unset(variable, isAsked)
 	s.RefuseTooLong("path", p, isAsked)
-	s.Mark("path_matches", isAsked+rules.Matches("path", p))
-	matches := rules.Has("path_matches")
+	s.Mark(variable, isAsked+rules.Matches("path", p))
+	matches := rules.Has(variable)
 	for _, r := range readings() {
 		isOdd, read := isAsked+rules.Has(r.name+"_path"), rules.Value(r.name+"_path")
 		s.Deny(http.StatusBadRequest, isOdd+rules.Test("path", fmt.Sprint("len gt ", longestReading)))
@@ -135,7 +140,5 @@ func (s *Section) testPath(p *pattern.Pattern, isAsked string) string {
 		s.Mark("reading_matches", isOdd+rules.Matches(read, p))
 		s.Deny(http.StatusBadRequest, isOdd+matches+rules.Not(rules.Has("reading_matches"))+" ||"+isOdd+rules.Not(matches)+rules.Has("reading_matches"))
 	}
-	// The variable "path_matches" can't serve as the result: a set may have several patterns, and the
-	// next one would overwrite it.
-	return rules.Matches("path", p)
+	return matches
 }

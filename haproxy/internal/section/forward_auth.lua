@@ -235,8 +235,15 @@ local function read_head(socket, deadline)
   end
   local reply = { status = tonumber(status), headers = {}, closes = minor == "0" }
   for line in lines:gmatch("([^\n]*)\n") do
-    local name, value = line:match("^([^:%s]+):[ \t]*([^\r]*)\r?$")
+    -- Once the colon is found, this pattern can't fail. One that could would backtrack over the spaces for seconds.
+    local name, value = line:match("^([^:%s]+):[ \t]*(.*)$")
     if not name or #reply.headers > most_headers then
+      return
+    end
+    if value:sub(-1) == "\r" then
+      value = value:sub(1, -2)
+    end
+    if value:find("\r", 1, true) then
       return
     end
     name = name:lower()

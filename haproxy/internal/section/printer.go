@@ -1,6 +1,7 @@
 package section
 
 import (
+	"bufio"
 	"fmt"
 	"maps"
 	"reflect"
@@ -212,6 +213,12 @@ func (p *Printer) print(sections []*Section) (map[ID]string, error) {
 	for _, s := range sections {
 		if texts[s.ID] == "" {
 			return nil, fmt.Errorf("client-native did not write %s", s.ID)
+		}
+		for line := range strings.Lines(texts[s.ID]) {
+			// client-native would stop reading a file at such a line, and a Data Plane API would then drop the rest.
+			if len(line) >= bufio.MaxScanTokenSize {
+				return nil, fmt.Errorf("%w: %s has a line of %d bytes, which is too long", plan.ErrInvalid, s.ID, len(line))
+			}
 		}
 	}
 	return texts, nil
