@@ -181,11 +181,16 @@ type chainKey struct {
 // withMiddlewares builds the backend's list from a route's policies and its middlewares.
 // A middleware that names one of the operator's policies gets that policy's current settings.
 func (s Site) withMiddlewares(c *combination, middlewares []policy.Policy) chain {
-	middlewares = slices.Clone(middlewares)
+	middlewares, named := slices.Clone(middlewares), slices.Clone(c.names)
 	for i, m := range middlewares {
 		var err error
 		if m.Operator {
 			middlewares[i], err = s.Policy(m.Name)
+			if slices.Contains(named, m.Name) {
+				// A second rate limit with the same table would count each request twice.
+				middlewares[i] = policy.Without[policy.RateLimit](middlewares[i])
+			}
+			named = append(named, m.Name)
 		} else {
 			err = s.Enforceable(m)
 		}

@@ -43,7 +43,8 @@ func (s Site) Frontends(listening Listening, around plan.Surroundings) (frontend
 		}
 		l := s.listener(e, listening)
 		l.Conditions = sortedSets(listening.Conditions[l.RoutesOf()])
-		conditions = append(conditions, l.Conditions...)
+		// The relay serves the routes of every entrypoint, also of one that redirects.
+		conditions = slices.Concat(conditions, l.Conditions, listening.Conditions[e.Name])
 		if e.TCP {
 			f = UndoingInherited(f, around)
 		} else {

@@ -186,7 +186,7 @@ func (a ForwardAuth) Render(b *Builder) {
 	// A renewed cookie goes with any reply, HAProxy's own included, since the old one may be valid no longer.
 	for i := range maxCopiedCookies {
 		cookie := b.Own("cookie") + strconv.Itoa(i+1)
-		b.After(rules.Has(cookie), native.HTTPAfterResponseRule{Type: "add-header", HdrName: "Set-Cookie", HdrFormat: rules.Format(rules.Value(cookie))})
+		b.After(b.When+rules.Has(cookie), native.HTTPAfterResponseRule{Type: "add-header", HdrName: "Set-Cookie", HdrFormat: rules.Format(rules.Value(cookie))})
 	}
 }
 

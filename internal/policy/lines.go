@@ -39,7 +39,7 @@ func (Lines) Traits() Traits {
 func (l Lines) Render(b *Builder) {
 	const holds = "when"
 	b.Set("scheme", rules.Scheme, b.When)
-	when := b.When
+	when, onReply := b.When, b.When
 	for _, line := range l {
 		// A request that came through the relay has no TLS of its own.
 		line = strings.ReplaceAll(line, "{ ssl_fc }", strings.TrimSpace(rules.Is("scheme", "str https")))
@@ -64,9 +64,14 @@ func (l Lines) Render(b *Builder) {
 				&native.HTTPResponseRule{Type: "unset-var", VarScope: "txn", VarName: rules.Prefix + holds},
 				&native.HTTPResponseRule{
 					Type: "set-var", VarScope: "txn", VarName: rules.Prefix + holds, VarExpr: "bool(1)", Cond: response.Cond, CondTest: response.CondTest,
-				},
-				response)
-			response.Cond, response.CondTest = rules.If(b.When + rules.Has(holds))
+				})
+			cond, test := rules.If(onReply + rules.Has(holds))
+			if response.Type == "allow" {
+				response = &native.HTTPResponseRule{Type: "set-var", VarScope: "txn", VarName: rules.Prefix + b.Own("reply_allowed"), VarExpr: "bool(1)"}
+				onReply = b.When + rules.Not(rules.Has(b.Own("reply_allowed")))
+			}
+			response.Cond, response.CondTest = cond, test
+			b.Responses = append(b.Responses, response)
 		}
 	}
 }

@@ -77,6 +77,7 @@ func (r ReplacePath) Render(b *Builder) {
 	if r.Regex == "" {
 		b.AddHeader(replacedHeader, "%[path]", b.When)
 		b.SetPath(options.LogFormat(r.Replacement), b.When)
+		keepReplacedPath(b, b.When)
 		return
 	}
 	// Check has parsed it before.
@@ -89,6 +90,17 @@ func (r ReplacePath) Render(b *Builder) {
 	b.Answer(http.StatusRequestURITooLong, isReplaced+rules.Not(rules.Has(path)))
 	b.AddHeader(replacedHeader, "%[path]", isReplaced)
 	b.SetPath("/"+rules.Format(rules.Value(path)+",regsub(^/,)"), isReplaced)
+	keepReplacedPath(b, isReplaced)
 	// A replacement can create a ".." segment that the frontend's check did not see.
 	b.Deny(http.StatusBadRequest, isReplaced+" "+rules.HasParentSegment)
+}
+
+// keepReplacedPath cancels the tag strip-path, whose rule comes last and would put back what is left of the original path.
+func keepReplacedPath(b *Builder, when string) {
+	if b.Section.IsBackend {
+		b.Unset("stripped", when)
+	} else {
+		// A frontend works out the stripped path only after its policies have run.
+		b.Unset("strip", when)
+	}
 }

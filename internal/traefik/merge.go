@@ -48,6 +48,8 @@ type routerTerm struct {
 	closed   *route.Reason
 }
 
+func (t routerTerm) isGuarded() bool { return t.closed == nil && t.chain.effect() == policy.KeepsOut }
+
 // Merge combines the routers of a Nomad service's instances, which are given in order of precedence. The result is keyed by
 // Service.Name.
 func Merge(services []*Service) map[string]Routing {
@@ -69,6 +71,11 @@ func Merge(services []*Service) map[string]Routing {
 					order[s.Name] = append(order[s.Name], chosen[term.match])
 				case known.from.Name == s.Name:
 					known.routerTerm = stricter(known.routerTerm, term, known.from != s)
+				case known.router.job == term.router.job && known.from.isCanary == s.isCanary && known.closed == nil && !known.isGuarded() && term.isGuarded():
+					// Two routers of one job tie, and lead to different services. The stricter one wins.
+					order[known.from.Name] = slices.DeleteFunc(order[known.from.Name], func(c *choice) bool { return c == known })
+					*known = choice{term, s}
+					order[s.Name] = append(order[s.Name], known)
 				}
 			}
 		}
