@@ -15,6 +15,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/desired"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/probe"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/reconcile"
@@ -68,6 +69,8 @@ type Provider struct {
 	mu      sync.Mutex
 	sources []*source
 	static  staticSource
+	// resolved is shared by all sources, and has a lock of its own.
+	resolved catalog.Resolved
 	// ctx is set while the provider runs.
 	ctx     context.Context
 	started bool

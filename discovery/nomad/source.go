@@ -141,7 +141,7 @@ func (p *Provider) watch(ctx context.Context, s *source) {
 		OpenStream: func(ctx context.Context, namespace string) (catalog.Stream, error) {
 			return nomad.Stream(ctx, namespace)
 		},
-		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns, Placements: nomad, Lookup: resolve,
+		Namespaces: nomad.Namespaces, JobRuns: nomad.JobRuns, Placements: nomad, Lookup: resolve, Resolved: &p.resolved,
 		AsksForRoutes: s.policy.AsksForRoutes, HasProxyTags: s.policy.HasProxyTags,
 	}
 	if len(s.model.Datacenters) > 0 || s.model.PreferDatacenter != "" {

@@ -43,7 +43,7 @@ func (p *Provider) startStatic() {
 	var ctx context.Context
 	ctx, p.static.stop = context.WithCancel(p.ctx)
 	policy := p.static.policy
-	feed := catalog.Static{Services: p.static.services, Lookup: resolve, HostsIn: policy.HostsIn}
+	feed := catalog.Static{Services: p.static.services, Lookup: resolve, Resolved: &p.resolved, HostsIn: policy.HostsIn}
 	p.watches.Go(func() {
 		if known, err := p.loop.Known(ctx, policy); err == nil {
 			feed.Run(ctx, known, p.loop.Sink(policy))

@@ -67,7 +67,9 @@ type Config struct {
 	// JobRuns, if set, lets the catalog drop the instances of a down node once their job is stopped.
 	JobRuns func(ctx context.Context, namespace, id string) (bool, error)
 	Lookup  func(ctx context.Context, host string) ([]netip.Addr, error)
-	Log     logrus.FieldLogger
+	// Resolved may be nil.
+	Resolved *Resolved
+	Log      logrus.FieldLogger
 
 	// Consul, if set, is read too. AsksForRoutes must then be set, and DatacenterOf if an instance's datacenter matters.
 	Consul        Consul

@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
+	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
 // oneService is a quiet Nomad with one registration, and the sink of its catalog.
@@ -141,4 +142,22 @@ func TestCouldExpandTo(t *testing.T) {
 			t.Errorf("%q to %q: got %t", c.template, c.text, got)
 		}
 	}
+}
+
+func TestASuccessorStartsWithTheAddressesThatHaveResolved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var resolved Resolved
+		for _, found := range [][]netip.Addr{{netip.MustParseAddr("127.0.0.2")}, nil} {
+			sink := &oneService{}
+			feed := Static{
+				Services: []models.StaticService{{Servers: []string{"db.test:80"}}}, Resolved: &resolved, HostsIn: func([]string) []string { return nil },
+				Lookup: func(context.Context, string) ([]netip.Addr, error) { return found, nil },
+			}
+			go feed.Run(t.Context(), Known{}, sink)
+			synctest.Wait()
+			if got := sink.latest.Load().Instances[0]; got.IP.String() != "127.0.0.2" {
+				t.Errorf("when the name server gives %v: %+v", found, got)
+			}
+		}
+	})
 }

@@ -38,10 +38,22 @@ func (c *Catalog) useHost(id client.ServiceID, address string) {
 		return
 	}
 	if c.hosts[address] == nil {
-		c.hosts[address] = &host{services: map[client.ServiceID]bool{}, failure: LookupPending}
+		c.hosts[address] = &host{services: map[client.ServiceID]bool{}, ip: c.config.Resolved.recall(address), failure: LookupPending}
 		c.lookups.push(address, hint{})
 	}
 	c.hosts[address].services[id] = true
+}
+
+// useHosts calls useHost for each of hostsOf. The caller holds mu.
+func (c *Catalog) useHosts(id client.ServiceID, r *client.Registration) {
+	for _, name := range c.hostsOf(r) {
+		c.useHost(id, name)
+	}
+}
+
+// hostsOf returns a registration's address, and the host names in its tags.
+func (c *Catalog) hostsOf(r *client.Registration) []string {
+	return append([]string{r.Address}, c.hostsInTags(r)...)
 }
 
 func (c *Catalog) hostsInTags(r *client.Registration) []string {
@@ -73,6 +85,7 @@ func (c *Catalog) refreshHosts(ctx context.Context) {
 		for name, h := range c.hosts {
 			if len(h.services) == 0 {
 				delete(c.hosts, name)
+				c.config.Resolved.forget(name)
 			} else {
 				c.lookups.push(name, hint{})
 			}
@@ -106,6 +119,7 @@ func (c *Catalog) lookUp(ctx context.Context, name string) {
 		// A registration becomes one server, so it needs one address. Taking the lowest makes every replica choose the same.
 		h.ip = slices.MinFunc(ips, netip.Addr.Compare)
 	}
+	c.config.Resolved.remember(name, h.ip)
 	for id := range h.services {
 		c.publish(id, time.Time{})
 	}

@@ -177,9 +177,11 @@ func (c *Catalog) store(id client.ServiceID, s *service, noticed time.Time) {
 		if a.unseen() || a.specLags {
 			c.refreshes.push(a, hint{})
 		}
-		for _, name := range append(c.hostsInTags(&registrations[i]), registrations[i].Address) {
-			c.useHost(id, name)
-		}
+		c.useHosts(id, &registrations[i])
+	}
+	for _, r := range s.stranded {
+		// A registration that was unlinked above may have had the same names.
+		c.useHosts(id, r.Registration)
 	}
 	c.strand(id, s, before)
 	for i := range before {
@@ -190,7 +192,7 @@ func (c *Catalog) store(id client.ServiceID, s *service, noticed time.Time) {
 
 func (c *Catalog) unlink(id client.ServiceID, r *client.Registration) {
 	delete(c.allocationOf(r).services, id)
-	for _, name := range append(c.hostsInTags(r), r.Address) {
+	for _, name := range c.hostsOf(r) {
 		if h := c.hosts[name]; h != nil {
 			delete(h.services, id)
 		}
@@ -206,6 +208,9 @@ func sameRegistration(a, b client.Registration) bool {
 // publish tells the sink of a service if anything about it has changed. The caller holds mu.
 func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 	s := c.services[id]
+	if s == nil {
+		return
+	}
 	stranded := c.strandedInstances(id, s)
 	next := &Service{ID: id, Incomplete: s.awaitsConsul, Instances: make([]Instance, 0, len(s.registrations)+len(stranded))}
 	for i := range s.registrations {
@@ -215,7 +220,10 @@ func (c *Catalog) publish(id client.ServiceID, noticed time.Time) {
 		}
 		c.addAnswers(next, r)
 	}
-	next.Instances = append(next.Instances, stranded...)
+	for _, instance := range stranded {
+		next.Instances = append(next.Instances, instance)
+		c.addAnswers(next, instance.Registration)
+	}
 	if next.Incomplete && len(next.Instances) == 0 && s.published == nil {
 		// Nothing is known about the service yet, so leave its stored backend as it is.
 		return
@@ -232,7 +240,7 @@ func (c *Catalog) instanceOf(r *client.Registration) Instance {
 	if instance.Spec == nil && a.specLags {
 		instance.SpecPending, instance.SpecInDoubt = true, true
 	}
-	instance.Consul = a.verdicts[r.ID]
+	instance.Consul, instance.Lookalike = a.verdicts[r.ID], a.spec.lookalike(r, instance.Spec)
 	instance.Unmatched = instance.Spec == nil && len(a.spec) > 0 && !a.specLags
 	var literal bool
 	if instance.IP, literal = parseIP(r.Address); !literal && c.hosts[r.Address] != nil {

@@ -1,6 +1,8 @@
 package catalog
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
 	"reflect"
 	"regexp"
@@ -51,6 +53,8 @@ type Instance struct {
 	SpecPending bool
 	// Unmatched means that the job was read, but it is not clear which of its service blocks made this registration.
 	Unmatched bool
+	// Lookalike, if set, is another block that could have made this registration, and that has other meta than Spec.
+	Lookalike *Spec
 	// Stranded means that the registration is gone although its task may still run, as when Nomad takes its node for down.
 	// NodeDown means that Nomad has also marked the allocation as lost or unknown.
 	Stranded, NodeDown bool
@@ -128,7 +132,31 @@ func (j jobSpec) couldHaveMade(r *client.Registration) (blocks []*Spec) {
 			blocks = append(blocks, spec)
 		}
 	}
+	if len(blocks) < 2 {
+		return blocks
+	}
+	// Several interpolated names fit, so the tags decide. If no block's tags fit, the job has changed, and they can't.
+	fits := func(tags []string) bool { return slices.EqualFunc(tags, r.Tags, CouldExpandTo) }
+	byTags := slices.DeleteFunc(slices.Clone(blocks), func(b *Spec) bool { return !fits(b.Tags) && (len(b.CanaryTags) == 0 || !fits(b.CanaryTags)) })
+	if len(byTags) > 0 {
+		return byTags
+	}
 	return blocks
+}
+
+// lookalike returns a block that could also have made a registration, and whose meta is not that of the chosen block.
+// It returns nil if there is none. chosen may be nil.
+func (j jobSpec) lookalike(r *client.Registration, chosen *Spec) *Spec {
+	if len(j[""]) == 0 {
+		return nil
+	}
+	own := cmp.Or(chosen, &Spec{})
+	for _, b := range j.couldHaveMade(r) {
+		if !maps.Equal(b.Meta, own.Meta) || !maps.Equal(b.CanaryMeta, own.CanaryMeta) {
+			return b
+		}
+	}
+	return nil
 }
 
 // CouldExpandTo reports whether text could result from filling in the ${...} variables in template.

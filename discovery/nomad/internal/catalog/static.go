@@ -21,6 +21,8 @@ const staticRefresh = 30 * time.Second
 type Static struct {
 	Services []models.StaticService
 	Lookup   func(ctx context.Context, host string) ([]netip.Addr, error)
+	// Resolved may be nil.
+	Resolved *Resolved
 	// HostsIn returns the host names in a service's tags that must be resolved.
 	HostsIn func(tags []string) []string
 
@@ -74,6 +76,7 @@ func (s *Static) lookUp(ctx context.Context, host string) {
 	case !last.IP.IsValid():
 		s.answers[host] = Answer{Failure: fmt.Sprint(err)}
 	}
+	s.Resolved.remember(host, s.answers[host].IP)
 }
 
 func (s *Static) answerFor(host string) Answer {
@@ -82,6 +85,9 @@ func (s *Static) answerFor(host string) Answer {
 	}
 	if _, isKnown := s.answers[host]; !isKnown {
 		s.answers[host] = Answer{Failure: LookupPending}
+		if ip := s.Resolved.recall(host); ip.IsValid() {
+			s.answers[host] = Answer{IP: ip}
+		}
 	}
 	return s.answers[host]
 }

@@ -90,17 +90,17 @@ func (c *Catalog) keepAside(id client.ServiceID, s *service, r client.Registrati
 		s.stranded = map[string]strandedRegistration{}
 	}
 	s.stranded[r.ID], a.services[id], c.withStranded[id] = gone, true, true
-	c.useHost(id, r.Address)
+	c.useHosts(id, &r)
 }
 
 func (c *Catalog) unstrand(id client.ServiceID, s *service, key string) {
 	r := s.stranded[key]
 	delete(s.stranded, key)
-	// Only a host name has a record to release, so an IP address counts as used from the start.
-	usesAllocation, usesHost := false, c.hosts[r.Address] == nil
+	usesAllocation := false
+	unusedHosts := slices.DeleteFunc(c.hostsOf(r.Registration), func(name string) bool { return c.hosts[name] == nil })
 	note := func(other *client.Registration) {
 		usesAllocation = usesAllocation || other.AllocID == r.AllocID
-		usesHost = usesHost || other.Address == r.Address || slices.Contains(c.hostsInTags(other), r.Address)
+		unusedHosts = slices.DeleteFunc(unusedHosts, func(name string) bool { return slices.Contains(c.hostsOf(other), name) })
 	}
 	for i := range s.registrations {
 		note(&s.registrations[i])
@@ -108,8 +108,8 @@ func (c *Catalog) unstrand(id client.ServiceID, s *service, key string) {
 	for _, other := range s.stranded {
 		note(other.Registration)
 	}
-	if !usesHost {
-		delete(c.hosts[r.Address].services, id)
+	for _, name := range unusedHosts {
+		delete(c.hosts[name].services, id)
 	}
 	if a := c.allocationOf(r.Registration); !usesAllocation {
 		delete(a.services, id)

@@ -9,6 +9,7 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // backend builds the backend for some candidates. The first candidate is the leader, whose tags decide the settings. last is
@@ -39,7 +40,8 @@ func (in *interpretation) backend(candidates []*candidate, last *Wanted) *Wanted
 			w.origins = append(w.origins, c.origin)
 		}
 		m := Member{Address: c.address(), Judgement: c.Judgement, Link: c.tags.Link, Weight: options.DefaultWeight, Pending: c.instance.SpecPending, Instance: c.instance}
-		m.Link.Backup = m.Link.Backup || in.policy.isRemote(c.instance)
+		m.IsRemote = !m.Link.Backup && in.policy.isRemote(c.instance)
+		m.Link.Backup = m.Link.Backup || m.IsRemote
 		if c.tags.Weight != nil {
 			m.Weight = *c.tags.Weight
 		}
@@ -221,7 +223,7 @@ func (in *interpretation) keepUnresolved(next, last *Wanted) {
 	var kept []Member
 	for _, m := range last.Members {
 		mayBeUnresolved := len(kept) < len(unresolved) && (m.Instance == nil || unresolved[m.Instance.ID] == m.Instance.Address)
-		mayBeInConsul := in.service.Incomplete && m.Instance == nil
+		mayBeInConsul := in.service.Incomplete && (m.Instance == nil || m.Instance.Consul.IsRegistered)
 		if (mayBeUnresolved || mayBeInConsul) && next.Member(m.Address) == nil && in.policy.allows(m.Address.Addr()) {
 			kept = append(kept, m)
 		}
@@ -230,4 +232,26 @@ func (in *interpretation) keepUnresolved(next, last *Wanted) {
 		next.Members = append(next.Members, kept...)
 		next.sortMembers()
 	}
+	if len(kept) > 0 && in.service.Incomplete {
+		next.Routes = withRoutesOfUnread(next.Routes, last.Routes)
+	}
+}
+
+// withRoutesOfUnread returns the routes of a backend that keeps members whose tags can't be read yet. next comes from the other
+// members alone. So a previous route stays if next lacks its host and path, or has them without any restriction.
+func withRoutesOfUnread(next, last []route.Rule) []route.Rule {
+	type place struct{ host, path string }
+	placeOf := func(r route.Rule) place { return place{r.Host, strings.TrimSuffix(r.Path, "/")} }
+	isAsked, isRestricted, stays := map[place]bool{}, map[place]bool{}, map[place]bool{}
+	for _, r := range next {
+		isAsked[placeOf(r)] = true
+		isRestricted[placeOf(r)] = isRestricted[placeOf(r)] || !r.IsOpen()
+	}
+	for _, r := range last {
+		at := placeOf(r)
+		stays[at] = stays[at] || !isAsked[at] || !r.IsOpen() && !isRestricted[at]
+	}
+	return slices.Concat(
+		slices.DeleteFunc(slices.Clone(next), func(r route.Rule) bool { return stays[placeOf(r)] }),
+		slices.DeleteFunc(slices.Clone(last), func(r route.Rule) bool { return !stays[placeOf(r)] }))
 }

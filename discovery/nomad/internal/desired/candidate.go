@@ -3,6 +3,7 @@ package desired
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -146,9 +147,22 @@ func (p *Policy) newCandidate(instance *catalog.Instance, own options.Raw) *cand
 	return c
 }
 
+// hasMetaInDoubt reports whether it is unclear which service block made an instance, and the blocks differ in our keys of meta.
+func (p *Policy) hasMetaInDoubt(instance *catalog.Instance) bool {
+	if instance.Lookalike == nil {
+		return false
+	}
+	own, other := cmp.Or(instance.Spec, &catalog.Spec{}), instance.Lookalike
+	differ := func(a, b map[string]string) bool {
+		return !maps.EqualFunc(p.tags.CollectMeta(a), p.tags.CollectMeta(b), slices.Equal)
+	}
+	return differ(own.Meta, other.Meta) || differ(own.CanaryMeta, other.CanaryMeta)
+}
+
 // asksAs reports whether two candidates ask for the same settings, routes and restrictions. other may be nil.
 func (c *candidate) asksAs(other *candidate) bool {
-	return other != nil && c.tags == other.tags && c.role == other.role && c.jobAccess == other.jobAccess && c.routed == other.routed
+	return other != nil && c.tags == other.tags && (c.closed == nil) == (other.closed == nil) && c.role == other.role &&
+		c.jobAccess == other.jobAccess && c.routed == other.routed
 }
 
 func literals(templates []string) []string {
@@ -166,11 +180,16 @@ func (c *candidate) inherit(leader *candidate) {
 	}
 	inherited := options.Overlay(leader.raw)
 	if c.instance.Spec != nil {
-		// Only interpolated tags are missing, and of those only a domain matters here.
-		if c.raw["path"] == nil && !c.raw.HasConditions() || c.raw["domain"] != nil {
+		// Only interpolated tags are missing. They matter to a canary that has routes of its own, by a path or by conditions.
+		if c.raw["path"] == nil && !c.raw.HasConditions() {
 			return
 		}
 		inherited = options.Raw{"domain": leader.raw["domain"]}
+		for _, key := range []string{"path", "route"} {
+			if c.raw.HasConditions() && slices.ContainsFunc(c.jobTags()[key], isTemplate) {
+				inherited[key] = leader.raw[key]
+			}
+		}
 	}
 	delete(inherited, "weight")
 	delete(inherited, "backup")

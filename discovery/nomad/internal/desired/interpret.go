@@ -96,7 +96,11 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 	var shared, apart []*candidate
 	for _, c := range candidates {
 		own := ownDomains(c, candidates, variantNamed(lastShared, ""))
-		if len(own) == 0 && c.hasOwnConditions() {
+		if c.mayHaveMeantConditions() {
+			in.leaveOut(c.instance, c.instance.AllocID, "it is a canary for chosen clients, and has a mistake in its tags: "+c.badValue.Error(), false)
+			continue
+		}
+		if c.hasOwnConditions() {
 			separate := *c
 			separate.role, separate.tags = stable, new(*c.tags)
 			separate.tags.Canary, separate.tags.RedirectFrom = nil, nil
@@ -104,6 +108,7 @@ func (p *Policy) Interpret(service *catalog.Service, site Site, last []*Wanted) 
 			if c.tags.Canary != nil {
 				c.tags = new(*c.tags)
 				c.tags.When = c.jobConditions()
+				c.tags.Domains = slices.DeleteFunc(slices.Clone(c.tags.Domains), func(d string) bool { return slices.Contains(own, d) })
 				shared = append(shared, c)
 			}
 			continue
@@ -215,6 +220,9 @@ func (in *interpretation) candidates(wasExposed bool) []*candidate {
 		if parsed.HasUnknown && p.strictTags {
 			c.closed = cmp.Or(c.closed, errors.New("the source has strict_tags, and it has an "+parsed.Warnings[0]))
 		}
+		if p.hasMetaInDoubt(c.instance) {
+			c.closed = cmp.Or(c.closed, errors.New("two service blocks with interpolated names fit it, and their meta differs: give them different tags or ports"))
+		}
 		if hasLineBreak(c.instance) && !p.followsTraefik(c.instance, c.raw) {
 			c.closed = cmp.Or(c.closed, errors.New(lineBreak))
 		}
@@ -276,6 +284,15 @@ func (in *interpretation) warnOfOwnAddress(c *candidate) {
 // hasOwnConditions reports whether the candidate is a canary whose match.* conditions differ from its job's regular ones.
 func (c *candidate) hasOwnConditions() bool {
 	return c.role == canary && c.badValue == nil && c.routed == nil && !c.tags.When.IsZero() && c.tags.When != c.jobConditions()
+}
+
+// mayHaveMeantConditions reports whether a canary with a mistake in its tags asks for chosen clients alone.
+// Its conditions can't be used, and without them it would get everyone's requests.
+func (c *candidate) mayHaveMeantConditions() bool {
+	if c.role != canary || c.badValue == nil || c.routed != nil || !c.raw.HasConditions() {
+		return false
+	}
+	return c.jobConditions().IsZero() || c.tags.When != c.jobConditions()
 }
 
 func (c *candidate) jobConditions() condition.Set {

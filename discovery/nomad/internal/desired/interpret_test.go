@@ -181,3 +181,43 @@ func TestASplitThatEndsBeforeItsReloadLeavesTheRoutesWhereTheyAre(t *testing.T) 
 		t.Errorf("after a split into %d, the main backend has %d members", len(split), len(main.Members))
 	}
 }
+
+// canaryOf makes an instance a canary of a job that has some tags.
+func canaryOf(instance catalog.Instance, jobTags ...string) catalog.Instance {
+	instance.Allocation = &client.Allocation{}
+	instance.Allocation.DeploymentStatus.Canary = true
+	instance.Spec = &catalog.Spec{ServiceBlock: client.ServiceBlock{Tags: jobTags, CanaryTags: instance.Tags}}
+	return instance
+}
+
+func TestACanaryWithAConditionNeverGetsOrdinaryTraffic(t *testing.T) {
+	const domain, chosen = "haproxy.domain=shop.test", "haproxy.match.cookie=canary:1"
+	for _, more := range []string{"haproxy.weight=abc", "haproxy.domain=shop.test,next.test"} {
+		out := interpret(policyOf(models.Nomad{}), nil, instanceAt(1, domain), canaryOf(instanceAt(2, chosen, more), domain))
+		if out.Main.Member(addressAt(2)) != nil {
+			t.Errorf("with %s, it is in the main backend", more)
+		}
+	}
+}
+
+func TestACanaryWithAConditionKeepsItsJobsInterpolatedPath(t *testing.T) {
+	stable := instanceAt(1, "haproxy.domain=apps.test", "haproxy.path=/shop")
+	stable.Allocation = &client.Allocation{}
+	out := interpret(policyOf(models.Nomad{}), nil, stable,
+		canaryOf(instanceAt(2, "haproxy.match.cookie=canary:1"), "haproxy.domain=apps.test", "haproxy.path=/${NOMAD_JOB_NAME}"))
+	if apart := out.Backends[len(out.Backends)-1]; !apart.Variant.Canary || len(apart.Routes) != 1 || apart.Routes[0].Path != "/shop" {
+		t.Errorf("got %+v", apart)
+	}
+}
+
+func TestInstancesInConsulKeepTheirRoutesAndRestrictionsUntilItIsRead(t *testing.T) {
+	policy, native := policyOf(models.Nomad{}), instanceAt(1, "haproxy.domain=shop.test")
+	inConsul := instanceAt(2, "haproxy.domain=shop.test", "haproxy.allow=192.0.2.1")
+	inConsul.Consul.IsRegistered = true
+	last := interpret(policy, nil, native, inConsul).Main
+	incomplete := &catalog.Service{ID: client.ServiceID{Namespace: "default", Name: "web"}, Incomplete: true, Instances: []catalog.Instance{native}}
+	next := policy.Interpret(incomplete, Site{Mode: plan.ModeHTTP}, []*Wanted{last}).Backends[0]
+	if len(next.Members) != 2 || len(next.Routes) != 1 || next.Routes[0].Allow == nil {
+		t.Errorf("got %+v", next)
+	}
+}

@@ -56,6 +56,8 @@ type Member struct {
 	Link   plan.Link
 	Weight int
 	Canary bool
+	// IsRemote means that Link.Backup is set only because the member is outside the preferred datacenter.
+	IsRemote bool
 	// Settings are the backend settings that the member's own tags and job ask for. The field is nil if the tags can't be
 	// trusted or the job is not known.
 	Settings *plan.Settings
