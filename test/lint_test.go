@@ -75,6 +75,8 @@ func TestLintGivesTheDaemonsVerdicts(t *testing.T) {
 	write(1, "0s", "haproxy.domain=shop.test")
 	s.expect(alone(s.nomad.Address), 0, "warning: default/shop: it has no shutdown_delay", "stops its only instance")
 	s.expect(alone("http://"+closedPort), 1, "having Nomad parse it")
+	s.configure("", "namespace: prod")
+	s.expect(s.command("lint", path), 0, "it is not checked, since the source leaves it out")
 	withoutSource := filepath.Join(testbed.Dir(t), "policies.yaml")
 	testbed.WriteFile(t, withoutSource, "haproxy_nomad:\n  entrypoints: {web: {bind: ':80'}}\n")
 	withFile := alone(s.nomad.Address)

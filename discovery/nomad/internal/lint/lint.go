@@ -91,13 +91,15 @@ func (l *linter) judge(j job, byName map[string][]*block, withCanaries bool) {
 	l.shared = traefik.Share(defined)
 	var claims []routing.Claim
 	for _, service := range services {
-		l.assumeBorrowed(service)
+		if service.Skipped = !l.policy.Wants(service.ID); !service.Skipped {
+			l.assumeBorrowed(service)
+		}
 		outcome := l.policy.Interpret(service, desired.Site{
 			Mode: plan.ModeHTTP, Edge: l.site, AllowsHostless: l.ingress.Domains[plan.AnyHost] == j.Namespace, CAFile: l.ingress.CAFile,
 			UnverifiedTransports: l.ingress.UnverifiedTransports, Middlewares: func() traefik.Middlewares { return l.shared },
 			HasTCPPort: slices.ContainsFunc(l.ingress.TCP, func(port reconcile.TCPPort) bool { return port.Service == service.ID }),
 		}, nil)
-		l.report(service.ID, outcome)
+		l.report(service, outcome)
 		for i, w := range outcome.Backends {
 			expansion := l.site.Expand(w.Routes, j.Namespace, service.ID.Name)
 			for _, rule := range expansion.Homeless {
@@ -124,7 +126,8 @@ func (l *linter) judge(j job, byName map[string][]*block, withCanaries bool) {
 	}
 }
 
-func (l *linter) report(id client.ServiceID, outcome desired.Outcome) {
+func (l *linter) report(service *catalog.Service, outcome desired.Outcome) {
+	id := service.ID
 	for _, p := range outcome.Problems {
 		if problem.Code(p.Code) == problem.UnknownTag {
 			// The running daemon only warns of an unknown tag. Here it is an error, since the job can still be fixed before it
@@ -136,6 +139,8 @@ func (l *linter) report(id client.ServiceID, outcome desired.Outcome) {
 	for _, out := range outcome.LeftOut {
 		if !out.Filtered {
 			l.add(id, problem.Error(problem.BadTag, problem.About(problem.Backend, ""), "an instance would be left out: "+out.Reason))
+		} else if service.Skipped {
+			l.warn(id, problem.NotChecked, "it is not checked, since the source leaves it out: %s", out.Reason)
 		}
 	}
 }
@@ -177,6 +182,12 @@ func (l *linter) warnOfDeploys(id client.ServiceID, w *desired.Wanted, blocks []
 		if l.knowsOperator && b.InConsul() && l.source.Consul == nil {
 			l.add(id, problem.Error(problem.ConsulNotRead, problem.About(problem.Backend, ""), "it registers in Consul, which the source does not read: "+consuljobs.Fix))
 		}
+		switch {
+		case b.Connect != nil:
+			l.add(id, problem.Error(problem.BadTag, problem.About(problem.Backend, ""), "it would be left out, since it uses Consul Connect"))
+		case b.PortLabel == "":
+			l.add(id, problem.Error(problem.NoUsableAddress, problem.About(problem.Backend, ""), "it would be left out: give the service a port"))
+		}
 		for _, key := range b.unchecked {
 			l.warn(id, problem.NotChecked, "the tag %.80s is not checked, since only Nomad knows its value", key)
 		}
@@ -196,6 +207,7 @@ func serviceOf(j job, blocks []*block, withCanaries bool) *catalog.Service {
 		service.Instances = append(service.Instances, catalog.Instance{IP: standIn, Allocation: allocation, Spec: spec, Registration: &client.Registration{
 			ID: allocation.ID + "-" + b.owner + "-" + b.PortLabel, AllocID: allocation.ID, JobID: j.ID, Tags: tags, Address: standIn.String(), Port: 1024 + len(service.Instances),
 		}})
+		service.Instances[len(service.Instances)-1].Consul.IsRegistered = b.InConsul()
 		for _, host := range traefik.AuthHosts(tags) {
 			service.Hosts[host] = catalog.Answer{IP: standIn}
 		}
