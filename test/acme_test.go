@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -159,11 +160,14 @@ func TestReplicasShareCertificates(t *testing.T) {
 	for _, name := range []string{"policy", "policy-acme"} {
 		nomad.Call(http.MethodPost, "/v1/acl/policy/"+name, map[string]string{"Name": name, "Rules": testbed.ReadFile(t, "../deploy/"+name+".hcl")}, nil)
 	}
-	var token aclToken
-	nomad.Call(http.MethodPost, "/v1/acl/token", struct {
-		Type     string
-		Policies []string
-	}{"client", []string{"policy", "policy-acme"}}, &token)
+	newToken := func() (token aclToken) {
+		nomad.Call(http.MethodPost, "/v1/acl/token", struct {
+			Type     string
+			Policies []string
+		}{"client", []string{"policy", "policy-acme"}}, &token)
+		return token
+	}
+	token := newToken()
 
 	replicas := []*stack{stackOn(t, nomad), stackOn(t, nomad), stackOn(t, nomad)}
 	ca, marks := replicas[0].newPebble(testbed.PebbleOptions{}), testbed.Dir(t)
@@ -195,6 +199,16 @@ func TestReplicasShareCertificates(t *testing.T) {
 	served("other.test", 2, 1, 2)
 	s.start()
 	served("other.test", 2, 0)
+
+	// The orders that follow need the store, which must then use the new token.
+	revoked := token.AccessorID
+	token = newToken()
+	for _, r := range replicas {
+		r.configure("", "secret_id: "+token.SecretID)
+		r.daemon.Signal(syscall.SIGHUP)
+		r.daemon.WaitForLog("re-read the configuration")
+	}
+	nomad.Call(http.MethodDelete, "/v1/acl/token/"+revoked, nil, nil)
 
 	s.register("default", tagged("wild", "domain=*.apps.test"), app)
 	var dying int

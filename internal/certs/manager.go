@@ -183,7 +183,7 @@ func (m *Manager) Run(ctx context.Context, edge Edge) {
 	var work sync.WaitGroup
 	defer work.Wait()
 	if shared, isShared := m.shared.(*nomadStore); isShared && m.options.ACME.Email != "" {
-		work.Go(func() { shared.api.Load().KeepWatch(ctx, func(string) {}) })
+		work.Go(func() { shared.keepWatch(ctx) })
 		work.Go(func() { shared.follow(ctx, m.keep, func(err error) { m.Report("Nomad's Variables", err) }) })
 	}
 	work.Go(func() { m.watchDemand(ctx, edge) })

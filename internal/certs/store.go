@@ -74,6 +74,18 @@ type nomadStore struct {
 
 const variableItem = "record"
 
+// keepWatch has the store's client move to a fallback address when its agent fails, until ctx ends.
+func (n *nomadStore) keepWatch(ctx context.Context) {
+	// The client may be replaced, so each is watched only for a while.
+	const period = time.Minute
+	for ctx.Err() == nil {
+		limited, cancel := context.WithTimeout(ctx, period)
+		n.api.Load().KeepWatch(limited, func(string) {})
+		<-limited.Done()
+		cancel()
+	}
+}
+
 func (n *nomadStore) update(ctx context.Context, key string, edit func(*record) bool) (record, error) {
 	for {
 		var r record
