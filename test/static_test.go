@@ -32,6 +32,11 @@ func TestServicesOutsideNomadServeWhileItIsDown(t *testing.T) {
 	s.daemon.Signal(syscall.SIGHUP)
 	s.await(visit{url: "http://wiki.test/", from: "127.0.0.6", status: 404})
 	s.daemon.Stop()
+	s.configure("", "address: http://"+closedPort)
+	s.start()
+	s.await(visit{url: "http://docs.test/", status: 503})
+	s.daemon.Stop()
+	configure(docs)
 	s.haproxy.Stop()
 	s.startCommand(exec.Command(program("haproxy-nomad"), "run", "--start-haproxy", "-f", s.configFile, "--http-bind", s.ingress,
 		"-b", s.haproxy.Binary, "--state-dir", testbed.Dir(t), "--port", fmt.Sprint(s.restPort)))

@@ -128,6 +128,9 @@ func (s Set) With(more ...Test) (Set, error) {
 	return Set{base64.RawURLEncoding.EncodeToString(encoded)}, nil
 }
 
+// Size is the number of bytes that the set takes in a stored list of sets, with its quotes and a comma.
+func (s Set) Size() int { return len(s.word) + len(`"",`) }
+
 // Tests returns the set's tests in a fixed order.
 func (s Set) Tests() []Test {
 	// Only With sets s.word, so decoding can't fail.

@@ -36,7 +36,6 @@ type Facts struct {
 type request struct {
 	tls              bool
 	host, port, path string
-	query            url.Values
 	// rawQuery starts with "?", unless it is empty.
 	rawQuery string
 }
@@ -82,7 +81,7 @@ func parse(text string) (request, error) {
 	}
 	return request{
 		tls: address.Scheme == "https", host: strings.TrimSuffix(strings.ToLower(address.Hostname()), "."), port: address.Port(),
-		path: cmp.Or(address.EscapedPath(), "/"), query: address.Query(), rawQuery: strings.TrimSuffix("?"+address.RawQuery, "?"),
+		path: cmp.Or(address.EscapedPath(), "/"), rawQuery: strings.TrimSuffix("?"+address.RawQuery, "?"),
 	}, nil
 }
 

@@ -24,6 +24,9 @@ func (w *way) follow(e models.Entrypoint) {
 	case !e.TCP && parentSegment.MatchString(w.path):
 		w.refuse(http.StatusBadRequest, "route", `the path has "..", so the reply is 400`)
 		return
+	case !e.TCP && w.hasUnreadableQuery(e.Name):
+		w.refuse(http.StatusBadRequest, "condition", "a route tests the query, which has a malformed escape, so the reply is 400")
+		return
 	case !e.TCP && isRefused && (plain == nil || !plain.Serves()):
 		w.refuse(0, "route", "none serves the path, and a server may read it as %s, so it gets 404 or 400", reading)
 		return

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -13,7 +14,7 @@ import (
 // choose returns the route for a GET of the URL without any special header or client address. It adds a step for each route
 // with conditions that it tries, to show where other requests go.
 func (w *way) choose(entrypoint string) *route.Entry {
-	for _, e := range w.Routes.Choices(route.Request{Entrypoint: entrypoint, Host: w.host, Path: w.path}) {
+	for _, e := range w.choices(entrypoint) {
 		tests := e.When.Tests()
 		switch {
 		case !slices.ContainsFunc(tests, func(t condition.Test) bool { return !w.meets(t) }):
@@ -30,6 +31,18 @@ func (w *way) choose(entrypoint string) *route.Entry {
 	return w.lookUp(entrypoint, w.path)
 }
 
+func (w *way) choices(entrypoint string) []*route.Entry {
+	return w.Routes.Choices(route.Request{Entrypoint: entrypoint, Host: w.host, Path: w.path})
+}
+
+// hasUnreadableQuery reports whether a route's condition needs the query, which has a malformed escape.
+func (w *way) hasUnreadableQuery(entrypoint string) bool {
+	_, err := url.QueryUnescape(w.rawQuery)
+	return err != nil && slices.ContainsFunc(w.choices(entrypoint), func(e *route.Entry) bool {
+		return slices.ContainsFunc(e.When.Tests(), func(t condition.Test) bool { return t.Kind == condition.Query })
+	})
+}
+
 // mayMeet records a possible reply for a route whose only unmet conditions are on the client's address.
 func (w *way) mayMeet(tests []condition.Test, e *route.Entry) {
 	if !slices.ContainsFunc(tests, func(t condition.Test) bool { return !w.meets(t) && t.Kind != condition.Client }) {
@@ -42,7 +55,10 @@ func (w *way) mayMeet(tests []condition.Test, e *route.Entry) {
 func (r request) meets(t condition.Test) bool {
 	switch t.Kind {
 	case condition.Query:
-		return slices.Contains(r.query[t.Name], t.Value)
+		// Like HAProxy's rule, this decodes the whole query before it splits it, and splits at ";" too.
+		decoded, _ := url.QueryUnescape(strings.TrimPrefix(r.rawQuery, "?"))
+		pairs := strings.FieldsFunc(decoded, func(c rune) bool { return c == '&' || c == ';' })
+		return slices.Contains(pairs, t.Name+"="+t.Value) || t.Value == "" && slices.Contains(pairs, t.Name)
 	case condition.Method:
 		return slices.Contains(t.Methods, http.MethodGet)
 	case condition.Host:

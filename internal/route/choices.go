@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 )
 
@@ -47,8 +48,12 @@ func SplitTableName(name string) (entrypoint string, when condition.Set, err err
 // Lookup finds for the request.
 func (t Table) Choices(request Request) (entries []*Entry) {
 	choices := t.Lookup(Request{Entrypoint: request.Entrypoint + ChoicesSuffix, Host: request.Host, Path: request.Path})
-	// If the request also matches an entry without conditions, only the choices with the same Host as that entry apply.
-	if plain := t.Lookup(request); choices == nil || plain != nil && plain.Host != choices.Host {
+	if choices == nil {
+		return nil
+	}
+	// An entry without conditions for a narrower host hides the choices of a broader one.
+	hosts := []string{request.Host, WildcardOf(request.Host), plan.AnyHost}
+	if plain := t.Lookup(request); plain != nil && slices.Index(hosts, plain.Host) < slices.Index(hosts, choices.Host) {
 		return nil
 	}
 	for id := range strings.SplitSeq(choices.Backend, ChoiceEnd) {

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/testing/testbed"
 )
@@ -61,5 +62,18 @@ func TestAnEntryGoesToATargetAndBackWhole(t *testing.T) {
 		if again := EntryOf(e.Plan()); !reflect.DeepEqual(again, e) {
 			t.Errorf("%+v comes back as %+v", e, again)
 		}
+	}
+}
+
+func TestAHostsChoicesComeBeforeItsWildcardsRoute(t *testing.T) {
+	when, err := condition.Set{}.With(condition.Test{Kind: condition.Query, Name: "v", Value: "2"})
+	testbed.Must(t, err)
+	table := NewTable([]Entry{
+		{Key: Key{Entrypoint: "web", Host: "*.test"}, Backend: "wild"},
+		{Key: Key{Entrypoint: "web", Host: "only.test", When: when}, Backend: "query"},
+		{Key: Key{Entrypoint: "web" + ChoicesSuffix, Host: "only.test"}, Backend: when.ID() + ChoiceEnd},
+	})
+	if got := table.Choices(Request{Entrypoint: "web", Host: "only.test", Path: "/"}); len(got) != 1 || got[0].Backend != "query" {
+		t.Errorf("got %v", got)
 	}
 }

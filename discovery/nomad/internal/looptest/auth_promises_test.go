@@ -112,6 +112,15 @@ func TestRenewedCookiesReachTheClient(t *testing.T) {
 	s.Await(renewing)
 }
 
+func TestARenewedCookieComesOnceThoughTwoRoutersHaveTheLogin(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies("sso: {forward_auth: {url: '" + s.startServer(scriptedAuth).URL + "', copy_cookies: [id]}}")
+	s.serve(withMiddlewares("web", "sso@file", "r.api.rule=Host('api.test')", "r.api.middlewares=sso@file,under", "m.under.addprefix.prefix=/api"))
+	s.start()
+	s.Await(visit{URL: "http://api.test/", Status: 200},
+		visit{URL: "http://web.test/", Status: 200, Sends: rig.Headers("Reply-Set-Cookie: id=a"), Wants: rig.Headers("Set-Cookie: id=a")})
+}
+
 func TestTraefiksOptionsForAnAuthService(t *testing.T) {
 	s := newRoutingStack(t)
 	s.configurePolicies()

@@ -1,6 +1,8 @@
 package looptest
 
 import (
+	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -112,4 +114,93 @@ func TestAConditionIsNoWayAroundARestriction(t *testing.T) {
 	s.register("default", rig.Tagged("typo", "domain=typo.test", "match.hedaer=X-Side:1"), app)
 	s.WaitForProblem("default/typo", "looks like a restriction")
 	s.Check(visit{URL: "http://typo.test/", Status: 404})
+}
+
+func TestAConditionIsNoWayAroundAnyOtherRoutesRestriction(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure(rig.OfficePolicy, "traefik_tags: true")
+	s.start()
+	isChosen := rig.Headers("Cookie: beta=1")
+
+	// The restricted route is a longer path of Traefik's, with a low priority.
+	s.serve(rig.TraefikTagged("site", "r.site.rule=Host('site.example.test')", "r.site.priority=10", "m.near.ipallowlist.sourcerange=127.0.0.6",
+		"r.admin.rule=Host('site.example.test') && PathPrefix('/admin')", "r.admin.priority=20", "r.admin.middlewares=near"))
+	beta := s.serve(rig.Tagged("beta", "domain=site.example.test", "match.cookie=beta:1"))
+	s.Await(visit{URL: "http://site.example.test/", Sends: isChosen, Status: 200, Body: beta}, visit{URL: "http://site.example.test/admin", Status: 403})
+	s.Check(visit{URL: "http://site.example.test/admin", Sends: isChosen, Status: 403})
+
+	// It has a condition itself, and a shorter path.
+	s.serve(rig.Tagged("shop", "domain=shop.test"))
+	s.serve(rig.Tagged("writes", "domain=shop.test", "match.method=POST", "policies=office"))
+	cart := s.serve(rig.Tagged("cart", "route=shop.test/cart", "match.cookie=beta:1"))
+	s.Await(visit{URL: "http://shop.test/cart", Sends: isChosen, Status: 200, Body: cart}, visit{URL: "http://shop.test/cart", Method: "POST", Status: 403})
+	s.Check(visit{URL: "http://shop.test/cart", Method: "POST", Sends: isChosen, Status: 403})
+
+	// It is a wildcard.
+	s.serve(rig.Tagged("lab", "domain=*.lab.test", "policies=office"))
+	s.serve(rig.Tagged("side", "domain=a.lab.test", "match.cookie=beta:1"))
+	s.WaitForProblem("default/side", "get around the restrictions")
+	s.Await(visit{URL: "http://a.lab.test/", Sends: isChosen, Status: 403})
+}
+
+func TestMoreConditionsComeBeforeAPolicyThatKeepsNobodyOut(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies("marked: {response_headers: {X-Mark: a}}")
+	s.start()
+	one := s.serve(rig.Tagged("one", "domain=shop.test", "match.header=X:1", "policies=marked"))
+	two := s.serve(rig.Tagged("two", "domain=shop.test", "match.header=X:1", "match.method=POST"))
+	s.Await(visit{URL: "http://shop.test/", Sends: rig.Headers("X: 1"), Status: 200, Body: one},
+		visit{URL: "http://shop.test/", Method: "POST", Sends: rig.Headers("X: 1"), Status: 200, Body: two})
+}
+
+func TestTheMostPatternsThatARouteMayHaveFitInTheConfig(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies()
+	s.start()
+	rule := "r.many.rule=Host('many.test')"
+	for _, pattern := range []string{"a.*b", "c.*d", "e.*f", "g.*h", "i.*j", "k.*l"} {
+		rule += " && PathRegexp('" + pattern + "')"
+	}
+	app := s.serve(rig.TraefikTagged("many", rule))
+	s.Await(visit{URL: "http://many.test/abcdefghijkl", Status: 200, Body: app}, visit{URL: "http://many.test/abcdefghijk", Status: 404})
+}
+
+func TestOneNamespacesConditionsLeaveRoomForOthers(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies()
+	s.start()
+	var routers []string
+	for i := range 8 {
+		rule := fmt.Sprintf("r.r%d.rule=Host('big.test')", i)
+		for j := range 6 {
+			rule += fmt.Sprintf(" && Header('X-%d-%d', '%s')", i, j, strings.Repeat("<", 256))
+		}
+		routers = append(routers, rule)
+	}
+	s.register("greedy", rig.TraefikTagged("big", routers...), s.Origin().Address)
+	s.WaitForProblem("namespace greedy has more conditions than fit")
+	app := s.serve(rig.Tagged("shop", "domain=shop.test", "match.header=X:1"))
+	s.Await(visit{URL: "http://shop.test/", Sends: rig.Headers("X: 1"), Status: 200, Body: app})
+	for line := range strings.Lines(testbed.ReadFile(t, s.HAProxy.BackendsFile)) {
+		if len(line) >= 64<<10 {
+			t.Errorf("client-native can't read a line of %d bytes: %.80s", len(line), line)
+		}
+	}
+}
+
+func TestConditionsOnARedirectingEntrypointDoNotBarNewInstances(t *testing.T) {
+	s := newStack(t)
+	secure, ca := s.Listener(), testbed.NewCA(t)
+	s.WriteCertificate(ca, filepath.Join(s.HAProxy.Dir, "certs", "web.pem"), "web.test")
+	s.configure("haproxy_nomad:\n  cert_dir: certs\n  entrypoints:\n    web: {bind: '"+s.Ingress+"', redirect_to: secure}\n    secure: {bind: '"+secure+"', tls: true}\n", "traefik_tags: true")
+	service := rig.TraefikTagged("web", "r.all.rule=Host('web.test')", "r.posts.rule=Host('web.test') && Method('POST')", "r.posts.entrypoints=web")
+	reaches := func(app string) {
+		s.register("default", service, app)
+		s.Await(visit{To: secure, TLS: ca.Config("client"), URL: "https://web.test", Status: 200, Body: app})
+	}
+	s.start()
+	reaches(s.Origin().Address)
+	s.restart()
+	s.waitUntilReady()
+	reaches(s.Origin().Address)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -132,6 +133,32 @@ func TestAnAllowLineSkipsOnlyTheRestOfItsOwnPolicy(t *testing.T) {
 	s.register("default", withMiddlewares("web", "near@file,login", "m.login.basicauth.users="+rig.AnnsLine), s.Origin().Address)
 	s.start()
 	s.Await(visit{URL: "http://web.test", Status: 410}, visit{URL: "http://web.test", From: "127.0.0.6", Status: 401})
+}
+
+func TestAnAllowLineForRepliesSkipsOnlyTheRestOfItsOwnPolicy(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies(`a: {haproxy: ["http-response allow if { status 200 }", "http-response set-header X-A yes"]}`, `b: {haproxy: ["http-response set-header X-B yes"]}`)
+	s.register("default", rig.Tagged("web", "domain=web.test", "policies=a,b"), s.Origin().Address)
+	s.start()
+	s.Await(visit{URL: "http://web.test", Status: 200, Wants: rig.Headers("X-A: ", "X-B: yes")})
+}
+
+func TestAMalformedHeaderFromAnAuthServiceIsRefusedWithoutALongSearch(t *testing.T) {
+	s := newRoutingStack(t)
+	s.addGlobalLines("  tune.bufsize 65536")
+	auth := s.startServer(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := w.(http.Hijacker).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\na:"+strings.Repeat(" ", 47000)+"\rX\r\n\r\n")
+	})
+	s.configurePolicies("sso: {forward_auth: {url: '" + auth.URL + "'}}")
+	s.register("default", rig.Tagged("web", "domain=web.test", "policies=sso"), s.Origin().Address)
+	s.start()
+	s.waitUntilReady()
+	// HAProxy's watchdog would end a worker that searches for seconds.
+	worker := s.HAProxy.Worker()
+	s.Check(visit{URL: "http://web.test", Status: 503})
+	testbed.Must(t, rig.Same(s.HAProxy.Worker(), worker))
 }
 
 func TestAClientCannotSendAnIdentityHeaderInAnotherSpelling(t *testing.T) {

@@ -50,3 +50,13 @@ func TestAChangeOfAPolicyKeepsItsRateCounts(t *testing.T) {
 		})
 	}
 }
+
+func TestARateLimitThatIsNamedTwiceCountsARequestOnce(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configure("haproxy_nomad:\n  policies: {limit: {rate_limit: {requests: 4, per: 1h}}}\n  namespace_policies: {default: [limit]}\n", "traefik_tags: true")
+	s.serve(withMiddlewares("web", "under,limit@file", "m.under.addprefix.prefix=/api"))
+	s.start()
+	s.awaitFromNewClients(visit{URL: "http://web.test", Status: 200})
+	s.Check(slices.Repeat([]visit{{URL: "http://web.test", Status: 200}}, 4)...)
+	s.Check(visit{URL: "http://web.test", Status: 429})
+}

@@ -214,3 +214,37 @@ func TestAHostFailsOverToTheBackupsOfAnotherSource(t *testing.T) {
 	s.AnswersOnly("shop.test", primary.Address)
 	s.WaitForNoProblem()
 }
+
+func TestAHostReturnsToInstancesOutsideThePreferredDatacenter(t *testing.T) {
+	s := newRoutingStack(t)
+	primary, standby := s.Origin(), s.Origin().Address
+	s.clusterOf("standby").register("default", rig.Tagged("web", "domain=shop.test", "backup=true"), standby)
+	s.clusterOf("primary").register("default", checked(rig.Routed("web", "shop.test")), primary.Address)
+	s.configureSources("", []string{"name: primary", "prefer_datacenter: elsewhere"}, []string{"name: standby"})
+	primary.Sick.Store(true)
+	s.start()
+	s.AnswersOnly("shop.test", standby)
+	primary.Sick.Store(false)
+	s.AnswersOnly("shop.test", primary.Address)
+}
+
+func TestAReplacedPathIsNotUndoneByStripPath(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies("moved: {replace_path: {regex: '^/api/old(.*)', replacement: /new$1}}")
+	s.serve(rig.Tagged("web", "route=web.test/api", "strip-path=true", "policies=moved"))
+	s.start()
+	s.Await(visit{URL: "http://web.test/api/old/x", Status: 200, Wants: rig.Headers("Seen-URI: /new/x")},
+		visit{URL: "http://web.test/api/x", Status: 200, Wants: rig.Headers("Seen-URI: /x")})
+}
+
+func TestOfTwoEqualRoutersToDifferentServicesTheGuardedOneWins(t *testing.T) {
+	s := newRoutingStack(t)
+	s.configurePolicies()
+	service := rig.TraefikTagged("web", "r.a.rule=Host('web.test')", "r.a.service=a", "r.b.rule=Host('web.test')", "r.b.service=b",
+		"r.b.middlewares=login", "m.login.basicauth.users="+rig.AnnsLine)
+	service.Tags = append(service.Tags, "traefik.http.services.a.loadbalancer.passhostheader=true", "traefik.http.services.b.loadbalancer.passhostheader=true")
+	s.serve(service)
+	s.start()
+	s.Await(visit{URL: "http://web.test", Sends: rig.Headers(rig.AnnsLogin), Status: 200})
+	s.Check(visit{URL: "http://web.test", Status: 401})
+}

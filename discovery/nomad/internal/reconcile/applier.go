@@ -239,6 +239,12 @@ func (a *applier) finish(b batch, worker plan.Worker, err error) {
 	a.version++
 	refusals, onlySome := errors.AsType[plan.Refusals](err)
 	if err != nil && !onlySome {
+		// The changes may have been made all the same. Another step finds out, once the worker has been read.
+		for _, part := range b.parts {
+			if !part.entry.removed {
+				a.markDirty(part.entry)
+			}
+		}
 		a.failed(worker, err)
 		return
 	}

@@ -49,6 +49,8 @@ type registry struct {
 
 	// patterned holds the entries that have a route with a host pattern or with conditions. See hasPatterns.
 	patterned map[*entry]bool
+	// withTooManyConditions names the namespaces whose conditions did not all fit when the frontends were last planned.
+	withTooManyConditions []string
 	// uninterpreted holds the services to interpret in the next run, each with the time when its earliest change was noticed.
 	uninterpreted map[*service]time.Time
 	// heardAt is when a source in its first sweep last published a service.

@@ -236,7 +236,8 @@ func (r *reloader) takeVerdict(v verdict, err error, now time.Time) {
 		return
 	}
 	if r.startedAtOnce && r.hasLatecomers(now) {
-		r.busyAt = now
+		// The frontends' changes must be proposed again, also if the latecomers turn out to need no reload.
+		r.busyAt, r.frontendsStale = now, true
 		r.end()
 		return
 	}

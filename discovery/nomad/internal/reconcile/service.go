@@ -92,6 +92,8 @@ type entry struct {
 	served bool
 	// servesInWorker is what pool.Serves said when the entry last had no changes on their way to the worker.
 	servesInWorker bool
+	// awaitsWorker means that the backend is about to serve again, by a change that has not reached the worker yet.
+	awaitsWorker bool
 	// lastStanding is what the method standing returned after the last step.
 	lastStanding routing.Standing
 	// movesRoutes means that the last instance has gone, and the backend's requests are about to go elsewhere: to another
@@ -136,9 +138,9 @@ func (e *entry) needs() slots.Reason {
 // standing ranks the backend by its health, for a route that another source's backend claims too.
 func (e *entry) standing() routing.Standing {
 	switch members := e.wanted().Members; {
-	case !e.pool.Serves():
+	case !e.pool.Serves() || e.awaitsWorker:
 		return routing.Failing
-	case !slices.ContainsFunc(members, func(m desired.Member) bool { return !m.Link.Backup }):
+	case !slices.ContainsFunc(members, func(m desired.Member) bool { return !m.Link.Backup || m.IsRemote }):
 		return routing.Backup
 	}
 	return routing.Serving

@@ -95,6 +95,9 @@ func (r *registry) setSources(sources []Source, now time.Time) {
 			r.transferToSource(s, successor, now)
 		case onlyDeleted && before[key.sourceID] != nil && r.sources[key.sourceID] == nil:
 			r.retire(s, now)
+		case key.sourceID == desired.StaticSourceID:
+			// The operator lists no service outside Nomad any more, and no source can take this one over.
+			r.retire(s, now)
 		case s.retireAt.IsZero():
 			s.retireAt = now.Add(orphanGrace)
 		}

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/routing"
@@ -64,18 +65,15 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	}
 	if serves := e.pool.Serves(); serves != e.served {
 		e.served = serves
+		wasEnabled := slices.ContainsFunc(step.Before, func(s plan.Slot) bool { return s.State == plan.Serving })
+		e.awaitsWorker = serves && len(step.Changes) > 0 && !wasEnabled
 		if e.hasOtherVersion() || e.variant.Canary {
 			// Routes depend on whether this backend serves. If it does not, they go to the backend of another job version, or
 			// from a canary's backend to the service's main one.
 			l.routes.markStale()
 		}
 	}
-	if standing := e.standing(); standing != e.lastStanding {
-		e.lastStanding = standing
-		if l.routes.rivals[e.name()] {
-			l.routes.markStale()
-		}
-	}
+	l.noteStanding(e)
 	l.drainer.watch(e, len(step.Changes) > 0, now)
 	l.ejector.watch(e)
 	l.reloader.noteNeed(e, now)
@@ -84,7 +82,21 @@ func (l *Loop) stepped(e *entry, step slots.Step, now time.Time) {
 	}
 }
 
+// noteStanding has the routes settled again if a backend that shares one with another source's has become more or less fit.
+func (l *Loop) noteStanding(e *entry) {
+	if standing := e.standing(); standing != e.lastStanding {
+		e.lastStanding = standing
+		if l.routes.rivals[e.name()] {
+			l.routes.markStale()
+		}
+	}
+}
+
 func (l *Loop) applied(e *entry) {
+	if e.awaitsWorker {
+		e.awaitsWorker = false
+		l.noteStanding(e)
+	}
 	if serves := e.pool.Serves(); serves != e.servesInWorker {
 		e.servesInWorker = serves
 		if e.variant.Canary {

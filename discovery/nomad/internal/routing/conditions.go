@@ -35,18 +35,24 @@ func (s *settlement) refuseWayAround(e route.Entry, table route.Table) bool {
 		return false
 	}
 	other := table.Lookup(route.Request{Entrypoint: e.Entrypoint, Host: e.Host, Path: cmp.Or(e.Path, "/")})
-	if other == nil || other.Host != e.Host || !s.sameNamespace(e, *other) {
-		return false
-	}
-	lacking := slices.DeleteFunc(slices.Clone(other.Policies), func(name string) bool { return slices.Contains(e.Policies, name) })
-	isWider := e.Allow.Intersect(other.Allow).String() != e.Allow.String()
-	lacksMiddlewares := other.Ranked && other.Lists.Backend != "" && other.Lists.Backend != e.Lists.Backend
-	if other.Closed == nil && !isWider && !lacksMiddlewares && (len(lacking) == 0 || !s.rules.KeepsOut(lacking)) {
+	if other == nil || !s.escapes(e, *other) {
 		return false
 	}
 	s.refuse(s.claimOf[e.Backend], e.Key, route.Reason{Code: problem.BadRestriction, Text: fmt.Sprintf(
 		"with %s, a request for %s would get around the restrictions of %s: give it the same policies and allow-list", e.When, e.Key, other.Backend)})
 	return true
+}
+
+// escapes reports whether e lacks a restriction of another route of the same namespace, so that a request which takes e in its
+// place gets around that restriction.
+func (s *settlement) escapes(e, other route.Entry) bool {
+	if e.Closed != nil || !s.sameNamespace(e, other) {
+		return false
+	}
+	lacking := slices.DeleteFunc(slices.Clone(other.Policies), func(name string) bool { return slices.Contains(e.Policies, name) })
+	isWider := e.Allow.Intersect(other.Allow).String() != e.Allow.String()
+	lacksMiddlewares := other.Ranked && other.Lists.Backend != "" && other.Lists.Backend != e.Lists.Backend
+	return other.Closed != nil || isWider || lacksMiddlewares || len(lacking) > 0 && s.rules.KeepsOut(lacking)
 }
 
 // spread copies a Traefik router that has no host, or only a host pattern, to each host of its namespace where it outranks a
@@ -136,19 +142,44 @@ func (s *settlement) order(all []candidate) (ids []string) {
 	plain := slices.IndexFunc(all, func(c candidate) bool { return !hasConditions(c.Entry) })
 	var tried []candidate
 	for _, c := range all {
-		if hasConditions(c.Entry) && (plain < 0 || !all[plain].IsLoginPath() && s.precedence(c, all[plain]) <= 0) {
+		if hasConditions(c.Entry) && (plain < 0 || s.comesBeforePlain(c, all[plain])) {
 			tried = append(tried, c)
 		}
 	}
 	slices.SortStableFunc(tried, func(a, b candidate) int {
-		return cmp.Or(s.precedence(a, b), cmp.Compare(openness(a.Entry), openness(b.Entry)), cmp.Compare(len(b.When.Tests()), len(a.When.Tests())), a.When.Compare(b.When))
+		order := s.precedence(a, b)
+		if a.Ranked || b.Ranked {
+			order = cmp.Or(order, cmp.Compare(openness(a.Entry), openness(b.Entry)))
+		}
+		return cmp.Or(order, cmp.Compare(len(b.When.Tests()), len(a.When.Tests())), a.When.Compare(b.When))
 	})
-	for _, c := range tried {
+	for _, c := range s.restrictedFirst(tried) {
 		if !slices.Contains(ids, c.When.ID()) {
 			ids = append(ids, c.When.ID())
 		}
 	}
 	return ids
+}
+
+// comesBeforePlain reports whether a candidate with conditions is tried before the route that a request finds without any.
+func (s *settlement) comesBeforePlain(c, plain candidate) bool {
+	// Only Traefik's routers may outrank a longer path. That path may be restricted, which refuseWayAround has not seen.
+	return !plain.IsLoginPath() && s.precedence(c, plain) <= 0 && (c.Ranked || byLookup(c, plain) <= 0)
+}
+
+// restrictedFirst returns the candidates in their order, except that each is moved ahead of the first route from our own tags
+// that would get around its restrictions.
+func (s *settlement) restrictedFirst(tried []candidate) (ordered []candidate) {
+	for _, c := range tried {
+		at := slices.IndexFunc(ordered, func(earlier candidate) bool {
+			return !earlier.Ranked && s.escapes(earlier.Entry, c.Entry) && !s.escapes(c.Entry, earlier.Entry)
+		})
+		if at < 0 {
+			at = len(ordered)
+		}
+		ordered = slices.Insert(ordered, at, c)
+	}
+	return ordered
 }
 
 // byLookup compares candidates in the order of HAProxy's look-up: the lowest level first, and then the longest path.
