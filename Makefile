@@ -9,9 +9,13 @@ build:
 # Without one of these, the tests that need it are skipped.
 OPTIONAL = new-haproxy old-nomad consul traefik chromium pebble new-pebble knot promtool oauth2-proxy git skopeo docker-registry grpc postgres bridge
 
+# -race also turns on checks of unsafe pointers, which this code has none of, and which take a tenth of the tests' time.
+# As GOFLAGS, these flags also reach the programs that the tests build. .ci/run has the same.
+RACE = GOFLAGS='-race -gcflags=all=-d=checkptr=0'
+
 # The end-to-end tests take longest, so they start first. They mostly wait for Nomad, so more run at once than there are cores.
 test:
-	$(WITH) haproxy nomad --optional $(OPTIONAL) -- go test -race -count=1 -parallel 4 -timeout 18m $(TESTFLAGS) ./test ./...
+	$(WITH) haproxy nomad --optional $(OPTIONAL) -- env $(RACE) go test -count=1 -parallel 4 -timeout 18m $(TESTFLAGS) ./test ./...
 
 # The tests that need no program but HAProxy, without the race detector. They too mostly wait.
 test-quick:
@@ -19,7 +23,7 @@ test-quick:
 
 # The Target suite alone, on the HAProxy in HAPROXY_BIN.
 test-targets:
-	$(WITH) haproxy nomad -- go test -race -count=1 -timeout 13m $(TESTFLAGS) ./haproxy/...
+	$(WITH) haproxy nomad -- env $(RACE) go test -count=1 -timeout 13m $(TESTFLAGS) ./haproxy/...
 
 # Every test on each of Debian's newer HAProxy releases.
 test-haproxies:
