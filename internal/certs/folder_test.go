@@ -7,7 +7,6 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -121,9 +120,10 @@ func TestAStartWithUnchangedCertificatesWritesNothing(t *testing.T) {
 func TestAFileThatCouldNotBeReadIsTriedAgain(t *testing.T) {
 	// Root can read any file, so a folder stands for one of another owner.
 	var w watched
-	w.refresh(fileSet{t.TempDir()}, time.Now())
+	unreadable := fileSet{t.TempDir()}
+	w.refresh(unreadable, time.Now())
 	first := w.fault
-	if w.refresh(fileSet{w.fault.(*fs.PathError).Path}, time.Now()); first == nil || errors.Is(w.fault, first) {
+	if w.refresh(unreadable, time.Now()); first == nil || errors.Is(w.fault, first) {
 		t.Errorf("it was read only once: %v", first)
 	}
 }

@@ -28,10 +28,11 @@ const (
 	RelayBackend = "nomad-relay"
 	// RelayFrontend is the other end of RelayBackend.
 	RelayFrontend = "nomad-relay-in"
-	// SharedPortSuffix and ToHTTPSSuffix are appended to the name of an HTTPS frontend that shares its port. The first names
-	// the TCP frontend that binds the port. The second names the backend that leads from there to the HTTPS frontend.
-	// These names can't collide with an entrypoint's, because no entrypoint's name has a dot.
-	SharedPortSuffix, ToHTTPSSuffix = ".sni", ".https"
+	// SharedPortSuffix follows the name of an HTTPS frontend that shares its port, to name the TCP frontend that takes the
+	// port. No entrypoint's name has a dot.
+	SharedPortSuffix = ".sni"
+	// ToHTTPSSuffix likewise names the backend that leads from that TCP frontend to the HTTPS frontend.
+	ToHTTPSSuffix = ".https"
 	// SoleRoutePath is the path of the extra map entry that a TCP entrypoint has while it has only one route. The frontend
 	// finds that entry without waiting for a TLS server name.
 	SoleRoutePath = "/sole"

@@ -40,7 +40,7 @@ func (v *supervisor) adopt() error {
 		return fmt.Errorf("another HAProxy answers on %s: stop it, or leave out --start-haproxy", v.socket)
 	}
 	if exitOf(master) != nil {
-		return nil
+		return nil //nolint:nilerr // It has ended meanwhile, so there is nothing to take over.
 	}
 	v.master.Store(master)
 	switch {

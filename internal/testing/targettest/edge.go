@@ -52,13 +52,13 @@ func (b *bench) bootEdge(policies map[string]models.Policy) *edgeBench {
 	return e
 }
 
-func slotAt(address string, state plan.SlotState) plan.Slot {
-	return plan.Slot{State: state, Address: netip.MustParseAddrPort(address), Weight: usualWeight}
+func servingAt(address string) plan.Slot {
+	return plan.Slot{State: plan.Serving, Address: netip.MustParseAddrPort(address), Weight: usualWeight}
 }
 
 // service gives one with the host NAME.test.
 func (e *edgeBench) service(name string, access route.Access) service {
-	return service{newBackend(name, noCheck(), slotAt(e.app, plan.Serving)), []route.Rule{{Key: route.Key{Host: name + ".test"}, Access: access}}}
+	return service{newBackend(name, noCheck(), servingAt(e.app)), []route.Rule{{Key: route.Key{Host: name + ".test"}, Access: access}}}
 }
 
 func picking(policies ...string) route.Access { return route.Access{Policies: policies} }
@@ -171,7 +171,7 @@ func portIsShared(b *bench) {
 	ca, own := testbed.NewCA(e), e.client.UnstartedOrigin("127.0.0.1")
 	own.TLS = ca.Config("own.test")
 	own.StartTLS()
-	passed := service{newBackend("own", noCheck(), slotAt(own.Address, plan.Serving)), e.service("own", route.Access{}).rules}
+	passed := service{newBackend("own", noCheck(), servingAt(own.Address)), e.service("own", route.Access{}).rules}
 	passed.rules[0].TCP, passed.backend.Settings.Mode, passed.backend.Settings.ForceMode = true, plan.ModeTCP, true
 	https := rig.Visit{To: secure, TLS: trust, URL: "https://app.test", From: "127.0.0.6", Status: http.StatusOK, Wants: rig.Headers("Got-X-Real-Ip: 127.0.0.6")}
 
@@ -246,7 +246,7 @@ func forwardAuthHolds(b *bench) {
 	e.defined.Policies["by-url"] = models.Policy{ForwardAuth: &models.ForwardAuth{URL: auth.URL, CopyHeaders: []string{"Remote-User"}}}
 	e.defined.Policies["by-service"] = models.Policy{ForwardAuth: &models.ForwardAuth{Service: "default/auth", Path: "/"}}
 	e.defined.Policies["by-relay"] = models.Policy{ForwardAuth: &models.ForwardAuth{Service: "default/busy", Path: "/"}}
-	authSlot := slotAt(auth.Listener.Addr().String(), plan.Serving)
+	authSlot := servingAt(auth.Listener.Addr().String())
 	services := []service{{backend: newBackend("auth", noCheck(), authSlot)}, {backend: newBackend("busy", noCheck(), authSlot)}}
 	services[1].backend.Settings.MaxConn = 5
 	for name := range e.defined.Policies {
@@ -333,7 +333,7 @@ func oldWorkerHandsOn(b *bench) {
 	e.must(rig.Same(ask(), e.app))
 
 	old, successor := e.haproxy.Worker(), e.client.Origin().Address
-	app.backend.Slots = []plan.Slot{slotAt(successor, plan.Serving)}
+	app.backend.Slots = []plan.Slot{servingAt(successor)}
 	config, _ := e.plan(app)
 	e.reload(config)
 	testbed.Eventually(e, "the old worker is stopping", func() error {
