@@ -71,7 +71,7 @@ func (m *migration) entrypoints(others []router) {
 		if !e.TCP && len(defaultHosts) > 0 {
 			e.DefaultHost, e.MoreDefaultHosts = defaultHosts[0], defaultHosts[1:]
 		}
-		if m.has("ping.entrypoint") && strings.EqualFold(m.settings["ping.entrypoint"].values[0], name) && !e.TCP {
+		if m.answersPing(name) && !e.TCP {
 			e.HealthPath = "/ping"
 			m.markRead("ping.entrypoint")
 		}
@@ -102,6 +102,16 @@ func (m *migration) chooseProtocol(e *models.Entrypoint, uses []use) {
 	isUsualTLS := !e.TCP && e.RedirectTo == "" && (strings.HasSuffix(address, ":443") || slices.Contains(uses, use{tls: true}) && (e.Name == "websecure" || e.Name == "https"))
 	e.TLS = endsAllTLS || isTarget || seemsTLS || isUsualTLS
 	e.OnlyTLSRouters = e.TLS && !e.TCP && !endsAllTLS
+}
+
+// answersPing reports whether Traefik answers /ping on an entrypoint, by its files or by its API.
+func (m *migration) answersPing(entrypoint string) bool {
+	if m.has("ping.entrypoint") {
+		return strings.EqualFold(m.settings["ping.entrypoint"].values[0], entrypoint)
+	}
+	return m.running != nil && slices.ContainsFunc(m.running.routers, func(r router) bool {
+		return r.Service == "ping@internal" && r.provider == "internal" && slices.Contains(r.Entrypoints, entrypoint)
+	})
 }
 
 // sharePort adds an entrypoint in mode tcp on the port of an HTTPS one, if some router passes TLS through there.

@@ -187,3 +187,45 @@ func TestPassThroughOnTheHTTPSPortGetsAnEntrypoint(t *testing.T) {
 		}
 	}
 }
+
+func TestARoutersOwnTLSIgnoresItsEntrypointsOptions(t *testing.T) {
+	required := "{clientAuth: {caFiles: [" + testbed.NewCA(t).File + "], clientAuthType: RequireAndVerifyClientCert}}"
+	web := []Service{routed("web", "rule=Host(`a.test`)", "tls=true")}
+	const secure = "entryPoints: {secure: {address: ':443', http: {tls: {options: chosen@file}}}}\n"
+	expect(t, reportOn(t, web, secure+"tls: {options: {chosen: {minVersion: VersionTLS13}, default: "+required+"}}"),
+		"has the default TLS options, which ask for a certificate", "default/web]")
+	expect(t, reportOn(t, web, secure+"tls: {options: {chosen: "+required+"}}"), "has TLS options of its own", "0 of 1 services")
+}
+
+func TestANameWithAVariableIsNeverAPatternInTheAllowlist(t *testing.T) {
+	unread := routed("web", "rule=Host(`a.test`)")
+	unread.Namespace, unread.Name, unread.InConsul = "prod", "${NOMAD_JOB_NAME}", true
+	report := reportOn(t, []Service{unread, routed("shop", "rule=Host(`b.test`)")}, "entryPoints: {web: {address: ':80'}}\nproviders: {nomad: {}, consulCatalog: {}}")
+	if expect(t, report, "only Consul knows its name"); strings.Contains(report, "prod/*") {
+		t.Errorf("the whole namespace is allowed:\n%s", report)
+	}
+}
+
+func TestAFilesRouterThatCannotBeReadIsNamed(t *testing.T) {
+	const web, server = "entryPoints: {web: {address: ':80'}}\n", "services: {s: {loadBalancer: {servers: [{url: 'http://192.0.2.1'}]}}}"
+	expect(t, reportOn(t, nil, web+"http: {routers: {x: {service: s}}, "+server+"}"), "it has no rule")
+	_, err := reportOfFiles(t, nil, []string{writeFile(t, web+"http: {routers: {shop.admin: {rule: 'Host(`a.test`)', service: s}}, "+server+"}")})
+	if err == nil || !strings.Contains(err.Error(), "has a dot in its name") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnEntrypointsHeaderThatWouldUndoALoginIsReported(t *testing.T) {
+	expect(t, reportOn(t, []Service{routed("web", "rule=Host(`a.test`)", "middlewares=sso@file")}, `
+entryPoints: {web: {address: ":80", http: {middlewares: [strip@file]}}}
+http:
+  middlewares:
+    strip: {headers: {customRequestHeaders: {Remote-User: ""}}}
+    sso: {forwardAuth: {address: "http://192.0.2.1/", authResponseHeaders: [Remote-User]}}
+`), "the policy strip runs after sso", "0 of 1 services")
+}
+
+func TestATCPMiddlewareBecomesAPolicy(t *testing.T) {
+	expect(t, reportOn(t, nil, "entryPoints: {db: {address: ':5432'}}\ntcp: {middlewares: {office: {ipAllowList: {sourceRange: [192.0.2.0/24]}}}}"),
+		"office:\n      allow: [192.0.2.0/24]")
+}

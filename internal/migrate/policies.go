@@ -30,7 +30,10 @@ func (m *migration) policies() {
 			if _, taken := all[name]; taken {
 				m.doubtPolicy(name, "An HTTP and a TCP middleware are both named %s. Its policy is that of the first: give the other a name and a policy of its own.", name)
 			} else if config := traefik.Read(tags); config != nil {
-				maps.Copy(all, config.Middlewares(anywhere))
+				// A policy serves both protocols, so its name does not say which.
+				for _, middleware := range config.Middlewares(anywhere) {
+					all[middleware.Name] = middleware
+				}
 			}
 		}
 	}
@@ -55,7 +58,8 @@ func (m *migration) middlewaresOfTags(all traefik.Middlewares) map[string]*servi
 	owners := map[string]*service{}
 	for _, s := range m.services {
 		for _, taken := range s.taken {
-			for name, middleware := range taken.config.Middlewares(anywhere) {
+			for _, middleware := range taken.config.Middlewares(anywhere) {
+				name := middleware.Name
 				if !slices.Contains(m.traefikJobs, jobName{s.Namespace, s.Job}) && !slices.Contains(ofEntrypoints, name+"@"+s.provider.nameFor(s.Namespace)) {
 					continue
 				}

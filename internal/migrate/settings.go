@@ -56,6 +56,10 @@ func (s settings) addTable(spelling string, table map[string]any) error {
 		if other, isTaken := spellings[strings.ToLower(name)]; isTaken {
 			return fmt.Errorf("%.200q and %.200q differ only in letter case, so they would be one here: rename one", other, key)
 		}
+		if parent := strings.ToLower(spelling); strings.Contains(name, ".") && (parent == "http.routers" || parent == "tcp.routers") {
+			// Its keys would be taken for those of another router, and what it guards would seem open.
+			return fmt.Errorf("the router %.200q has a dot in its name: rename it, or read it with --traefik-api alone", name)
+		}
 		spellings[strings.ToLower(name)] = key
 		if err := s.add(key, table[name]); err != nil {
 			return err

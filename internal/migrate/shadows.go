@@ -117,7 +117,10 @@ func (m *migration) weigh(own, other claim) {
 		return
 	}
 	report := s.lacks
-	if len(other.router.Middlewares) > 0 && !slices.Equal(other.router.Middlewares, own.router.Middlewares) || other.router.Service == "noop@internal" {
+	hasOtherMiddlewares := len(other.router.Middlewares) > 0 && !slices.Equal(other.router.Middlewares, own.router.Middlewares)
+	hasOtherTLSOptions := other.router.TLSOptions != "" && other.router.TLSOptions != own.router.TLSOptions &&
+		m.mayAskForCertificate(strings.TrimSuffix(other.router.TLSOptions, "@file"))
+	if hasOtherMiddlewares || hasOtherTLSOptions || other.router.Service == "noop@internal" {
 		report = s.withhold
 	}
 	if !isCarried {

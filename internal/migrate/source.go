@@ -55,7 +55,12 @@ func (m *migration) narrow(block *sourceBlock) {
 		block.Allowlist = append(block.Allowlist, namespace+"/*")
 	}
 	for _, s := range registered {
-		if s.isServed() && !slices.Contains(whole, s.Namespace) {
+		switch {
+		case !s.isServed() || slices.Contains(whole, s.Namespace):
+		case strings.Contains(s.Name, "${"):
+			// A pattern for it would let in services that Traefik leaves out.
+			s.withhold("only Consul knows its name, which the allowlist needs: run migrate again where it can read Consul")
+		default:
 			block.Allowlist = appendNew(block.Allowlist, globOf(s.ServiceID))
 		}
 	}

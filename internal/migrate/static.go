@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -43,6 +44,9 @@ func (m *migration) carryRouters(others []router) (left []router) {
 func (m *migration) carry(r router) error {
 	if r.fault != "" {
 		return fmt.Errorf("it does not work in Traefik either: %s", r.fault)
+	}
+	if r.Rule == "" {
+		return errors.New("it has no rule")
 	}
 	if r.provider != "file" && r.Service != "noop@internal" {
 		return fmt.Errorf("it comes from the provider %s, and from no running job", r.provider)

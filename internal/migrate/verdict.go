@@ -187,8 +187,46 @@ func (m *migration) compareRouter(s *service, r router) {
 	if r.fault != "" {
 		return
 	}
+	for _, name := range m.entrypointsOf(r) {
+		if e := m.site.Find(name); e != nil && m.fits(r, *e) {
+			m.compareTLSOptions(s, r, *e)
+			m.compareHeaderOrder(s, r, *e)
+		}
+	}
 	if !slices.Equal(withoutProviders(r.Middlewares), withoutProviders(r.tagged.Middlewares)) {
 		s.withhold("the router %s has the middlewares [%s] in Traefik, and [%s] here", r.Name, strings.Join(r.Middlewares, ", "), strings.Join(r.tagged.Middlewares, ", "))
+	}
+}
+
+// compareTLSOptions checks who must show a certificate. In Traefik, a router with tls of its own ignores its entrypoint's TLS
+// options, and has the default ones unless it names others. Here the entrypoint's apply to every route.
+func (m *migration) compareTLSOptions(s *service, r router, e models.Entrypoint) {
+	plain := func(options string) string {
+		return cmp.Or(strings.TrimSuffix(strings.ToLower(options), "@file"), "default")
+	}
+	own, ofEntrypoint := plain(r.tagged.TLSOptions), plain(m.text("entrypoints."+e.Name+".http.tls.options"))
+	switch {
+	case !r.tagged.TLS || own == ofEntrypoint:
+	case own == "default" && m.mayAskForCertificate(own):
+		s.withhold("the router %s has the default TLS options, which ask for a certificate, and entrypoint %s has others: give the service a client_certificate policy", r.Name, e.Name)
+	case m.tlsPolicies[ofEntrypoint] != "":
+		s.lacks("the router %s has TLS options of its own, while here entrypoint %s asks its clients for a certificate too", r.Name, e.Name)
+	}
+}
+
+// compareHeaderOrder finds a header that an entrypoint's middleware sets or removes, and that a later login is to set. Both
+// become policies, which run by kind, so here the login comes first.
+func (m *migration) compareHeaderOrder(s *service, r router, e models.Entrypoint) {
+	inOrder := slices.Concat(e.Policies, withoutProviders(r.Middlewares[:min(1, len(r.Middlewares))]))
+	for i, earlier := range e.Policies {
+		for _, later := range inOrder[i+1:] {
+			login := m.edge.Policies[later].ForwardAuth
+			for header := range m.edge.Policies[earlier].RequestHeaders {
+				if login != nil && slices.ContainsFunc(login.CopyHeaders, func(copied string) bool { return strings.EqualFold(copied, header) }) {
+					s.lacks("here the policy %s runs after %s, and undoes its header %s: take that header out of %[1]s, since a login replaces the client's own", earlier, later, header)
+				}
+			}
+		}
 	}
 }
 
