@@ -170,7 +170,11 @@ func (w *way) enter(e models.Entrypoint) {
 		if at := slices.IndexFunc(w.Entrypoints, func(other models.Entrypoint) bool { return other.Name == e.RedirectTo }); at >= 0 {
 			further := way{Facts: w.Facts, request: w.request, redirects: w.redirects + 1}
 			further.tls, further.port = true, ""
-			further.enter(w.Entrypoints[at])
+			target := w.Entrypoints[at]
+			if w.goesToPartner(target, w.host) {
+				target = *edge.PortPartner(w.Entrypoints, target)
+			}
+			further.enter(target)
 			w.tell("target", "%s", further.result().Verdict)
 			w.steps = append(w.steps, further.steps...)
 		}
@@ -179,7 +183,7 @@ func (w *way) enter(e models.Entrypoint) {
 	}
 }
 
-// listening adds a failing step if HAProxy can't be reached, or does not listen on the request's port.
+// listening adds a step if HAProxy can't be reached, and a failing one if it does not listen on the request's port.
 func (w *way) listening(e models.Entrypoint) {
 	if len(w.Statuses) == 0 {
 		return
@@ -187,7 +191,9 @@ func (w *way) listening(e models.Entrypoint) {
 	// All sources describe the same HAProxy.
 	status := w.Statuses[0]
 	if !status.HAProxy.Reachable {
-		w.refuse(0, "status", "%s", status.Stale)
+		// HAProxy may serve all the same, as when only a Data Plane API is down.
+		w.tell("status", "%s", status.Stale)
+		w.answer(0)
 	}
 	for _, known := range status.Entrypoints {
 		isAsked := func(bind string) bool { return w.port != "" && strings.HasSuffix(bind, ":"+w.port) }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -152,7 +153,9 @@ func (c *collector) collectSource(ch chan<- prometheus.Metric, source string, st
 		c.collectService(ch, source, service)
 	}
 	// An autoscaler would take 0 for idleness, so these are absent while the figures are not known.
-	if status.HAProxy.Reachable {
+	// A status has no traffic at all while the worker does not answer.
+	hasTraffic := slices.ContainsFunc(status.Services, func(s models.ServiceStatus) bool { return s.Traffic != nil })
+	if status.HAProxy.Reachable && (status.Stale == "" || hasTraffic) {
 		c.collectDemand(ch, source, status.Services)
 	}
 }

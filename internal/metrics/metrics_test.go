@@ -169,3 +169,11 @@ func read(t *testing.T, path string) string {
 	}
 	return string(data)
 }
+
+func TestDemandIsAbsentWhileTheWorkerDoesNotAnswer(t *testing.T) {
+	source := cluster()
+	source.statuses[0].Stale, source.statuses[0].Services[0].Traffic = "HAProxy's worker has not answered for 4s", nil
+	if text := scrape(metrics.New(source)); strings.Contains(text, "service_requests_per_second{") {
+		t.Errorf("got:\n%s", text)
+	}
+}
