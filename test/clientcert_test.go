@@ -192,10 +192,9 @@ func TestClientCAsAndRevocationsAreWatchedAndBindOldWorkers(t *testing.T) {
 	s := newClientCertStack(t)
 	ann, leaver, successor := s.issue(s.partners, "ann"), s.issue(s.partners, "leaver"), testbed.NewCA(t)
 	// An old worker takes one more request on each of these.
-	annsOld, leaversOld, anonymous := s.connect(s.showing(ann), "partners", false), s.connect(s.showing(leaver), "partners", false), s.connect(s.showing(nil), "open", false)
+	annsOld, leaversOld := s.connect(s.showing(ann), "partners", false), s.connect(s.showing(leaver), "partners", false)
 	annsOld.expect("partners", http.StatusOK)
 	leaversOld.expect("partners", http.StatusOK)
-	anonymous.expect("open", http.StatusOK)
 	patrol := s.rig().StartPatrol(s.as(ann, "partners", 200).shared())
 	stopAnonymous := s.keepVisiting(s.as(nil, "partners", 403), http.StatusForbidden, http.StatusMisdirectedRequest)
 
@@ -211,6 +210,8 @@ func TestClientCAsAndRevocationsAreWatchedAndBindOldWorkers(t *testing.T) {
 	s.put("partners.pem", testbed.ReadFile(t, s.partners.File)+testbed.ReadFile(t, successor.File))
 	s.await(s.as(s.issue(successor, "new"), "partners", 200))
 
+	anonymous := s.connect(s.showing(nil), "open", false)
+	anonymous.expect("open", http.StatusOK)
 	s.serve("open", s.origin().address, "policies=staff")
 	s.await(s.as(nil, "open", 403), s.as(s.issue(s.staff, "bob"), "open", 200))
 	anonymous.expect("open", http.StatusMisdirectedRequest)

@@ -155,6 +155,7 @@ func TestConsulsChecksDecide(t *testing.T) {
 		s.register("default", service, app)
 	}
 	s.answersOnly("quick.test", app)
+	s.await(visit{url: "http://scripted.test/", status: 503}, visit{url: "http://grpc.test/", status: 503})
 	s.expectSoon(s.command("status", "scripted"), 0, "by Consul's check")
 	s.expectSoon(s.command("status", "grpc"), 0, "by Consul's check")
 	s.check(visit{url: "http://scripted.test/", status: 503}, visit{url: "http://grpc.test/", status: 503})

@@ -20,7 +20,7 @@ func TestExplainRefusesTheSpellingsThatHAProxyDoes(t *testing.T) {
 			s.register("default", tagged("admin", "route=site.test/admin", "route=site.test/top%20secret", "route=site.test/caf%C3%A9", "policies=office"), app)
 			s.waitForProblem("default/admin", "other than %20")
 			s.await(visit{url: "http://site.test/admin", status: 403}, visit{url: "http://site.test/", status: 200}, visit{url: "http://site.test/admin/my%20docs", status: 200})
-			s.expect(s.command("explain", urlOn(s.ingress, "site.test", "/%74op%20secret")), 1, "as /top%20secret", "400")
+			s.expectSoon(s.command("explain", urlOn(s.ingress, "site.test", "/%74op%20secret")), 1, "as /top%20secret", "400")
 			for escape := range 256 {
 				for _, spelling := range []string{"/admin%%%02x", "/admin%%%02Xx", "/%%%02xadmin", "/docs/.%%%02x/admin", "/docs/..%%%02xadmin"} {
 					s.explainsRefusalAsHAProxyDoes("site.test", fmt.Sprintf(spelling, escape))

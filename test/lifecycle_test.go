@@ -57,6 +57,8 @@ func startShop(t *testing.T) (*replica, *origin) {
 	r := newReplica(t, testbed.StartNomad(t, testbed.NomadOptions{}))
 	o := r.origin()
 	r.register("default", routed("shop", "shop.test"), o.address)
+	// The service is then there from HAProxy's start, and takes no reload.
+	r.waitForRegistrations("default", "shop", 1)
 	return r, o
 }
 
@@ -88,6 +90,8 @@ func TestAnOpenStreamDoesNotCloseThePortsEarly(t *testing.T) {
 // silenceMaster makes the master socket refuse connections, as it does while the master executes itself anew.
 func (r *replica) silenceMaster() (restore func()) {
 	r.waitForProbe("/readyz")
+	// Once it answers, the master has finished its start, and does not bind the socket again.
+	r.haproxy.Worker()
 	socket := r.haproxy.MasterSocket
 	testbed.Must(r.T, os.Rename(socket, socket+".away"))
 	return func() { testbed.Must(r.T, os.Rename(socket+".away", socket)) }
@@ -190,8 +194,8 @@ func TestReplicasThatDrainInTurnLoseNoRequest(t *testing.T) {
 	// Without retries, any request that meets a stopping replica fails.
 	config := testbed.BaseConfig + "listen front\n  bind " + entrance + "\n  retries 0\n  option httpchk GET /lb-health\n"
 	for i, r := range replicas {
-		r.run("--drain-time", "3s")
-		config += fmt.Sprintf("  server replica%d %s check inter 100ms fall 1 rise 1\n", i, r.ingress)
+		r.run("--drain-time", "6s")
+		config += fmt.Sprintf("  server replica%d %s check inter 500ms fall 2 rise 1\n", i, r.ingress)
 	}
 	testbed.WriteFile(t, balancer.ConfigFile, config+"  timeout check 10s\n")
 	balancer.Start()
@@ -201,7 +205,7 @@ func TestReplicasThatDrainInTurnLoseNoRequest(t *testing.T) {
 		r.waitForDrain()
 		r.waitForAnswer("any", "/lb-health", http.StatusServiceUnavailable, "")
 		testbed.Must(t, same(r.daemon.ExitCode(), 0))
-		r.run("--drain-time", "3s")
+		r.run("--drain-time", "6s")
 		r.eventually("the balancer has both again", func() error { return same(strings.Count(balancer.Command("show stat front 4 -1"), ",UP,"), 2) })
 	}
 	load.lostNothing()

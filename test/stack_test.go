@@ -190,6 +190,16 @@ func (s *stack) waitForRegistrations(namespace, service string, count int) {
 	})
 }
 
+// confirmedWorker waits until the daemon has finished any reload, and returns the worker.
+func (s *stack) confirmedWorker() (worker string) {
+	s.Helper()
+	s.eventually("the daemon knows the newest worker", func() error {
+		worker = s.haproxy.Worker()
+		return same(s.status().HAProxy.Worker, worker)
+	})
+	return worker
+}
+
 func newRoutingStack(t *testing.T) *stack {
 	s := newStack(t, testbed.NomadOptions{})
 	s.flags = []string{"--http-bind", s.ingress}

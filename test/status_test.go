@@ -105,6 +105,7 @@ func TestMisspeltTagsAndLostConflicts(t *testing.T) {
 	s.nomad.CreateNamespace("other")
 	app := s.origin().address
 	s.register("default", tagged("winner", "domain=web.test"), app)
+	s.waitForRegistrations("default", "winner", 1)
 	loser := s.register("other", tagged("loser", "domain=web.test"), app)
 	s.waitForRegistrations("other", "loser", 1)
 	s.expect(s.command("check"), 1, "FAIL  service other/loser", "claimed it first")

@@ -156,8 +156,8 @@ func TestExplainNamesLoginsDeadTargetsAndTakenPorts(t *testing.T) {
 	s.register("default", tagged("admin", "domain=admin.test", "policies=staff"), s.origin().address)
 	s.register("default", tagged("dead", "domain=dead.test", "redirect-from=www.dead.test"), closedPort)
 	s.await(visit{url: "http://admin.test", status: 401}, visit{url: "http://www.dead.test", status: 301})
-	s.expect(s.command("explain", urlOn(s.ingress, "admin.test", "/")), 0, "Served, but 401 without a password for staff")
-	s.expect(s.command("explain", urlOn(s.ingress, "www.dead.test", "/")), 1, "Not served: 301", "the reply is 503")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "admin.test", "/")), 0, "Served, but 401 without a password for staff")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "www.dead.test", "/")), 1, "Not served: 301", "the reply is 503")
 	s.expect(s.command("explain", "ftp://x"), 1, "expected a URL")
 
 	s.configure(fmt.Sprintf(edge+"    other: {bind: %q}\n", annsLine, s.ingress, taken.Addr()))
@@ -165,7 +165,7 @@ func TestExplainNamesLoginsDeadTargetsAndTakenPorts(t *testing.T) {
 	s.waitForProblem(taken.Addr().String())
 	s.expect(s.command("explain", urlOn(taken.Addr().String(), "admin.test", "/")), 1, "Not served", "does not listen on "+taken.Addr().String())
 	s.expect(s.command("status"), 0, "NOT LISTENING on "+taken.Addr().String())
-	s.expect(s.command("explain", urlOn(s.ingress, "admin.test", "/")), 0, "Served")
+	s.expectSoon(s.command("explain", urlOn(s.ingress, "admin.test", "/")), 0, "Served")
 }
 
 func TestAJobThatCannotBePlacedIsNamed(t *testing.T) {
@@ -207,7 +207,7 @@ func TestAFrozenWorkerIsOutOfDateBeforeItIsGivenUp(t *testing.T) {
 	s := newRoutingStack(t)
 	s.start()
 	s.publish("shop", nil, s.origin().address)
-	worker, err := strconv.Atoi(s.haproxy.Worker())
+	worker, err := strconv.Atoi(s.confirmedWorker())
 	testbed.Must(t, err)
 	testbed.Must(t, syscall.Kill(worker, syscall.SIGSTOP))
 	defer syscall.Kill(worker, syscall.SIGCONT) //nolint:errcheck // It has had a signal before.
