@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
 )
@@ -82,10 +83,13 @@ func rehearse(ctx context.Context, s Setup, inUse []string) error {
 	}
 	silent := logrus.New()
 	silent.SetOutput(io.Discard)
-	_, cleanUp, err := s.PreviewCertificates(ctx, silent)
-	defer cleanUp()
-	if err != nil {
-		return err
+	// The preview needs a scratch folder, which a real start does not.
+	if unix.Access(os.TempDir(), unix.W_OK) == nil {
+		_, cleanUp, err := s.PreviewCertificates(ctx, silent)
+		defer cleanUp()
+		if err != nil {
+			return err
+		}
 	}
 	if _, err := s.NewProvider(target, silent); err != nil {
 		return err

@@ -41,6 +41,16 @@ func (x Expansion) List(version string) *policy.List {
 	return nil
 }
 
+// OpenLists returns the versions of those of Lists that keep no client out.
+func (x Expansion) OpenLists() (versions []string) {
+	for _, list := range x.Lists {
+		if !list.Any(func(t policy.Traits) bool { return t.Effect == policy.KeepsOut }) {
+			versions = append(versions, list.Version())
+		}
+	}
+	return versions
+}
+
 // Expand turns a service's rules into entries. A rule gets one entry for each entrypoint that it is on, and may get one for
 // the operator's own frontends.
 func (s Site) Expand(all []route.Rule, namespace, service string) (x Expansion) {

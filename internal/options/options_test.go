@@ -19,18 +19,17 @@ func parse(tags ...string) Parsed {
 
 func TestBadValuesNameTheirKey(t *testing.T) {
 	for tags, want := range map[string]string{
-		"domain=bücher.test":                           "xn-- form",
-		"domain=http://a.test":                         "without scheme or port",
-		"domain=a.*.test":                              "haproxy.domain",
-		"domain=a.test path=api":                       "haproxy.path",
-		"domain=a.test mode=tcp":                       "mode=tcp does not go with",
-		"timeout.server=30":                            "with a unit",
-		"timeout.queue=5":                              "with a unit",
-		"weight=257":                                   "from 0 to 256",
-		"balance=first balance=uri":                    "also given as",
-		"slots=1001":                                   "from 1 to 1000",
-		"cookie.attributes=SameSite=Lax,SameSite=None": "each attribute once",
-		"cookie=" + strings.Repeat("x", 9000):          "haproxy.cookie",
+		"domain=bücher.test":                  "xn-- form",
+		"domain=http://a.test":                "without scheme or port",
+		"domain=a.*.test":                     "haproxy.domain",
+		"domain=a.test path=api":              "haproxy.path",
+		"domain=a.test mode=tcp":              "mode=tcp does not go with",
+		"timeout.server=30":                   "with a unit",
+		"timeout.queue=5":                     "with a unit",
+		"weight=257":                          "from 0 to 256",
+		"balance=first balance=uri":           "also given as",
+		"slots=1001":                          "from 1 to 1000",
+		"cookie=" + strings.Repeat("x", 9000): "haproxy.cookie",
 	} {
 		err := parse(strings.Fields("haproxy." + strings.ReplaceAll(tags, " ", " haproxy."))...).Fault
 		if err == nil || !strings.Contains(err.Error(), want) {

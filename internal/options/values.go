@@ -128,13 +128,9 @@ func carryCookieAttributes(value string) (string, error) {
 	err := addToList(&attributes, strings.ToLower(value), func(word string) (string, error) {
 		return matching(word, cookieAttribute, "Secure, SameSite=Lax, SameSite=Strict, SameSite=None or Max-Age=seconds")
 	})
-	seen := map[string]bool{}
-	for _, attribute := range attributes {
-		name, _, _ := strings.Cut(attribute, "=")
-		if seen[name] {
-			err = errors.New("expected each attribute once")
-		}
-		seen[name] = true
+	// Two values of one attribute pass, since stored backends may have them. A browser takes the last.
+	if len(attributes) > 3 {
+		err = errors.New("expected each attribute once")
 	}
 	return strings.Join(attributes, ","), err
 }

@@ -85,7 +85,6 @@ func (c *Catalog) refreshHosts(ctx context.Context) {
 		for name, h := range c.hosts {
 			if len(h.services) == 0 {
 				delete(c.hosts, name)
-				c.config.Resolved.forget(name)
 			} else {
 				c.lookups.push(name, hint{})
 			}

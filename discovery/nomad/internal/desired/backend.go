@@ -210,7 +210,7 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 // keepUnresolved copies into next the members of last whose host names have not resolved yet. After a restart it is not known
 // which slot came from which name. Any stored member that next lacks may then be kept, up to one for each unresolved instance.
 // It also keeps the stored members that may be in Consul, until Consul has been read.
-func (in *interpretation) keepUnresolved(next, last *Wanted) {
+func (in *interpretation) keepUnresolved(next, last *Wanted, candidates []*candidate) {
 	if last == nil {
 		return
 	}
@@ -233,25 +233,22 @@ func (in *interpretation) keepUnresolved(next, last *Wanted) {
 		next.sortMembers()
 	}
 	if len(kept) > 0 && in.service.Incomplete {
-		next.Routes = withRoutesOfUnread(next.Routes, last.Routes)
+		next.Routes = routesWhileUnread(next.Routes, in.accessOf(candidates).restrict(last.Routes))
 	}
 }
 
-// withRoutesOfUnread returns the routes of a backend that keeps members whose tags can't be read yet. next comes from the other
-// members alone. So a previous route stays if next lacks its host and path, or has them without any restriction.
-func withRoutesOfUnread(next, last []route.Rule) []route.Rule {
-	type place struct{ host, path string }
-	placeOf := func(r route.Rule) place { return place{r.Host, strings.TrimSuffix(r.Path, "/")} }
-	isAsked, isRestricted, stays := map[place]bool{}, map[place]bool{}, map[place]bool{}
-	for _, r := range next {
-		isAsked[placeOf(r)] = true
-		isRestricted[placeOf(r)] = isRestricted[placeOf(r)] || !r.IsOpen()
+// routesWhileUnread returns the routes of a backend that keeps members whose tags can't be read yet. next comes from the other
+// members alone, and may lack the restrictions of those that are kept. So the previous routes stay, which the caller has
+// tightened, and new routes wait. A previous route without middlewares gets those that next has for it.
+func routesWhileUnread(next, previous []route.Rule) []route.Rule {
+	isSame := func(a, b route.Rule) bool {
+		return a.Entrypoint == b.Entrypoint && a.Host == b.Host && a.Path == b.Path && a.When == b.When
 	}
-	for _, r := range last {
-		at := placeOf(r)
-		stays[at] = stays[at] || !isAsked[at] || !r.IsOpen() && !isRestricted[at]
+	for i, old := range previous {
+		at := slices.IndexFunc(next, func(r route.Rule) bool { return isSame(r, old) && len(r.Middlewares) > 0 })
+		if at >= 0 && len(old.Middlewares) == 0 {
+			previous[i].Access = old.Tighten(next[at].Access)
+		}
 	}
-	return slices.Concat(
-		slices.DeleteFunc(slices.Clone(next), func(r route.Rule) bool { return stays[placeOf(r)] }),
-		slices.DeleteFunc(slices.Clone(last), func(r route.Rule) bool { return !stays[placeOf(r)] }))
+	return previous
 }

@@ -211,13 +211,13 @@ func TestACanaryWithAConditionKeepsItsJobsInterpolatedPath(t *testing.T) {
 }
 
 func TestInstancesInConsulKeepTheirRoutesAndRestrictionsUntilItIsRead(t *testing.T) {
-	policy, native := policyOf(models.Nomad{}), instanceAt(1, "haproxy.domain=shop.test")
+	policy, native := policyOf(models.Nomad{}), instanceAt(1, "haproxy.domain=shop.test", "haproxy.allow=192.0.2.0/24")
 	inConsul := instanceAt(2, "haproxy.domain=shop.test", "haproxy.allow=192.0.2.1")
 	inConsul.Consul.IsRegistered = true
 	last := interpret(policy, nil, native, inConsul).Main
 	incomplete := &catalog.Service{ID: client.ServiceID{Namespace: "default", Name: "web"}, Incomplete: true, Instances: []catalog.Instance{native}}
 	next := policy.Interpret(incomplete, Site{Mode: plan.ModeHTTP}, []*Wanted{last}).Backends[0]
-	if len(next.Members) != 2 || len(next.Routes) != 1 || next.Routes[0].Allow == nil {
+	if len(next.Members) != 2 || len(next.Routes) != 1 || next.Routes[0].Allow.String() != "192.0.2.1/32" {
 		t.Errorf("got %+v", next)
 	}
 }

@@ -67,7 +67,7 @@ func (in *interpretation) backends(candidates []*candidate, last []*Wanted, cana
 		if s.keys != nil {
 			w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r route.Rule) bool { return !slices.Contains(s.keys, keyOf(r)) })
 		}
-		in.keepUnresolved(w, before)
+		in.keepUnresolved(w, before, s.candidates)
 		all = append(all, w)
 	}
 	live := all
@@ -81,7 +81,7 @@ func (in *interpretation) backends(candidates []*candidate, last []*Wanted, cana
 		w.Routes = slices.DeleteFunc(slices.Clone(w.Routes), func(r route.Rule) bool {
 			return moved || slices.ContainsFunc(live, func(other *Wanted) bool { return other.asksFor(keyOf(r)) })
 		})
-		in.keepUnresolved(w, before)
+		in.keepUnresolved(w, before, nil)
 		all = append(all, w)
 	}
 	return all

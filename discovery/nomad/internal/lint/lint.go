@@ -107,7 +107,10 @@ func (l *linter) judge(j job, byName map[string][]*block, withCanaries bool) {
 					l.add(service.ID, problem.NoRoute(rule.Closed.Code, rule.String(), rule.Closed.Text))
 				}
 			}
-			claims = append(claims, routing.Claim{Backend: fmt.Sprint(service.ID.Name, "#", i+1), Namespace: j.Namespace, Service: service.ID.Name, Entries: expansion.Entries})
+			claims = append(claims, routing.Claim{
+				Backend: fmt.Sprint(service.ID.Name, "#", i+1), Namespace: j.Namespace, Service: service.ID.Name,
+				Entries: expansion.Entries, OpenLists: expansion.OpenLists(),
+			})
 			if !withCanaries && len(w.Routes) > 0 {
 				l.warnOfDeploys(service.ID, w, byName[service.ID.Name])
 			}

@@ -136,6 +136,17 @@ func TestAConditionIsNoWayAroundAnyOtherRoutesRestriction(t *testing.T) {
 	s.Await(visit{URL: "http://shop.test/cart", Sends: isChosen, Status: 200, Body: cart}, visit{URL: "http://shop.test/cart", Method: "POST", Status: 403})
 	s.Check(visit{URL: "http://shop.test/cart", Method: "POST", Sends: isChosen, Status: 403})
 
+	// Each of the two has a restriction that the other lacks.
+	near := s.serve(rig.Tagged("near", "route=shop.test/near", "match.cookie=beta:1", "allow=127.0.0.1"))
+	s.Await(visit{URL: "http://shop.test/near", Sends: isChosen, Status: 200, Body: near})
+	s.Check(visit{URL: "http://shop.test/near", Method: "POST", Sends: isChosen, Status: 403})
+
+	// It is a longer path of a wildcard.
+	s.serve(rig.Tagged("inner", "route=*.dev.test/admin", "policies=office"))
+	dev := s.serve(rig.Tagged("dev", "domain=a.dev.test", "match.cookie=beta:1"))
+	s.Await(visit{URL: "http://a.dev.test/", Sends: isChosen, Status: 200, Body: dev}, visit{URL: "http://a.dev.test/admin", Status: 403})
+	s.Check(visit{URL: "http://a.dev.test/admin", Sends: isChosen, Status: 403})
+
 	// It is a wildcard.
 	s.serve(rig.Tagged("lab", "domain=*.lab.test", "policies=office"))
 	s.serve(rig.Tagged("side", "domain=a.lab.test", "match.cookie=beta:1"))
@@ -151,6 +162,10 @@ func TestMoreConditionsComeBeforeAPolicyThatKeepsNobodyOut(t *testing.T) {
 	two := s.serve(rig.Tagged("two", "domain=shop.test", "match.header=X:1", "match.method=POST"))
 	s.Await(visit{URL: "http://shop.test/", Sends: rig.Headers("X: 1"), Status: 200, Body: one},
 		visit{URL: "http://shop.test/", Method: "POST", Sends: rig.Headers("X: 1"), Status: 200, Body: two})
+	s.serve(rig.TraefikTagged("gets", "r.gets.rule=Host('shop.test') && Method('GET')", "r.gets.priority=1", "r.gets.middlewares=mark",
+		"m.mark.headers.customresponseheaders.X-Mark=b"))
+	s.Await(visit{URL: "http://shop.test/", Status: 200, Wants: rig.Headers("X-Mark: b")})
+	s.Check(visit{URL: "http://shop.test/", Sends: rig.Headers("X: 1"), Status: 200, Body: one})
 }
 
 func TestTheMostPatternsThatARouteMayHaveFitInTheConfig(t *testing.T) {
@@ -178,9 +193,14 @@ func TestOneNamespacesConditionsLeaveRoomForOthers(t *testing.T) {
 		routers = append(routers, rule)
 	}
 	s.register("greedy", rig.TraefikTagged("big", routers...), s.Origin().Address)
-	s.WaitForProblem("namespace greedy has more conditions than fit")
+	s.WaitForProblem("greedy/big", "its conditions don't fit")
 	app := s.serve(rig.Tagged("shop", "domain=shop.test", "match.header=X:1"))
 	s.Await(visit{URL: "http://shop.test/", Sends: rig.Headers("X: 1"), Status: 200, Body: app})
+	// The service that has too many is served again once it has fewer.
+	next := s.Origin().Address
+	s.register("greedy", rig.TraefikTagged("big", "r.all.rule=Host('big.test')", "r.one.rule=Host('big.test') && Header('X', '2')"), next)
+	s.Await(visit{URL: "http://big.test/", Sends: rig.Headers("X: 2"), Status: 200, Body: next})
+	s.WaitForNoProblem()
 	for line := range strings.Lines(testbed.ReadFile(t, s.HAProxy.BackendsFile)) {
 		if len(line) >= 64<<10 {
 			t.Errorf("client-native can't read a line of %d bytes: %.80s", len(line), line)

@@ -239,11 +239,9 @@ func (a *applier) finish(b batch, worker plan.Worker, err error) {
 	a.version++
 	refusals, onlySome := errors.AsType[plan.Refusals](err)
 	if err != nil && !onlySome {
-		// The changes may have been made all the same. Another step finds out, once the worker has been read.
+		// The changes may have been made all the same. The next reading of the worker will show.
 		for _, part := range b.parts {
-			if !part.entry.removed {
-				a.markDirty(part.entry)
-			}
+			part.entry.isUnconfirmed = true
 		}
 		a.failed(worker, err)
 		return

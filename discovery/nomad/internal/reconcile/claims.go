@@ -17,7 +17,7 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	admitted := g.admit(e, append(slices.Clip(e.routes.entries()), heldOver(e, g.upcoming, table)...))
 	claim := routing.Claim{
 		Backend: g.upcoming.backendOf(e).Name, Namespace: key.Namespace, Service: key.Name, Entries: withoutIdleConditions(e, admitted.entries), Since: wanted.Since,
-		Source: key.sourceName, Standing: e.standing(),
+		OpenLists: e.routes.wanted.OpenLists(), Source: key.sourceName, Standing: e.standing(),
 		Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
 	}
 	claim.Standby = e.hasOtherVersion() && !e.pool.Serves()

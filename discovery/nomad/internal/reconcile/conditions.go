@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/internal/condition"
@@ -11,51 +10,21 @@ import (
 
 // A frontend has a rule for each set of conditions on its entrypoint, so a new set takes a reload, as a new list of policies does.
 
-// All sets of conditions are stored on one line of a frontend, and client-native reads no line of 64 KB. These limits, in
-// bytes of Set.Size, keep the sets within that, and keep one namespace from using all of it.
-const maxConditionsSize, maxNamespaceConditionsSize = 30 << 10, 12 << 10
-
-// conditionsInUse returns, by entrypoint, the sets of conditions that the frontends must be able to test. Those are the sets of
-// the wanted routes, and of the routes that are still in use. overBudget names the namespaces that have sets which don't fit.
-func (r *registry) conditionsInUse() (inUse map[string][]condition.Set, overBudget []string) {
-	type use struct {
-		*route.Entry
-		owner *entry
-		// isNew is 0 for a route that is in use, so that it keeps its place, and 1 for a wanted one.
-		isNew int
-	}
-	var uses []use
+// conditionsInUse returns, for each entrypoint, the sets of conditions of its active routes and of its wanted routes. It leaves
+// out the sets that are over the budget.
+func (r *registry) conditionsInUse() map[string][]condition.Set {
+	inUse := map[string][]condition.Set{}
 	for e := range r.entries() {
-		for isNew, entries := range [][]route.Entry{e.routes.active, e.routes.wanted.Entries} {
+		for _, entries := range [][]route.Entry{e.routes.wanted.Entries, e.routes.active} {
 			for i := range entries {
-				if !entries[i].When.IsZero() {
-					uses = append(uses, use{&entries[i], e, isNew})
+				x := &entries[i]
+				if !x.When.IsZero() && !r.conditions.refused[x.When] && !slices.Contains(inUse[x.Entrypoint], x.When) {
+					inUse[x.Entrypoint] = append(inUse[x.Entrypoint], x.When)
 				}
 			}
 		}
 	}
-	slices.SortFunc(uses, func(a, b use) int {
-		return cmp.Or(cmp.Compare(a.isNew, b.isNew), cmp.Compare(a.owner.wanted().Since, b.owner.wanted().Since), a.When.Compare(b.When),
-			cmp.Compare(a.owner.service.key.Namespace, b.owner.service.key.Namespace))
-	})
-	inUse = map[string][]condition.Set{}
-	fits, total, byNamespace := map[condition.Set]bool{}, 0, map[string]int{}
-	for _, u := range uses {
-		namespace, size := u.owner.service.key.Namespace, u.When.Size()
-		if !fits[u.When] && (total+size > maxConditionsSize || byNamespace[namespace]+size > maxNamespaceConditionsSize) {
-			overBudget = append(overBudget, namespace)
-			continue
-		}
-		if !fits[u.When] {
-			fits[u.When] = true
-			total += size
-			byNamespace[namespace] += size
-		}
-		if !slices.Contains(inUse[u.Entrypoint], u.When) {
-			inUse[u.Entrypoint] = append(inUse[u.Entrypoint], u.When)
-		}
-	}
-	return inUse, slices.Compact(slices.Sorted(slices.Values(overBudget)))
+	return inUse
 }
 
 func hasConditions(rule route.Rule) bool { return !rule.When.IsZero() }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/condition"
 	"github.com/haproxynomad/haproxy-nomad/internal/edge"
 	"github.com/haproxynomad/haproxy-nomad/internal/policy"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
@@ -20,6 +21,8 @@ type entryRoutes struct {
 	// them are closed.
 	logins     []jobLogin
 	overBudget bool
+	// refusedConditions are the sets for which the frontends have no room. The routes that have them are closed.
+	refusedConditions []condition.Set
 	// active are the route entries that the gate last admitted. They stay in use while the wanted ones wait for a reload.
 	active []route.Entry
 
@@ -47,12 +50,14 @@ func (r *entryRoutes) barsNewcomers() bool { return r.isRestricted && r.publishe
 // entries returns the wanted route entries. If the backend is over its hash budget, the entries that use a login from its tags
 // are closed. The caller must not change the result.
 func (r *entryRoutes) entries() []route.Entry {
-	if !r.overBudget {
+	if !r.overBudget && r.refusedConditions == nil {
 		return r.wanted.Entries
 	}
 	entries := slices.Clone(r.wanted.Entries)
 	for i, e := range entries {
-		if list := r.wanted.List(e.Lists.Backend); list != nil && hasJobLogin(list) {
+		if slices.Contains(r.refusedConditions, e.When) {
+			entries[i] = closed(e, problem.TooLarge, "its conditions don't fit: its namespace, or the cluster, has too many different ones")
+		} else if list := r.wanted.List(e.Lists.Backend); r.overBudget && list != nil && hasJobLogin(list) {
 			entries[i] = closed(e, problem.TooMuchHashing, fmt.Sprintf(
 				"with its logins, HAProxy would take more than %s to hash the passwords of its namespace at each reload: use fewer users, or a lower cost", policy.MaxNamespaceHashTime))
 		}

@@ -32,6 +32,7 @@ func (r *registry) expand(e *entry) {
 		r.listener.frontendsChanged()
 	}
 	r.hashes.note(e)
+	r.conditions.note(e)
 }
 
 // takeRules is called when an entry's rules have changed, and expands them. If they restrict access, new instances wait until
@@ -51,6 +52,13 @@ func (r *registry) takeRules(e *entry) {
 func (r *registry) settlePolicies() {
 	if r.auth.stale && r.findAuthBackends() {
 		r.rebuildSite()
+	}
+	if r.conditions.needsSharing() {
+		for _, e := range r.conditions.share() {
+			r.listener.entryChanged(e)
+			r.listener.frontendsChanged()
+			r.listener.routesChanged()
+		}
 	}
 	if !r.hashes.stale {
 		return

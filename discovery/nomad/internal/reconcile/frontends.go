@@ -20,7 +20,7 @@ func (r *registry) wantedFrontends(stored []plan.Frontend, nameOf func(*entry) s
 		frontends = slices.DeleteFunc(slices.Clone(stored), func(f plan.Frontend) bool { return f.Backend != "" })
 	} else {
 		listening := edge.Listening{PassesHeaders: r.ingress.PassesHeaders, Thumbprint: r.ingress.Thumbprint, CertDir: r.ingress.CertDir, CertList: r.ingress.CertList}
-		listening.Conditions, r.withTooManyConditions = r.conditionsInUse()
+		listening.Conditions = r.conditionsInUse()
 		frontends = r.site.Frontends(listening, r.surroundings)
 	}
 	for _, port := range r.ingress.TCP {

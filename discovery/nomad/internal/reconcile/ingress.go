@@ -46,3 +46,6 @@ func (i Ingress) mapsTCP(key serviceKey) bool {
 }
 
 func (i Ingress) ownListener(address netip.AddrPort) string { return i.Own[address] }
+
+// isGiven is false until the provider has been given its ingress. Checking the settings always sets Own.
+func (i Ingress) isGiven() bool { return i.Own != nil }

@@ -26,15 +26,16 @@ type meter struct {
 	reloads uint64
 }
 
-// lastReadingLimit bounds how long a reload waits for the counters that it will reset.
-const lastReadingLimit = 300 * time.Millisecond
+// A reload waits for the counters that it will reset, unless the last reading took slowReading or longer. It gives up after
+// lastReadingLimit.
+const slowReading, lastReadingLimit = time.Second, 2 * time.Second
 
 // aroundReload returns two functions that save the counts which a reload would reset. The caller runs the function "read"
 // beside the loop, just before the reload. After the reload it runs the function "then" in the loop, which adds those counts to
 // the traffic.
 func (m *meter) aroundReload(worker plan.Worker) (read func(context.Context), then func()) {
 	_, able := m.target.target.(plan.Meter)
-	isWorthIt := able && worker != "" && m.cost < lastReadingLimit
+	isWorthIt := able && worker != "" && m.cost < slowReading
 	take := func() {}
 	m.isReloading = true
 	m.reloads++

@@ -38,10 +38,11 @@ type registry struct {
 	// surveyed is false until surroundings, which describes the operator's configuration, has been read once.
 	surveyed bool
 	// site holds the operator's entrypoints and policies, combined with what this Target supports.
-	site   edge.Site
-	auth   authServices
-	hashes hashBudget
-	ledger *ledger
+	site       edge.Site
+	auth       authServices
+	hashes     hashBudget
+	conditions conditionBudget
+	ledger     *ledger
 	// makesSlots means that the Target can make servers at run time.
 	makesSlots bool
 	// addsSlots means that the Target can add servers at run time, but only without a check.
@@ -49,8 +50,6 @@ type registry struct {
 
 	// patterned holds the entries that have a route with a host pattern or with conditions. See hasPatterns.
 	patterned map[*entry]bool
-	// withTooManyConditions names the namespaces whose conditions did not all fit when the frontends were last planned.
-	withTooManyConditions []string
 	// uninterpreted holds the services to interpret in the next run, each with the time when its earliest change was noticed.
 	uninterpreted map[*service]time.Time
 	// heardAt is when a source in its first sweep last published a service.
@@ -65,7 +64,7 @@ func newRegistry(journal *journal, ledger *ledger, listener registryListener) *r
 	return &registry{
 		journal: journal, listener: listener, ledger: ledger,
 		sources: map[string]*source{}, services: map[serviceKey]*service{}, uninterpreted: map[*service]time.Time{},
-		patterned: map[*entry]bool{}, hashes: hashBudget{claimants: map[*entry]bool{}},
+		patterned: map[*entry]bool{}, hashes: hashBudget{claimants: map[*entry]bool{}}, conditions: conditionBudget{claimants: map[*entry]bool{}},
 	}
 }
 
@@ -357,6 +356,7 @@ func (r *registry) prune(s *service) {
 		if e.removed {
 			delete(r.patterned, e)
 			r.hashes.note(e)
+			r.conditions.note(e)
 			r.auth.stale = r.auth.stale || r.auth.mayAsk(s.key)
 			r.listener.entryRemoved(e)
 		}

@@ -94,6 +94,8 @@ type entry struct {
 	servesInWorker bool
 	// awaitsWorker means that the backend is about to serve again, by a change that has not reached the worker yet.
 	awaitsWorker bool
+	// isUnconfirmed means that changes to the backend have failed, and the worker has not been read since.
+	isUnconfirmed bool
 	// lastStanding is what the method standing returned after the last step.
 	lastStanding routing.Standing
 	// movesRoutes means that the last instance has gone, and the backend's requests are about to go elsewhere: to another
@@ -142,6 +144,8 @@ func (e *entry) standing() routing.Standing {
 		return routing.Failing
 	case !slices.ContainsFunc(members, func(m desired.Member) bool { return !m.Link.Backup || m.IsRemote }):
 		return routing.Backup
+	case !slices.ContainsFunc(members, func(m desired.Member) bool { return !m.Link.Backup }):
+		return routing.Remote
 	}
 	return routing.Serving
 }

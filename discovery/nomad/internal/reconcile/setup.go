@@ -31,7 +31,6 @@ func (r *registry) setup(frontends []plan.Frontend) status.Setup {
 		setup.InheritedWarnings = append(setup.InheritedWarnings, r.surroundings.Inherited[r.defaultsOf(from)].Warnings...)
 		setup.UnmatchableFilters = append(setup.UnmatchableFilters, from.Policy.UnmatchablePatterns()...)
 	}
-	setup.WithTooManyConditions = r.withTooManyConditions
 	onEntrypoint := map[string]bool{}
 	for _, e := range r.site.Entrypoints {
 		if r.surveyed && !r.site.HasEntrypoints() && !slices.Contains(r.ingress.PassesHeaders, e.Name) {

@@ -95,7 +95,7 @@ func (r *registry) setSources(sources []Source, now time.Time) {
 			r.transferToSource(s, successor, now)
 		case onlyDeleted && before[key.sourceID] != nil && r.sources[key.sourceID] == nil:
 			r.retire(s, now)
-		case key.sourceID == desired.StaticSourceID:
+		case key.sourceID == desired.StaticSourceID && r.ingress.isGiven():
 			// The operator lists no service outside Nomad any more, and no source can take this one over.
 			r.retire(s, now)
 		case s.retireAt.IsZero():

@@ -93,6 +93,9 @@ func (l *Loop) noteStanding(e *entry) {
 }
 
 func (l *Loop) applied(e *entry) {
+	if e.isUnconfirmed {
+		return
+	}
 	if e.awaitsWorker {
 		e.awaitsWorker = false
 		l.noteStanding(e)
@@ -138,6 +141,10 @@ func (l *Loop) observed(seen observation, now time.Time) {
 			continue
 		}
 		l.applier.noteRead(e)
+		if e.isUnconfirmed {
+			e.isUnconfirmed = false
+			l.applier.markDirty(e)
+		}
 		if e.pool.Observe(seen.Backends[backend.Name], seen.newWorker) || e.pool.Cramped() {
 			l.applier.markDirty(e)
 		}

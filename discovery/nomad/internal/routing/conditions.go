@@ -51,7 +51,8 @@ func (s *settlement) escapes(e, other route.Entry) bool {
 	}
 	lacking := slices.DeleteFunc(slices.Clone(other.Policies), func(name string) bool { return slices.Contains(e.Policies, name) })
 	isWider := e.Allow.Intersect(other.Allow).String() != e.Allow.String()
-	lacksMiddlewares := other.Ranked && other.Lists.Backend != "" && other.Lists.Backend != e.Lists.Backend
+	lacksMiddlewares := other.Ranked && other.Lists.Backend != "" && other.Lists.Backend != e.Lists.Backend &&
+		!slices.Contains(s.claimOf[other.Backend].OpenLists, other.Lists.Backend)
 	return other.Closed != nil || isWider || lacksMiddlewares || len(lacking) > 0 && s.rules.KeepsOut(lacking)
 }
 
@@ -163,8 +164,9 @@ func (s *settlement) order(all []candidate) (ids []string) {
 
 // comesBeforePlain reports whether a candidate with conditions is tried before the route that a request finds without any.
 func (s *settlement) comesBeforePlain(c, plain candidate) bool {
-	// Only Traefik's routers may outrank a longer path. That path may be restricted, which refuseWayAround has not seen.
-	return !plain.IsLoginPath() && s.precedence(c, plain) <= 0 && (c.Ranked || byLookup(c, plain) <= 0)
+	// refuseWayAround has seen only the route at c's own path. plain may be a longer path, of the host or of its wildcard.
+	// Only Traefik's routers may outrank that, or get around its restrictions.
+	return !plain.IsLoginPath() && s.precedence(c, plain) <= 0 && (c.Ranked || byLookup(c, plain) <= 0 && !s.escapes(c.Entry, plain.Entry))
 }
 
 // restrictedFirst returns the candidates in their order, except that each is moved ahead of the first route from our own tags
@@ -172,7 +174,7 @@ func (s *settlement) comesBeforePlain(c, plain candidate) bool {
 func (s *settlement) restrictedFirst(tried []candidate) (ordered []candidate) {
 	for _, c := range tried {
 		at := slices.IndexFunc(ordered, func(earlier candidate) bool {
-			return !earlier.Ranked && s.escapes(earlier.Entry, c.Entry) && !s.escapes(c.Entry, earlier.Entry)
+			return !earlier.Ranked && s.escapes(earlier.Entry, c.Entry)
 		})
 		if at < 0 {
 			at = len(ordered)

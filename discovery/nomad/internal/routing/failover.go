@@ -16,6 +16,8 @@ const (
 	Failing Standing = iota
 	// Backup means that some instance serves, but all instances are backups.
 	Backup
+	// Remote means that the backend serves, but only from outside the preferred datacenter.
+	Remote
 	Serving
 )
 

@@ -21,6 +21,8 @@ type Claim struct {
 	Service   string
 	// Entries have no Backend yet.
 	Entries []route.Entry
+	// OpenLists are the versions of those of the backend's lists that keep no client out.
+	OpenLists []string
 	// Since is lower for an older claim, which wins a host.
 	Since uint64
 	// Idle means that the backend has no instance. Another backend of its namespace may then take its routes.

@@ -26,8 +26,6 @@ type Setup struct {
 	CheckedSlots int
 	// UnwrittenEntrypoints are the entrypoints that the Target does not support.
 	UnwrittenEntrypoints []Unwritten
-	// WithTooManyConditions names the namespaces that have conditions for which the frontends have no room.
-	WithTooManyConditions []string
 	// UnsupportedPolicies holds, by policy name, why the Target can't enforce the policy.
 	UnsupportedPolicies map[string]error
 	// IgnoredCaptures are the policies that have a capture line, and are on no entrypoint.
@@ -95,10 +93,6 @@ func (s Setup) Problems() (problems []models.Problem) {
 	}
 	for _, e := range s.UnwrittenEntrypoints {
 		fail(problem.FrontendRefused, problem.Entrypoint, e.Entrypoint, "entrypoint %s is not written: %v", e.Entrypoint, e.Err)
-	}
-	for _, namespace := range s.WithTooManyConditions {
-		fail(problem.TooLarge, problem.HAProxy, "",
-			"namespace %s has more conditions than fit in HAProxy's configuration, so its newest routes with conditions are not served", namespace)
 	}
 	for name, err := range s.UnsupportedPolicies {
 		fail(problem.PolicyUnsupported, problem.Policy, name, "a route with policy %s is refused: %v", name, err)
