@@ -101,14 +101,16 @@ func TestAJobWithHundredsOfCostlyUsersStopsNoOtherService(t *testing.T) {
 // A namespace has 2 s, which is 31 hashes of cost 10.
 func TestTheLoginsOfANamespaceShareOneBudget(t *testing.T) {
 	s, app := newLoginStack(t)
-	s.registerLogin("default", "second", costlyUsers(100, 18), app)
+	s.registerLogin("default", "second", costlyUsers(100, 2), app)
 	s.Await(annAt("second.test", 200))
 
-	s.registerLogin("default", "late", costlyUsers(200, 18), app)
-	s.registerLogin("other", "elsewhere", costlyUsers(300, 18), app)
+	// These 29 would fit by themselves.
+	s.registerLogin("default", "late", costlyUsers(200, 29), app)
 	s.WaitForProblem("default/late", "hash")
-	s.Await(annAt("elsewhere.test", 200))
 	s.serveNewcomer()
+	// They come last, since HAProxy hashes them at each validation and reload.
+	s.registerLogin("other", "elsewhere", costlyUsers(300, 29), app)
+	s.Await(annAt("elsewhere.test", 200))
 	s.checkClosed(annAt("late.test", 0))
 	s.Check(annAt("working.test", 200), annAt("second.test", 200))
 }

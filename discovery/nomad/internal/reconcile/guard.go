@@ -43,6 +43,8 @@ type guardedTarget struct {
 	inFlight []*flight
 	// backends is the number of backends in the last config seen.
 	backends int
+	// lastValidation is how long the last Check took.
+	lastValidation time.Duration
 }
 
 // flight is a call whose caller is still waiting for it.
@@ -239,12 +241,26 @@ func (g *guardedTarget) SetRoutes(ctx context.Context, worker plan.Worker, route
 	return g.do(ctx, "setting the routes", limit, g.routing, func(ctx context.Context) error { return g.target.SetRoutes(ctx, worker, routes) })
 }
 
+// writeLimitFor returns the deadline of a call that may run `haproxy -c`. That also hashes every password, which on a busy
+// machine can take longer than writeLimit. So the deadline grows with the time that the last validation took, or was given.
+func (g *guardedTarget) writeLimitFor(config plan.Config) time.Duration {
+	usual := g.scaled(writeLimit, &config)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return max(usual, min(3*g.lastValidation, reloadLimit))
+}
+
 func (g *guardedTarget) Check(ctx context.Context, config plan.Config) error {
-	return g.do(ctx, "validating the configuration", g.scaled(writeLimit, &config), g.storing, func(ctx context.Context) error { return g.target.Check(ctx, config) })
+	began := time.Now()
+	err := g.do(ctx, "validating the configuration", g.writeLimitFor(config), g.storing, func(ctx context.Context) error { return g.target.Check(ctx, config) })
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lastValidation = time.Since(began)
+	return err
 }
 
 func (g *guardedTarget) Save(ctx context.Context, config plan.Config) error {
-	return g.do(ctx, "storing the backends", g.scaled(writeLimit, &config), g.storing, func(ctx context.Context) error { return g.target.Save(ctx, config) })
+	return g.do(ctx, "storing the backends", g.writeLimitFor(config), g.storing, func(ctx context.Context) error { return g.target.Save(ctx, config) })
 }
 
 func (g *guardedTarget) Reload(ctx context.Context, config plan.Config) (plan.Worker, error) {
