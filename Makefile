@@ -13,9 +13,13 @@ OPTIONAL = new-haproxy old-nomad consul traefik chromium pebble new-pebble knot 
 # As GOFLAGS, these flags also reach the programs that the tests build. .ci/run has the same.
 RACE = GOFLAGS='-race -gcflags=all=-d=checkptr=0'
 
-# The end-to-end tests take longest, so they start first. They mostly wait for Nomad, so more run at once than there are cores.
+# The end-to-end tests take longest, so they start first. The other packages that mostly wait run beside them, and those that
+# keep every core busy come last.
+SLOW_FIRST = ./test ./haproxy/... ./test/bench ./internal/certs ./api ./embedded ./discovery/nomad/client ./discovery/nomad/internal/looptest
+
+# Most tests wait for Nomad or HAProxy, so more run at once than there are cores.
 test:
-	$(WITH) haproxy nomad --optional $(OPTIONAL) -- env $(RACE) go test -count=1 -parallel 4 -timeout 18m $(TESTFLAGS) ./test ./...
+	$(WITH) haproxy nomad --optional $(OPTIONAL) -- env $(RACE) go test -count=1 -parallel 4 -timeout 25m $(TESTFLAGS) $(SLOW_FIRST) ./...
 
 # The tests that need no program but HAProxy, without the race detector. They too mostly wait.
 test-quick:

@@ -87,6 +87,9 @@ func TestLintGivesTheDaemonsVerdicts(t *testing.T) {
 	testbed.WriteFile(t, path, `{"Job": {"ID": "a", "TaskGroups": [{"Name": "g", "Services": [{"Name": "a", "Tags":
 		["traefik.http.routers.a.rule=PathRegexp(`+"`^/(a+)+$`"+`)", "traefik.http.routers.b.rule=Host(`+"`b.test`"+`)", "traefik.http.routers.b.middlewares=sso@file,shared"]}]}]}}`)
 	s.expect(alone("http://"+closedPort), 1, "router a: its rule", "another job of its namespace must")
+	testbed.WriteFile(t, path, `{"ID": "a", "TaskGroups": [{"Services": [{"Name": "a", "Tags": ["haproxy.domain=a.test"]},
+		{"Name": "b", "PortLabel": "http", "Connect": {}, "Tags": ["haproxy.domain=b.test"]}]}]}`)
+	s.expect(alone("http://"+closedPort), 1, "default/a: it would be left out: give the service a port", "default/b: it would be left out, since it uses Consul Connect")
 	testbed.WriteFile(t, path, `{"service_discovery": {}}`)
 	s.expect(alone("http://"+closedPort), 1, "it has no TaskGroups")
 }

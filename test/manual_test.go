@@ -31,7 +31,7 @@ func (s *stack) manualFolder() string {
 		"partners.pem": testbed.ReadFile(s, partners.File), "partners.crl": partners.RevocationList(),
 		"traefik.yaml": "entryPoints: {web: {address: '" + s.listener() + "'}}", "dynamic.toml": "[http.middlewares.small.compress]",
 		"missing.html": "<p>Not here</p>", "down.html": "<p>Back soon</p>",
-		"shop.json": `{"ID": "shop", "TaskGroups": [{"Services": [{"Provider": "nomad", "Tags": ["haproxy.domain=shop.example.com"]}]}]}`,
+		"shop.json": `{"ID": "shop", "TaskGroups": [{"Services": [{"Provider": "nomad", "PortLabel": "http", "Tags": ["haproxy.domain=shop.example.com"]}]}]}`,
 	} {
 		testbed.WriteFile(s, filepath.Join(dir, name), content)
 	}

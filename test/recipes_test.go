@@ -153,7 +153,7 @@ func scaleToZeroRecipe(r recipe) {
 
 func lintRecipe(r recipe) {
 	for tag, status := range map[string]int{"haproxy.domain=shop.example.com": 0, "haproxy.domian=shop.example.com": 1} {
-		r.put("shop.json", `{"Job": {"ID": "shop", "TaskGroups": [{"Services": [{"Provider": "nomad", "Tags": ["`+tag+`"]}]}]}}`)
+		r.put("shop.json", `{"Job": {"ID": "shop", "TaskGroups": [{"Services": [{"Provider": "nomad", "PortLabel": "http", "Tags": ["`+tag+`"]}]}]}}`)
 		cmd := exec.Command(program("haproxy-nomad"), strings.Fields(r.block("sh"))[1:]...)
 		cmd.Dir, cmd.Env = r.haproxy.Dir, testbed.Environment("NOMAD_ADDR=http://"+closedPort)
 		r.expect(cmd, status)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -92,24 +93,36 @@ func (m masterSocket) setVariable(name string, value int) error {
 // in two parts: the days, and the rest.
 var clientStream = regexp.MustCompile(`proto=(?:tcpv[46]|quic\w*|\?) src=\S+ fe=\S+ .* age=(?:(\d+)d)?(\S+)`)
 
-// mayHaveStreamOlderThan reports whether some request or connection has been under way for at least age, rounded down to whole
-// seconds. It also reports true if HAProxy does not answer.
-func (m masterSocket) mayHaveStreamOlderThan(age time.Duration) bool {
+// streamAges returns how long each request or connection has been under way, to the second.
+func (m masterSocket) streamAges() (ages []time.Duration, err error) {
 	_, workers, err := m.processes()
 	if err != nil {
-		return true
+		return nil, err
 	}
 	for _, worker := range workers {
 		reply, err := m.ask(fmt.Sprintf("@!%d show sess", worker))
 		if err != nil {
-			return true
+			return nil, err
 		}
 		for _, parts := range clientStream.FindAllStringSubmatch(reply, -1) {
-			days, rest := parts[1], parts[2]
-			if own, err := time.ParseDuration(rest); days != "" || err == nil && own >= age.Truncate(time.Second) {
-				return true
-			}
+			// A part that is missing counts as 0.
+			days, _ := strconv.Atoi(parts[1])
+			rest, _ := time.ParseDuration(parts[2])
+			ages = append(ages, time.Duration(days)*24*time.Hour+rest)
 		}
 	}
-	return false
+	return ages, nil
+}
+
+// mayHaveStreamOlderThan reports whether some request or connection has been under way for at least that long, to the second.
+// It also reports true if HAProxy gives no answer.
+func (m masterSocket) mayHaveStreamOlderThan(limit time.Duration) bool {
+	ages, err := m.streamAges()
+	return err != nil || slices.ContainsFunc(ages, func(age time.Duration) bool { return age >= limit.Truncate(time.Second) })
+}
+
+// mayHaveStreamYoungerThan is the opposite test to mayHaveStreamOlderThan. It too reports true if HAProxy gives no answer.
+func (m masterSocket) mayHaveStreamYoungerThan(limit time.Duration) bool {
+	ages, err := m.streamAges()
+	return err != nil || slices.ContainsFunc(ages, func(age time.Duration) bool { return age < limit })
 }

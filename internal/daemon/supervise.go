@@ -25,6 +25,8 @@ const (
 	// closedPatience is how long stopMaster waits for HAProxy to exit after each signal. It is short because the first signal
 	// closes the ports, so that clients are refused until the next start.
 	closedPatience = 500 * time.Millisecond
+	// handshakePatience is the least of that time. It is for the clients that have connected, and not yet sent their request.
+	handshakePatience = 100 * time.Millisecond
 )
 
 // supervisor keeps an HAProxy running. That HAProxy does not depend on the daemon: it outlives a crash or a replacement, and the
@@ -186,6 +188,10 @@ func (v *supervisor) stopMaster() {
 		for began := time.Now(); time.Since(began) < closedPatience; time.Sleep(5 * time.Millisecond) {
 			if exitOf(master) != nil {
 				return
+			}
+			// Streams that have outlasted the drain will not end in the next moment, and the ports are closed while we wait.
+			if signal == syscall.SIGUSR1 && time.Since(began) > handshakePatience && !v.socket.mayHaveStreamYoungerThan(stopPatience) {
+				break
 			}
 		}
 	}

@@ -346,14 +346,14 @@ func TestACrashLoopDoesNotSwingTheSettings(t *testing.T) {
 
 func TestAnInstanceThatNeverPassesItsCheckIsDownAfterAWhile(t *testing.T) {
 	play(t, func(s *scenario) {
-		s.publish("web", instanceAt(1))
+		s.publish("web", instanceAt(2))
 		for _, step := range []struct {
 			after time.Duration
 			want  models.Health
 		}{{10 * time.Second, models.HealthStarting}, {time.Minute, models.HealthDown}} {
 			time.Sleep(step.after)
 			status := models.NomadStatus{ID: "id"}
-			if err := s.loop.Describe(t.Context(), &status); err != nil || status.Services[0].Servers[0].Health != step.want {
+			if err := s.loop.Describe(s.t.Context(), &status); err != nil || status.Services[0].Servers[0].Health != step.want {
 				s.t.Errorf("want %s, got %+v (%v)", step.want, status.Services, err)
 			}
 		}
