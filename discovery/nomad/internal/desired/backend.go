@@ -9,7 +9,6 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/convention"
 	"github.com/haproxynomad/haproxy-nomad/internal/options"
 	"github.com/haproxynomad/haproxy-nomad/internal/problem"
-	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
 // backend builds the backend for some candidates. The first candidate is the leader, whose tags decide the settings. last is
@@ -211,6 +210,7 @@ func (in *interpretation) agreeOnCheck(w *Wanted) {
 // which slot came from which name. Any stored member that next lacks may then be kept, up to one for each unresolved instance.
 // It also keeps the stored members that may be in Consul, until Consul has been read.
 func (in *interpretation) keepUnresolved(next, last *Wanted, candidates []*candidate) {
+	next.routesBeforeUnread = nil
 	if last == nil {
 		return
 	}
@@ -233,22 +233,11 @@ func (in *interpretation) keepUnresolved(next, last *Wanted, candidates []*candi
 		next.sortMembers()
 	}
 	if len(kept) > 0 && in.service.Incomplete {
-		next.Routes = routesWhileUnread(next.Routes, in.accessOf(candidates).restrict(last.Routes))
-	}
-}
-
-// routesWhileUnread returns the routes of a backend that keeps members whose tags can't be read yet. next comes from the other
-// members alone, and may lack the restrictions of those that are kept. So the previous routes stay, which the caller has
-// tightened, and new routes wait. A previous route without middlewares gets those that next has for it.
-func routesWhileUnread(next, previous []route.Rule) []route.Rule {
-	isSame := func(a, b route.Rule) bool {
-		return a.Entrypoint == b.Entrypoint && a.Host == b.Host && a.Path == b.Path && a.When == b.When
-	}
-	for i, old := range previous {
-		at := slices.IndexFunc(next, func(r route.Rule) bool { return isSame(r, old) && len(r.Middlewares) > 0 })
-		if at >= 0 && len(old.Middlewares) == 0 {
-			previous[i].Access = old.Tighten(next[at].Access)
+		// Each result is made from the same routes, so that a mistake in the tags leaves no trace once it is corrected.
+		next.routesBeforeUnread = last.routesBeforeUnread
+		if next.routesBeforeUnread == nil {
+			next.routesBeforeUnread = last.Routes
 		}
+		next.Routes = routesWhileUnread(next.Routes, in.accessOf(candidates).restrict(next.routesBeforeUnread))
 	}
-	return previous
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/client"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/internal/catalog"
 	"github.com/haproxynomad/haproxy-nomad/discovery/nomad/plan"
+	"github.com/haproxynomad/haproxy-nomad/internal/edge"
+	"github.com/haproxynomad/haproxy-nomad/internal/route"
 	"github.com/haproxynomad/haproxy-nomad/models"
 )
 
@@ -219,5 +221,31 @@ func TestInstancesInConsulKeepTheirRoutesAndRestrictionsUntilItIsRead(t *testing
 	next := policy.Interpret(incomplete, Site{Mode: plan.ModeHTTP}, []*Wanted{last}).Backends[0]
 	if len(next.Members) != 2 || len(next.Routes) != 1 || next.Routes[0].Allow.String() != "192.0.2.1/32" {
 		t.Errorf("got %+v", next)
+	}
+}
+
+func TestNewRestrictionsApplyAndMistakesPassWhileConsulIsUnread(t *testing.T) {
+	const router, marked = "traefik.http.routers.a.rule=Host(`shop.test`)", "traefik.http.middlewares.mark.headers.customresponseheaders.X-Mark=a"
+	const near = "traefik.http.middlewares.near.ipallowlist.sourcerange=192.0.2.1"
+	policy, inConsul := policyOf(models.Nomad{TraefikTags: true}), instanceAt(2, router, marked, "traefik.http.routers.a.middlewares=mark")
+	inConsul.Consul.IsRegistered = true
+	site := Site{Mode: plan.ModeHTTP, Edge: edge.NewSite(models.Edge{Entrypoints: []models.Entrypoint{{Name: "web"}}}, plan.Surroundings{Lacks: map[string]string{}}, nil)}
+	id := client.ServiceID{Namespace: "default", Name: "web"}
+	last := policy.Interpret(&catalog.Service{ID: id, Instances: []catalog.Instance{inConsul}}, site, nil).Backends
+	routesWith := func(tags ...string) []route.Rule {
+		native := instanceAt(1, append(tags, router, marked, near)...)
+		last = policy.Interpret(&catalog.Service{ID: id, Incomplete: true, Instances: []catalog.Instance{native}}, site, last).Backends
+		return last[0].Routes
+	}
+	if got := routesWith("traefik.http.routers.a.middlewares=mark,near"); len(got) != 1 || got[0].Allow == nil && len(got[0].Middlewares) != 2 {
+		t.Errorf("with a new guard: %+v", got)
+	}
+	admin := []string{"traefik.http.routers.b.rule=Host(`shop.test`) && PathPrefix(`/admin`)", "traefik.http.routers.b.middlewares=near"}
+	if got := routesWith(admin...); len(got) != 2 || got[1].Closed == nil {
+		t.Errorf("with a new guarded router: %+v", got)
+	}
+	routesWith("haproxy.policies=mistyped")
+	if got := routesWith(); len(got) != 1 || got[0].Closed != nil {
+		t.Errorf("after a mistake: %+v", got)
 	}
 }

@@ -47,6 +47,8 @@ type Wanted struct {
 	Members []Member
 	// origins are the origins of the members. An emptied backend keeps the origins of its last members.
 	origins []origin
+	// routesBeforeUnread is set while members are kept because Consul has not been read. It holds the routes from before that.
+	routesBeforeUnread []route.Rule
 }
 
 // Member is an instance that belongs in a backend.

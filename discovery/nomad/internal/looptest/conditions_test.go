@@ -136,10 +136,10 @@ func TestAConditionIsNoWayAroundAnyOtherRoutesRestriction(t *testing.T) {
 	s.Await(visit{URL: "http://shop.test/cart", Sends: isChosen, Status: 200, Body: cart}, visit{URL: "http://shop.test/cart", Method: "POST", Status: 403})
 	s.Check(visit{URL: "http://shop.test/cart", Method: "POST", Sends: isChosen, Status: 403})
 
-	// Each of the two has a restriction that the other lacks.
-	near := s.serve(rig.Tagged("near", "route=shop.test/near", "match.cookie=beta:1", "allow=127.0.0.1"))
-	s.Await(visit{URL: "http://shop.test/near", Sends: isChosen, Status: 200, Body: near})
-	s.Check(visit{URL: "http://shop.test/near", Method: "POST", Sends: isChosen, Status: 403})
+	// Each of the two has a restriction that the other lacks, so the longer path keeps its own.
+	s.serve(rig.Tagged("far", "route=shop.test/far", "match.cookie=beta:1", "allow=127.0.0.7"))
+	s.Await(visit{URL: "http://shop.test/far", Sends: isChosen, Status: 403})
+	s.Check(visit{URL: "http://shop.test/far", Method: "POST", From: "127.0.0.6", Sends: isChosen, Status: 403})
 
 	// It is a longer path of a wildcard.
 	s.serve(rig.Tagged("inner", "route=*.dev.test/admin", "policies=office"))
@@ -184,7 +184,7 @@ func TestOneNamespacesConditionsLeaveRoomForOthers(t *testing.T) {
 	s := newRoutingStack(t)
 	s.configurePolicies()
 	s.start()
-	var routers []string
+	routers := []string{"r.all.rule=Host('big.test')", "r.all.priority=100000"}
 	for i := range 8 {
 		rule := fmt.Sprintf("r.r%d.rule=Host('big.test')", i)
 		for j := range 6 {
@@ -194,6 +194,13 @@ func TestOneNamespacesConditionsLeaveRoomForOthers(t *testing.T) {
 	}
 	s.register("greedy", rig.TraefikTagged("big", routers...), s.Origin().Address)
 	s.WaitForProblem("greedy/big", "its conditions don't fit")
+	var headers []string
+	for i := range 6 {
+		headers = append(headers, fmt.Sprintf("match.header=X-%d:%s", i, strings.Repeat(">", 256)))
+	}
+	own := s.register("greedy", rig.Tagged("own", append(headers, "domain=own.test")...), s.Origin().Address)
+	s.WaitForProblem("greedy/own", "its conditions don't fit")
+	s.stopJob(own)
 	app := s.serve(rig.Tagged("shop", "domain=shop.test", "match.header=X:1"))
 	s.Await(visit{URL: "http://shop.test/", Sends: rig.Headers("X: 1"), Status: 200, Body: app})
 	// The service that has too many is served again once it has fewer.

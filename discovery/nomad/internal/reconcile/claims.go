@@ -17,7 +17,7 @@ func claimOf(e *entry, g gate, table route.Table) (routing.Claim, admission) {
 	admitted := g.admit(e, append(slices.Clip(e.routes.entries()), heldOver(e, g.upcoming, table)...))
 	claim := routing.Claim{
 		Backend: g.upcoming.backendOf(e).Name, Namespace: key.Namespace, Service: key.Name, Entries: withoutIdleConditions(e, admitted.entries), Since: wanted.Since,
-		OpenLists: e.routes.wanted.OpenLists(), Source: key.sourceName, Standing: e.standing(),
+		OpenLists: e.routes.openLists(g.upcoming.backendOf(e)), Source: key.sourceName, Standing: e.standing(),
 		Idle: len(wanted.Members) == 0 || !e.service.retireAt.IsZero(),
 	}
 	claim.Standby = e.hasOtherVersion() && !e.pool.Serves()
@@ -74,11 +74,16 @@ func heldOver(e *entry, s sections, table route.Table) (entries []route.Entry) {
 	return entries
 }
 
-// refusalsForNoEntrypoint returns a refusal for each distinct reason why no entrypoint accepts one of an entry's rules.
+// refusalsForNoEntrypoint returns a refusal for each distinct reason why no entrypoint accepts, or has room for, one of an
+// entry's rules.
 func refusalsForNoEntrypoint(e *entry) (refusals []routing.Refusal) {
 	// Rules that were only restored from the routes map are not reported: no running job is known to ask for them.
 	if len(e.wanted().Members) == 0 || !e.service.interpreted {
 		return nil
+	}
+	// A route from our own tags whose conditions are over the budget gets no entry at all, so routing can't report it.
+	if at := slices.IndexFunc(e.routes.wanted.Entries, func(x route.Entry) bool { return !x.Ranked && slices.Contains(e.routes.refusedConditions, x.When) }); at >= 0 {
+		refusals = append(refusals, routing.Refusal{Route: e.routes.wanted.Entries[at].String(), Reason: route.Reason{Code: problem.TooLarge, Text: tooManyConditions}})
 	}
 	for _, rule := range e.routes.wanted.Homeless {
 		reason := *cmp.Or(rule.Closed, &route.Reason{Code: problem.NoEntrypoint, Text: "no entrypoint takes " + rule.String()})

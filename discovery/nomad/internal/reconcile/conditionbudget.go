@@ -16,6 +16,8 @@ import (
 // These limits are in bytes of condition.Set.Size.
 const maxConditionsSize, maxNamespaceConditionsSize = 30 << 10, 12 << 10
 
+const tooManyConditions = "its conditions don't fit: its namespace, or the cluster, has too many different ones"
+
 // conditionBudget decides which sets of conditions the frontends get.
 type conditionBudget struct {
 	// claimants are the entries that have, or still use, routes with conditions.

@@ -18,7 +18,7 @@ func (r *registry) conditionsInUse() map[string][]condition.Set {
 		for _, entries := range [][]route.Entry{e.routes.wanted.Entries, e.routes.active} {
 			for i := range entries {
 				x := &entries[i]
-				if !x.When.IsZero() && !r.conditions.refused[x.When] && !slices.Contains(inUse[x.Entrypoint], x.When) {
+				if r.conditions.admitted[x.When] && !slices.Contains(inUse[x.Entrypoint], x.When) {
 					inUse[x.Entrypoint] = append(inUse[x.Entrypoint], x.When)
 				}
 			}

@@ -56,7 +56,7 @@ func (r *entryRoutes) entries() []route.Entry {
 	entries := slices.Clone(r.wanted.Entries)
 	for i, e := range entries {
 		if slices.Contains(r.refusedConditions, e.When) {
-			entries[i] = closed(e, problem.TooLarge, "its conditions don't fit: its namespace, or the cluster, has too many different ones")
+			entries[i] = closed(e, problem.TooLarge, tooManyConditions)
 		} else if list := r.wanted.List(e.Lists.Backend); r.overBudget && list != nil && hasJobLogin(list) {
 			entries[i] = closed(e, problem.TooMuchHashing, fmt.Sprintf(
 				"with its logins, HAProxy would take more than %s to hash the passwords of its namespace at each reload: use fewer users, or a lower cost", policy.MaxNamespaceHashTime))
@@ -70,6 +70,21 @@ func (r *entryRoutes) entries() []route.Entry {
 func (r *entryRoutes) keepsOut(wanted route.Entry) bool {
 	isGuard := func(t policy.Traits) bool { return t.Effect == policy.KeepsOut }
 	return wanted.Closed != nil || wanted.Allow != nil || r.wanted.List(wanted.Lists.Backend).Any(isGuard)
+}
+
+// openLists returns the versions of the lists that keep no client out, among the wanted ones and those that a backend still has.
+func (r *entryRoutes) openLists(backend *plan.Backend) []string {
+	versions := r.wanted.OpenLists()
+	for _, list := range backend.Lists {
+		isGuard := func(t policy.Traits) bool { return t.Effect == policy.KeepsOut }
+		if r.wanted.List(list.Version) != nil {
+			continue
+		}
+		if loaded := policy.Loaded(backend.Lists, list.Version); loaded != nil && !loaded.Any(isGuard) {
+			versions = append(versions, list.Version)
+		}
+	}
+	return versions
 }
 
 func closed(e route.Entry, code problem.Code, reason string) route.Entry {

@@ -54,10 +54,15 @@ func (r *registry) settlePolicies() {
 		r.rebuildSite()
 	}
 	if r.conditions.needsSharing() {
+		before := r.conditions.admitted
 		for _, e := range r.conditions.share() {
 			r.listener.entryChanged(e)
-			r.listener.frontendsChanged()
 			r.listener.routesChanged()
+		}
+		for set := range r.conditions.admitted {
+			if !before[set] {
+				r.listener.frontendsChanged()
+			}
 		}
 	}
 	if !r.hashes.stale {

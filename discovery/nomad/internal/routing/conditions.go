@@ -170,11 +170,11 @@ func (s *settlement) comesBeforePlain(c, plain candidate) bool {
 }
 
 // restrictedFirst returns the candidates in their order, except that each is moved ahead of the first route from our own tags
-// that would get around its restrictions.
+// that would get around its restrictions. If each of two has a restriction that the other lacks, the narrower one stays first.
 func (s *settlement) restrictedFirst(tried []candidate) (ordered []candidate) {
 	for _, c := range tried {
 		at := slices.IndexFunc(ordered, func(earlier candidate) bool {
-			return !earlier.Ranked && s.escapes(earlier.Entry, c.Entry)
+			return !earlier.Ranked && s.escapes(earlier.Entry, c.Entry) && !s.escapes(c.Entry, earlier.Entry)
 		})
 		if at < 0 {
 			at = len(ordered)
