@@ -115,8 +115,9 @@ func (v *supervisor) recordedMaster() int {
 	return 0
 }
 
-// writesToOurPipe reports whether a process's standard error is the named pipe in our state folder, as that of every HAProxy
-// is that a daemon on this folder has started. isKnown is false if the process has ended, or /proc hides its open files.
+// writesToOurPipe reports whether a process's standard error is the named pipe in our state folder. Every HAProxy that a
+// daemon on this folder has started writes to that pipe. isKnown is false if the process has ended, or if /proc hides its
+// open files.
 func (v *supervisor) writesToOurPipe(pid int) (isOurs, isKnown bool) {
 	output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/2", pid))
 	if err != nil {

@@ -31,8 +31,8 @@ const (
 	quickGuesses = 10
 	// minGuessInterval is the least time that the client must wait for each further guess.
 	minGuessInterval = 3 * time.Second
-	// clientBuckets is the number of client buckets for each tenant, which bounds the map's size. Each pair of client and user
-	// is hashed to one of them.
+	// Wrong guesses are tracked in buckets: each pair of a client's address and a user name is hashed to one bucket.
+	// clientBuckets is the number of buckets for each tenant, so the map's size is bounded however many clients guess.
 	clientBuckets = 4096
 	// Hashing a tenant's wrong guesses may use 1/tenantShare of a thread's time on average,
 	// and up to tenantBurst in a burst.

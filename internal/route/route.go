@@ -95,8 +95,8 @@ type Rule struct {
 	Key
 	Action
 	Access
-	// HostPattern is a regular expression, and is set only in a closed rule. The rule then closes Path on each of the
-	// namespace's hosts that matches.
+	// HostPattern is a regular expression for host names. Only a closed rule has one. Such a rule closes Path on every host
+	// of its namespace whose name matches the expression.
 	HostPattern string
 }
 

@@ -9,10 +9,16 @@ import (
 	"github.com/haproxynomad/haproxy-nomad/internal/route"
 )
 
-// routesWhileUnread returns the routes of a backend that keeps members whose tags can't be read yet. next comes from the other
-// members alone, and may lack the restrictions of those that are kept. So the previous routes stay, and take on the
-// restrictions of next. A new route waits. If it has restrictions it is closed meanwhile, since a shorter route would take its
-// requests. The function changes previous.
+// routesWhileUnread returns a backend's routes for the time in which Consul has not been read, and the backend keeps its
+// stored Consul instances.
+//
+// next holds the routes that the other instances ask for. Those routes may lack restrictions that the Consul instances need,
+// so they can't replace the previous routes. Each previous route stays, and gains the restrictions of its counterpart in next.
+//
+// A route that is only in next is left out until Consul has been read. If that route has restrictions, it is added as a closed
+// route, since a shorter, open route would otherwise take its requests.
+//
+// The function modifies the elements of previous.
 func routesWhileUnread(next, previous []route.Rule) []route.Rule {
 	var waiting []route.Rule
 	for _, rule := range next {
@@ -30,8 +36,8 @@ func routesWhileUnread(next, previous []route.Rule) []route.Rule {
 	return append(previous, waiting...)
 }
 
-// standsFor reports whether an old rule is for the requests of a new one. A rule that was rebuilt from the routes map is on one
-// entrypoint, and its path may have gained a slash.
+// standsFor reports whether a previous rule and a new rule match the same requests. The comparison is lenient, because a rule
+// that was rebuilt from the routes map names an entrypoint, and may have a slash added to its path.
 func standsFor(old, rule route.Rule) bool {
 	return (rule.Entrypoint == "" || rule.Entrypoint == old.Entrypoint) && old.Host == rule.Host && old.When == rule.When &&
 		strings.TrimSuffix(old.Path, "/") == strings.TrimSuffix(rule.Path, "/")

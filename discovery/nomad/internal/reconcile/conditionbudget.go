@@ -33,7 +33,8 @@ func (b *conditionBudget) note(e *entry) {
 	}
 }
 
-// needsSharing reports whether share should be called. While a set is refused, any pass may have made room for it.
+// needsSharing reports whether the budget must be divided again. That is always so while some set is refused, because a route
+// that has gone out of use frees its room without a call of note.
 func (b *conditionBudget) needsSharing() bool { return b.stale || len(b.refused) > 0 }
 
 // share divides the budget. It sets refusedConditions in each claimant, and returns the entries in which that has changed.

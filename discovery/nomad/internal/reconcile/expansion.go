@@ -47,8 +47,8 @@ func (r *registry) takeRules(e *entry) {
 	}
 }
 
-// settlePolicies updates the two decisions that depend on several services: which backend each forward_auth asks, and which
-// backends' logins fit in the hash budget.
+// settlePolicies updates the decisions that depend on several services: which backend each forward_auth asks, which sets of
+// conditions fit in their budget, and which backends' logins fit in the hash budget.
 func (r *registry) settlePolicies() {
 	if r.auth.stale && r.findAuthBackends() {
 		r.rebuildSite()

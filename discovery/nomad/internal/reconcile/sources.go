@@ -54,8 +54,8 @@ func (r *registry) allSwept() bool { return r.everySource(func(s *source) bool {
 
 func (r *registry) allRead() bool { return r.everySource(func(s *source) bool { return s.read }) }
 
-// firstSweep reports whether some, and whether all, enabled sources have ended their first sweep. heardAt is when a source that
-// was still in its first sweep last published a service.
+// firstSweep reports how far the enabled sources are with their first sweep. someSwept means that at least one source has
+// finished it, and allSwept that all have. heardAt is the last time that a service arrived from a source which had not finished.
 func (r *registry) firstSweep() (someSwept, allSwept bool, heardAt time.Time) {
 	return !r.everySource(func(s *source) bool { return !s.swept }), r.allSwept(), r.heardAt
 }

@@ -54,7 +54,8 @@ func (p *Pool) Cramped() bool { return p.cramped }
 
 func (p *Pool) grows() bool { return p.backend != nil && options.GrowsAtRunTime(p.backend.Settings) }
 
-// grow adds a bare slot for each member for which there is no free slot, and spare slots as far as the allowance permits.
+// grow adds slots until every member has one, and then as many spare slots as the allowance permits. The new slots are
+// marked Bare.
 func (p *Pool) grow() {
 	slots := p.backend.Slots
 	hasSlot := make(map[netip.AddrPort]bool, len(slots))
